@@ -1,0 +1,49 @@
+"""The ResNet-12 of MetaOptNet (Lee et al., 2019)."""
+
+from torch import Tensor, nn
+from torchvision.ops import DropBlock2d
+
+from hardshot_models.backbones.base import Encoder, after_four_pools, standardise
+
+
+def _convolution(inputs: int, outputs: int, size: int) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False)
+    nn.init.kaiming_normal_(convolution.weight, mode="fan_out", nonlinearity="leaky_relu")
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
+
+
+class _Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int, dropout: nn.Module) -> None:
+        super().__init__()
+        self.residual = nn.Sequential(
+            _convolution(inputs, outputs, 3),
+            nn.LeakyReLU(0.1),
+            _convolution(outputs, outputs, 3),
+            nn.LeakyReLU(0.1),
+            _convolution(outputs, outputs, 3),
+        )
+        self.shortcut = _convolution(inputs, outputs, 1)
+        self.finish = nn.Sequential(nn.MaxPool2d(2), nn.LeakyReLU(0.1), dropout)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        result: Tensor = self.finish(self.residual(maps) + self.shortcut(maps))
+        return result
+
+
+class ResNet12(Encoder):
+    """Four residual blocks of widths 64, 160, 320 and 640, flattened."""
+
+    def __init__(self, image_size: int) -> None:
+        side = after_four_pools(image_size)
+        super().__init__(image_size, 640 * side**2)
+        drop_size = min(side, 5)  # 2 at 32 pixels, 5 at 84
+        self.blocks = nn.Sequential(
+            _Block(3, 64, nn.Dropout(0.1)),
+            _Block(64, 160, nn.Dropout(0.1)),
+            _Block(160, 320, DropBlock2d(0.1, drop_size)),
+            _Block(320, 640, DropBlock2d(0.1, drop_size)),
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        maps: Tensor = self.blocks(standardise(images))
+        return maps.flatten(1)

@@ -1,0 +1,131 @@
+"""Episodes: their shape, and drawing them from a pool of images."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hardshot_models.errors import DataError
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How many support images and queries each class has."""
+
+    shots: tuple[int, ...]
+    queries: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.shots) != len(self.queries) or len(self.shots) < 2:
+            raise DataError("An episode needs shots and queries for each of two or more classes.")
+        if min(self.shots) < 1 or min(self.queries) < 0:
+            raise DataError("Each class of an episode needs at least one support image.")
+
+    @classmethod
+    def even(cls, ways: int, shots: int, queries: int) -> Self:
+        return cls((shots,) * ways, (queries,) * ways)
+
+    @property
+    def ways(self) -> int:
+        return len(self.shots)
+
+    @property
+    def sizes(self) -> list[int]:
+        return [shots + queries for shots, queries in zip(self.shots, self.queries, strict=True)]
+
+    def support_labels(self, device: torch.device | None = None) -> Tensor:
+        """One-hot (support, ways). An episode's images are always grouped by class."""
+        return functional.one_hot(_classes(self.shots, device), self.ways)
+
+    def query_labels(self, device: torch.device | None = None) -> Tensor:
+        """Class indices (queries,)."""
+        return _classes(self.queries, device)
+
+
+def _classes(counts: tuple[int, ...], device: torch.device | None) -> Tensor:
+    return torch.repeat_interleave(torch.tensor(counts, device=device))
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Episodes of one shape, as rows of a pool: support (episodes, support) and query likewise."""
+
+    shape: Shape
+    support: Tensor
+    query: Tensor
+
+    def __len__(self) -> int:
+        return len(self.support)
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Pixels or embeddings, one row an image, and the rows of each class of each domain."""
+
+    items: Tensor
+    domains: Mapping[str, Sequence[range]]
+
+    @classmethod
+    def of(cls, items: Tensor, class_sizes: Mapping[str, Iterable[int]]) -> Self:
+        """A pool whose items come domain by domain and class by class, in these numbers."""
+        domains: dict[str, list[range]] = {}
+        end = 0
+        for domain, sizes in class_sizes.items():
+            domains[domain] = [range(end, end := end + size) for size in sizes]
+        return cls(items, domains)
+
+    def only(self, domains: Iterable[str]) -> Self:
+        return replace(self, domains={name: self.domains[name] for name in domains})
+
+    def suppliers(self, shape: Shape) -> list[str]:
+        """The domains with enough classes and images for an episode of this shape."""
+        needs = sorted(shape.sizes, reverse=True)
+        return [
+            name
+            for name, classes in self.domains.items()
+            if len(classes) >= shape.ways
+            and all(map(int.__ge__, sorted(map(len, classes), reverse=True), needs))
+        ]
+
+    def fit(self, ways: int, shots: int, queries: int) -> Shape:
+        """The shape with these shots, and fewer ways or queries where some domain lacks them."""
+        sizes = {
+            name: sorted((len(rows) for rows in classes if len(rows) > shots), reverse=True)
+            for name, classes in self.domains.items()
+        }
+        if short := [name for name, usable in sizes.items() if len(usable) < 2]:
+            raise DataError(
+                f"{shots}-shot episodes need two classes of at least {shots + 1} images in each "
+                f"part of the split, which {', '.join(short)} lacks. Use fewer shots or more images."
+            )
+        ways = min(ways, *map(len, sizes.values()))
+        queries = min(queries, *(usable[ways - 1] - shots for usable in sizes.values()))
+        return Shape.even(ways, shots, queries)
+
+
+def sample_episodes(pool: Pool, shape: Shape, count: int, rng: np.random.Generator) -> Episodes:
+    """Draw episodes, each from one domain. No image is twice in an episode."""
+    suppliers = pool.suppliers(shape)
+    if not suppliers:
+        raise DataError(
+            f"The episodes need {shape.ways} classes of up to {max(shape.sizes)} images, which "
+            f"{' and '.join(pool.domains)} cannot supply. Use fewer ways, shots or queries."
+        )
+    # The neediest class picks first, so that a small one never takes the only class that fits it.
+    needs = sorted(enumerate(shape.sizes), key=lambda need: -need[1])
+    support = np.empty((count, sum(shape.shots)), np.int64)
+    query = np.empty((count, sum(shape.queries)), np.int64)
+    for episode in range(count):
+        classes = list(pool.domains[suppliers[rng.integers(len(suppliers))]])
+        drawn = {}
+        for way, size in needs:
+            fitting = [index for index, rows in enumerate(classes) if len(rows) >= size]
+            rows = classes.pop(fitting[rng.integers(len(fitting))])
+            drawn[way] = rows.start + rng.choice(len(rows), size, replace=False)
+        support[episode] = np.concatenate([drawn[w][:n] for w, n in enumerate(shape.shots)])
+        query[episode] = np.concatenate([drawn[w][n:] for w, n in enumerate(shape.shots)])
+    return Episodes(shape, torch.from_numpy(support), torch.from_numpy(query))

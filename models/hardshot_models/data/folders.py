@@ -1,0 +1,105 @@
+"""Data sets on disk: one folder of images for each class."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from hardshot_models import images
+from hardshot_models.card import DataUse, Part
+from hardshot_models.data.splits import PARTS, Split, published_split, read_split, seeded_split
+from hardshot_models.errors import DataError
+
+SPLIT_FILE = "split.json"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Images by class. Each class's files are in a fixed shuffle, so the first n are a sample."""
+
+    name: str
+    files: dict[str, list[Path]]
+    split: Split
+
+    def part(self, part: Part, limit: int | None = None) -> dict[str, list[Path]]:
+        """The classes of one part, with at most `limit` images each."""
+        return {name: self.files[name][:limit] for name in sorted(self.split.part(part))}
+
+    def describe(self) -> DataUse:
+        return DataUse(
+            name=self.name,
+            credit=self.split.credit,
+            terms=self.split.terms,
+            classes={part: len(self.split.part(part)) for part in PARTS},
+        )
+
+
+def open_dataset(folder: str | Path, split: str | Path | None = None, seed: int = 0) -> Dataset:
+    """Open a folder of class folders, or of `train`, `val` and `test` folders of them.
+
+    The split is the first of: `split`, a published split's name or a file; the folder's
+    `split.json`; its train, val and test folders; the published split of exactly these classes;
+    a shuffle by `seed`.
+    """
+    folder = Path(folder)
+    if not folder.is_dir():
+        raise DataError(f"{folder} is not a folder. Give one that holds a folder for each class.")
+    classes, layout = _class_folders(folder)
+    if split is None and (folder / SPLIT_FILE).is_file():
+        split = folder / SPLIT_FILE
+    if split is not None:
+        chosen = read_split(split)
+    else:
+        chosen = published_split(classes) or seeded_split(classes, seed)
+        if layout and any(set(layout.part(part)) != set(chosen.part(part)) for part in PARTS):
+            chosen = layout
+    if missing := sorted(set(chosen.classes) - set(classes)):
+        raise DataError(f"{folder} has no folder for these classes of its split: {_some(missing)}.")
+    files = {name: _image_files(classes[name]) for name in chosen.classes}
+    if empty := sorted(name for name, paths in files.items() if not paths):
+        raise DataError(f"These classes of {folder} have no images: {_some(empty)}.")
+    return Dataset(chosen.name or folder.resolve().name, files, chosen)
+
+
+def _class_folders(folder: Path) -> tuple[dict[str, Path], Split | None]:
+    """The class folders by name, and the split that their layout states, if it does."""
+    top = _subfolders(folder)
+    if not top:
+        raise DataError(f"{folder} holds no class folders. Put each class's images in a folder.")
+    if not set(top) <= set(PARTS):
+        return top, None
+    parts = {part: _subfolders(path) for part, path in top.items()}
+    classes: dict[str, Path] = {}
+    for members in parts.values():
+        if shared := sorted(set(classes) & set(members)):
+            raise DataError(
+                f"These classes are in more than one part of {folder}: {_some(shared)}. "
+                "Few-shot parts must not share classes; give one folder of class folders instead."
+            )
+        classes |= members
+    return classes, Split.model_validate({part: list(names) for part, names in parts.items()})
+
+
+def _subfolders(folder: Path) -> dict[str, Path]:
+    paths = sorted(path for path in folder.iterdir() if path.is_dir())
+    return {path.name: path for path in paths if not images.is_clutter(path.name)}
+
+
+def _image_files(folder: Path) -> list[Path]:
+    def name(path: Path) -> str:
+        return path.relative_to(folder).as_posix()
+
+    paths = [p for p in folder.rglob("*") if not images.is_clutter(name(p)) and _is_image(p)]
+    return sorted(paths, key=lambda p: hashlib.sha256(name(p).encode(errors="replace")).digest())
+
+
+def _is_image(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    if path.suffix.lower() in images.SUFFIXES:
+        return True
+    with path.open("rb") as file:
+        return images.sniff_format(file.read(images.SNIFF_BYTES)) is not None
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")

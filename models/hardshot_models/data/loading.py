@@ -1,0 +1,107 @@
+"""Reading one part of some data sets into a pool, as pixels or as embeddings."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from platformdirs import user_cache_path
+from torch import Tensor
+
+from hardshot_models.card import Part
+from hardshot_models.data.episodes import Pool
+from hardshot_models.data.folders import Dataset
+from hardshot_models.errors import DataError, ImageError
+from hardshot_models.files import write_atomically
+from hardshot_models.images import load_image
+from hardshot_models.model import Model
+from hardshot_models.progress import Progress, silent
+
+# A frozen encoder is slow enough that a large class is sampled unless the caller says otherwise.
+FROZEN_IMAGES_PER_CLASS = 100
+_CHUNK = 64
+
+
+def default_cache() -> Path:
+    """Where embeddings and downloaded data sets are kept between runs."""
+    return Path(os.environ.get("HARDSHOT_CACHE_DIR") or user_cache_path("hardshot"))
+
+
+@dataclass(frozen=True)
+class Loader:
+    """Reads data sets for one model. A frozen encoder's embeddings are kept under `cache`."""
+
+    model: Model
+    datasets: Sequence[Dataset]
+    progress: Progress = silent
+    cache: Path = field(default_factory=default_cache)
+
+    def __post_init__(self) -> None:
+        names = Counter(dataset.name for dataset in self.datasets)
+        if twice := [name for name, count in names.items() if count > 1]:
+            raise DataError(f"Two data sets are called {twice[0]}: name one in its split file.")
+
+    def require(self, *parts: Part) -> None:
+        """Fail now, before any long work, unless each of these parts has classes."""
+        for part in parts:
+            if all(len(dataset.split.part(part)) < 2 for dataset in self.datasets):
+                raise DataError(
+                    f"There are fewer than two {part} classes in "
+                    f"{' and '.join(dataset.name for dataset in self.datasets)}. "
+                    "A seeded split needs six classes or more; a split file must list them."
+                )
+
+    def trainable(self, part: Part, limit: int | None = None) -> Pool:
+        """The input of the model's first trainable layer: pixels, or kept embeddings."""
+        if self.model.encoder.frozen:
+            return self.embeddings(part, limit)
+        return self._pool(part, limit, "Reading", self._pixels)
+
+    def embeddings(self, part: Part, limit: int | None = None) -> Pool:
+        if self.model.encoder.frozen:
+            return self._pool(part, limit or FROZEN_IMAGES_PER_CLASS, "Embedding", self._kept)
+        return self._pool(part, limit, "Embedding", self._embed)
+
+    def _pool(
+        self, part: Part, limit: int | None, verb: str, read: Callable[[list[Path]], Tensor]
+    ) -> Pool:
+        self.require(part)
+        domains = {d.name: files for d in self.datasets if (files := d.part(part, limit))}
+        paths = [path for files in domains.values() for group in files.values() for path in group]
+        first = read(paths[:1])
+        items = first.new_empty(len(paths), *first.shape[1:])
+        for start in range(0, len(paths), _CHUNK):
+            items[start : start + _CHUNK] = read(paths[start : start + _CHUNK])
+            self.progress(f"{verb} {part} images", min(start + _CHUNK, len(paths)), len(paths))
+        return Pool.of(items, {name: map(len, files.values()) for name, files in domains.items()})
+
+    def _pixels(self, paths: list[Path]) -> Tensor:
+        pixels = []
+        for path in paths:
+            try:
+                pixels.append(load_image(path, self.model.encoder.image_size))
+            except ImageError as error:
+                raise DataError(f"{path} {error}. Replace or remove it.") from error
+        return torch.from_numpy(np.stack(pixels))
+
+    def _embed(self, paths: list[Path]) -> Tensor:
+        return self.model.embed(self._pixels(paths))
+
+    def _kept(self, paths: list[Path]) -> Tensor:
+        folder = self.cache / "embeddings" / self.model.encoder.digest()[:16]
+        digests = [hashlib.sha256(path.read_bytes()).hexdigest() for path in paths]
+        entries = [folder / digest[:2] / digest for digest in digests]
+        size = 4 * self.model.encoder.dimension
+        missing = {
+            entry: path
+            for entry, path in zip(entries, paths, strict=True)
+            if not entry.is_file() or entry.stat().st_size != size
+        }
+        if missing:
+            for entry, row in zip(missing, self._embed(list(missing.values())), strict=True):
+                write_atomically(entry, row.numpy().astype("<f4").tobytes(), durable=False)
+        return torch.from_numpy(np.stack([np.fromfile(entry, "<f4") for entry in entries]))

@@ -1,0 +1,35 @@
+"""Choosing the device, and getting the most from it."""
+
+import ctypes
+import platform
+
+import torch
+
+from hardshot_models.errors import ModelsError
+
+
+def choose_device(wanted: str = "auto") -> torch.device:
+    """CUDA if it is there, else the CPU. Asking for CUDA by name fails without it."""
+    if wanted == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if wanted not in ("cpu", "cuda"):
+        raise ModelsError(f"There is no device '{wanted}'. Choose auto, cpu or cuda.")
+    if wanted == "cuda" and not torch.cuda.is_available():
+        raise ModelsError(
+            "The device 'cuda' was asked for, but PyTorch finds no usable GPU. "
+            "Check the driver with nvidia-smi, or choose 'auto' or 'cpu'."
+        )
+    return torch.device(wanted)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed blocks for the rest of the process.
+
+    By default it returns each large tensor to the kernel and faults its pages in again on the
+    next step, which takes a large share of the time of training on a CPU.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        m_trim_threshold, m_mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(m_mmap_max, 0)
+        libc.mallopt(m_trim_threshold, 2**31 - 1)

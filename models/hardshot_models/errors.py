@@ -1,0 +1,29 @@
+"""The library's errors. Each message says what was wrong and what to do."""
+
+
+class ModelsError(Exception):
+    """Something the caller can put right, as opposed to a fault in the library."""
+
+
+class ImageError(ModelsError):
+    """A file cannot be read as an image. The message reads on from the file's name."""
+
+
+class ImageTooLargeError(ImageError):
+    """An image has more pixels than the limit for its format."""
+
+
+class DataError(ModelsError):
+    """A data set, split or episode cannot supply what was asked of it."""
+
+
+class ModelFileError(ModelsError):
+    """A model's card, weights or banks are missing, damaged or from a newer format."""
+
+
+class EncoderUnavailableError(ModelsError):
+    """A pretrained encoder is neither on disk nor downloadable."""
+
+
+class TrainingError(ModelsError):
+    """A training run cannot start or go on."""

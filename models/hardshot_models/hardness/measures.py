@@ -1,0 +1,74 @@
+"""The measures of an episode's hardness, and their summary over many episodes."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from hardshot_models.card import Figures, Part
+from hardshot_models.data.episodes import Episodes
+
+Classifier = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""Support, one-hot labels and queries to logits, with the shapes of a `Head`."""
+
+_FLOATS_A_BATCH = 2**22
+
+
+@dataclass(frozen=True)
+class Measures:
+    """One value for each episode."""
+
+    loss: Tensor
+    """Hardness: the mean cross-entropy over the queries."""
+    accuracy: Tensor
+    log_odds: Tensor
+    """The mean log-odds of the true class."""
+
+    @classmethod
+    def of(cls, logits: Tensor, labels: Tensor) -> Self:
+        """From logits (episodes, queries, ways) and the true classes (queries,)."""
+        index = labels.expand(len(logits), -1).unsqueeze(-1)
+        true = logits.gather(-1, index).squeeze(-1)
+        others = logits.scatter(-1, index, -torch.inf).logsumexp(dim=-1)
+        return cls(
+            loss=(logits.logsumexp(dim=-1) - true).mean(dim=1),
+            accuracy=(logits.argmax(dim=-1) == labels).to(logits.dtype).mean(dim=1),
+            log_odds=(true - others).mean(dim=1),
+        )
+
+
+def batches(features: Tensor, episodes: Episodes) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """The episodes as a classifier's arguments, a cache-sized batch at a time."""
+    labels = episodes.shape.support_labels(features.device).to(features.dtype)
+    size = max(1, _FLOATS_A_BATCH // (sum(episodes.shape.sizes) * features.shape[1]))
+    for support, query in zip(episodes.support.split(size), episodes.query.split(size), strict=True):
+        yield features[support], labels, features[query]
+
+
+@torch.no_grad()
+def measure(classify: Classifier, features: Tensor, episodes: Episodes) -> Measures:
+    """Solve episodes whose images are rows of `features`."""
+    logits = torch.cat([classify(*batch).cpu() for batch in batches(features, episodes)])
+    # Double precision, because an easy episode's loss can be below float32's resolution.
+    return Measures.of(logits.double(), episodes.shape.query_labels())
+
+
+def summarise(measures: Measures, episodes: Episodes, split: Part) -> Figures:
+    """The papers' figures for episodes of an even shape. Hardest and easiest go by loss."""
+    by_hardness = measures.accuracy[measures.loss.argsort(descending=True)].double()
+    spread = by_hardness.std().item() if len(episodes) > 1 else 0.0
+    return Figures(
+        split=split,
+        ways=episodes.shape.ways,
+        shots=episodes.shape.shots[0],
+        queries=episodes.shape.queries[0],
+        episodes=len(episodes),
+        accuracy=round(by_hardness.mean().item(), 5),
+        interval=round(1.96 * spread / len(episodes) ** 0.5, 5),
+        hardest_30=round(by_hardness[:30].mean().item(), 5),
+        hardest=round(by_hardness[0].item(), 5),
+        easiest=round(by_hardness[-1].item(), 5),
+        loss=round(measures.loss.mean().item(), 5),
+    )

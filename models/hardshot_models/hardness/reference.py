@@ -1,0 +1,80 @@
+"""Percentiles: an episode's loss ranked among benchmark episodes of the same shape."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hardshot_models.data.episodes import Pool, Shape, sample_episodes
+from hardshot_models.errors import DataError
+from hardshot_models.hardness.measures import Classifier, measure
+
+EPISODES = 1000
+# The largest shape of which that many episodes are solved in seconds.
+MAX_WAYS, MAX_SUPPORT, MAX_QUERIES = 20, 200, 1000
+_USUAL_QUERIES = 15
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The benchmark episodes that a loss was ranked among."""
+
+    benchmark: str
+    domains: list[str]
+    shape: Shape
+    exact: bool
+    """Whether `shape` is the episode's own."""
+    losses: Sequence[float]
+
+
+def percentile(loss: float, ways: int, reference: Reference) -> float:
+    """From 0 to 100, the share of the reference that is easier; a tie counts half.
+
+    A loss at other `ways` than the reference's is first scaled by chance level, ln(ways).
+    """
+    scaled = loss * (math.log(reference.shape.ways) / math.log(ways))
+    losses = np.asarray(reference.losses)
+    return float(50 * (np.mean(losses < scaled) + np.mean(losses <= scaled)))
+
+
+def reference_losses(classify: Classifier, bank: Pool, shape: Shape) -> list[float]:
+    """The losses of the seeded episodes of this shape, from a bank of features."""
+    episodes = sample_episodes(bank, shape, EPISODES, np.random.default_rng(0))
+    losses: list[float] = measure(classify, bank.items, episodes).loss.tolist()
+    return losses
+
+
+def canonical(shape: Shape) -> Shape:
+    """The shape with its classes from smallest to largest, so that their names play no part."""
+    shots, queries = zip(*sorted(zip(shape.shots, shape.queries, strict=True)), strict=True)
+    return Shape(shots, queries)
+
+
+def nearest_shape(shape: Shape, bank: Pool) -> Shape:
+    """The canonical shape if the bank can supply it in seconds, else the nearest that it can."""
+    for candidate in _shrinking(canonical(shape), max(map(len, bank.domains.values()))):
+        quick = sum(candidate.shots) <= MAX_SUPPORT and sum(candidate.queries) <= MAX_QUERIES
+        if quick and bank.suppliers(candidate):
+            return canonical(candidate)
+    raise DataError("The benchmark has no two classes of two images to draw episodes from.")
+
+
+def _shrinking(shape: Shape, most_classes: int) -> Iterator[Shape]:
+    """Give up what changes the loss least first: queries beyond the usual 15, then shots, then
+    the remaining queries, then classes."""
+    for ways in range(min(shape.ways, MAX_WAYS, most_classes), 1, -1):
+        kept = np.linspace(0, shape.ways - 1, ways).round().astype(int)
+        shots, queries = np.array(shape.shots)[kept], np.array(shape.queries)[kept]
+        if not queries.any():
+            queries[-1] = max(shape.queries)
+        while True:
+            yield Shape(tuple(shots.tolist()), tuple(queries.tolist()))
+            if queries.max() > _USUAL_QUERIES:
+                queries = queries.clip(max=queries.max() - 1)
+            elif shots.max() > 1:
+                shots = shots.clip(max=shots.max() - 1)
+            elif queries.max() > 1:
+                queries = queries.clip(max=queries.max() - 1)
+            else:
+                break

@@ -1,0 +1,302 @@
+"""The one image loader, for training and serving alike. Free of torch."""
+
+import contextlib
+import functools
+import io
+import struct
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageCms, ImageFile, JpegImagePlugin
+
+from hardshot_models.errors import ImageError, ImageTooLargeError
+
+try:
+    import pillow_heif
+except ImportError:
+    HEIC_SUPPORTED = False
+else:
+    pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+    HEIC_SUPPORTED = True
+
+# Part of every encoder digest: raise it when a change here alters the pixels of any file.
+PREPROCESSING_VERSION = 1
+
+# Grey, because a black drawing and a white logo on transparency must both stay visible.
+BACKGROUND = (128, 128, 128)
+
+FORMAT_NAMES = "JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP or GIF"
+SUFFIXES = frozenset({
+    ".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo",
+    ".png", ".tif", ".tiff", ".webp",
+})  # fmt: skip
+SNIFF_BYTES = 64
+THUMBNAIL_SIZE = 160
+
+Pixels = NDArray[np.uint8]
+ImageSource = Path | str | bytes | IO[bytes]
+
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# Pillow's decoders report a damaged file with any of these.
+_DECODER_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error,
+                   IndexError, KeyError, TypeError, OverflowError)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class PixelLimits:
+    """The most pixels to decode. JPEG's limit is higher because it is decoded at reduced size."""
+
+    jpeg: int = 210_000_000
+    other: int = 64_000_000
+
+
+DEFAULT_LIMITS = PixelLimits()
+
+
+def is_clutter(path: str) -> bool:
+    """Whether a relative path is hidden, or is what an operating system leaves beside images."""
+    return any(
+        (part.startswith(".") and part not in (".", ".."))
+        or part.lower() in ("__macosx", "thumbs.db", "desktop.ini")
+        for part in path.split("/")
+    )
+
+
+def sniff_format(head: bytes) -> str | None:
+    """Name the image format that a file's first `SNIFF_BYTES` bytes announce, if any."""
+    if head.startswith(b"\xff\xd8\xff"):
+        return "JPEG"
+    if head.startswith(b"\x89PNG\r\n\x1a\n"):
+        return "PNG"
+    if head.startswith((b"GIF87a", b"GIF89a")):
+        return "GIF"
+    if head.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
+        return "TIFF"
+    if head.startswith(b"RIFF") and head[8:12] == b"WEBP":
+        return "WEBP"
+    if head.startswith(b"BM") and head[15:18] == b"\0\0\0":
+        return "BMP"
+    if head[4:8] == b"ftyp":
+        brands = {head[i : i + 4] for i in range(8, min(int.from_bytes(head[:4]), len(head)), 4)}
+        if brands & {b"avif", b"avis"}:
+            return "AVIF"
+        if brands & {b"heic", b"heix", b"hevc", b"hevx", b"mif1", b"msf1"}:
+            return "HEIF"
+    return None
+
+
+def check_image(source: ImageSource, limits: PixelLimits = DEFAULT_LIMITS) -> None:
+    """Raise `ImageError` unless the header is that of a readable image within the limits."""
+    with _stream(source) as stream, _decoding():
+        _open(stream, limits)
+
+
+def load_image(source: ImageSource, size: int, limits: PixelLimits = DEFAULT_LIMITS) -> Pixels:
+    """Read an image as a model sees it: upright sRGB, the whole frame as (size, size, 3) bytes."""
+    return decode_image(source, size, limits).pixels(size)
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """An upright, opaque image of eight bits a sample, not yet resized."""
+
+    image: Image.Image
+    colour_profile: object
+
+    def pixels(self, size: int) -> Pixels:
+        small = self.image.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3.0)
+        return np.array(_to_srgb(small, self.colour_profile))
+
+    def thumbnail(self) -> bytes:
+        """A small JPEG of the frame that a model sees, with none of the file's metadata."""
+        output = io.BytesIO()
+        Image.fromarray(self.pixels(THUMBNAIL_SIZE)).save(output, "JPEG", quality=85)
+        return output.getvalue()
+
+
+def decode_image(source: ImageSource, size: int, limits: PixelLimits = DEFAULT_LIMITS) -> Decoded:
+    """Decode the first frame, with detail enough for `size` pixels a side and for a thumbnail."""
+    with _stream(source) as stream, _decoding():
+        image = _open(stream, limits)
+        # Twice the target leaves the final, better filter something to work with.
+        side = 2 * max(size, THUMBNAIL_SIZE)
+        image.draft(None, (side, side))
+        flat = _eight_bit(image, stream)
+        if (orientation := _orientation(image)) in _UPRIGHT:
+            flat = flat.transpose(_UPRIGHT[orientation])
+        if flat.has_transparency_data:
+            flat = _on_background(flat)
+        elif flat.mode not in ("RGB", "CMYK"):
+            flat = flat.convert("RGB")
+        return Decoded(flat, image.info.get("icc_profile"))
+
+
+@contextlib.contextmanager
+def _stream(source: ImageSource) -> Iterator[IO[bytes]]:
+    if isinstance(source, Path | str):
+        with Path(source).open("rb") as file:
+            yield file
+    else:
+        yield io.BytesIO(source) if isinstance(source, bytes) else source
+
+
+@contextlib.contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except Image.DecompressionBombError as error:
+        raise ImageTooLargeError(f"is too large to decode ({error})") from error
+    except _DECODER_ERRORS as error:
+        raise ImageError(f"is damaged or cut short ({str(error).strip()})") from error
+
+
+def _open(stream: IO[bytes], limits: PixelLimits) -> ImageFile.ImageFile:
+    stream.seek(0)
+    head = stream.read(SNIFF_BYTES)
+    kind = sniff_format(head)
+    if kind is None:
+        raise ImageError(_what_it_is_instead(head))
+    if kind == "HEIF" and not HEIC_SUPPORTED:
+        raise ImageError(
+            "is a HEIC image, which needs Hardshot's 'heic' extra: "
+            "run `pip install '.[heic]'` in its checkout, or convert the file to JPEG"
+        )
+    image = _read_header(stream, kind)
+    limit = limits.jpeg if kind == "JPEG" else limits.other
+    if image.width * image.height > limit:
+        raise ImageTooLargeError(
+            f"has {image.width} x {image.height} pixels; "
+            f"the limit for {kind} is {limit / 1e6:g} megapixels"
+        )
+    return image
+
+
+def _read_header(stream: IO[bytes], kind: str) -> ImageFile.ImageFile:
+    stream.seek(0)
+    if kind == "JPEG":
+        # Not Image.open, whose process-wide pixel limit is below ours. An MPO's first frame is a
+        # plain JPEG.
+        return JpegImagePlugin.JpegImageFile(stream)
+    try:
+        return Image.open(stream, formats=[kind])
+    except Image.UnidentifiedImageError:
+        raise ImageError(
+            f"is a damaged {kind} file, or a kind of {kind} that cannot be read; "
+            "save it again as PNG or JPEG"
+        ) from None
+
+
+def _what_it_is_instead(head: bytes) -> str:
+    if not head:
+        return "is empty"
+    if head.lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype", b"<html")):
+        return "is a web page, not an image"
+    return f"is not a {FORMAT_NAMES} image"
+
+
+def _orientation(image: Image.Image) -> int:
+    """The EXIF orientation. Ask after loading: the TIFF decoder applies and removes its own."""
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except _DECODER_ERRORS:
+        return 1  # Damaged metadata is common, and no reason to refuse sound pixels.
+
+
+def _raw_mode(tile: Any) -> str:
+    mode = tile.args[0] if isinstance(tile.args, tuple) and tile.args else tile.args
+    return mode if isinstance(mode, str) else ""
+
+
+def _eight_bit(image: ImageFile.ImageFile, stream: IO[bytes]) -> Image.Image:
+    """Decode the first frame, bringing deep and floating-point samples down to eight bits."""
+    raw_mode = _raw_mode(image.tile[0]) if image.tile else ""
+    image.load()
+    key = image.info.get("transparency")
+    if raw_mode in ("L;2", "L;4") and isinstance(key, int):
+        # Pillow widens these samples to eight bits, but not the transparent one.
+        top = 2 ** int(raw_mode[-1]) - 1
+        image.info["transparency"] = key * 255 // top if key <= top else key
+    if raw_mode.startswith(("RGB;16", "RGBA;16", "RGBX;16")) and image.format in ("PNG", "TIFF"):
+        samples = np.asarray(image).astype(np.uint16) << 8 | _low_bytes(stream, image.format)
+    elif image.mode.startswith(("I", "F")):
+        samples = np.asarray(image)[..., None]
+    else:
+        return image
+    colours = _rescale(samples[..., :3])
+    result = Image.fromarray(np.broadcast_to(colours, (*colours.shape[:2], 3)))
+    if image.mode == "RGBA":
+        result.putalpha(image.getchannel("A"))
+    elif key is not None:
+        result.putalpha(Image.fromarray((samples != key).any(axis=2)))
+    return result
+
+
+def _low_bytes(stream: IO[bytes], kind: str) -> Pixels:
+    """Pillow keeps the high byte of 16-bit colour. With the byte order swapped it keeps the low."""
+    swapped = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+    image = _read_header(stream, kind)
+    for index, tile in enumerate(image.tile):
+        mode = _raw_mode(tile)[:-1] + swapped[_raw_mode(tile)[-1]]
+        args = (mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode
+        image.tile[index] = tile._replace(args=args)
+    return np.asarray(image)
+
+
+def _rescale(samples: NDArray[Any]) -> Pixels:
+    """Map samples of unknown depth to 0-255.
+
+    White is the top of the shallowest usual depth that holds them, since sensors write 10 to 14
+    bits into 16-bit files. Samples that fill less than a quarter of that range, as thermal and
+    medical ones do, are stretched instead. A few dead or hot pixels decide nothing.
+    """
+    values = samples.astype(np.float32)
+    finite = values[np.isfinite(values)]
+    if finite.size == 0:
+        return np.zeros(values.shape, np.uint8)
+    low, high = np.quantile(finite, [0.001, 0.999], method="nearest").tolist()
+    if low == high:
+        low, high = float(finite.min()), float(finite.max())
+    whites = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
+    if samples.dtype.kind == "f":
+        whites.insert(0, 1)
+    white = next((white for white in whites if high <= white), high)
+    if low == high or (low >= 0 and high - low >= white / 4):
+        low, high = 0, white
+    scaled = (np.nan_to_num(values, nan=low).clip(low, high) - low) * (255 / (high - low))
+    result: Pixels = scaled.round().astype(np.uint8)
+    return result
+
+
+def _on_background(image: Image.Image) -> Image.Image:
+    front = image.convert("RGBA")
+    canvas = Image.new("RGB", image.size, BACKGROUND)
+    canvas.paste(front, mask=front)
+    return canvas
+
+
+def _to_srgb(image: Image.Image, profile: object) -> Image.Image:
+    transform = _srgb_transform(profile, image.mode) if isinstance(profile, bytes) else None
+    return transform.apply(image) if transform else image.convert("RGB")
+
+
+@functools.lru_cache(maxsize=8)
+def _srgb_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    try:
+        return ImageCms.buildTransform(
+            ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB"), mode, "RGB"
+        )
+    except (OSError, ImageCms.PyCMSError):
+        return None  # A damaged profile, or one for another colour space: viewers ignore it too.

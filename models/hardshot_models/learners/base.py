@@ -1,0 +1,37 @@
+"""What every head offers."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Head(nn.Module):
+    """Classifies queries from a support set. Heads keep nothing between calls.
+
+    Shapes: support (episodes, support, dimension); labels (support, ways), one-hot and shared by
+    the episodes; query (episodes, queries, dimension); logits (episodes, queries, ways). Classes
+    may have unequal shots, and a query's logits never depend on another query.
+
+    `learn_constants` lets training move the head's regularisation constants. Their published
+    values suit convolutional features; a pretrained encoder's differ.
+    """
+
+    def __init__(self, *, learn_constants: bool = False) -> None:
+        super().__init__()
+        self.learn_constants = learn_constants
+        self.scale = nn.Parameter(torch.ones(()))
+
+    def forward(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+        return self.scale * self.scores(support, labels.to(support.dtype), query)
+
+    def scores(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+        """The logits before the learned scale."""
+        raise NotImplementedError
+
+    def _log_constant(self, value: float) -> nn.Parameter:
+        return nn.Parameter(torch.tensor(value).log(), requires_grad=self.learn_constants)
+
+
+def regularised_kernel(support: Tensor, ridge: Tensor) -> Tensor:
+    """S Sᵀ + ridge · I."""
+    identity = torch.eye(support.shape[-2], dtype=support.dtype, device=support.device)
+    return support @ support.mT + ridge * identity

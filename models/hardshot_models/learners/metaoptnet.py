@@ -1,0 +1,27 @@
+"""MetaOptNet (Lee et al., 2019): a multi-class SVM fitted to the support set."""
+
+from torch import Tensor
+
+from hardshot_models.errors import ModelsError
+from hardshot_models.learners.base import Head, regularised_kernel
+from hardshot_models.learners.svm import solve_admm
+from hardshot_models.learners.svm_qpth import solve_qpth
+
+SOLVERS = {"admm": solve_admm, "qpth": solve_qpth}
+
+
+class MetaOptNet(Head):
+    """Q Sᵀ A, where A solves the Crammer–Singer dual with the kernel S Sᵀ + I and C = 0.1."""
+
+    def __init__(self, *, learn_constants: bool = False, solver: str = "admm") -> None:
+        super().__init__(learn_constants=learn_constants)
+        if solver not in SOLVERS:
+            raise ModelsError(f"There is no solver '{solver}'. Choose from: {', '.join(SOLVERS)}.")
+        self.solver = solver
+        self.log_c = self._log_constant(0.1)
+        self.log_ridge = self._log_constant(1.0)
+
+    def scores(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+        kernel = regularised_kernel(support, self.log_ridge.exp())
+        dual = SOLVERS[self.solver](kernel, labels, self.log_c.exp().to(kernel.dtype))
+        return query @ (support.mT @ dual)

@@ -1,0 +1,19 @@
+"""The ridge regression differentiable discriminator (Bertinetto et al., 2019)."""
+
+import torch
+from torch import Tensor
+
+from hardshot_models.learners.base import Head, regularised_kernel
+
+
+class R2D2(Head):
+    """Q Sᵀ (S Sᵀ + λI)⁻¹ Y."""
+
+    def __init__(self, *, learn_constants: bool = False) -> None:
+        super().__init__(learn_constants=learn_constants)
+        self.log_lambda = self._log_constant(50.0)
+
+    def scores(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+        kernel = regularised_kernel(support, self.log_lambda.exp())
+        dual: Tensor = torch.linalg.solve(kernel, labels.expand(len(support), -1, -1))
+        return query @ (support.mT @ dual)

@@ -1,0 +1,66 @@
+"""A few-shot model: an encoder, an adapter if the encoder is frozen, and a head."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from hardshot_models.backbones import build_encoder
+from hardshot_models.backbones.adapter import Adapter
+from hardshot_models.backbones.base import to_images
+from hardshot_models.card import Architecture, ModelCard, find_model, read_card, read_file
+from hardshot_models.learners import build_head
+
+
+class Model(nn.Module):
+    """Pixels become *embeddings* in the encoder, and *features* in the adapter."""
+
+    def __init__(self, architecture: Architecture, solver: str | None = None) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.encoder = build_encoder(architecture)
+        frozen = self.encoder.frozen
+        self.adapter = Adapter(self.encoder.dimension) if frozen else nn.Identity()
+        self.head = build_head(architecture.learner, learn_constants=frozen, solver=solver)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.eval()
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.scale.device
+
+    @torch.no_grad()
+    def embed(self, pixels: Tensor) -> Tensor:
+        """Embeddings (images, dimension) of bytes (images, size, size, 3), on the CPU."""
+        batch = max(1, 2**18 // self.encoder.image_size**2)
+        return torch.cat(
+            [self.encoder(to_images(part.to(self.device))).cpu() for part in pixels.split(batch)]
+        )
+
+    @torch.no_grad()
+    def adapt(self, embeddings: Tensor) -> Tensor:
+        """What the head sees of these embeddings, on the model's device."""
+        features: Tensor = self.adapter(embeddings.to(self.head.scale))
+        return features
+
+
+def load_model(name_or_folder: str | Path, solver: str | None = None) -> Model:
+    """A shipped model by name, or the model in a folder, on the CPU."""
+    folder = find_model(name_or_folder)
+    card = read_card(folder)
+    return restore_model(card, read_file(folder, card.weights), solver)
+
+
+def restore_model(card: ModelCard, weights: bytes, solver: str | None = None) -> Model:
+    with torch.random.fork_rng(devices=[]):  # Initialising layers would advance the generator.
+        model = Model(card.architecture, solver)
+    model.load_state_dict(safetensors.torch.load(weights))
+    return model
+
+
+def serialise(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    """Tensors from any device and memory layout, as a safetensors file."""
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    return safetensors.torch.save(plain, metadata)

@@ -1,0 +1,35 @@
+"""A trainer's whole state as one safetensors file."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from hardshot_models.errors import TrainingError
+from hardshot_models.files import write_atomically
+from hardshot_models.model import serialise
+from hardshot_models.training.history import History
+from hardshot_models.training.trainer import Trainer
+
+
+def save_checkpoint(path: Path, trainer: Trainer, run: dict[str, Any]) -> None:
+    """`run` holds, as JSON values, everything that a resumed run must have in common with this."""
+    metadata = {"run": json.dumps(run), "history": trainer.history.model_dump_json()}
+    write_atomically(path, serialise(trainer.tensors(), metadata))
+
+
+def load_checkpoint(path: Path, trainer: Trainer, run: dict[str, Any]) -> None:
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata()
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except SafetensorError as error:
+        raise TrainingError(f"{path} is damaged ({error}). Delete it to start again.") from error
+    saved = json.loads(metadata["run"])
+    if changed := [key for key, value in run.items() if saved.get(key) != value]:
+        raise TrainingError(
+            f"{path.parent} holds a run with another {' and '.join(changed)}. "
+            "Repeat that run's command to resume it, or choose another folder."
+        )
+    trainer.restore(tensors, History.model_validate_json(metadata["history"]))

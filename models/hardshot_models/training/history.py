@@ -1,0 +1,28 @@
+"""What a training run records about itself."""
+
+from pydantic import BaseModel
+
+
+class Epoch(BaseModel):
+    """The model after one epoch. Epoch 0 is the model before training."""
+
+    epoch: int
+    train_loss: float | None
+    validation_loss: float
+    validation_accuracy: float
+    tracked_loss: list[float]
+    """Of the same training episodes at every epoch, for studies of forgetting."""
+    tracked_accuracy: list[float]
+
+
+class History(BaseModel):
+    step: int = 0
+    loss_sum: float = 0.0
+    """Over the steps of the current epoch."""
+    images_seen: int = 0
+    cpu_seconds: float = 0.0
+    epochs: list[Epoch] = []
+
+    @property
+    def best(self) -> Epoch:
+        return max(self.epochs, key=lambda epoch: epoch.validation_accuracy)
