@@ -1,0 +1,1 @@
+"""Alembic migrations. Every process of the service applies them when it starts."""

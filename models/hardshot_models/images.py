@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageCms, ImageFile, JpegImagePlugin
+from PIL import ExifTags, Image, ImageCms, ImageFile, JpegImagePlugin, UnidentifiedImageError
 
 from hardshot_models.errors import ImageError, ImageTooLargeError
 
@@ -192,7 +192,7 @@ def _read_header(stream: IO[bytes], kind: str) -> ImageFile.ImageFile:
         return JpegImagePlugin.JpegImageFile(stream)
     try:
         return Image.open(stream, formats=[kind])
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise ImageError(
             f"is a damaged {kind} file, or a kind of {kind} that cannot be read; "
             "save it again as PNG or JPEG"
@@ -296,7 +296,10 @@ def _to_srgb(image: Image.Image, profile: object) -> Image.Image:
 def _srgb_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     try:
         return ImageCms.buildTransform(
-            ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB"), mode, "RGB"
+            ImageCms.ImageCmsProfile(io.BytesIO(profile)),
+            ImageCms.createProfile("sRGB"),
+            mode,
+            "RGB",
         )
     except (OSError, ImageCms.PyCMSError):
         return None  # A damaged profile, or one for another colour space: viewers ignore it too.

@@ -24,7 +24,7 @@ class Model(nn.Module):
         frozen = self.encoder.frozen
         self.adapter = Adapter(self.encoder.dimension) if frozen else nn.Identity()
         self.head = build_head(architecture.learner, learn_constants=frozen, solver=solver)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
         self.eval()
 
     @property

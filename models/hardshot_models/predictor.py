@@ -78,6 +78,9 @@ class Predictor:
         cache: LossCache | None = None,
     ) -> None:
         self.card = card
+        # A CPU is as quick one image at a time, and then no bit of an embedding depends on which
+        # images it came with.
+        self.batch_size = 1 if device.type == "cpu" else 32
         self._read = read
         self._cache = cache or _memory_cache()
         self._banks: dict[str, Pool] = {}
@@ -106,11 +109,8 @@ class Predictor:
         return self.solve(embedded, [*map(self._embed_file, query)], true_labels, benchmark)
 
     def embed(self, images: Sequence[Pixels]) -> list[Embedding]:
-        pixels = torch.from_numpy(np.stack(images))
-        # A CPU is as quick one image at a time, and then no bit of an embedding depends on which
-        # images it came with.
-        parts = pixels.split(1) if self._model.device.type == "cpu" else (pixels,)
-        return [row for part in parts for row in self._model.embed(part).numpy()]
+        batches = torch.from_numpy(np.stack(images)).split(self.batch_size)
+        return [row for batch in batches for row in self._model.embed(batch).numpy()]
 
     @torch.no_grad()
     def solve(

@@ -1,0 +1,1 @@
+"""Hardshot's service. Only `hardshot.client` is public."""

@@ -1,0 +1,1 @@
+"""Hardshot's workers: the jobs, and the two ways of being woken for them."""

@@ -100,7 +100,7 @@ class Pool:
         if short := [name for name, usable in sizes.items() if len(usable) < 2]:
             raise DataError(
                 f"{shots}-shot episodes need two classes of at least {shots + 1} images in each "
-                f"part of the split, which {', '.join(short)} lacks. Use fewer shots or more images."
+                f"part of the split, which {', '.join(short)} lacks. Use fewer shots."
             )
         ways = min(ways, *map(len, sizes.values()))
         queries = min(queries, *(usable[ways - 1] - shots for usable in sizes.values()))

@@ -43,7 +43,9 @@ def batches(features: Tensor, episodes: Episodes) -> Iterator[tuple[Tensor, Tens
     """The episodes as a classifier's arguments, a cache-sized batch at a time."""
     labels = episodes.shape.support_labels(features.device).to(features.dtype)
     size = max(1, _FLOATS_A_BATCH // (sum(episodes.shape.sizes) * features.shape[1]))
-    for support, query in zip(episodes.support.split(size), episodes.query.split(size), strict=True):
+    for support, query in zip(
+        episodes.support.split(size), episodes.query.split(size), strict=True
+    ):
         yield features[support], labels, features[query]
 
 

@@ -86,6 +86,13 @@ def train(
     return package(loader, out, phases, base=base_card, val_limit=images_per_class, notes=notes)
 
 
+def usual_recipe(backbone: str | None, encoder: str | None, base: str | Path | None) -> str:
+    """The name of the recipe that suits this starting point on a CPU."""
+    if base is not None:
+        return "adapter" if read_card(find_model(base)).architecture.pretrained else "finetune"
+    return "adapter" if encoder or backbone == PRETRAINED else "wide"
+
+
 def _architecture(
     base: ModelCard | None,
     backbone: str | None,

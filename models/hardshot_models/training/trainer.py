@@ -148,7 +148,9 @@ class Trainer:
 
     def _best_scale(self) -> float:
         episodes = self._draw(self.train, self.recipe.shots[0], 40, _SCALE)
-        scores = torch.cat([self.model.head.scores(*b) for b in batches(*self._used_features(episodes))])
+        scores = torch.cat(
+            [self.model.head.scores(*b) for b in batches(*self._used_features(episodes))]
+        )
         labels = episodes.shape.query_labels(scores.device)
         scales = np.geomspace(0.1, 1000, 81).tolist()
         best: float = min(scales, key=lambda s: Measures.of(s * scores, labels).loss.mean().item())

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint format
+
+run: .venv/product  ## Set up, then start the demo. Pass its flags as ARGS="--exit".
+	$(BIN)/hardshot demo $(ARGS)
+
+test: .venv/tools  ## Set up, then run the tests. Pass pytest's flags as ARGS="-k svm".
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/tools
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Hardshot needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/product: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable '.[heic]'
+	touch $@
+
+# qpth, the SVM tests' oracle, pins a numpy that it does not need.
+.venv/tools: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable '.[heic,dev]'
+	$(BIN)/pip install --no-deps 'qpth==0.0.18'
+	touch .venv/product $@

@@ -1,0 +1,3 @@
+from hardshot.cli import main
+
+main()

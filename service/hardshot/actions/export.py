@@ -1,0 +1,36 @@
+"""Predictions as a table for spreadsheets."""
+
+import csv
+import io
+
+from hardshot.core.errors import ConflictError
+from hardshot.schemas import Episode
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def predictions_csv(episode: Episode) -> str:
+    if episode.result is None:
+        detail = f"The episode has no predictions: its status is '{episode.status}'."
+        raise ConflictError("no_result", detail)
+    output = io.StringIO()
+    table = csv.writer(output)
+    table.writerow(
+        ["file", "label", "probability", "true_label", *(f"p({c})" for c in episode.classes)]
+    )
+    for prediction in episode.result.predictions or []:
+        table.writerow(
+            [
+                _as_text(prediction.file),
+                _as_text(prediction.label),
+                prediction.probabilities[prediction.label],
+                _as_text(prediction.true_label or ""),
+                *(prediction.probabilities[name] for name in episode.classes),
+            ]
+        )
+    return output.getvalue()
+
+
+def _as_text(cell: str) -> str:
+    """Keep a spreadsheet from running a name as a formula."""
+    return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell

@@ -1,0 +1,147 @@
+"""Accepting an episode: store its images durably, commit its row, then wake a worker."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+from sqlalchemy import func, insert, select
+from sqlalchemy.orm import Session
+
+from hardshot.actions.keys import Caller
+from hardshot.actions.models import ModelChoice, choose_model
+from hardshot.core import holds, jobs
+from hardshot.core.backend import Backend
+from hardshot.core.dispatch import Dispatcher
+from hardshot.core.errors import InvalidError, TooLargeError, TooManyError
+from hardshot.core.queues import Queue
+from hardshot.core.settings import Settings
+from hardshot.core.tables import EpisodeRow, ImageRow, JobRow, UserRow
+from hardshot.intake.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class UploadRequest:
+    caller: Caller
+    model: str | None = None
+    benchmark: str | None = None
+    name: str | None = None
+    idempotency_key: str | None = None
+
+
+def admit(backend: Backend, request: UploadRequest) -> ModelChoice:
+    """Refuse what can be refused before the body is read."""
+    choice = choose_model(backend, request.model, request.benchmark)
+    with backend.db.read() as session:
+        if _earlier(session, request) is None:
+            _check_quota(session, backend.settings, request.caller, 0)
+    return choice
+
+
+def create_episode(
+    backend: Backend,
+    dispatcher: Dispatcher,
+    request: UploadRequest,
+    choice: ModelChoice,
+    manifest: Manifest,
+) -> str:
+    """Returns the id of the new episode, or of the one that this request made before."""
+    contents = {image.content.key: image.content for image in manifest.images}
+    size = sum(content.size for content in contents.values())
+    digest = _request_digest(request, manifest)
+    with holds.holding(backend, contents) as episode_id:
+        for key, content in contents.items():
+            with content.path.open("rb") as file:
+                backend.blobs.put(key, file)
+        with backend.db.write() as session:
+            # One user's uploads pass here in turn, so none slips by a quota or a twin retry.
+            session.get(UserRow, request.caller.user_id, with_for_update={"key_share": True})
+            if earlier := _earlier(session, request):
+                return _replayed(earlier, digest)
+            waiting = _check_quota(session, backend.settings, request.caller, size)
+            holds.keep(session, episode_id)
+            episode = EpisodeRow(
+                job=_job(episode_id, request.caller, waiting, len(contents), backend.settings),
+                user_id=request.caller.user_id,
+                name=request.name,
+                model_version_id=choice.version_id,
+                benchmark=choice.benchmark,
+                classes=manifest.classes,
+                warnings=[warning.model_dump() for warning in manifest.warnings],
+                stored_bytes=size,
+                idempotency_key=request.idempotency_key,
+                request_digest=digest,
+            )
+            session.add(episode)
+            session.flush()
+            _add_images(session, episode_id, manifest)
+    dispatcher.wake(Queue.EVALUATE)
+    return episode_id
+
+
+def _job(job_id: str, caller: Caller, waiting: int, images: int, settings: Settings) -> JobRow:
+    return JobRow(
+        id=job_id,
+        queue=Queue.EVALUATE,
+        user_id=caller.user_id,
+        rank=waiting,
+        total=images,
+        allowed_seconds=settings.deadline_seconds + images * settings.deadline_seconds_per_image,
+    )
+
+
+def _add_images(session: Session, episode_id: str, manifest: Manifest) -> None:
+    rows = [
+        {
+            "episode_id": episode_id,
+            "position": position,
+            "file": image.file,
+            "role": image.role,
+            "label": image.label,
+            "key": image.content.key,
+        }
+        for position, image in enumerate(manifest.images)
+    ]
+    session.execute(insert(ImageRow), rows)
+
+
+def _earlier(session: Session, request: UploadRequest) -> EpisodeRow | None:
+    if request.idempotency_key is None:
+        return None
+    mine = select(EpisodeRow).where(EpisodeRow.user_id == request.caller.user_id)
+    return session.scalar(mine.where(EpisodeRow.idempotency_key == request.idempotency_key))
+
+
+def _replayed(earlier: EpisodeRow, digest: str) -> str:
+    if earlier.request_digest != digest:
+        raise InvalidError(
+            "idempotency_key_reused",
+            f"This Idempotency-Key made the episode {earlier.id} from a different upload. "
+            "Use a new key for each new episode.",
+        )
+    return earlier.id
+
+
+def _request_digest(request: UploadRequest, manifest: Manifest) -> str:
+    """Of what was sent, not of how: a retry may zip the same files again."""
+    images = sorted((image.file, image.content.key) for image in manifest.images)
+    asked = [request.model, request.benchmark, request.name, images]
+    return hashlib.sha256(json.dumps(asked).encode()).hexdigest()
+
+
+def _check_quota(session: Session, settings: Settings, caller: Caller, adding: int) -> int:
+    """Returns how many episodes the caller has waiting."""
+    waiting = jobs.waiting(session, caller.user_id)
+    if waiting >= settings.max_waiting_episodes:
+        raise TooManyError(
+            "too_many_waiting",
+            f"You have {waiting} episodes waiting; the limit is "
+            f"{settings.limit('max_waiting_episodes')}. Try again when some have finished.",
+        )
+    mine = select(func.sum(EpisodeRow.stored_bytes)).where(EpisodeRow.user_id == caller.user_id)
+    if (session.scalar(mine) or 0) + adding > settings.max_stored_bytes:
+        raise TooLargeError(
+            "storage_full",
+            f"Your episodes would take more than {settings.limit('max_stored_bytes')}. "
+            "Delete some, and upload again.",
+        )
+    return waiting

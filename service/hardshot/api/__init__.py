@@ -1,0 +1,1 @@
+"""The JSON routes. They parse, call an action and render."""

@@ -1,0 +1,28 @@
+"""/v1/admin"""
+
+from fastapi import APIRouter, Depends, Request
+from fastapi.concurrency import run_in_threadpool
+
+from hardshot.actions import keys
+from hardshot.api.bodies import json_body, read_json
+from hardshot.api.dependencies import Id, TheBackend, ThePaging, require_admin
+from hardshot.schemas import Key, KeyRequest, NewKey, Page
+
+router = APIRouter(prefix="/v1/admin", tags=["admin"], dependencies=[Depends(require_admin)])
+
+
+@router.post("/keys", status_code=201, openapi_extra=json_body(KeyRequest))
+async def create_key(request: Request, backend: TheBackend) -> NewKey:
+    """Make a key for a user, who is created if new. All of a user's keys see the same episodes."""
+    asked = await read_json(request, KeyRequest)
+    return await run_in_threadpool(keys.create_key, backend, asked.user, asked.admin)
+
+
+@router.get("/keys")
+def list_keys(backend: TheBackend, paging: ThePaging) -> Page[Key]:
+    return keys.list_keys(backend, paging)
+
+
+@router.delete("/keys/{key_id}", status_code=204)
+def revoke_key(backend: TheBackend, key_id: Id) -> None:
+    keys.revoke_key(backend, key_id)

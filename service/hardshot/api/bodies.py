@@ -1,0 +1,80 @@
+"""Request bodies. Routes read them through here, after the key has been checked.
+
+Given a body parameter, FastAPI would read the whole body first, however large and from whomever.
+"""
+
+import contextlib
+import shutil
+import tempfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import anyio
+from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ValidationError
+
+from hardshot.core.errors import TooLargeError
+from hardshot.core.settings import Settings
+from hardshot.intake.body import check_content_type, read_body
+from hardshot.intake.manifest import Manifest
+from hardshot.intake.spool import Spool, check_episode_size
+
+Body = TypeVar("Body", bound=BaseModel)
+
+_MAX_JSON_BYTES = 10**7
+_FILE = {"type": "string", "format": "binary"}
+_FORM = {
+    "type": "object",
+    "properties": {"archive": _FILE},
+    "additionalProperties": {"type": "array", "items": _FILE},
+}
+
+
+def json_body(model: type[BaseModel]) -> dict[str, Any]:
+    """The OpenAPI entry of a route that calls `read_json`."""
+    return _documented({"application/json": model.model_json_schema()})
+
+
+def upload_body() -> dict[str, Any]:
+    """The OpenAPI entry of a route that calls `read_upload`."""
+    return _documented({"multipart/form-data": _FORM, "application/zip": _FILE})
+
+
+async def read_json(request: Request, model: type[Body]) -> Body:
+    content = bytearray()
+    async for chunk in request.stream():
+        content += chunk
+        if len(content) > _MAX_JSON_BYTES:
+            raise TooLargeError("body_too_large", "A JSON body may be 10 MB at most.")
+    try:
+        return model.model_validate_json(content)
+    except ValidationError as error:
+        faults = [{**fault, "loc": ("body", *fault["loc"])} for fault in error.errors()]
+        raise RequestValidationError(faults) from None
+
+
+@contextlib.asynccontextmanager
+async def read_upload(request: Request, settings: Settings) -> AsyncIterator[Manifest]:
+    """Stream an episode to disk and read it. Its files are there until the block ends."""
+    content_type = request.headers.get("content-type", "")
+    check_content_type(content_type)
+    check_episode_size(int(request.headers.get("content-length", 0)), settings)
+    folder = Path(tempfile.mkdtemp(prefix="hardshot-upload-"))
+    try:
+        spool = Spool(folder, settings)
+        body, size = spool.new_path(), 0
+        async with await anyio.open_file(body, "wb") as file:
+            async for chunk in request.stream():
+                check_episode_size(size := size + len(chunk), settings)
+                await file.write(chunk)
+        yield await run_in_threadpool(read_body, body, content_type, spool, settings)
+    finally:
+        await run_in_threadpool(shutil.rmtree, folder, ignore_errors=True)
+
+
+def _documented(schemas: dict[str, Any]) -> dict[str, Any]:
+    content = {media_type: {"schema": schema} for media_type, schema in schemas.items()}
+    return {"requestBody": {"required": True, "content": content}}

@@ -1,0 +1,77 @@
+"""What routes ask of a request: the backend, the caller, paging and preferences."""
+
+import re
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from fastapi import Depends, Header, Path, Query, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from hardshot.actions.keys import KEY_COOKIE, Caller, authenticate
+from hardshot.actions.paging import Paging
+from hardshot.core.backend import Backend
+from hardshot.core.errors import ForbiddenError
+from hardshot.schemas import PRINTABLE
+
+MAX_WAIT_SECONDS = 60
+
+# Each of these can be stored and looked up: PostgreSQL refuses text with a NUL in it.
+Id = Annotated[str, Path(pattern=PRINTABLE)]
+Text = Annotated[str | None, Query(max_length=200, pattern=rf"^$|{PRINTABLE}")]
+
+
+async def _backend(request: Request) -> Backend:
+    backend: Backend = request.app.state.backend
+    return backend
+
+
+TheBackend = Annotated[Backend, Depends(_backend)]
+
+
+def _caller(
+    request: Request,
+    backend: TheBackend,
+    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+) -> Caller:
+    if bearer:
+        return authenticate(backend, bearer.credentials)
+    caller = authenticate(backend, request.cookies.get(KEY_COOKIE))
+    # SameSite does not keep out another port of this host, so writes must show their origin too.
+    origin = urlsplit(request.headers.get("origin", "")).netloc
+    if request.method not in ("GET", "HEAD") and origin != request.headers.get("host"):
+        raise ForbiddenError(
+            "cross_site_request",
+            "The sign-in cookie only works from Hardshot's own pages. Send the key as a header.",
+        )
+    return caller
+
+
+TheCaller = Annotated[Caller, Depends(_caller)]
+
+
+async def require_admin(caller: TheCaller) -> None:
+    if not caller.admin:
+        raise ForbiddenError("admin_only", "This needs an admin's key.")
+
+
+async def _paging(
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    cursor: Annotated[str | None, Query(description="The `next` of the page before.")] = None,
+) -> Paging:
+    return Paging(limit, cursor)
+
+
+ThePaging = Annotated[Paging, Depends(_paging)]
+
+
+async def _wait_seconds(
+    prefer: Annotated[
+        str | None,
+        Header(description=f"`wait=N` waits for the result, up to {MAX_WAIT_SECONDS} seconds."),
+    ] = None,
+) -> float:
+    match = re.search(r'(?:^|[,;])\s*wait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', prefer or "", re.I)
+    return min(float(match[1]), MAX_WAIT_SECONDS) if match else 0
+
+
+WaitSeconds = Annotated[float, Depends(_wait_seconds)]

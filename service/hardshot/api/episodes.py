@@ -1,0 +1,125 @@
+"""/v1/episodes"""
+
+import asyncio
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Path, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from hardshot.actions import episodes, uploads
+from hardshot.actions.export import predictions_csv
+from hardshot.actions.keys import Caller
+from hardshot.api.bodies import read_upload, upload_body
+from hardshot.api.dependencies import Id, Text, TheBackend, TheCaller, ThePaging, WaitSeconds
+from hardshot.core.backend import Backend
+from hardshot.schemas import Episode, EpisodeImage, Page, Status
+
+router = APIRouter(prefix="/v1/episodes", tags=["episodes"])
+
+
+@router.post("", status_code=201, openapi_extra=upload_body())
+async def upload_episode(
+    request: Request,
+    response: Response,
+    backend: TheBackend,
+    caller: TheCaller,
+    wait: WaitSeconds,
+    model: Text = None,
+    benchmark: Text = None,
+    name: Text = None,
+    idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+) -> Episode:
+    """Upload a zip of `support/<class>/…` and `query/<class>/…` or unlabelled `query/…`; or a form
+    with that zip as `archive`, or with images in `support[<class>]`, `query[<class>]` and `query`.
+    """
+    asked = uploads.UploadRequest(
+        caller, model or None, benchmark or None, name or None, idempotency_key or None
+    )
+    choice = await run_in_threadpool(uploads.admit, backend, asked)
+    async with read_upload(request, backend.settings) as manifest:
+        episode_id = await run_in_threadpool(
+            uploads.create_episode, backend, request.app.state.dispatcher, asked, choice, manifest
+        )
+    response.headers["Location"] = f"{router.prefix}/{episode_id}"
+    return await _wait_for(backend, caller, episode_id, wait, predictions=True)
+
+
+@router.get("")
+def list_episodes(
+    backend: TheBackend,
+    caller: TheCaller,
+    paging: ThePaging,
+    name: Text = None,
+    status: Status | None = None,
+    model: Text = None,
+) -> Page[Episode]:
+    """Newest first, without predictions."""
+    wanted = episodes.EpisodeFilter(name, status, model)
+    return episodes.list_episodes(backend, caller, wanted, paging)
+
+
+@router.get("/{episode_id}")
+async def get_episode(
+    backend: TheBackend,
+    caller: TheCaller,
+    episode_id: Id,
+    wait: WaitSeconds,
+    predictions: bool = True,
+) -> Episode:
+    return await _wait_for(backend, caller, episode_id, wait, predictions=predictions)
+
+
+@router.delete("/{episode_id}", status_code=204)
+def delete_episode(backend: TheBackend, caller: TheCaller, episode_id: Id) -> None:
+    """Also deletes every image, thumbnail and embedding that no other episode uses."""
+    episodes.delete_episode(backend, caller, episode_id)
+
+
+@router.get(
+    "/{episode_id}/predictions.csv",
+    response_class=Response,
+    responses={200: {"content": {"text/csv": {}}}},
+)
+def get_predictions_csv(backend: TheBackend, caller: TheCaller, episode_id: Id) -> Response:
+    episode = episodes.get_episode(backend, caller, episode_id, predictions=True)
+    headers = {"Content-Disposition": f'attachment; filename="predictions-{episode.id}.csv"'}
+    return Response(predictions_csv(episode), headers=headers, media_type="text/csv")
+
+
+@router.get("/{episode_id}/images")
+def list_images(
+    backend: TheBackend, caller: TheCaller, episode_id: Id, paging: ThePaging
+) -> Page[EpisodeImage]:
+    return episodes.list_images(backend, caller, episode_id, paging)
+
+
+@router.get(
+    "/{episode_id}/images/{position}/thumbnail",
+    response_class=Response,
+    responses={200: {"content": {"image/jpeg": {}}}},
+)
+def get_thumbnail(
+    backend: TheBackend,
+    caller: TheCaller,
+    episode_id: Id,
+    position: Annotated[int, Path(ge=0, lt=2**31)],
+) -> Response:
+    content = episodes.get_thumbnail(backend, caller, episode_id, position)
+    headers = {"Cache-Control": "private, max-age=3600"}
+    return Response(content, headers=headers, media_type="image/jpeg")
+
+
+async def _wait_for(
+    backend: Backend, caller: Caller, episode_id: str, seconds: float, *, predictions: bool
+) -> Episode:
+    """Poll the row, more slowly as time passes. A waiting request holds no thread."""
+    started = time.monotonic()
+    while True:
+        episode = await run_in_threadpool(
+            episodes.get_episode, backend, caller, episode_id, predictions=predictions
+        )
+        waited = time.monotonic() - started
+        if episode.finished or waited >= seconds:
+            return episode
+        await asyncio.sleep(min(0.02 + waited / 20, 0.5, seconds - waited))

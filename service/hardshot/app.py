@@ -1,0 +1,47 @@
+"""The API process: its routes, and what runs beside them."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+
+from hardshot.actions.keys import install_admin_key
+from hardshot.actions.models import install_shipped
+from hardshot.api import admin, episodes, health, models, problems
+from hardshot.core.backend import Backend
+from hardshot.core.dispatch import Dispatcher
+from hardshot.core.sweeper import sweeping
+from hardshot.web import sign_in
+
+
+def create_app(backend: Backend, dispatcher: Dispatcher, admin_key: str | None) -> FastAPI:
+    """Bring the database and the store up to date, and build the app on them."""
+    backend.db.migrate()
+    install_admin_key(backend, admin_key)
+    install_shipped(backend)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        dispatcher.start()
+        try:
+            with sweeping(backend, dispatcher):
+                yield
+        finally:
+            dispatcher.stop()
+
+    app = FastAPIOffline(
+        title="Hardshot",
+        summary="Few-shot image classification that tells you how hard your task is.",
+        version=version("hardshot"),
+        redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},
+        lifespan=lifespan,
+    )
+    app.state.backend, app.state.dispatcher = backend, dispatcher
+    problems.install(app)
+    for router in (episodes.router, models.router, admin.router, health.router):
+        app.include_router(router, responses=problems.DOCUMENTED)
+    app.include_router(sign_in.router)
+    return app

@@ -1,0 +1,34 @@
+"""The `hardshot` command."""
+
+import sys
+
+import typer
+
+from hardshot.cli import admin, demo, models, predict, service
+from hardshot.cli.terminal import complain
+from hardshot.client import HardshotError
+from hardshot.core.errors import SetupError
+from hardshot_models.errors import ModelsError
+
+app = typer.Typer(
+    help="Few-shot image classification that tells you how hard your task is.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for panel, commands in {
+    "Classify": (demo.demo, predict.predict, predict.models),
+    "Run the service": (service.serve, service.api, service.worker, service.migrate),
+    "Make models": (models.train, models.evaluate),
+}.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+app.add_typer(admin.app, name="admin", rich_help_panel="Run the service")
+
+
+def main() -> None:
+    try:
+        app(prog_name="hardshot")
+    except (HardshotError, ModelsError, SetupError, OSError) as error:
+        complain(str(error))
+        sys.exit(1)

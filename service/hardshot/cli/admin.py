@@ -1,0 +1,41 @@
+"""`hardshot admin`: the admin routes of a service, over HTTP."""
+
+from typing import Annotated
+
+import typer
+
+from hardshot.cli.terminal import err, out, table
+from hardshot.client import Client
+
+app = typer.Typer(help="Administer a running service.", no_args_is_help=True)
+keys = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True)
+app.add_typer(keys, name="keys")
+
+
+@keys.command("create")
+def create_key(
+    user: str, admin: Annotated[bool, typer.Option("--admin", help="Make it an admin's.")] = False
+) -> None:
+    """Print a new key for USER, who is created if new."""
+    with Client() as client:
+        made = client.create_key(user, admin=admin)
+    err.print(f"A key for {made.user}, with the id {made.id}. It is shown only this once:")
+    out.print(made.key, soft_wrap=True)
+
+
+@keys.command("list")
+def list_keys() -> None:
+    """List the keys, newest first."""
+    rows = table("Id", "User", "Role", "Made")
+    with Client() as client:
+        for key in client.list_keys():
+            rows.add_row(key.id, key.user, "admin" if key.admin else "user", f"{key.created_at:%F}")
+    out.print(rows)
+
+
+@keys.command("revoke")
+def revoke_key(key_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
+    """Revoke a key at once. Its user's episodes stay."""
+    with Client() as client:
+        client.revoke_key(key_id)
+    err.print("Revoked.")

@@ -1,0 +1,73 @@
+"""`hardshot demo`: the embedded service, shown on an easy and a hard sample."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hardshot.cli.report import print_episode
+from hardshot.cli.service import Host
+from hardshot.cli.terminal import complain, err, out, progress_bar
+from hardshot.client import Client, HardshotError
+from hardshot.core.errors import SetupError
+from hardshot.core.logs import configure_logging
+from hardshot.core.settings import DEFAULT_HOST, DEFAULT_PORT, load_settings
+
+SAMPLES = Path(__file__).parent.parent / "samples"
+_OFFLINE_MODEL = "conv4-r2d2"
+
+
+def demo(
+    host: Host = DEFAULT_HOST,
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, show_default=f"{DEFAULT_PORT}, or any free one"),
+    ] = None,
+    then_exit: Annotated[bool, typer.Option("--exit", help="Stop after the results.")] = False,
+) -> None:
+    """Start the service, and classify an easy and a hard Fashion-MNIST sample."""
+    from hardshot.cli.server import announce, embedded, listen  # noqa: PLC0415 - slow to import
+
+    configure_logging(logging.WARNING)
+    settings = load_settings()
+    try:
+        listener = listen(host, DEFAULT_PORT if port is None else port)
+    except SetupError:
+        if port is not None:
+            raise
+        listener = listen(host, 0)
+    with embedded(settings, listener) as (server, key):
+        err.print("Classifying two samples. The first run downloads the encoder (88 MB).\n")
+        with Client(server.url, key) as client:
+            _show_samples(client)
+        announce(settings, server.url, key)
+        if then_exit:
+            out.print("Stopped. `hardshot serve` starts it again, with these episodes.")
+        else:
+            out.print(
+                "Try `hardshot predict FOLDER` in another terminal. Ctrl-C stops the service."
+            )
+            server.wait()
+
+
+def _show_samples(client: Client) -> None:
+    try:
+        _show(client, None)
+    except HardshotError as error:
+        if error.code != "encoder_unavailable":
+            raise
+        complain(str(error), "Warning")
+        out.print(
+            f"Using {_OFFLINE_MODEL} instead, which needs no download but is less accurate.\n"
+        )
+        _show(client, _OFFLINE_MODEL)
+
+
+def _show(client: Client, model: str | None) -> None:
+    for kind in ("easy", "hard"):
+        with progress_bar() as bar:
+            sample = SAMPLES / f"{kind}.zip"
+            episode = client.predict(sample, model=model, name=f"{kind}-sample", progress=bar)
+        print_episode(episode, most_rows=10)
+        out.print()

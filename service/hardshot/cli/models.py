@@ -1,0 +1,242 @@
+"""Commands on folders of images and models. The only part of the service that loads torch, and
+only once one of them runs."""
+# ruff: noqa: PLC0415
+
+import json
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hardshot.cli.terminal import err, out, progress_bar, table
+from hardshot_models.card import Figures
+from hardshot_models.progress import Progress
+from hardshot_models.recipe import RECIPES, get_recipe
+
+if TYPE_CHECKING:
+    from hardshot_models.data.folders import Dataset
+    from hardshot_models.training.history import Epoch
+
+_CIFAR_FS = "cifar-fs"
+_MODEL, _RECIPE, _DATA = "Model", "Changes to the recipe", "Data"
+
+
+class PartName(StrEnum):
+    train = "train"
+    val = "val"
+    test = "test"
+
+
+Data = Annotated[
+    list[Path],
+    typer.Argument(
+        help=f"Folders of class folders, each one domain. '{_CIFAR_FS}' downloads CIFAR-100."
+    ),
+]
+Splits = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--split",
+        help="A split file or published split, once for each data folder; 'auto' finds it.",
+        rich_help_panel=_DATA,
+    ),
+]
+Device = Annotated[str, typer.Option(envvar="HARDSHOT_DEVICE", help="auto, cpu or cuda.")]
+Solver = Annotated[
+    str | None, typer.Option(help="MetaOptNet's: admm or qpth.", rich_help_panel=_MODEL)
+]
+Seed = Annotated[int, typer.Option(min=0)]
+_Change = Annotated[int | None, typer.Option(rich_help_panel=_RECIPE)]
+
+
+def train(
+    data: Data,
+    out_folder: Annotated[Path, typer.Option("--out", help="The model's folder.")],
+    recipe: Annotated[
+        str | None,
+        typer.Option(
+            help=f"{', '.join(RECIPES)}.",
+            show_default="adapter for a pretrained encoder, finetune for a base, else wide",
+        ),
+    ] = None,
+    backbone: Annotated[
+        str | None,
+        typer.Option(
+            help="conv4, conv4-wide, resnet12 or pretrained.",
+            show_default="conv4",
+            rich_help_panel=_MODEL,
+        ),
+    ] = None,
+    learner: Annotated[
+        str | None,
+        typer.Option(
+            help="protonet, protonet-cosine, r2d2 or metaoptnet.",
+            show_default="the base's, else protonet",
+            rich_help_panel=_MODEL,
+        ),
+    ] = None,
+    encoder: Annotated[
+        str | None,
+        typer.Option(
+            help="The pretrained encoder's Hugging Face name or folder.",
+            show_default="facebook/dinov2-small",
+            rich_help_panel=_MODEL,
+        ),
+    ] = None,
+    image_size: Annotated[
+        int | None,
+        typer.Option(min=16, show_default="224 if pretrained, else 32", rich_help_panel=_MODEL),
+    ] = None,
+    base: Annotated[
+        str | None,
+        typer.Option(help="Start from a shipped model or a folder.", rich_help_panel=_MODEL),
+    ] = None,
+    solver: Solver = None,
+    epochs: _Change = None,
+    steps_per_epoch: _Change = None,
+    episodes_per_step: _Change = None,
+    ways: _Change = None,
+    shots: Annotated[
+        list[int] | None, typer.Option(help="May be repeated.", rich_help_panel=_RECIPE)
+    ] = None,
+    queries: _Change = None,
+    learning_rate: Annotated[float | None, typer.Option(rich_help_panel=_RECIPE)] = None,
+    validation_episodes: _Change = None,
+    splits: Splits = None,
+    images_per_class: Annotated[
+        int | None,
+        typer.Option(
+            min=2,
+            help="Of training and validation classes.",
+            show_default="100 if pretrained, else all",
+            rich_help_panel=_DATA,
+        ),
+    ] = None,
+    seed: Seed = 0,
+    notes: Annotated[str | None, typer.Option(help="Text for the model's card.")] = None,
+    device: Device = "auto",
+) -> None:
+    """Meta-train a model. The same command again resumes an interrupted run."""
+    from hardshot_models.devices import keep_freed_memory
+    from hardshot_models.training import run
+
+    changes = {
+        "epochs": epochs,
+        "steps_per_epoch": steps_per_epoch,
+        "episodes_per_step": episodes_per_step,
+        "ways": ways,
+        "shots": shots,
+        "queries": queries,
+        "learning_rate": learning_rate,
+        "validation_episodes": validation_episodes,
+    }
+    chosen = get_recipe(
+        recipe or run.usual_recipe(backbone, encoder, base),
+        **{name: value for name, value in changes.items() if value is not None},
+    )
+    keep_freed_memory()
+    with progress_bar() as bar:
+        card = run.train(
+            _open(data, splits, bar),
+            out_folder,
+            chosen,
+            backbone=backbone,
+            learner=learner,
+            encoder=encoder,
+            image_size=image_size,
+            base=base,
+            solver=solver,
+            images_per_class=images_per_class,
+            seed=seed,
+            notes=notes,
+            device=device,
+            progress=bar,
+            on_epoch=_print_epoch,
+        )
+    _print_figures(card.report)
+    out.print(f"Saved epoch {card.training[-1].kept_epoch} in {out_folder}", soft_wrap=True)
+
+
+def evaluate(
+    model: Annotated[str, typer.Argument(help="A shipped model's name, or a model's folder.")],
+    data: Data,
+    part: Annotated[PartName, typer.Option(help="Which classes of the split.")] = PartName.test,
+    ways: Annotated[int | None, typer.Option(min=2, show_default="5")] = None,
+    shots: Annotated[
+        list[int] | None, typer.Option(min=1, help="May be repeated.", show_default="1 and 5")
+    ] = None,
+    queries: Annotated[int | None, typer.Option(min=1, help="A class.", show_default="15")] = None,
+    episodes: Annotated[int, typer.Option(min=1)] = 1000,
+    splits: Splits = None,
+    images_per_class: Annotated[
+        int | None,
+        typer.Option(min=2, show_default="100 if pretrained, else all", rich_help_panel=_DATA),
+    ] = None,
+    solver: Solver = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+) -> None:
+    """Test a model on seeded episodes: mean accuracy, and that of the hardest and easiest."""
+    from hardshot_models import evaluation
+    from hardshot_models.devices import choose_device, keep_freed_memory
+    from hardshot_models.model import load_model
+
+    loaded = load_model(model, solver).to(choose_device(device))
+    keep_freed_memory()
+    with progress_bar() as bar:
+        datasets = _open(data, splits, bar)
+        figures = evaluation.evaluate(
+            loaded,
+            datasets,
+            part=part.value,
+            ways=ways,
+            shots=shots or evaluation.SHOTS,
+            queries=queries,
+            episodes=episodes,
+            images_per_class=images_per_class,
+            seed=seed,
+            progress=bar,
+        )
+    if as_json:
+        print(json.dumps([each.model_dump() for each in figures], indent=2))
+    else:
+        _print_figures({" + ".join(dataset.name for dataset in datasets): figures})
+
+
+def _open(data: list[Path], splits: list[str] | None, progress: Progress) -> "list[Dataset]":
+    from hardshot_models.data.cifar import fetch_cifar_fs
+    from hardshot_models.data.folders import open_dataset
+    from hardshot_models.data.loading import default_cache
+
+    if splits and len(splits) != len(data):
+        raise typer.BadParameter("Give --split once for each data folder, in the same order.")
+    datasets = []
+    for path, split in zip(data, splits or ["auto"] * len(data), strict=True):
+        download = str(path) == _CIFAR_FS and not path.exists()
+        folder = fetch_cifar_fs(default_cache(), progress) if download else path
+        # A seeded split ignores --seed, so `evaluate` never tests on classes that `train` used.
+        datasets.append(open_dataset(folder, None if split == "auto" else split))
+    return datasets
+
+
+def _print_epoch(epoch: "Epoch") -> None:
+    training = "" if epoch.train_loss is None else f"training loss {epoch.train_loss:.3f}, "
+    validation = f"validation loss {epoch.validation_loss:.3f}"
+    err.print(f"Epoch {epoch.epoch}: {training}{validation}, {epoch.validation_accuracy:.2%} right")
+
+
+def _print_figures(report: Mapping[str, Sequence[Figures]]) -> None:
+    shares = ("Accuracy %", "Hardest 30", "Hardest", "Easiest")
+    rows = table("Data", "Episodes", *shares, numeric=shares)
+    for name, all_figures in report.items():
+        for figures in all_figures:
+            rows.add_row(
+                f"{name} {figures.split}",
+                f"{figures.ways}-way {figures.shots}-shot",
+                f"{100 * figures.accuracy:.2f} ± {100 * figures.interval:.2f}",
+                *(f"{100 * s:.1f}" for s in (figures.hardest_30, figures.hardest, figures.easiest)),
+            )
+    out.print(rows)

@@ -1,0 +1,110 @@
+"""Running the API in this process, until a signal or the caller stops it."""
+
+import contextlib
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import uvicorn
+from fastapi import FastAPI
+
+from hardshot.actions.keys import local_admin_key
+from hardshot.app import create_app
+from hardshot.cli.terminal import out
+from hardshot.core.backend import open_backend
+from hardshot.core.dispatch import EmbeddedDispatcher
+from hardshot.core.errors import SetupError
+from hardshot.core.settings import Settings
+from hardshot.web.sign_in import sign_in_link
+from hardshot_models.files import write_atomically
+
+_SECONDS_TO_FINISH_REQUESTS = 10
+
+
+@dataclass(frozen=True)
+class Running:
+    url: str
+    stopped: threading.Event
+
+    def wait(self) -> None:
+        """Until Ctrl-C or SIGTERM."""
+        with contextlib.suppress(KeyboardInterrupt):
+            self.stopped.wait()
+            raise SetupError("The server stopped unexpectedly. Its log says why.")
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise SetupError(
+            f"Cannot listen on {host} port {port}: {error.strerror}. Try another --port."
+        ) from error
+
+
+@contextlib.contextmanager
+def running(app: FastAPI, listener: socket.socket) -> Iterator[Running]:
+    config = uvicorn.Config(
+        app, log_config=None, lifespan="on", timeout_graceful_shutdown=_SECONDS_TO_FINISH_REQUESTS
+    )
+    server, stopped = uvicorn.Server(config), threading.Event()
+
+    def run() -> None:
+        try:
+            server.run([listener])
+        finally:
+            stopped.set()
+
+    url = _url(listener)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        while not server.started:
+            if stopped.wait(0.01):
+                raise SetupError("The server did not start. Its log says why.")
+        yield Running(url, stopped)
+    finally:
+        server.should_exit = True
+        stopped.wait()
+
+
+@contextlib.contextmanager
+def embedded(settings: Settings, listener: socket.socket) -> Iterator[tuple[Running, str]]:
+    """The whole service in this process and its children. Gives the server and its admin key."""
+    check_device(settings)
+    backend = open_backend(settings)
+    key = local_admin_key(settings)
+    app = create_app(backend, EmbeddedDispatcher(), key)
+    write_atomically(settings.url_file, _url(listener).encode())
+    try:
+        with running(app, listener) as server:
+            yield server, key
+    finally:
+        settings.url_file.unlink(missing_ok=True)
+
+
+def announce(settings: Settings, url: str, key: str) -> None:
+    # A key that came from the environment stays out of the logs.
+    link = f"{url}/sign-in" if settings.admin_key else sign_in_link(url, key)
+    out.print(f"Hardshot is serving at {url}, with its data in {settings.data_dir}", soft_wrap=True)
+    out.print(f"Sign in: {link}", soft_wrap=True)
+
+
+def check_device(settings: Settings) -> None:
+    """Fail at the start, not at the first job, if CUDA is asked for and absent."""
+    if settings.device == "cuda":
+        command = [sys.executable, "-P", "-m", "hardshot_worker.check_device", settings.device]
+        check = subprocess.run(command, capture_output=True, text=True, check=False)
+        if check.returncode:
+            raise SetupError(f"HARDSHOT_DEVICE: {check.stderr.strip()}")
+
+
+def _url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,0 +1,65 @@
+"""Commands that run the service on its configured database and file store.
+
+The server's modules are imported where they are used, so that other commands start quickly.
+"""
+# ruff: noqa: PLC0415
+
+from typing import Annotated
+
+import typer
+
+from hardshot.cli.terminal import out
+from hardshot.core.logs import configure_logging
+from hardshot.core.queues import Queue
+from hardshot.core.settings import DEFAULT_HOST, DEFAULT_PORT, load_settings
+
+Host = Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
+
+
+def serve(host: Host = DEFAULT_HOST, port: Port = DEFAULT_PORT) -> None:
+    """Run the whole service on this machine: API, database and workers."""
+    from hardshot.cli.server import announce, embedded, listen
+
+    configure_logging()
+    settings = load_settings()
+    with embedded(settings, listen(host, port)) as (server, key):
+        announce(settings, server.url, key)
+        server.wait()
+
+
+def api(host: Host = DEFAULT_HOST, port: Port = DEFAULT_PORT) -> None:
+    """Run the API alone, for workers that are reached through Redis."""
+    from hardshot.app import create_app
+    from hardshot.cli.server import listen, running
+    from hardshot.core.backend import open_backend
+    from hardshot.core.dispatch import CeleryDispatcher
+
+    configure_logging()
+    settings = load_settings()
+    dispatcher, listener = CeleryDispatcher(settings), listen(host, port)
+    key = settings.admin_key.get_secret_value() if settings.admin_key else None
+    with running(create_app(open_backend(settings), dispatcher, key), listener) as server:
+        out.print(f"Hardshot's API is serving at {server.url}", soft_wrap=True)
+        server.wait()
+
+
+def worker(
+    queue: Annotated[Queue, typer.Option(help="The jobs to take.")] = Queue.EVALUATE,
+) -> None:
+    """Run one Celery worker."""
+    from hardshot.cli.server import check_device
+    from hardshot_worker.celery_worker import run_worker
+
+    configure_logging()
+    settings = load_settings()
+    check_device(settings)
+    raise typer.Exit(run_worker(settings, queue))
+
+
+def migrate() -> None:
+    """Bring the database's schema up to date. The API and workers also do this as they start."""
+    from hardshot.core.backend import open_backend
+
+    open_backend(load_settings()).db.migrate()
+    out.print("The database is up to date.")

@@ -1,0 +1,80 @@
+"""The service's errors. Each has a stable `code`, and a message that says what to do."""
+
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+
+from hardshot.schemas import Problem
+
+_NAMED_IN_MESSAGE = 20
+
+
+class ServiceError(Exception):
+    status = HTTPStatus.INTERNAL_SERVER_ERROR
+
+    def __init__(self, code: str, detail: str, files: Sequence[str] = ()) -> None:
+        super().__init__(detail)
+        self.code, self.detail, self.files = code, detail, list(files)
+
+    def problem(self) -> Problem:
+        return Problem(
+            title=self.status.phrase,
+            status=self.status,
+            code=self.code,
+            detail=self.detail,
+            files=self.files,
+        )
+
+
+class UnauthorizedError(ServiceError):
+    status = HTTPStatus.UNAUTHORIZED
+
+
+class ForbiddenError(ServiceError):
+    status = HTTPStatus.FORBIDDEN
+
+
+class NotFoundError(ServiceError):
+    status = HTTPStatus.NOT_FOUND
+
+
+class ConflictError(ServiceError):
+    status = HTTPStatus.CONFLICT
+
+
+class TooLargeError(ServiceError):
+    status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+
+
+class UnsupportedMediaError(ServiceError):
+    status = HTTPStatus.UNSUPPORTED_MEDIA_TYPE
+
+
+class InvalidError(ServiceError):
+    status = HTTPStatus.UNPROCESSABLE_ENTITY
+
+
+class TooManyError(ServiceError):
+    status = HTTPStatus.TOO_MANY_REQUESTS
+
+
+class UnavailableError(ServiceError):
+    status = HTTPStatus.SERVICE_UNAVAILABLE
+
+
+class SetupError(Exception):
+    """The service cannot start as it is configured."""
+
+
+def listing(names: Sequence[str], separator: str = ", ") -> str:
+    """Names for a message: the first few, and how many more there are."""
+    more = len(names) - _NAMED_IN_MESSAGE
+    return separator.join(names[:_NAMED_IN_MESSAGE]) + (f" and {more} more" if more > 0 else "")
+
+
+def unreadable_images(faults: Mapping[str, Exception]) -> InvalidError:
+    """One error for every file that the image loader refused."""
+    reasons = listing([f"{file} {fault}" for file, fault in faults.items()], "; ")
+    them = "it" if len(faults) == 1 else "them"
+    return InvalidError(
+        "unreadable_image", f"{reasons}. Replace or remove {them}, and upload again.", list(faults)
+    )

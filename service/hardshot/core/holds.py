@@ -1,0 +1,84 @@
+"""Which files are in use, and deleting the ones that are not.
+
+A file is held before it is written, and only files that nothing holds are collected. So deleting
+an episode cannot take a file from under an upload or a running job that shares it.
+"""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
+
+from sqlalchemy import delete, exists, select
+from sqlalchemy.orm import Session
+
+from hardshot.core.backend import Backend
+from hardshot.core.blobs import thumbnail_key
+from hardshot.core.database import insert
+from hardshot.core.tables import BlobRow, HolderRow, HoldRow, new_id, now
+
+# How long the files of an upload or job outlive a process that dies without letting go of them.
+_ABANDONED_AFTER = timedelta(days=1)
+_BATCH = 500
+_UNHELD = ~exists().where(HoldRow.key == BlobRow.key)
+
+
+def hold(session: Session, holder: str, keys: Iterable[str]) -> None:
+    rows = [{"key": key} for key in sorted(set(keys))]  # Locks taken in order cannot deadlock.
+    # The update changes nothing, but waits for a collector that is deleting this very file.
+    upsert = insert(session, BlobRow)
+    locking = upsert.on_conflict_do_update(index_elements=["key"], set_={"key": BlobRow.key})
+    session.execute(locking, rows)
+    holds = [{"holder_id": holder, **row} for row in rows]
+    session.execute(insert(session, HoldRow).on_conflict_do_nothing(), holds)
+
+
+@contextlib.contextmanager
+def holding(backend: Backend, keys: Iterable[str]) -> Iterator[str]:
+    """Hold files for the length of the block, under a new id that `keep` can make permanent."""
+    holder = new_id()
+    with backend.db.write() as session:
+        session.add(HolderRow(id=holder, expires_at=now() + _ABANDONED_AFTER))
+        session.flush()
+        hold(session, holder, keys)
+    try:
+        yield holder
+    finally:
+        with backend.db.write() as session:
+            is_temporary = session.get_one(HolderRow, holder).expires_at is not None
+            freed = release(session, holder) if is_temporary else []
+        collect(backend, freed)
+
+
+def keep(session: Session, holder: str) -> None:
+    session.get_one(HolderRow, holder).expires_at = None
+
+
+def release(session: Session, holder: str) -> Sequence[str]:
+    """Remove a holder. Returns the keys that it held, to `collect` after the commit."""
+    keys = session.scalars(select(HoldRow.key).where(HoldRow.holder_id == holder)).all()
+    session.execute(delete(HolderRow).where(HolderRow.id == holder))
+    return keys
+
+
+def collect(backend: Backend, keys: Sequence[str]) -> None:
+    """Delete those of these files that nothing holds, with their thumbnails and embeddings."""
+    for start in range(0, len(keys), _BATCH):
+        batch = keys[start : start + _BATCH]
+        with backend.db.write() as session:
+            candidates = select(BlobRow.key).where(_UNHELD, BlobRow.key.in_(batch))
+            locked = session.scalars(candidates.with_for_update(skip_locked=True)).all()
+            # Asked again in a new statement, which sees holds committed before the lock was ours.
+            doomed = delete(BlobRow).where(_UNHELD, BlobRow.key.in_(locked))
+            # Files go before the commit: whoever holds one next waits for it, then writes it anew.
+            for key in session.scalars(doomed.returning(BlobRow.key)).all():
+                backend.blobs.delete(key)
+                backend.blobs.delete(thumbnail_key(key))
+
+
+def collect_abandoned(backend: Backend) -> None:
+    """Delete what crashed processes left behind."""
+    with backend.db.write() as session:
+        session.execute(delete(HolderRow).where(HolderRow.expires_at < now()))
+    with backend.db.read() as session:
+        keys = session.scalars(select(BlobRow.key).where(_UNHELD)).all()
+    collect(backend, keys)

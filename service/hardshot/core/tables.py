@@ -1,0 +1,216 @@
+"""The database's tables. A change here needs a migration in `hardshot_migrations`."""
+
+import uuid
+from datetime import UTC, datetime
+from typing import Any, ClassVar
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    MetaData,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from hardshot.schemas import Role, Status
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex
+
+
+class _Instant(TypeDecorator[datetime]):
+    """Always UTC: SQLite keeps no time zone, and PostgreSQL answers in the connection's."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    @property
+    def python_type(self) -> type[datetime]:
+        return datetime
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+class Table(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        str: Text,
+        Role: Text,
+        Status: Text,
+        float: Double,
+        datetime: _Instant,
+        dict[str, Any]: JSON(none_as_null=True),
+        list[Any]: JSON,
+    }
+
+
+class UserRow(Table):
+    __tablename__ = "users"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(unique=True)
+
+
+class KeyRow(Table):
+    __tablename__ = "keys"
+
+    id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
+    digest: Mapped[str] = mapped_column(unique=True)
+    admin: Mapped[bool]
+    configured: Mapped[bool] = mapped_column(default=False)
+    """True of the key that the service was started with."""
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+    user: Mapped[UserRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class BlobRow(Table):
+    """A file that is in the store, or about to be. Its key is the SHA-256 of its content."""
+
+    __tablename__ = "blobs"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+
+
+class HolderRow(Table):
+    """Whatever keeps files alive: an episode or model version, or for a time an upload or job."""
+
+    __tablename__ = "holders"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    expires_at: Mapped[datetime | None] = mapped_column(index=True)
+
+
+class HoldRow(Table):
+    __tablename__ = "holds"
+
+    holder_id: Mapped[str] = mapped_column(
+        ForeignKey("holders.id", ondelete="CASCADE"), primary_key=True
+    )
+    key: Mapped[str] = mapped_column(ForeignKey("blobs.key"), primary_key=True, index=True)
+
+
+class EmbeddingRow(Table):
+    __tablename__ = "embeddings"
+
+    image_key: Mapped[str] = mapped_column(
+        ForeignKey("blobs.key", ondelete="CASCADE"), primary_key=True
+    )
+    encoder_digest: Mapped[str] = mapped_column(primary_key=True)
+    vector: Mapped[bytes]
+    """Little-endian float32."""
+
+
+class ModelVersionRow(Table):
+    __tablename__ = "model_versions"
+    __table_args__ = (UniqueConstraint("name", "version"),)
+
+    id: Mapped[str] = mapped_column(ForeignKey("holders.id"), primary_key=True)
+    name: Mapped[str]
+    version: Mapped[int]
+    digest: Mapped[str]
+    card: Mapped[dict[str, Any]] = mapped_column(deferred=True)
+    promoted: Mapped[bool]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class ReferenceRow(Table):
+    """The losses of a model version's benchmark episodes of one shape."""
+
+    __tablename__ = "reference_losses"
+
+    model_version_id: Mapped[str] = mapped_column(ForeignKey("model_versions.id"), primary_key=True)
+    key: Mapped[str] = mapped_column(primary_key=True)
+    losses: Mapped[list[Any]]
+
+
+class JobRow(Table):
+    __tablename__ = "jobs"
+    __table_args__ = (
+        Index(None, "status", "queue", "rank", "created_at"),
+        Index(None, "user_id", "status"),
+    )
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    queue: Mapped[str]
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
+    status: Mapped[Status] = mapped_column(default="queued")
+    rank: Mapped[int]
+    """How many jobs its user already had waiting. Lower goes first."""
+    attempt: Mapped[int] = mapped_column(default=0)
+    crashes: Mapped[int] = mapped_column(default=0)
+    """Since the job last made progress."""
+    done: Mapped[int] = mapped_column(default=0)
+    total: Mapped[int]
+    allowed_seconds: Mapped[float]
+    """For each attempt."""
+    error: Mapped[dict[str, Any] | None]
+    worker: Mapped[str | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    published_at: Mapped[datetime] = mapped_column(default=now)
+    started_at: Mapped[datetime | None]
+    lease_ends_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None]
+
+
+class EpisodeRow(Table):
+    """Shares its id with its job and with the holder of its files."""
+
+    __tablename__ = "episodes"
+    __table_args__ = (
+        UniqueConstraint("user_id", "idempotency_key"),
+        Index(None, "user_id", "created_at"),
+    )
+
+    id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
+    name: Mapped[str | None]
+    parent_id: Mapped[str | None]
+    model_version_id: Mapped[str] = mapped_column(ForeignKey("model_versions.id"))
+    benchmark: Mapped[str]
+    classes: Mapped[list[Any]]
+    warnings: Mapped[list[Any]]
+    stored_bytes: Mapped[int] = mapped_column(BigInteger)
+    idempotency_key: Mapped[str | None]
+    request_digest: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(default=now, index=True)
+    result: Mapped[dict[str, Any] | None]
+    """Without its predictions, which are a file."""
+    predictions_key: Mapped[str | None]
+
+    job: Mapped[JobRow] = relationship(lazy="joined", innerjoin=True)
+    model_version: Mapped[ModelVersionRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class ImageRow(Table):
+    __tablename__ = "episode_images"
+
+    episode_id: Mapped[str] = mapped_column(
+        ForeignKey("episodes.id", ondelete="CASCADE"), primary_key=True
+    )
+    position: Mapped[int] = mapped_column(primary_key=True)
+    file: Mapped[str]
+    role: Mapped[Role]
+    label: Mapped[str | None]
+    key: Mapped[str]

@@ -1,0 +1,1 @@
+"""From an upload, in any of its forms, to one manifest of an episode's images."""

@@ -1,0 +1,55 @@
+"""Temporary files for an upload, so that none of it is held in memory."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from hardshot.core.errors import TooLargeError
+from hardshot.core.settings import Settings
+
+
+@dataclass(frozen=True)
+class Spooled:
+    path: Path
+    key: str
+    size: int
+
+
+class Spool:
+    """A folder of numbered files: an uploaded name is never used as a path."""
+
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        self._folder, self._settings = folder, settings
+        self._files = self._bytes = 0
+
+    def new_path(self) -> Path:
+        self._files += 1
+        return self._folder / str(self._files)
+
+    def add(self, name: str, chunks: Iterable[bytes]) -> Spooled:
+        """Write one image, counting the bytes that really come and not those announced."""
+        path, digest, size = self.new_path(), hashlib.sha256(), 0
+        with path.open("wb") as file:
+            for chunk in chunks:
+                size += len(chunk)
+                self._bytes += len(chunk)
+                self._check(name, size)
+                digest.update(chunk)
+                file.write(chunk)
+        return Spooled(path, digest.hexdigest(), size)
+
+    def _check(self, name: str, size: int) -> None:
+        if size > self._settings.max_image_bytes:
+            limit = self._settings.limit("max_image_bytes")
+            raise TooLargeError("image_too_large", f"{name} is larger than {limit}.", [name])
+        check_episode_size(self._bytes, self._settings)
+
+
+def check_episode_size(size: int, settings: Settings) -> None:
+    if size > settings.max_episode_bytes:
+        raise TooLargeError(
+            "episode_too_large",
+            f"An episode may be {settings.limit('max_episode_bytes')}, packed or unpacked. "
+            "Send smaller images, or the queries in several episodes.",
+        )

@@ -1,0 +1,180 @@
+"""The API's wire types, shared by the server, the workers and the client."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Status = Literal["queued", "running", "succeeded", "failed"]
+Role = Literal["support", "query"]
+
+Item = TypeVar("Item")
+
+# Text that every database and terminal can hold.
+PRINTABLE = r"^[^\x00-\x1f\x7f]+$"
+
+
+class Problem(BaseModel):
+    """An RFC 9457 problem document."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    code: str = Field(description="Stable: branch on this, not on the wording.")
+    detail: str
+    files: list[str] = Field(default=[], description="The files at fault, if any.")
+
+
+class Notice(BaseModel):
+    """Something the service did to an upload that its sender should know."""
+
+    code: str
+    message: str
+    files: list[str]
+
+
+class Page(BaseModel, Generic[Item]):
+    items: list[Item]
+    next: str | None = Field(description="Pass as `cursor` for the next page; null on the last.")
+
+
+class ModelRef(BaseModel):
+    name: str
+    version: int
+
+
+class Reference(BaseModel):
+    """The benchmark episodes that a loss was ranked among. Classes run from smallest to largest."""
+
+    benchmark: str
+    split: str
+    domains: list[str]
+    ways: int
+    shots: list[int]
+    queries: list[int]
+    episodes: int
+    exact: bool = Field(description="False if the benchmark could only supply a nearby shape.")
+
+
+class Hardness(BaseModel):
+    source: Literal["measured", "forecast"]
+    loss: float
+    percentile: float = Field(description="0 to 100; higher is harder.")
+    reference: Reference
+
+
+class Measured(BaseModel):
+    """How the labelled queries went."""
+
+    queries: int
+    accuracy: float
+    loss: float = Field(description="The mean of −ln probabilities[true_label].")
+    raw_loss: float = Field(description="The same before calibration.")
+    log_odds: float = Field(description="The mean log-odds of the true class.")
+
+
+class Prediction(BaseModel):
+    file: str
+    label: str
+    true_label: str | None
+    probabilities: dict[str, float]
+    label_set: list[str] | None = None
+    unknown: bool | None = None
+
+
+class Result(BaseModel):
+    hardness: Hardness | None
+    measured: Measured | None
+    forecast: dict[str, Any] | None = None
+    findings: list[dict[str, Any]] | None = None
+    predictions: list[Prediction] | None = Field(
+        default=None, description="Null in lists and under `?predictions=false`."
+    )
+
+
+class Progress(BaseModel):
+    """Distinct images embedded so far."""
+
+    done: int
+    total: int
+
+
+class Episode(BaseModel):
+    id: str
+    name: str | None
+    parent_id: str | None
+    created_at: datetime
+    status: Status
+    progress: Progress
+    model: ModelRef
+    benchmark: str
+    classes: list[str]
+    warnings: list[Notice]
+    error: Problem | None
+    result: Result | None
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in ("queued", "running")
+
+
+class EpisodeImage(BaseModel):
+    file: str
+    role: Role
+    label: str | None
+    thumbnail_url: str = Field(description="Answers once a worker has read the image.")
+
+
+class Figures(BaseModel):
+    """Accuracy over seeded test episodes, as shares from 0 to 1."""
+
+    split: str
+    ways: int
+    shots: int
+    queries: int
+    episodes: int
+    accuracy: float
+    interval: float = Field(description="Half the width of the 95% interval over episodes.")
+    hardest_30: float
+    hardest: float
+    easiest: float
+    loss: float
+
+
+class DataCredit(BaseModel):
+    name: str
+    credit: str | None
+    terms: str | None
+
+
+class ModelVersion(BaseModel):
+    name: str
+    version: int
+    promoted: bool = Field(description="Whether `model=NAME` means this version.")
+    default: bool = Field(description="Whether uploads that name no model get this version.")
+    backbone: str
+    learner: str
+    image_size: int
+    benchmarks: list[str]
+    default_benchmark: str
+    report: dict[str, list[Figures]] = Field(description="By benchmark or domain.")
+    data: list[DataCredit]
+    notes: str | None
+
+
+class KeyRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+
+    user: str = Field(min_length=1, max_length=200, pattern=PRINTABLE)
+    admin: bool = False
+
+
+class Key(BaseModel):
+    id: str
+    user: str
+    admin: bool
+    created_at: datetime
+
+
+class NewKey(Key):
+    key: str = Field(description="Shown this once: only its hash is stored.")

@@ -1,0 +1,27 @@
+import os
+
+import pytest
+
+from hardshot_models.backbones.pretrained import DEFAULT_SOURCE, describe_pretrained
+from hardshot_models.errors import EncoderUnavailableError
+from tests.needs import lacking
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _away_from_the_users_own_service(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("HARDSHOT_")]:
+            patch.delenv(name)
+        patch.setenv("HARDSHOT_DATA_DIR", str(tmp_path_factory.mktemp("data")))
+        patch.setenv("HARDSHOT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("HARDSHOT_DEVICE", "cpu")
+        yield
+
+
+@pytest.fixture(scope="session")
+def dinov2():
+    """The default encoder, downloaded if need be."""
+    try:
+        return describe_pretrained(DEFAULT_SOURCE, 224)
+    except EncoderUnavailableError as error:
+        return lacking(str(error))

@@ -1,0 +1,77 @@
+import pytest
+import torch
+
+from hardshot_models.backbones.adapter import Adapter
+from hardshot_models.backbones.pretrained import describe_pretrained
+from hardshot_models.card import Architecture
+from hardshot_models.errors import EncoderUnavailableError, ModelsError
+from hardshot_models.model import Model
+
+
+def build(backbone, size, pretrained=None):
+    return Model(
+        Architecture(backbone=backbone, learner="r2d2", image_size=size, pretrained=pretrained)
+    )
+
+
+@pytest.mark.parametrize(
+    ("backbone", "size", "dimension"),
+    [
+        ("conv4", 32, 256),
+        ("conv4", 84, 1600),
+        ("conv4-wide", 32, 8192),
+        ("conv4-wide", 84, 51_200),
+        ("resnet12", 32, 2560),
+        ("resnet12", 84, 16_000),
+    ],
+)
+def test_embeddings_have_the_published_size_and_every_weight_learns(backbone, size, dimension):
+    encoder = build(backbone, size).encoder.train()
+    embeddings = encoder(torch.rand(2, 3, size, size))
+    assert embeddings.shape == (2, dimension) == (2, encoder.dimension)
+    embeddings.square().mean().backward()
+    assert all(weight.grad.abs().sum() > 0 for weight in encoder.parameters())
+
+
+def test_resnet12_has_its_published_number_of_weights():
+    assert sum(w.numel() for w in build("resnet12", 32).encoder.parameters()) == 12_424_320
+
+
+def test_the_digest_follows_the_weights_and_the_image_size():
+    model, larger = build("conv4", 32), build("conv4", 40)
+    larger.load_state_dict(model.state_dict())
+    before = model.encoder.digest()
+    assert larger.encoder.digest() != before
+    model.head.scale.data += 1
+    assert model.encoder.digest() == before
+    model.encoder.blocks[0][1].running_mean += 1
+    assert model.encoder.digest() != before
+
+
+def test_a_new_adapter_changes_only_the_length():
+    embeddings = torch.randn(5, 32)
+    cosines = torch.cosine_similarity(Adapter(32)(embeddings), embeddings)
+    torch.testing.assert_close(cosines, torch.ones(5))
+
+
+@pytest.mark.parametrize("size", [32, 48])
+def test_a_pretrained_encoder_comes_from_a_folder_and_stays_out_of_the_weights(tiny_encoder, size):
+    model = build("pretrained", size, describe_pretrained(str(tiny_encoder), size))
+    assert model.embed(torch.zeros(3, size, size, 3, dtype=torch.uint8)).shape == (3, 32)
+    assert {name.split(".")[0] for name in model.state_dict()} == {"adapter", "head"}
+
+
+def test_an_encoder_with_other_weights_is_refused(tiny_encoder):
+    other = describe_pretrained(str(tiny_encoder), 32).model_copy(update={"sha256": "0" * 64})
+    with pytest.raises(EncoderUnavailableError, match="not the ones"):
+        build("pretrained", 32, other).embed(torch.zeros(1, 32, 32, 3, dtype=torch.uint8))
+
+
+def test_a_folder_without_an_encoder_names_the_files(tmp_path):
+    with pytest.raises(EncoderUnavailableError, match=r"model\.safetensors"):
+        describe_pretrained(str(tmp_path), 32)
+
+
+def test_an_unknown_backbone_lists_the_choices():
+    with pytest.raises(ModelsError, match="conv4, conv4-wide, resnet12, pretrained"):
+        build("vgg", 32)

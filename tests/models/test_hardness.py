@@ -1,0 +1,100 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+from hardshot_models import build_head
+from hardshot_models.data.episodes import Pool, Shape, sample_episodes
+from hardshot_models.hardness.banks import read_banks, write_bank
+from hardshot_models.hardness.calibration import Calibrated, fit_calibration
+from hardshot_models.hardness.measures import Measures, batches, measure, summarise
+from hardshot_models.hardness.reference import (
+    Reference,
+    nearest_shape,
+    percentile,
+    reference_losses,
+)
+
+
+def blobs(classes=30, images=40, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    centres = 0.6 * torch.randn(classes, 1, 16, generator=generator)
+    items = centres + torch.randn(classes, images, 16, generator=generator)
+    return Pool.of(items.flatten(0, 1), {"blobs": [images] * classes})
+
+
+def test_the_measures_are_as_defined():
+    measures = Measures.of(torch.tensor([[[0.8, 0.2], [0.6, 0.4]]]).log(), torch.tensor([0, 1]))
+    assert measures.loss.item() == pytest.approx(-(math.log(0.8) + math.log(0.4)) / 2)
+    assert measures.accuracy.item() == 0.5
+    assert measures.log_odds.item() == pytest.approx((math.log(4) + math.log(2 / 3)) / 2)
+
+
+def test_the_hardest_episodes_are_those_of_the_highest_loss():
+    episodes = sample_episodes(blobs(), Shape.even(5, 1, 15), 100, np.random.default_rng(0))
+    loss = torch.arange(100.0)
+    figures = summarise(Measures(loss, 1 - loss / 100, loss), episodes, "val")
+    assert (figures.easiest, figures.hardest, figures.hardest_30) == (1, 0.01, 0.155)
+    assert figures.interval == pytest.approx(1.96 * 0.29011 / 10, abs=1e-5)
+
+
+def test_a_percentile_is_the_share_of_easier_episodes_scaled_by_chance():
+    reference = Reference("b", ["b"], Shape.even(2, 1, 1), True, [0.1, 0.2, 0.3, 0.4])
+    assert [percentile(loss, 2, reference) for loss in (0, 0.2, 0.35, 9)] == [0, 37.5, 75, 100]
+    assert percentile(0.5, 4, reference) == 50  # ln 4 is twice ln 2.
+
+
+@pytest.mark.parametrize("shape", [Shape.even(5, 1, 15), Shape((1, 3, 7), (15, 15, 15))])
+def test_percentiles_of_other_benchmark_episodes_are_uniform(shape):
+    bank, head = blobs(), build_head("protonet")
+    reference = Reference("b", ["b"], shape, True, reference_losses(head, bank, shape))
+    episodes = sample_episodes(bank, shape, 500, np.random.default_rng(1))
+    losses = measure(head, bank.items, episodes).loss.tolist()
+    ranks = [percentile(loss, shape.ways, reference) / 100 for loss in losses]
+    assert stats.kstest(ranks, "uniform").statistic < 0.1
+
+
+@pytest.mark.parametrize(
+    ("asked", "given"),
+    [
+        (Shape((7, 1, 3), (0, 5, 2)), Shape((1, 3, 7), (5, 2, 0))),
+        (Shape.even(5, 5, 500), Shape.even(5, 5, 95)),
+        (Shape.even(2, 900, 40), Shape.even(2, 85, 15)),
+        (Shape.even(100, 5, 15), Shape.even(20, 5, 15)),
+        (Shape.even(20, 50, 200), Shape.even(20, 10, 15)),
+    ],
+)
+def test_the_nearest_shape_follows_a_fixed_rule(asked, given):
+    assert nearest_shape(asked, blobs(classes=30, images=100)) == given
+
+
+def test_a_small_bank_still_supplies_a_shape_with_queries():
+    lopsided = Shape((1, 2, 3, 4, 5), (0, 9, 0, 0, 0))
+    assert nearest_shape(lopsided, blobs(classes=2, images=2)) == Shape((1, 1), (0, 1))
+
+
+def test_a_bank_keeps_a_hundred_images_a_class():
+    pool = Pool.of(torch.rand(160, 4), {"a": [10], "b": [120, 30]})
+    bank = read_banks({"b": write_bank(pool, "b")})
+    assert bank.domains == {"b": [range(100), range(100, 130)]}
+    torch.testing.assert_close(bank.items[100:], pool.items[130:], rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("scale", [1.0, 60.0])
+@pytest.mark.parametrize("shots", [1, 5])
+def test_calibration_makes_confidence_match_accuracy_on_other_classes(scale, shots):
+    head = build_head("protonet")
+    head.scale.data.fill_(scale)
+    calibrated = Calibrated(head, fit_calibration(head, blobs()))
+    unseen, shape = blobs(seed=1), Shape.even(5, shots, 15)
+    episodes = sample_episodes(unseen, shape, 200, np.random.default_rng(0))
+    (batch,) = batches(unseen.items, episodes)
+
+    def gap(logits):
+        confidence, predicted = logits.softmax(dim=-1).max(dim=-1)
+        return abs(confidence.mean() - (predicted == shape.query_labels()).float().mean())
+
+    assert gap(calibrated(*batch)) < 0.04 < gap(head(*batch))
+    assert calibrated(*batch).argmax(dim=-1).equal(head(*batch).argmax(dim=-1))

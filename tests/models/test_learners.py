@@ -1,0 +1,118 @@
+import importlib.util
+import sys
+
+import pytest
+import torch
+
+from hardshot_models import ModelsError, build_head
+from hardshot_models.data.episodes import Shape
+from hardshot_models.learners import LEARNERS
+from hardshot_models.learners.svm import solve_admm
+from hardshot_models.learners.svm_qpth import solve_qpth
+from tests.needs import lacking
+
+
+def episodes(shots=(1, 3, 2), count=2, dimension=12, scale=1.0, dtype=torch.float64):
+    generator = torch.Generator().manual_seed(0)
+    labels = Shape(shots, shots).support_labels().to(dtype)
+    centres = torch.randn(count, len(shots), dimension, generator=generator, dtype=dtype)
+    noise = torch.randn(2, count, sum(shots), dimension, generator=generator, dtype=dtype)
+    support, query = scale * (labels @ centres + noise + 0.5)
+    return support, labels, query
+
+
+@pytest.fixture
+def qpth():
+    if importlib.util.find_spec("qpth") is None:
+        lacking("qpth is not installed")
+
+
+def test_protonet_is_the_distance_to_class_means():
+    support, labels, query = episodes()
+    mean = support[0, 1:4].mean(dim=0)
+    logits = build_head("protonet")(support, labels, query)
+    torch.testing.assert_close(logits[0, 5, 1], -(query[0, 5] - mean).square().sum() / 12)
+    cosines = build_head("protonet-cosine")(support, labels, query)
+    torch.testing.assert_close(cosines[0, 5, 1], torch.cosine_similarity(query[0, 5], mean, dim=0))
+
+
+def test_r2d2_is_ridge_regression():
+    support, labels, query = episodes()
+    weights = torch.linalg.solve(support.mT @ support + 50 * torch.eye(12), support.mT @ labels)
+    logits = build_head("r2d2")(support, labels, query)
+    torch.testing.assert_close(logits, query @ weights, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_episodes_and_queries_do_not_affect_each_other(learner):
+    support, labels, query = episodes()
+    head = build_head(learner)
+    alone = head(support[1:], labels, query[1:, 2:3])
+    torch.testing.assert_close(alone, head(support, labels, query)[1:, 2:3], rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("value", [0.0, 1.0, 10.0])
+def test_identical_support_gives_finite_logits_and_gradients(learner, value):
+    _, labels, query = episodes(dimension=256, dtype=torch.float32)
+    support = torch.full((2, 6, 256), value, requires_grad=True)
+    logits = build_head(learner)(support, labels, query)
+    logits.square().sum().backward()
+    assert logits.isfinite().all()
+    assert support.grad.isfinite().all()
+
+
+@pytest.mark.usefixtures("qpth")
+@pytest.mark.parametrize(
+    ("shots", "scale"), [((5,) * 5, 0.4), ((5,) * 5, 1.0), ((1, 3, 7), 0.5), ((6, 6), 0.4)]
+)
+def test_the_svm_solver_agrees_with_qpth_on_solutions_and_gradients(shots, scale):
+    support, labels, query = episodes(shots, scale=scale)
+    c = torch.tensor(0.1, dtype=torch.float64, requires_grad=True)
+    support.requires_grad_()
+
+    def solve(solver):
+        dual = solver(support @ support.mT + torch.eye(sum(shots)), labels, c)
+        loss = (query @ support.mT @ dual).log_softmax(dim=-1).mul(labels).sum()
+        return dual.detach(), *torch.autograd.grad(loss, [support, c])
+
+    ours, theirs = solve(solve_admm), solve(solve_qpth)
+    active = (ours[0] - 0.1 * labels).abs() < 1e-9
+    assert active[:, labels == 1].any(), "no true class is at its bound C"
+    assert active[:, labels == 0].any(), "no other class is at its bound 0"
+    assert not active.all()
+    for mine, oracle in zip(ours, theirs, strict=True):
+        torch.testing.assert_close(mine, oracle, rtol=1e-3, atol=1e-4 * oracle.abs().max().item())
+
+
+@pytest.mark.parametrize("scale", [0.01, 0.3, 1.0, 10.0])
+def test_single_precision_is_feasible_and_near_the_converged_solution(scale):
+    support, labels, _ = episodes((5,) * 10, dimension=64, scale=scale)
+    kernel, c = support @ support.mT + torch.eye(50), torch.tensor(0.1)
+    exact = solve_admm(kernel, labels, c.double())
+    dual = solve_admm(kernel.float(), labels.float(), c)
+    assert (dual <= c * labels).all()
+    assert dual.sum(dim=-1).abs().max() < 1e-6
+    assert (dual - exact).norm() < 1e-3 * exact.norm()
+
+
+@pytest.mark.usefixtures("qpth")
+def test_qpth_can_be_chosen():
+    arguments = episodes(dtype=torch.float32)
+    chosen = build_head("metaoptnet", solver="qpth")(*arguments)
+    torch.testing.assert_close(chosen, build_head("metaoptnet")(*arguments), rtol=0, atol=1e-3)
+
+
+def test_a_missing_qpth_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "qpth.qp", None)
+    with pytest.raises(ModelsError, match="pip install --no-deps qpth"):
+        build_head("metaoptnet", solver="qpth")(*episodes())
+
+
+def test_unknown_names_list_the_choices():
+    with pytest.raises(ModelsError, match="protonet, protonet-cosine, r2d2, metaoptnet"):
+        build_head("svm")
+    with pytest.raises(ModelsError, match="admm, qpth"):
+        build_head("metaoptnet", solver="osqp")
+    with pytest.raises(ModelsError, match="r2d2 has none"):
+        build_head("r2d2", solver="qpth")

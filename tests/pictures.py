@@ -1,0 +1,59 @@
+"""Images and episodes that the tests make for themselves."""
+
+import io
+import zipfile
+
+import numpy as np
+from PIL import Image
+
+from hardshot.cli.demo import SAMPLES
+
+
+def encode(image, kind="PNG", **options):
+    if isinstance(image, np.ndarray):
+        image = Image.fromarray(image)
+    image.save(output := io.BytesIO(), kind, **options)
+    return output.getvalue()
+
+
+def pattern(kind, seed, size=16):
+    """An image of class `kind`: the class's own faint blocks, under noise that `seed` chooses."""
+    blocks = np.random.default_rng(kind).normal(0, 14, (4, 4, 3))
+    noise = np.random.default_rng([kind, seed]).normal(0, 40, (size, size, 3))
+    pixels = 128 + np.kron(blocks, np.ones((size // 4, size // 4, 1))) + noise
+    return encode(pixels.clip(0, 255).astype(np.uint8))
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def write_classes(folder, classes, images):
+    names = [f"class{n:02d}" for n in range(classes)] if isinstance(classes, int) else classes
+    files = {f"{c}/{i}.png": pattern(n, i) for n, c in enumerate(names) for i in range(images)}
+    return write_files(folder, files)
+
+
+def tiny_episode(seed=0, shots=2, queries=1):
+    """Two classes. Episodes of different seeds share no image."""
+    return {
+        f"{'support' if i < shots else 'query'}/{name}/{i}.png": pattern(kind, seed * 10_000 + i)
+        for kind, name in enumerate(("cat", "dog"))
+        for i in range(shots + queries)
+    }
+
+
+def sample(kind):
+    """The files of a shipped Fashion-MNIST sample."""
+    with zipfile.ZipFile(SAMPLES / f"{kind}.zip") as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def zipped(files, compression=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(output := io.BytesIO(), "w", compression) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return output.getvalue()

@@ -1,0 +1,61 @@
+"""One worker's attempt at one job, and the heartbeat that keeps it that worker's."""
+
+import contextlib
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from hardshot.core import jobs
+from hardshot.core.backend import Backend
+
+log = logging.getLogger(__name__)
+
+_SECONDS_TO_NOTICE = 30
+
+
+class StoppingError(Exception):
+    """The worker was asked to stop, and gives its job back."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    backend: Backend
+    claim: jobs.Claim
+    stopping: threading.Event
+
+    def stop_if_asked(self) -> None:
+        if self.stopping.is_set():
+            raise StoppingError
+
+
+@contextlib.contextmanager
+def heartbeat(backend: Backend, claim: jobs.Claim) -> Iterator[None]:
+    """Renew the job's lease for as long as the block runs."""
+    finished = threading.Event()
+    thread = threading.Thread(target=_beat, args=(backend, claim, finished), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
+
+
+def _beat(backend: Backend, claim: jobs.Claim, finished: threading.Event) -> None:
+    lease = backend.settings.lease_seconds
+    while not finished.wait(lease / 6):
+        try:
+            with backend.db.write() as session:
+                jobs.renew(session, claim, lease)
+        except SQLAlchemyError as error:
+            log.warning("The lease of job %s could not be renewed: %s", claim.job_id, error)
+        except jobs.ClaimLostError:
+            # The job notices at its next write. One that is stuck never writes, and a thread
+            # cannot be interrupted; both runners replace a process that ends.
+            if not finished.wait(_SECONDS_TO_NOTICE):
+                log.error("Job %s is stuck; ending this worker process", claim.job_id)
+                os._exit(1)

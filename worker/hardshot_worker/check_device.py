@@ -1,0 +1,15 @@
+"""`python -m hardshot_worker.check_device DEVICE` fails with the reason if it cannot be used.
+
+It is a process of its own so that the one that asks never loads torch.
+"""
+
+import sys
+
+from hardshot_models.devices import choose_device
+from hardshot_models.errors import ModelsError
+
+if __name__ == "__main__":
+    try:
+        choose_device(sys.argv[1])
+    except ModelsError as error:
+        sys.exit(str(error))
