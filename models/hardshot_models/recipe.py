@@ -34,7 +34,7 @@ class Recipe(BaseModel):
     views: PositiveInt = 1
     augment: bool = True
     initial_scale: PositiveFloat | None = None
-    """The logit scale of a new head. None fits it to training episodes before the first step."""
+    """The logit scale of a new head. None fits it to validation episodes before the first step."""
     validation_episodes: PositiveInt = 2000
 
     @property

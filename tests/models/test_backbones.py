@@ -3,6 +3,7 @@ import torch
 
 from hardshot_models.backbones.adapter import Adapter
 from hardshot_models.backbones.pretrained import describe_pretrained
+from hardshot_models.backbones.resnet12 import _DropBlock
 from hardshot_models.card import Architecture
 from hardshot_models.errors import EncoderUnavailableError, ModelsError
 from hardshot_models.model import Model
@@ -35,6 +36,15 @@ def test_embeddings_have_the_published_size_and_every_weight_learns(backbone, si
 
 def test_resnet12_has_its_published_number_of_weights():
     assert sum(w.numel() for w in build("resnet12", 32).encoder.parameters()) == 12_424_320
+
+
+@pytest.mark.parametrize("size", [2, 5])
+def test_dropblock_drops_squares_in_training_only(size):
+    layer, maps = _DropBlock(0.1, size), torch.ones(50, 40, 10, 10)
+    dropped = (layer(maps) == 0).float()
+    assert 0.08 < dropped.mean() < 0.11
+    assert dropped.sum(dim=(2, 3)).unique()[:2].tolist() == [0, size**2]
+    assert layer.eval()(maps).equal(maps)
 
 
 def test_the_digest_follows_the_weights_and_the_image_size():

@@ -64,7 +64,7 @@ def test_identical_support_gives_finite_logits_and_gradients(learner, value):
 
 @pytest.mark.usefixtures("qpth")
 @pytest.mark.parametrize(
-    ("shots", "scale"), [((5,) * 5, 0.4), ((5,) * 5, 1.0), ((1, 3, 7), 0.5), ((6, 6), 0.4)]
+    ("shots", "scale"), [((5,) * 5, 0.5), ((5,) * 5, 1.0), ((1, 3, 7), 0.5), ((6, 6), 0.4)]
 )
 def test_the_svm_solver_agrees_with_qpth_on_solutions_and_gradients(shots, scale):
     support, labels, query = episodes(shots, scale=scale)
@@ -83,6 +83,15 @@ def test_the_svm_solver_agrees_with_qpth_on_solutions_and_gradients(shots, scale
     assert not active.all()
     for mine, oracle in zip(ours, theirs, strict=True):
         torch.testing.assert_close(mine, oracle, rtol=1e-3, atol=1e-4 * oracle.abs().max().item())
+
+
+def test_the_gradient_matches_finite_differences_even_beside_a_kink():
+    # One constraint here has a slack of 1e-6, where qpth's own gradient is off by a few percent.
+    support, labels, query = episodes((5,) * 5, scale=0.4)
+    head = build_head("metaoptnet")
+    assert torch.autograd.gradcheck(
+        lambda s: head(s, labels, query), support.requires_grad_(), 1e-7, 1e-4, fast_mode=True
+    )
 
 
 @pytest.mark.parametrize("scale", [0.01, 0.3, 1.0, 10.0])

@@ -1,7 +1,8 @@
 """The ResNet-12 of MetaOptNet (Lee et al., 2019)."""
 
+import torch
 from torch import Tensor, nn
-from torchvision.ops import DropBlock2d
+from torch.nn import functional
 
 from hardshot_models.backbones.base import Encoder, after_four_pools, standardise
 
@@ -10,6 +11,25 @@ def _convolution(inputs: int, outputs: int, size: int) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False)
     nn.init.kaiming_normal_(convolution.weight, mode="fan_out", nonlinearity="leaky_relu")
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
+
+
+class _DropBlock(nn.Module):
+    """Dropout of whole squares (Ghiasi et al., 2018). torchvision's refuses even sizes."""
+
+    def __init__(self, rate: float, size: int) -> None:
+        super().__init__()
+        self.rate, self.size = rate, size
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if not self.training:
+            return maps
+        side = maps.shape[-1]
+        places = side - self.size + 1
+        chance = self.rate * side**2 / (self.size**2 * places**2)
+        corners = torch.rand(*maps.shape[:2], places, places, device=maps.device) < chance
+        padded = functional.pad(corners.float(), [self.size - 1] * 4)
+        kept = 1 - functional.max_pool2d(padded, self.size, stride=1)
+        return maps * (kept / kept.mean().clamp_min(1e-6)).to(maps.dtype)
 
 
 class _Block(nn.Module):
@@ -40,8 +60,8 @@ class ResNet12(Encoder):
         self.blocks = nn.Sequential(
             _Block(3, 64, nn.Dropout(0.1)),
             _Block(64, 160, nn.Dropout(0.1)),
-            _Block(160, 320, DropBlock2d(0.1, drop_size)),
-            _Block(320, 640, DropBlock2d(0.1, drop_size)),
+            _Block(160, 320, _DropBlock(0.1, drop_size)),
+            _Block(320, 640, _DropBlock(0.1, drop_size)),
         )
 
     def forward(self, images: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from hardshot_models.data.episodes import Pool, Shape, sample_episodes
 from hardshot_models.hardness.measures import Classifier, Measures, batches
 from hardshot_models.learners.protonet import prototypes
 
-_MAX_LOG_FACTOR = 3.0
+_MAX_LOG_FACTOR = 8.0
 _MAX_LOGIT_GAP = 50.0  # Keeps every probability above zero, and so every loss finite.
 _SHAPES_A_DOMAIN, _EPISODES_A_SHAPE = 60, 16
 _SHRINKAGE = 1e-3

@@ -17,56 +17,62 @@ _MAX_ITERATIONS = 2000
 def solve_admm(kernel: Tensor, labels: Tensor, c: Tensor) -> Tensor:
     """A (episodes, support, ways), from K (episodes, support, support) and Y (support, ways)."""
     with torch.no_grad():
-        slack = _admm(kernel, labels, c)
-    # Written so that entries at their bound follow C.
-    dual = c * (labels - slack / c.detach())
+        solution = _admm(kernel, labels, c)
     if not (torch.is_grad_enabled() and (kernel.requires_grad or c.requires_grad)):
-        return dual
+        return solution
     # On the face of the active constraints the problem is a linear system, so one Newton step
     # there has the solution's exact gradient. Its value, zero at the solution, is left out.
-    step = _solve_on_face(kernel.detach(), slack > 0, labels - kernel @ dual)
-    return dual + (step - step.detach())
+    on_face = solution * (c / c.detach())
+    step = _solve_on_face(kernel.detach(), solution < c * labels, labels - kernel @ on_face)
+    return on_face + (step - step.detach())
 
 
 def _admm(kernel: Tensor, labels: Tensor, c: Tensor) -> Tensor:
-    """The slack C·Y − A at the solution: rows that are non-negative and sum to C."""
+    """Alternate between the quadratic, whose matrix is inverted once, and the constraints."""
     tolerance = 1e-7 if kernel.dtype == torch.float64 else 1e-4
     identity = torch.eye(kernel.shape[-1], dtype=kernel.dtype, device=kernel.device)
     rho = _penalty(kernel)
     inverse = torch.linalg.inv(kernel + rho * identity)
-    bound = c * labels
-    # In terms of the slack, ADMM's quadratic update is offset + gain @ (slack − multiplier).
-    offset, gain = inverse @ (kernel @ bound - labels), rho * inverse
-    slack, multiplier = bound.expand_as(offset), torch.zeros_like(offset)
+    # Centring Y changes nothing, since A's rows sum to 0, but leaves the multiplier less to learn.
+    offset, gain = inverse @ (labels - 1 / labels.shape[-1]), rho * inverse
+    feasible = multiplier = torch.zeros_like(offset)
     for iteration in range(1, _MAX_ITERATIONS + 1):
-        previous = slack
-        unconstrained = torch.baddbmm(offset, gain, slack - multiplier)
-        target = torch.lerp(slack, unconstrained, _RELAXATION) + multiplier
-        slack = _project_rows(target, c)
-        multiplier = target - slack
+        previous = feasible
+        unconstrained = torch.baddbmm(offset, gain, feasible - multiplier)
+        target = torch.lerp(feasible, unconstrained, _RELAXATION) + multiplier
+        feasible = _project_rows(target, labels, c)
+        multiplier = target - feasible
         if iteration % _CHECK_EVERY == 0:
-            residual = (unconstrained - slack).abs() + (slack - previous).abs()
-            size = (bound - slack).abs().amax(dim=(1, 2))
-            floor = 8 * torch.finfo(kernel.dtype).eps * c
+            residual = (unconstrained - feasible).abs() + (feasible - previous).abs()
+            allowed = tolerance * feasible.abs().amax(dim=(1, 2), keepdim=True)
             # Phrased so that NaNs, from a diverged run, end the loop too.
-            if not (residual.amax(dim=(1, 2)) > tolerance * size + floor).any():
+            if not (residual > allowed).any():
                 break
-    return slack
+    return feasible
 
 
 def _penalty(kernel: Tensor) -> Tensor:
-    """ADMM's ρ: the mean eigenvalue of K, leaving out the large one that a shared mean adds."""
-    diagonal = kernel.diagonal(dim1=1, dim2=2).mean(dim=1)
-    spread = diagonal - kernel.mean(dim=(1, 2))
-    return (0.5 * spread.maximum(1e-6 * diagonal))[:, None, None]
+    """ADMM's ρ, from K's usual eigenvalue and the large one that a shared mean gives it.
+
+    The divisor took the fewest iterations on conv4 and dinov2 embeddings.
+    """
+    diagonal, mean = kernel.diagonal(dim1=1, dim2=2).mean(dim=1), kernel.mean(dim=(1, 2))
+    usual = (diagonal - mean).maximum(1e-6 * diagonal)
+    large = usual.maximum(kernel.shape[-1] * mean)
+    return (usual * large).sqrt()[:, None, None] / 12
 
 
-def _project_rows(values: Tensor, total: Tensor) -> Tensor:
-    """The nearest rows that are non-negative and sum to `total` (Held et al., 1974)."""
-    counts = torch.arange(1, values.shape[-1] + 1, dtype=values.dtype, device=values.device)
-    sums = values.sort(dim=-1, descending=True).values.cumsum(dim=-1)
-    threshold = ((sums - total) / counts).amax(dim=-1, keepdim=True)
-    return (values - threshold).clamp_min(0)
+def _project_rows(values: Tensor, labels: Tensor, c: Tensor) -> Tensor:
+    """The nearest feasible rows: min(values − τ, C·Y), with the τ that makes a row sum to 0.
+
+    As in the projection onto a simplex (Held et al., 1974), τ is the least of the candidates in
+    which the k smallest wrong classes are below their bound, with or without the true class.
+    """
+    k = torch.arange(1, values.shape[-1] + 1, dtype=values.dtype, device=values.device)
+    true = (values * labels).sum(dim=-1, keepdim=True)
+    wrong = values.masked_fill(labels > 0, torch.inf).sort(dim=-1).values.cumsum(dim=-1)
+    candidates = torch.minimum((true + wrong) / (k + 1), (c + wrong) / k)
+    return torch.minimum(values - candidates.amin(dim=-1, keepdim=True).minimum(true), c * labels)
 
 
 def _solve_on_face(kernel: Tensor, free: Tensor, residual: Tensor) -> Tensor:

@@ -45,7 +45,7 @@ class Trainer:
         self.best_weights: dict[str, Tensor] = {}
 
     def set_scale(self) -> None:
-        """Give a new head the recipe's logit scale, or else the best one for training episodes."""
+        """Give a new head the recipe's logit scale, or else the best for validation episodes."""
         with torch.no_grad():
             self.model.head.scale.fill_(self.recipe.initial_scale or self._best_scale())
 
@@ -147,10 +147,9 @@ class Trainer:
             self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
 
     def _best_scale(self) -> float:
-        episodes = self._draw(self.train, self.recipe.shots[0], 40, _SCALE)
-        scores = torch.cat(
-            [self.model.head.scores(*b) for b in batches(*self._used_features(episodes))]
-        )
+        episodes = self._draw(self.val, self.recipe.shots[0], 200, _SCALE)
+        arguments = batches(self._frozen_features(self.val.items), episodes)
+        scores = torch.cat([self.model.head.scores(*batch) for batch in arguments])
         labels = episodes.shape.query_labels(scores.device)
         scales = np.geomspace(0.1, 1000, 81).tolist()
         best: float = min(scales, key=lambda s: Measures.of(s * scores, labels).loss.mean().item())

@@ -57,15 +57,17 @@ def _name(member: zipfile.ZipInfo) -> str:
 
 def _root(names: list[str]) -> list[str]:
     """The folders that wrap the shallowest support folder that has class folders in it."""
-    roots = []
-    for name in names:
-        parts = name.split("/")
-        depths = [d for d, part in enumerate(parts[:-2]) if _ROLES.get(part.lower()) == "support"]
-        if depths:  # In train/support/cat/1.png, "train" is only a wrapper.
-            roots.append(
-                parts[: next((d for d in depths if parts[d].lower() == "support"), depths[0])]
-            )
-    return min(roots, key=len, default=[])
+    paths = [name.split("/") for name in names]
+    for marker in ("support", "train"):  # In train/support/cat/1.png, "train" is only a wrapper.
+        roots = [
+            parts[:depth]
+            for parts in paths
+            for depth, folder in enumerate(parts[:-2])
+            if folder.lower() == marker
+        ]
+        if roots:
+            return min(roots, key=len)
+    return []
 
 
 def _place(name: str, root: list[str]) -> tuple[Role | None, str | None]:

@@ -1,0 +1,47 @@
+#!/usr/bin/env bash
+# Makes the six shipped models. Run it again to resume.
+#
+#   training/ship.sh DATA RUNS [conv4-start|conv4-HEAD|dinov2-HEAD|install ...]
+#
+# DATA holds a folder of class folders for each data set named in docs/models.md. Checkpoints go
+# to RUNS. Without steps it does them all; with them, several can run side by side.
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+data=$1 runs=$2
+shift 2
+heads=(protonet r2d2 metaoptnet)
+(($#)) || set -- conv4-start "${heads[@]/#/conv4-}" "${heads[@]/#/dinov2-}" install
+
+domains=("$data/cifar-100" --split cifar-fs "$data/mini-imagenet-subset" --split mini-imagenet)
+for name in birds objects characters textures flowers tile-defects fashion-mnist; do
+  domains+=("$data/$name" --split "$here/splits/$name.json")
+done
+
+conv4_notes="Meta-trained on CIFAR-FS at 32 pixels with a short recipe on one CPU core, on about a \
+tenth as many images as the paper's. It needs no download; for real photos use a dinov2 model."
+dinov2_notes="A small adapter and a head, meta-trained over the frozen facebook/dinov2-small \
+(Oquab et al., 2023; Apache 2.0). The encoder has seen outside data that may include these \
+benchmarks' classes, so its figures cannot be set against published few-shot ones."
+
+for step; do
+  case $step in
+    conv4-start)
+      hardshot train "$data/cifar-100" --out "$runs/$step" --backbone conv4 --recipe wide ;;
+    conv4-*)
+      hardshot train "$data/cifar-100" --out "$runs/$step" --base "$runs/conv4-start" \
+        --learner "${step#conv4-}" --recipe finetune --notes "$conv4_notes" ;;
+    dinov2-*)
+      hardshot train "${domains[@]}" --out "$runs/$step" --backbone pretrained \
+        --learner "${step#dinov2-}" --recipe adapter --images-per-class 40 --notes "$dinov2_notes" ;;
+    install)
+      shipped=$here/../models/hardshot_models/shipped
+      rm -rf "$shipped"
+      mkdir -p "$shipped/banks"
+      for name in "${heads[@]/#/conv4-}" "${heads[@]/#/dinov2-}"; do
+        mkdir "$shipped/$name"
+        cp "$runs/$name"/{card.json,weights.safetensors} "$shipped/$name"
+        cp "$runs/$name"/banks/* "$shipped/banks"  # The dinov2 models' banks are the same files.
+      done ;;
+    *) echo "There is no step '$step'." >&2; exit 2 ;;
+  esac
+done
