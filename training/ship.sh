@@ -4,7 +4,7 @@
 #   training/ship.sh DATA RUNS [conv4-start|conv4-HEAD|dinov2-HEAD|install ...]
 #
 # DATA holds a folder of class folders for each data set named in docs/models.md. Checkpoints go
-# to RUNS. Without steps it does them all; with them, several can run side by side.
+# to RUNS. Without steps it does them all, in order.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 data=$1 runs=$2
@@ -23,13 +23,22 @@ dinov2_notes="A small adapter and a head, meta-trained over the frozen facebook/
 (Oquab et al., 2023; Apache 2.0). The encoder has seen outside data that may include these \
 benchmarks' classes, so its figures cannot be set against published few-shot ones."
 
+finetune() {  # HEAD BASE [changes to the recipe, chosen on validation classes]
+  hardshot train "$data/cifar-100" --out "$runs/conv4-$1" --learner "$1" --base "$runs/conv4-$2" \
+    --recipe finetune --notes "$conv4_notes" "${@:3}"
+}
+
 for step; do
   case $step in
     conv4-start)
       hardshot train "$data/cifar-100" --out "$runs/$step" --backbone conv4 --recipe wide ;;
-    conv4-*)
-      hardshot train "$data/cifar-100" --out "$runs/$step" --base "$runs/conv4-start" \
-        --learner "${step#conv4-}" --recipe finetune --notes "$conv4_notes" ;;
+    conv4-protonet)
+      finetune protonet start ;;
+    conv4-r2d2)
+      finetune r2d2 start --ways 20 --episodes-per-step 1 --learning-rate 0.004 --steps-per-epoch 300 ;;
+    conv4-metaoptnet)
+      finetune metaoptnet r2d2 --ways 5 --episodes-per-step 4 --learning-rate 0.002 \
+        --epochs 3 --steps-per-epoch 300 ;;
     dinov2-*)
       hardshot train "${domains[@]}" --out "$runs/$step" --backbone pretrained \
         --learner "${step#dinov2-}" --recipe adapter --images-per-class 40 --notes "$dinov2_notes" ;;

@@ -33,7 +33,7 @@ def evaluate(
 
     Left out, `ways` and `queries` are 5 and 15, or as near as the data allows.
     """
-    features = read_features(Loader(model, datasets, progress), part, images_per_class)
+    features = read_features(Loader(model.eval(), datasets, progress), part, images_per_class)
     figures = []
     for count in shots:
         fitted = features.fit(ways or WAYS, count, queries or QUERIES)

@@ -34,7 +34,7 @@ class Recipe(BaseModel):
     views: PositiveInt = 1
     augment: bool = True
     initial_scale: PositiveFloat | None = None
-    """The logit scale of a new head. None fits it to validation episodes before the first step."""
+    """The logit scale of a new head. None fits the head to the encoder on validation episodes."""
     validation_episodes: PositiveInt = 2000
 
     @property
@@ -77,13 +77,14 @@ RECIPES = {
         # From a trained backbone, possibly under a new head.
         Recipe(
             name="finetune", optimizer="sgd", learning_rate=0.02, schedule="one-cycle",
-            weight_decay=5e-4, epochs=4, steps_per_epoch=500, episodes_per_step=2,
+            weight_decay=5e-4, epochs=5, steps_per_epoch=500, episodes_per_step=2,
             ways=10, shots=(1, 5), queries=3, views=8,
         ),
-        # The adapter and head over a frozen encoder, on kept embeddings.
+        # The adapter and head over a frozen encoder, on kept embeddings. A higher rate gained
+        # more on the training domains, but lost on validation domains that were left out.
         Recipe(
-            name="adapter", optimizer="adam", learning_rate=1e-3, head_learning_rate=0.02,
-            schedule="one-cycle", epochs=8, steps_per_epoch=250, episodes_per_step=8,
+            name="adapter", optimizer="adam", learning_rate=2e-4, head_learning_rate=0.02,
+            schedule="one-cycle", epochs=4, steps_per_epoch=250, episodes_per_step=4,
             shots=(1, 5), queries=5, augment=False,
         ),
     )

@@ -1,6 +1,7 @@
 """The API process: its routes, and what runs beside them."""
 
 import contextlib
+import functools
 from collections.abc import AsyncIterator
 from importlib.metadata import version
 
@@ -11,8 +12,9 @@ from hardshot.actions.keys import install_admin_key
 from hardshot.actions.models import install_shipped
 from hardshot.api import admin, episodes, health, models, problems
 from hardshot.core.backend import Backend
+from hardshot.core.background import in_background
 from hardshot.core.dispatch import Dispatcher
-from hardshot.core.sweeper import sweeping
+from hardshot.core.sweeper import sweep_until
 from hardshot.web import sign_in
 
 
@@ -26,7 +28,7 @@ def create_app(backend: Backend, dispatcher: Dispatcher, admin_key: str | None) 
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         dispatcher.start()
         try:
-            with sweeping(backend, dispatcher):
+            with in_background(functools.partial(sweep_until, backend, dispatcher)):
                 yield
         finally:
             dispatcher.stop()

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from hardshot_models.backbones import BACKBONES
 from hardshot_models.backbones.adapter import Adapter
 from hardshot_models.backbones.pretrained import describe_pretrained
 from hardshot_models.backbones.resnet12 import _DropBlock
@@ -32,6 +33,15 @@ def test_embeddings_have_the_published_size_and_every_weight_learns(backbone, si
     assert embeddings.shape == (2, dimension) == (2, encoder.dimension)
     embeddings.square().mean().backward()
     assert all(weight.grad.abs().sum() > 0 for weight in encoder.parameters())
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_rescaling_changes_only_the_length_of_embeddings(backbone):
+    encoder, images = build(backbone, 32).encoder, torch.rand(4, 3, 32, 32)
+    encoder.train()(images)  # So that the batch norms have statistics to disturb.
+    before = encoder.eval()(images)
+    encoder.rescale(0.25)
+    torch.testing.assert_close(encoder(images), 0.25 * before)
 
 
 def test_resnet12_has_its_published_number_of_weights():

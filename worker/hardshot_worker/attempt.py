@@ -1,10 +1,8 @@
 """One worker's attempt at one job, and the heartbeat that keeps it that worker's."""
 
-import contextlib
 import logging
 import os
 import threading
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sqlalchemy.exc import SQLAlchemyError
@@ -32,20 +30,8 @@ class Attempt:
             raise StoppingError
 
 
-@contextlib.contextmanager
-def heartbeat(backend: Backend, claim: jobs.Claim) -> Iterator[None]:
-    """Renew the job's lease for as long as the block runs."""
-    finished = threading.Event()
-    thread = threading.Thread(target=_beat, args=(backend, claim, finished), daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        finished.set()
-        thread.join()
-
-
-def _beat(backend: Backend, claim: jobs.Claim, finished: threading.Event) -> None:
+def heartbeat(backend: Backend, claim: jobs.Claim, finished: threading.Event) -> None:
+    """Renew the job's lease until it has finished."""
     lease = backend.settings.lease_seconds
     while not finished.wait(lease / 6):
         try:

@@ -1,5 +1,6 @@
 """Running one job under the job protocol, whichever way the worker was woken."""
 
+import functools
 import logging
 import os
 import socket
@@ -10,6 +11,7 @@ from sqlalchemy.exc import OperationalError
 
 from hardshot.core import jobs
 from hardshot.core.backend import open_backend
+from hardshot.core.background import in_background
 from hardshot.core.errors import ServiceError
 from hardshot.core.queues import Queue
 from hardshot.core.settings import Settings
@@ -40,7 +42,7 @@ class Runner:
                 claim = jobs.claim_next(session, queue, self._name, backend.settings.lease_seconds)
             if claim is None:
                 return False
-            with heartbeat(backend, claim):
+            with in_background(functools.partial(heartbeat, backend, claim)):
                 self._run(Attempt(backend, claim, self._stopping))
         except jobs.ClaimLostError:
             log.info("Left a job that was deleted, timed out or given to another worker")

@@ -22,6 +22,10 @@ class Encoder(nn.Module):
         self.image_size = image_size
         self.dimension = dimension
 
+    def rescale(self, factor: float) -> None:
+        """Change the weights so that every embedding is multiplied by `factor`."""
+        raise NotImplementedError
+
     def digest(self) -> str:
         """Equal for two encoders only if they give every file the same embedding."""
         recipe = f"{PREPROCESSING_VERSION}:{self.image_size}:{self._weights_digest()}"
@@ -32,6 +36,12 @@ class Encoder(nn.Module):
         for name, tensor in sorted(self.state_dict().items()):
             digest.update(name.encode() + tensor.cpu().numpy().tobytes())
         return digest.hexdigest()
+
+
+@torch.no_grad()
+def multiply_weights(layer: nn.Module, factor: float) -> None:
+    for parameter in layer.parameters():
+        parameter.mul_(factor)
 
 
 def standardise(

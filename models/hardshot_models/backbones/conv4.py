@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from hardshot_models.backbones.base import Encoder, after_four_pools, standardise
+from hardshot_models.backbones.base import Encoder, after_four_pools, multiply_weights, standardise
 
 
 def _block(inputs: int, outputs: int, *rest: nn.Module) -> nn.Sequential:
@@ -27,6 +27,9 @@ class Conv4(Encoder):
         maps: Tensor = self.blocks(standardise(images))
         return maps.flatten(1)
 
+    def rescale(self, factor: float) -> None:
+        multiply_weights(self.get_submodule("blocks.3.1"), factor)
+
 
 class Conv4Wide(Encoder):
     """R2D2's network: widths 96 to 512, with the outputs of the last two blocks concatenated."""
@@ -44,3 +47,8 @@ class Conv4Wide(Encoder):
     def forward(self, images: Tensor) -> Tensor:
         third = self.first_three(standardise(images))
         return torch.cat([third.flatten(1), self.last(third).flatten(1)], dim=1)
+
+    def rescale(self, factor: float) -> None:
+        multiply_weights(self.get_submodule("first_three.2.1"), factor)
+        multiply_weights(self.get_submodule("last.0"), 1 / factor)
+        multiply_weights(self.get_submodule("last.1"), factor)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hardshot_models.backbones.base import Encoder, after_four_pools, standardise
+from hardshot_models.backbones.base import Encoder, after_four_pools, multiply_weights, standardise
 
 
 def _convolution(inputs: int, outputs: int, size: int) -> nn.Sequential:
@@ -67,3 +67,7 @@ class ResNet12(Encoder):
     def forward(self, images: Tensor) -> Tensor:
         maps: Tensor = self.blocks(standardise(images))
         return maps.flatten(1)
+
+    def rescale(self, factor: float) -> None:
+        for last_norm in ("blocks.3.residual.4.1", "blocks.3.shortcut.1"):
+            multiply_weights(self.get_submodule(last_norm), factor)

@@ -25,4 +25,5 @@ class History(BaseModel):
 
     @property
     def best(self) -> Epoch:
-        return max(self.epochs, key=lambda epoch: epoch.validation_accuracy)
+        """The best trained epoch; the untrained model only while there is no other."""
+        return max(self.epochs[1:] or self.epochs, key=lambda epoch: epoch.validation_accuracy)

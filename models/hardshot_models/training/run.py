@@ -78,7 +78,7 @@ def train(
     if checkpoint.exists():
         load_checkpoint(checkpoint, trainer, run)
     elif not keeps_head:
-        trainer.set_scale()
+        trainer.start_head()
     _train_to_end(trainer, out, run, progress, on_epoch)
 
     model.load_state_dict(trainer.best_weights)

@@ -13,14 +13,15 @@ from hardshot_models.backbones.base import to_images
 from hardshot_models.data.augment import augment
 from hardshot_models.data.episodes import Episodes, Pool, Shape, sample_episodes
 from hardshot_models.errors import TrainingError
-from hardshot_models.hardness.measures import Measures, batches, measure
+from hardshot_models.hardness.measures import Measures, measure
 from hardshot_models.model import Model
 from hardshot_models.recipe import Recipe
 from hardshot_models.training.history import Epoch, History
+from hardshot_models.training.new_head import suit_head
 
 TRACKED_EPISODES = 160
 _WAYS, _QUERIES = 5, 15  # Of validation and tracked episodes, as in the published tests.
-_STEP, _VALIDATION, _TRACKING, _SCALE = range(4)  # Independent random streams.
+_STEP, _VALIDATION, _TRACKING, _HEAD = range(4)  # Independent random streams.
 
 
 class Trainer:
@@ -44,10 +45,14 @@ class Trainer:
         self.history = History()
         self.best_weights: dict[str, Tensor] = {}
 
-    def set_scale(self) -> None:
-        """Give a new head the recipe's logit scale, or else the best for validation episodes."""
-        with torch.no_grad():
-            self.model.head.scale.fill_(self.recipe.initial_scale or self._best_scale())
+    @torch.no_grad()
+    def start_head(self) -> None:
+        """Give a new head the recipe's logit scale, or else suit it to the trained encoder."""
+        if self.recipe.initial_scale:
+            self.model.head.scale.fill_(self.recipe.initial_scale)
+        else:
+            episodes = self._draw(self.val, max(self.recipe.shots), 500, _HEAD)
+            suit_head(self.model, self._frozen_features(self.val.items), episodes)
 
     def steps(self) -> Iterator[None]:
         """Train to the end of the recipe, pausing wherever the state may be saved."""
@@ -145,15 +150,6 @@ class Trainer:
         history.loss_sum = 0.0
         if history.best is epoch:
             self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
-
-    def _best_scale(self) -> float:
-        episodes = self._draw(self.val, self.recipe.shots[0], 200, _SCALE)
-        arguments = batches(self._frozen_features(self.val.items), episodes)
-        scores = torch.cat([self.model.head.scores(*batch) for batch in arguments])
-        labels = episodes.shape.query_labels(scores.device)
-        scales = np.geomspace(0.1, 1000, 81).tolist()
-        best: float = min(scales, key=lambda s: Measures.of(s * scores, labels).loss.mean().item())
-        return best
 
     def _used_features(self, episodes: Episodes) -> tuple[Tensor, Episodes]:
         """Features of only the training images that these episodes use, and them renumbered."""

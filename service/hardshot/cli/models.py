@@ -207,7 +207,6 @@ def evaluate(
 
 
 def _open(data: list[Path], splits: list[str] | None, progress: Progress) -> "list[Dataset]":
-    from hardshot_models.data.cifar import fetch_cifar_fs
     from hardshot_models.data.folders import open_dataset
     from hardshot_models.data.loading import default_cache
 
@@ -215,8 +214,11 @@ def _open(data: list[Path], splits: list[str] | None, progress: Progress) -> "li
         raise typer.BadParameter("Give --split once for each data folder, in the same order.")
     datasets = []
     for path, split in zip(data, splits or ["auto"] * len(data), strict=True):
-        download = str(path) == _CIFAR_FS and not path.exists()
-        folder = fetch_cifar_fs(default_cache(), progress) if download else path
+        folder = path
+        if str(path) == _CIFAR_FS and not path.exists():
+            from hardshot_models.data.cifar import fetch_cifar_fs
+
+            folder = fetch_cifar_fs(default_cache(), progress)
         # A seeded split ignores --seed, so `evaluate` never tests on classes that `train` used.
         datasets.append(open_dataset(folder, None if split == "auto" else split))
     return datasets
@@ -230,11 +232,12 @@ def _print_epoch(epoch: "Epoch") -> None:
 
 def _print_figures(report: Mapping[str, Sequence[Figures]]) -> None:
     shares = ("Accuracy %", "Hardest 30", "Hardest", "Easiest")
-    rows = table("Data", "Episodes", *shares, numeric=shares)
+    (split,) = {figures.split for all_figures in report.values() for figures in all_figures}
+    rows = table("Data", f"{split.capitalize()} episodes", *shares, numeric=shares)
     for name, all_figures in report.items():
         for figures in all_figures:
             rows.add_row(
-                f"{name} {figures.split}",
+                name,
                 f"{figures.ways}-way {figures.shots}-shot",
                 f"{100 * figures.accuracy:.2f} ± {100 * figures.interval:.2f}",
                 *(f"{100 * s:.1f}" for s in (figures.hardest_30, figures.hardest, figures.easiest)),

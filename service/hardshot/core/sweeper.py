@@ -1,10 +1,8 @@
-"""The background thread that recovers jobs and collects abandoned files. Any number may run."""
+"""Recovering jobs and collecting abandoned files. Any number of sweepers may run at once."""
 
-import contextlib
 import logging
 import threading
 import time
-from collections.abc import Iterator
 
 from hardshot.core import holds, jobs
 from hardshot.core.backend import Backend
@@ -15,19 +13,7 @@ log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_COLLECTIONS = 3600
 
 
-@contextlib.contextmanager
-def sweeping(backend: Backend, dispatcher: Dispatcher) -> Iterator[None]:
-    stop = threading.Event()
-    thread = threading.Thread(target=_run, args=(backend, dispatcher, stop), daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-
-
-def _run(backend: Backend, dispatcher: Dispatcher, stop: threading.Event) -> None:
+def sweep_until(backend: Backend, dispatcher: Dispatcher, stop: threading.Event) -> None:
     lease = backend.settings.lease_seconds
     next_collection = time.monotonic()
     while not stop.wait(lease / 6):

@@ -1,0 +1,32 @@
+"""Putting a new head on an encoder that was trained without it."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hardshot_models.data.episodes import Episodes
+from hardshot_models.hardness.measures import Measures, batches, measure
+from hardshot_models.model import Model
+
+_LENGTHS = (1.0, 0.7, 0.5, 0.35, 0.25, 0.18)
+_SCALES: list[float] = np.geomspace(0.1, 1000, 81).tolist()
+
+
+@torch.no_grad()
+def suit_head(model: Model, features: Tensor, episodes: Episodes) -> None:
+    """Set the embeddings' length and the logit scale that do best on these episodes.
+
+    A head's fixed λ or C regularises more as embeddings get shorter, and a short run at a low rate
+    hardly changes their length. Over a frozen encoder the head learns its constants instead.
+    """
+    if not model.encoder.frozen:
+        accuracy = {
+            f: measure(model.head, f * features, episodes).accuracy.mean() for f in _LENGTHS
+        }
+        length = next(f for f in _LENGTHS if accuracy[f] > max(accuracy.values()) - 0.001)
+        model.encoder.rescale(length)
+        features = length * features
+    scores = torch.cat([model.head.scores(*batch) for batch in batches(features, episodes)])
+    labels = episodes.shape.query_labels(scores.device)
+    best = min(_SCALES, key=lambda scale: Measures.of(scale * scores, labels).loss.mean().item())
+    model.head.scale.fill_(best)

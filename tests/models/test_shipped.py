@@ -1,0 +1,129 @@
+import math
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import hardshot_models
+from hardshot_models import ModelsError, Predictor
+from hardshot_models.card import DEFAULT_MODEL, SHIPPED, read_card, read_file, shipped_models
+from tests.pictures import encode, sample
+
+HEADS = ("metaoptnet", "protonet", "r2d2")
+CONV4 = [f"conv4-{head}" for head in HEADS]
+DINOV2 = [f"dinov2-{head}" for head in HEADS]
+
+
+def episode(kind, shots=5):
+    support, query, truth = {}, [], []
+    for name, content in sample(kind).items():
+        role, label, _ = name.split("/")
+        if role == "support":
+            support[label] = [*support.get(label, []), content][:shots]
+        else:
+            query.append(content)
+            truth.append(label)
+    return support, query, truth
+
+
+def test_six_models_are_whole_and_fit_in_25_megabytes():
+    assert list(shipped_models()) == CONV4 + DINOV2
+    for folder in shipped_models().values():
+        assert all(read_file(folder, file) for file in read_card(folder).files)
+    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) <= 25e6
+
+
+def test_they_have_their_benchmarks_and_credit_their_data():
+    for name, folder in shipped_models().items():
+        card = read_card(folder)
+        expected = ["cifar-fs"] if name in CONV4 else ["mixed", "cifar-fs", "mini-imagenet"]
+        assert (list(card.benchmarks), card.default_benchmark) == (expected, expected[0])
+        assert len(card.benchmarks[card.default_benchmark]) == (1 if name in CONV4 else 9)
+        assert all(use.credit and use.terms for use in card.data)
+
+
+def test_the_default_is_the_best_dinov2_model_on_validation_classes():
+    scores = {name: read_card(SHIPPED / name).training[-1].validation_accuracy for name in DINOV2}
+    assert max(scores, key=scores.get) == DEFAULT_MODEL
+
+
+@pytest.mark.parametrize("name", CONV4 + DINOV2)
+def test_the_code_still_gives_the_encoder_that_made_the_banks(name):
+    assert (
+        hardshot_models.load_model(name).encoder.digest()
+        == read_card(SHIPPED / name).encoder_digest
+    )
+
+
+@pytest.mark.parametrize("name", CONV4)
+def test_the_hard_sample_ranks_above_the_easy_one(name):
+    predictor = Predictor.load(name)
+    easy, hard = (predictor.predict(*episode(kind)) for kind in ("easy", "hard"))
+    assert easy.measured.accuracy >= 0.85 > hard.measured.accuracy
+    assert hard.hardness.percentile > easy.hardness.percentile + 30
+
+
+@pytest.mark.parametrize("name", CONV4)
+def test_a_result_ignores_other_queries_order_and_class_names(name):
+    predictor = Predictor.load(name)
+    support, query, truth = episode("hard")
+    support["coat"] = support["coat"][:2]
+    whole = predictor.predict(support, query, truth)
+    alone = predictor.predict(support, query[7:8])
+    np.testing.assert_allclose(alone.probabilities[0], whole.probabilities[7], rtol=1e-12)
+
+    rng = random.Random(0)
+    renamed = {label[::-1]: rng.sample(files, len(files)) for label, files in support.items()}
+    other = predictor.predict(renamed, query[::-1], [label[::-1] for label in truth[::-1]])
+    np.testing.assert_allclose(other.probabilities[::-1], whole.probabilities, rtol=1e-12)
+    assert other.hardness.percentile == whole.hardness.percentile
+
+
+@pytest.mark.parametrize("name", CONV4 + DINOV2)
+def test_all_black_support_gives_even_odds(name, request):
+    if name in DINOV2:
+        request.getfixturevalue("dinov2")
+    black = encode(np.zeros((8, 8), np.uint8))
+    query = episode("easy")[1][0]
+    outcome = Predictor.load(name).predict({"a": [black] * 2, "b": [black] * 2}, [query], ["a"])
+    np.testing.assert_allclose(outcome.probabilities, 0.5, atol=1e-4)
+    assert outcome.measured.loss == pytest.approx(math.log(2), abs=1e-3)
+    assert 50 < outcome.hardness.percentile <= 100
+
+
+def test_hardness_is_measured_only_when_half_of_the_queries_have_labels():
+    predictor = Predictor.load("conv4-r2d2")
+    support, query, truth = episode("hard")
+    half, fewer, none = (
+        predictor.predict(support, query, truth[:count] + [None] * (20 - count))
+        for count in (10, 9, 0)
+    )
+    assert half.hardness.reference.shape.queries == (0, 0, 5, 5)
+    assert (fewer.hardness, fewer.measured.queries) == (None, 9)
+    assert (none.hardness, none.measured) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"true_labels": ["hat"] * 20}, "no support images: hat"),
+        ({"true_labels": ["coat"]}, "20 queries but 1 true labels"),
+        ({"benchmark": "mixed"}, "Choose from: cifar-fs"),
+        ({"query": [b"words"]}, "is not a JPEG"),
+        ({"support": {"one": [encode(np.zeros((8, 8), np.uint8))]}}, "two or more classes"),
+    ],
+)
+def test_a_bad_episode_names_the_cause(changes, reason):
+    support, query, _ = episode("hard", shots=1)
+    with pytest.raises(ModelsError, match=reason):
+        Predictor.load("conv4-r2d2").predict(**{"support": support, "query": query} | changes)
+
+
+def test_every_public_name_resolves_and_none_loads_torch_before_it_is_used():
+    assert all(callable(getattr(hardshot_models, name)) for name in dir(hardshot_models))
+    code = (
+        "import sys, hardshot_models, hardshot.cli, hardshot.app; sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

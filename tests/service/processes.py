@@ -1,0 +1,178 @@
+"""Real processes for the tests: Hardshot's commands, Redis and PostgreSQL."""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+
+from hardshot.core.backend import open_backend
+from hardshot.core.settings import Settings
+from tests.needs import program
+from tests.pictures import zipped
+
+ADMIN_KEY = "the-tests-admin-key"
+MODEL = "conv4-r2d2"
+HARDSHOT = (sys.executable, "-m", "hardshot")
+
+
+def until(condition, seconds=120):
+    """Wait for something that must happen. The limit only keeps a failure from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.03)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def environment(settings):
+    named = {f"HARDSHOT_{name.upper()}": str(value) for name, value in settings.items()}
+    return os.environ | {"OMP_NUM_THREADS": "1", "COLUMNS": "200"} | named
+
+
+def hardshot(*arguments, **settings):
+    """Run a command to its end."""
+    command = [*HARDSHOT, *map(str, arguments)]
+    return subprocess.run(
+        command, env=environment(settings), capture_output=True, text=True, check=False, timeout=300
+    )
+
+
+class Process:
+    def __init__(self, command, log, **options):
+        self._log = log
+        with log.open("wb") as output:
+            self.popen = subprocess.Popen(command, stdout=output, stderr=output, **options)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        print(self.log[-5000:])  # Shown when a test fails.
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def wait_for(self, pattern):
+        until(lambda: re.search(pattern, self.log) or self.popen.poll() is not None)
+        match = re.search(pattern, self.log)
+        assert match, self.log
+        return match
+
+    def stop(self, how=signal.SIGTERM):
+        self.popen.send_signal(how)
+        try:
+            return self.popen.wait(60)
+        finally:
+            self.popen.kill()
+
+
+class Deployment:
+    """One configuration of Hardshot, and the processes started with it."""
+
+    def __init__(self, folder, **settings):
+        self.folder = folder
+        self.settings = {"data_dir": folder / "data", "admin_key": ADMIN_KEY} | settings
+        self.url = None
+        self._stack, self._started = contextlib.ExitStack(), 0
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def start(self, *arguments):
+        self._started += 1
+        log = self.folder / f"{self._started}-{arguments[0]}.log"
+        process = Process([*HARDSHOT, *arguments], log, env=environment(self.settings))
+        return self._stack.enter_context(process)
+
+    def listen(self, command="serve"):
+        self.server = self.start(command, "--port", "0")
+        self.url = self.server.wait_for(r"serving at (http://[\d.:]+\d)")[1]
+        return self.server
+
+    def http(self, key=ADMIN_KEY):
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        client = httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
+        return self._stack.enter_context(client)
+
+    def new_key(self, user):
+        return self.http().post("/v1/admin/keys", json={"user": user}).json()["key"]
+
+    def backend(self):
+        backend = open_backend(Settings(**self.settings))
+        self._stack.callback(backend.db.engine.dispose)
+        return backend
+
+    def stored_files(self):
+        return {path.name for path in (self.folder / "data" / "blobs").glob("*/*")}
+
+
+def upload(http, files, *, wait=True, headers=None, **params):
+    sent = {"Content-Type": "application/zip", "Prefer": f"wait={60 * wait}"} | (headers or {})
+    content = files if isinstance(files, bytes) else zipped(files)
+    return http.post(
+        "/v1/episodes", params={"model": MODEL} | params, content=content, headers=sent
+    )
+
+
+def finished(http, episode_id):
+    def ended():
+        episode = http.get(f"/v1/episodes/{episode_id}", headers={"Prefer": "wait=30"}).json()
+        return episode["status"] in ("succeeded", "failed") and episode
+
+    return until(ended)
+
+
+def result_of(http, files, **params):
+    response = upload(http, files, **params)
+    assert response.status_code == 201, response.text
+    episode = finished(http, response.json()["id"])
+    assert episode["status"] == "succeeded", episode["error"]
+    return episode["result"]
+
+
+@contextlib.contextmanager
+def redis(folder, port):
+    command = [program("redis-server"), "--port", str(port), "--bind", "127.0.0.1", "--save", ""]
+    with Process(command, folder / "redis.log", cwd=folder) as server:
+        server.wait_for("Ready to accept connections")
+        yield server
+
+
+@contextlib.contextmanager
+def postgresql():
+    """Gives the server's URL, without a database name."""
+    initdb, postgres, port = program("initdb"), program("postgres"), free_port()
+    with tempfile.TemporaryDirectory() as name:
+        options = {"cwd": name}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            shutil.chown(name, "nobody")
+            options["user"] = "nobody"
+        setup = [initdb, "-D", "data", "-U", "hardshot", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        subprocess.run([*setup, "--no-locale"], check=True, capture_output=True, **options)
+        command = [postgres, "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", name, "-F"]
+        # A zone other than UTC, so that a time that depends on it shows.
+        with Process(
+            [*command, "-c", "timezone=Asia/Tokyo"], Path(name, "log"), **options
+        ) as server:
+            server.wait_for("ready to accept connections")
+            yield f"postgresql://hardshot@127.0.0.1:{port}"
+            server.stop(signal.SIGINT)

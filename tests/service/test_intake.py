@@ -1,0 +1,164 @@
+import io
+import random
+import unicodedata
+import zipfile
+
+import httpx
+import pytest
+
+from hardshot.core.errors import ServiceError
+from hardshot.core.settings import Settings
+from hardshot.intake.body import read_body
+from hardshot.intake.spool import Spool
+from tests.pictures import pattern, tiny_episode, zipped
+
+EPISODE = tiny_episode(shots=1)
+IMAGE = pattern(5, 5)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, content_type="application/zip", **limits):
+        settings = Settings(**limits)
+        spool = Spool(tmp_path, settings)
+        body = spool.new_path()
+        body.write_bytes(content if isinstance(content, bytes) else zipped(content))
+        return read_body(body, content_type, spool, settings)
+
+    return read
+
+
+def form(fields, data=None):
+    request = httpx.Request("POST", "http://localhost", files=fields, data=data)
+    return request.read(), request.headers["content-type"]
+
+
+def meaning(manifest):
+    return sorted((image.role, image.label, image.content.key) for image in manifest.images)
+
+
+@pytest.mark.parametrize(
+    "rename",
+    [
+        lambda name: f"my episode/{name}",
+        lambda name: f"train/{name}",
+        lambda name: f"./{name}",
+        lambda name: name.replace("/", "\\"),
+        lambda name: name.replace("support", "Support").replace("query", "QUERY"),
+        lambda name: name.replace("support", "train").replace("query", "test"),
+        lambda name: name.replace("cat/", "cat/monday/"),
+        lambda name: name.removesuffix(".png"),
+    ],
+)
+def test_ordinary_layouts_mean_the_same(read, rename):
+    clutter = {"__MACOSX/support/cat/._0.png": b"x", ".DS_Store": b"x", "query/Thumbs.db": b"x"}
+    manifest = read({rename(name): content for name, content in EPISODE.items()} | clutter)
+    assert (meaning(manifest), manifest.warnings) == (meaning(read(EPISODE)), [])
+
+
+def test_class_names_come_back_as_written(read):
+    names = ["10", "2", "query", "support", unicodedata.normalize("NFD", "Äpfel")]
+    content = zipped({f"support/{name}/0.png": IMAGE for name in [*names, "XXXXXX"]})
+    unflagged = content.replace(b"XXXXXX", "苹果".encode())
+    assert read(unflagged).classes == ["10", "2", "query", "support", "Äpfel", "苹果"]
+
+
+def test_other_files_are_skipped_with_a_warning(read):
+    (warning,) = read(EPISODE | {"notes.txt": b"hi", "support/cat/a.csv": b""}).warnings
+    assert (warning.code, warning.files) == ("skipped_file", ["notes.txt", "support/cat/a.csv"])
+
+
+def test_form_files_of_one_name_get_a_suffix_and_a_warning(read):
+    names = ["a.png", "C:\\photos\\a.png", "a-2.png"]
+    fields = [("support[dog]", ("b.png", IMAGE))] + [("support[Ä]", (n, IMAGE)) for n in names]
+    manifest = read(*form(fields))
+    assert [image.file for image in manifest.images][1:] == [
+        "support/Ä/a-2.png", "support/Ä/a.png", "support/Ä/a-3.png",
+    ]  # fmt: skip
+    assert [(w.code, w.files) for w in manifest.warnings] == [
+        ("renamed_file", ["support/Ä/a-3.png"])
+    ]
+
+
+def encrypted():
+    with zipfile.ZipFile(output := io.BytesIO(), "w") as archive:
+        archive.writestr("support/cat/0.png", IMAGE)
+        archive.infolist()[0].flag_bits |= 1
+    return output.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "code", "named"),
+    [
+        (b"", "bad_archive", "not a zip"),
+        (zipped(EPISODE)[:-30], "bad_archive", "cut short"),
+        (encrypted(), "encrypted_archive", "support/cat/0.png"),
+        (zipped(EPISODE, zipfile.ZIP_BZIP2), "unsupported_compression", "query/dog/1.png"),
+        ({"notes.txt": b"hi"}, "no_images", "support/<class>/"),
+        (EPISODE | {"support/loose.png": IMAGE}, "misplaced_image", "support/loose.png"),
+        (EPISODE | {"val/cat/0.png": IMAGE}, "misplaced_image", "val/cat/0.png"),
+        (EPISODE | {"support/bird/": b""}, "empty_class", "bird"),
+        ({"support/cat/0.png": IMAGE}, "too_few_classes", "only one, cat"),
+        (EPISODE | {"query/Cat/0.png": IMAGE}, "unknown_query_class", "images: Cat"),
+        (EPISODE | {"query/a.jpg": b"<html>", "query/b.png": b""}, "unreadable_image",
+         "query/a.jpg is a web page, not an image; query/b.png is empty"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)  # fmt: skip
+def test_a_bad_zip_names_the_cause(read, content, code, named):
+    with pytest.raises(ServiceError) as refusal:
+        read(content)
+    assert (refusal.value.status, refusal.value.code) == (422, code)
+    assert named in refusal.value.detail
+
+
+def test_a_bad_form_names_the_cause(read):
+    content, content_type = form([("support[cat]", ("0.png", IMAGE))])
+    for arguments, reason in [
+        ((content[:-20], content_type), "cut short"),
+        ((content, "multipart/form-data"), "no multipart boundary"),
+        ((content.replace(b"Content-Disposition:", b"\0:"), content_type), "cannot be read"),
+        (form([("images", ("0.png", IMAGE))]), "field 'images'"),
+        (form({"archive": ("a.zip", zipped(EPISODE))}, {"model": "x"}), "in the URL's query"),
+    ]:
+        with pytest.raises(ServiceError, match=reason):
+            read(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "code"),
+    [
+        ("max_classes", 1, "too_many_classes"),
+        ("max_support_images", 1, "too_many_images"),
+        ("max_queries", 1, "too_many_images"),
+        ("max_image_bytes", 100, "image_too_large"),
+        ("max_episode_bytes", 2000, "episode_too_large"),
+    ],
+)
+def test_a_limit_names_its_setting(read, limit, value, code):
+    with pytest.raises(ServiceError, match=f"HARDSHOT_{limit.upper()}") as refusal:
+        read(EPISODE, **{limit: value})
+    assert refusal.value.code == code
+
+
+def test_too_many_pixels_are_refused_at_upload(read):
+    with pytest.raises(ServiceError, match="16 x 16 pixels") as refusal:
+        read(EPISODE, max_image_pixels=255)
+    assert (refusal.value.status, len(refusal.value.files)) == (413, 4)
+
+
+@pytest.mark.parametrize("kind", ["zip", "form"])
+def test_damage_anywhere_is_either_harmless_or_a_clear_refusal(read, kind):
+    fields = [(f"support[{name}]", ("0.png", pattern(0, 0, size=4))) for name in "ab"]
+    files = {f"support/{name}/0.png": pattern(0, 0, size=4) for name in "ab"}
+    content, content_type = form(fields) if kind == "form" else (zipped(files), "application/zip")
+    rng, statuses = random.Random(0), []
+    for _ in range(600):
+        damaged = bytearray(content)
+        damaged[rng.randrange(len(damaged))] = rng.randrange(256)
+        try:
+            read(bytes(damaged), content_type)
+        except ServiceError as refusal:
+            statuses.append(refusal.status)
+    assert len(statuses) > 100
+    assert set(statuses) <= {413, 422}

@@ -1,0 +1,111 @@
+"""The job protocol's rules, on SQLite and PostgreSQL. A negative lease is one that has run out."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from hardshot.core import jobs
+from hardshot.core.queues import Queue
+from hardshot.core.tables import JobRow, UserRow
+
+
+class Board:
+    def __init__(self, backend):
+        self._db = backend.db
+        self.do(lambda session: session.add(UserRow(id=1, name="user")))
+
+    def do(self, action, *arguments):
+        with self._db.write() as session:
+            return action(session, *arguments)
+
+    def add(self, job_id, rank=0, allowed_seconds=600):
+        fields = {
+            "queue": "evaluate",
+            "user_id": 1,
+            "total": 10,
+            "allowed_seconds": allowed_seconds,
+        }
+        self.do(lambda session: session.add(JobRow(id=job_id, rank=rank, **fields)))
+
+    def claim(self, lease=600):
+        return self.do(jobs.claim_next, Queue.EVALUATE, "worker", lease)
+
+    def sweep(self, lease=600):
+        return self.do(jobs.sweep, lease)
+
+    def __getitem__(self, job_id):
+        return self.do(lambda session: session.get_one(JobRow, job_id))
+
+
+@pytest.fixture
+def board(backend):
+    return Board(backend)
+
+
+def test_each_job_is_claimed_once_however_many_workers_race(board):
+    for number in range(40):
+        board.add(str(number))
+    with ThreadPoolExecutor(8) as pool:
+        claims = list(pool.map(lambda _: board.claim(), range(60)))
+    assert sorted(int(claim.job_id) for claim in claims if claim) == list(range(40))
+
+
+def test_the_lowest_rank_goes_first_and_then_the_oldest(board):
+    for job_id, rank in (("a", 0), ("b", 1), ("c", 2), ("other user", 0)):
+        board.add(job_id, rank)
+    assert [board.claim().job_id for _ in range(4)] == ["a", "other user", "b", "c"]
+
+
+def test_a_worker_given_up_for_dead_can_write_nothing(board):
+    board.add("job")
+    stale = board.claim(lease=-1)
+    assert board.sweep() == [Queue.EVALUATE]
+    current = board.claim()
+    for action, *arguments in (
+        (jobs.renew, 9),
+        (jobs.advance, 9),
+        (jobs.succeed,),
+        (jobs.give_back,),
+    ):
+        with pytest.raises(jobs.ClaimLostError):
+            board.do(action, stale, *arguments)
+    board.do(jobs.succeed, current)
+    with pytest.raises(jobs.ClaimLostError):
+        board.do(jobs.succeed, current)
+    assert (board["job"].status, board["job"].attempt) == ("succeeded", 2)
+
+
+def test_a_renewed_lease_is_left_alone(board):
+    board.add("job")
+    board.do(jobs.renew, board.claim(lease=-1), 600)
+    assert (board.sweep(), board["job"].status) == ([], "running")
+
+
+def test_a_job_fails_at_its_third_crash_without_progress(board):
+    board.add("job")
+    statuses = []
+    for done in (1, 1, 2, 2, 2):
+        board.do(jobs.advance, board.claim(lease=-1), done)
+        board.sweep()
+        statuses.append(board["job"].status)
+    assert statuses == ["queued"] * 4 + ["failed"]
+    assert board["job"].error["code"] == "worker_crashed"
+
+
+def test_graceful_restarts_are_no_crashes(board):
+    board.add("job")
+    for _ in range(5):
+        board.do(jobs.give_back, board.claim())
+    assert (board["job"].status, board["job"].crashes) == ("queued", 0)
+
+
+def test_a_job_fails_at_its_deadline_even_with_a_live_worker(board):
+    board.add("job", allowed_seconds=0)
+    board.claim()
+    board.sweep()
+    assert (board["job"].status, board["job"].error["code"]) == ("failed", "deadline_exceeded")
+
+
+def test_a_job_that_has_waited_long_is_published_again(board):
+    board.add("job")
+    assert (board.sweep(), board.sweep(lease=0)) == ([], [Queue.EVALUATE])
