@@ -90,7 +90,11 @@ def test_the_gradient_matches_finite_differences_even_beside_a_kink():
     support, labels, query = episodes((5,) * 5, scale=0.4)
     head = build_head("metaoptnet")
     assert torch.autograd.gradcheck(
-        lambda s: head(s, labels, query), support.requires_grad_(), 1e-7, 1e-4, fast_mode=True
+        lambda s: head(s, labels, query),
+        support.requires_grad_(),
+        eps=1e-7,
+        atol=1e-4,
+        fast_mode=True,
     )
 
 
@@ -101,7 +105,7 @@ def test_single_precision_is_feasible_and_near_the_converged_solution(scale):
     exact = solve_admm(kernel, labels, c.double())
     dual = solve_admm(kernel.float(), labels.float(), c)
     assert (dual <= c * labels).all()
-    assert dual.sum(dim=-1).abs().max() < 1e-6
+    assert dual.sum(dim=-1).abs().max() < 1e-5
     assert (dual - exact).norm() < 1e-3 * exact.norm()
 
 

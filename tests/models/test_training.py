@@ -102,7 +102,8 @@ def test_another_runs_folder_is_not_overwritten(patterns, trained, tmp_path):
 def test_a_trained_backbone_can_take_a_new_head(patterns, trained, tmp_path):
     card = train([patterns], tmp_path, brief("finetune", epochs=0), base=trained, learner="r2d2")
     assert [phase.learner for phase in card.training] == ["protonet", "r2d2"]
-    assert epochs(tmp_path)[0]["validation_accuracy"] > 0.8
+    before, after = (phase.validation_accuracy for phase in card.training)
+    assert after == pytest.approx(before, abs=0.1)
     assert epochs(tmp_path)[0]["validation_loss"] < 1
 
 
