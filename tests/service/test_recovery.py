@@ -9,7 +9,7 @@ from hardshot.core.tables import JobRow
 from tests.pictures import tiny_episode, zipped
 from tests.service.processes import Deployment, finished, free_port, redis, until, upload
 
-LONG = zipped(tiny_episode(queries=600))
+LONG = zipped(tiny_episode(queries=900))
 
 
 def job(deployment, episode_id):
@@ -31,7 +31,7 @@ def worker_pid(running):
 
 def assert_finished_on_a_later_attempt(deployment, begun):
     episode = finished(deployment.http(), begun.id)
-    assert (episode["status"], len(episode["result"]["predictions"])) == ("succeeded", 1200)
+    assert (episode["status"], len(episode["result"]["predictions"])) == ("succeeded", 1800)
     assert job(deployment, begun.id).attempt > 1
 
 
