@@ -109,7 +109,7 @@ def _locate(source: str, revision: str | None) -> Path:
     try:
         paths = [hf_hub_download(source, name, revision=revision) for name in _FILES]
     except Exception as error:  # The Hub's client passes on its HTTP library's errors too.
-        reason = str(error).strip().split("\n")[0] or type(error).__name__
+        reason = str(error.__cause__ or error).strip().split("\n")[0] or type(error).__name__
         raise EncoderUnavailableError(
             f"The encoder {source} could not be downloaded from huggingface.co. Check the "
             "connection, or use a model that needs no download: conv4-protonet, conv4-r2d2 or "
