@@ -1,14 +1,19 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
+import torch
 
 from hardshot_models import Predictor, evaluate, get_recipe, load_model, open_dataset, train
 from hardshot_models.backbones.pretrained import PretrainedEncoder
-from hardshot_models.card import read_card
+from hardshot_models.card import Architecture, read_card
+from hardshot_models.data.episodes import Pool, Shape, sample_episodes
 from hardshot_models.errors import DataError, ModelFileError, TrainingError
+from hardshot_models.model import Model
 from hardshot_models.recipe import RECIPES
 from hardshot_models.training import run
+from hardshot_models.training.new_head import suit_head
 from tests.pictures import write_classes
 
 
@@ -156,3 +161,17 @@ def test_damaged_and_future_models_are_refused(trained, tmp_path):
     (folder / "card.json").write_text('{"format_version": 99}')
     with pytest.raises(ModelFileError, match="Upgrade Hardshot"):
         Predictor.load(folder)
+
+
+@pytest.mark.parametrize(("learner", "shortened"), [("protonet", False), ("r2d2", True)])
+def test_a_new_head_shortens_embeddings_only_if_it_needs_more_regularisation(learner, shortened):
+    # With about as many support images as dimensions, an unregularised ridge head is at its worst.
+    generator = torch.Generator().manual_seed(0)
+    centres = 0.4 * torch.randn(10, 1, 25, generator=generator)
+    features = 8 * (centres + torch.randn(10, 30, 25, generator=generator)).flatten(0, 1)
+    pool = Pool.of(features, {"blobs": [30] * 10})
+    episodes = sample_episodes(pool, Shape.even(5, 5, 15), 50, np.random.default_rng(0))
+    model = Model(Architecture(backbone="conv4", learner=learner, image_size=16))
+    before = model.encoder.digest()
+    suit_head(model, features, episodes)
+    assert (model.encoder.digest() != before) == shortened

@@ -60,11 +60,11 @@ def _verdict(result: Result) -> list[Text]:
 def _rank(hardness: Hardness) -> list[Text]:
     reference = hardness.reference
     shape = "this shape" if reference.exact else "the nearest shape"
+    among = f"{reference.episodes:,} {_shape(reference)} episodes"
     return [
         Text(f"Harder than {hardness.percentile:.1f}% of benchmark episodes of {shape}.", "bold"),
-        Text(f"Ranked among {reference.episodes:,} {_shape(reference)} episodes "
-             f"of the '{reference.benchmark}' benchmark.", "dim"),
-    ]  # fmt: skip
+        Text(f"Ranked among {among} of the '{reference.benchmark}' benchmark.", "dim"),
+    ]
 
 
 def _shape(reference: Reference) -> str:

@@ -52,8 +52,8 @@ def read_fields(parts: list[Part]) -> Upload:
     for part in parts:
         match = _FIELD.fullmatch(part.field)
         if match is None or part.filename is None:
-            raise InvalidError("unknown_field", f"The form's field '{part.field}' is not one that "
-                               f"an episode has, or holds no file. {_FIELDS}")  # fmt: skip
+            detail = f"The form's field '{part.field}' is unknown, or holds no file. {_FIELDS}"
+            raise InvalidError("unknown_field", detail)
         role: Role = "support" if match[1] == "support" else "query"
         label = match[2]
         name = re.split(r"[/\\]", part.filename)[-1] or "image"
