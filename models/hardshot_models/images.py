@@ -5,9 +5,9 @@ import functools
 import io
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 import numpy as np
@@ -96,6 +96,13 @@ def sniff_format(head: bytes) -> str | None:
         if brands & {b"heic", b"heix", b"hevc", b"hevx", b"mif1", b"msf1"}:
             return "HEIF"
     return None
+
+
+def is_meant_as_image(name: str, read_head: Callable[[], bytes]) -> bool:
+    """By content; but a file named like an image is meant as one, and must not vanish if broken."""
+    if PurePosixPath(name).suffix.lower() in SUFFIXES:
+        return True
+    return sniff_format(read_head()[:SNIFF_BYTES]) is not None
 
 
 def check_image(source: ImageSource, limits: PixelLimits = DEFAULT_LIMITS) -> None:

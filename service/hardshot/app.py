@@ -26,12 +26,9 @@ def create_app(backend: Backend, dispatcher: Dispatcher, admin_key: str | None) 
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        dispatcher.start()
-        try:
-            with in_background(functools.partial(sweep_until, backend, dispatcher)):
-                yield
-        finally:
-            dispatcher.stop()
+        sweep = functools.partial(sweep_until, backend, dispatcher)
+        with dispatcher.running(), in_background(sweep):
+            yield
 
     app = FastAPIOffline(
         title="Hardshot",

@@ -93,12 +93,11 @@ def _image_files(folder: Path) -> list[Path]:
 
 
 def _is_image(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    if path.suffix.lower() in images.SUFFIXES:
-        return True
-    with path.open("rb") as file:
-        return images.sniff_format(file.read(images.SNIFF_BYTES)) is not None
+    def read_head() -> bytes:
+        with path.open("rb") as file:
+            return file.read(images.SNIFF_BYTES)
+
+    return path.is_file() and images.is_meant_as_image(path.name, read_head)
 
 
 def _some(names: list[str]) -> str:

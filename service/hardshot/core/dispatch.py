@@ -10,11 +10,13 @@ import os
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
 from celery import Celery
 
+from hardshot.core.background import in_background
 from hardshot.core.errors import SetupError
 from hardshot.core.queues import Queue
 from hardshot.core.settings import Settings
@@ -26,12 +28,11 @@ _SECONDS_TO_STOP = 10
 
 
 class Dispatcher(Protocol):
-    def start(self) -> None: ...
+    def running(self) -> contextlib.AbstractContextManager[None]:
+        """`wake` works for the length of this block."""
 
     def wake(self, queue: Queue) -> None:
         """Never blocks and never raises."""
-
-    def stop(self) -> None: ...
 
 
 class EmbeddedDispatcher:
@@ -40,12 +41,15 @@ class EmbeddedDispatcher:
     def __init__(self) -> None:
         self._children: dict[Queue, subprocess.Popen[bytes]] = {}
         self._lock = threading.Lock()
-        self._stopping = threading.Event()
-        self._supervisor = threading.Thread(target=self._supervise, daemon=True)
 
-    def start(self) -> None:
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
         self._children = {queue: _spawn(queue) for queue in Queue}
-        self._supervisor.start()
+        try:
+            with in_background(self._supervise):
+                yield
+        finally:
+            self._stop_children()
 
     def wake(self, queue: Queue) -> None:
         # A full pipe means the child is already due to look; a new child looks when it starts.
@@ -53,9 +57,7 @@ class EmbeddedDispatcher:
             if pipe := self._children[queue].stdin:
                 pipe.write(b"\n")
 
-    def stop(self) -> None:
-        self._stopping.set()
-        self._supervisor.join()
+    def _stop_children(self) -> None:
         for child in self._children.values():
             try:
                 child.communicate(timeout=_SECONDS_TO_STOP)  # Closing its input asks it to stop.
@@ -63,8 +65,8 @@ class EmbeddedDispatcher:
                 child.kill()
                 child.wait()
 
-    def _supervise(self) -> None:
-        while not self._stopping.wait(1):
+    def _supervise(self, stopping: threading.Event) -> None:
+        while not stopping.wait(1):
             for queue, child in self._children.items():
                 if (code := child.poll()) is not None:
                     log.warning("The %s worker ended with code %d; starting another", queue, code)
@@ -99,15 +101,16 @@ class CeleryDispatcher:
         self._app = celery_app(settings)
         self._publisher = ThreadPoolExecutor(max_workers=1)
 
-    def start(self) -> None:
-        pass
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._publisher.shutdown(cancel_futures=True)
+            self._app.close()
 
     def wake(self, queue: Queue) -> None:
         self._publisher.submit(self._publish, queue)
-
-    def stop(self) -> None:
-        self._publisher.shutdown(cancel_futures=True)
-        self._app.close()
 
     def _publish(self, queue: Queue) -> None:
         try:

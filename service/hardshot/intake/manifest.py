@@ -68,10 +68,7 @@ def build_manifest(upload: Upload, spool: Spool, settings: Settings) -> Manifest
 
 
 def _is_image(entry: Entry) -> bool:
-    """By content; but a file named like an image is meant as one, and must not vanish if broken."""
-    if PurePosixPath(entry.file).suffix.lower() in images.SUFFIXES:
-        return True
-    return images.sniff_format(next(entry.chunks(), b"")[: images.SNIFF_BYTES]) is not None
+    return images.is_meant_as_image(entry.file, lambda: next(entry.chunks(), b""))
 
 
 def _check_places(entries: list[Entry]) -> None:
