@@ -12,9 +12,12 @@ shift 2
 heads=(protonet r2d2 metaoptnet)
 (($#)) || set -- conv4-start "${heads[@]/#/conv4-}" "${heads[@]/#/dinov2-}" install
 
+# The dinov2 models are trained and tested on all nine. The conv4 models only fit their forecast so.
 domains=("$data/cifar-100" --split cifar-fs "$data/mini-imagenet-subset" --split mini-imagenet)
+forecast_domains=("${domains[@]:0:3}" --forecast-data "${domains[@]:3}")
 for name in birds objects characters textures flowers tile-defects fashion-mnist; do
   domains+=("$data/$name" --split "$here/splits/$name.json")
+  forecast_domains+=(--forecast-data "${domains[@]: -3}")
 done
 
 conv4_notes="Meta-trained on CIFAR-FS at 32 pixels with a short recipe on one CPU core, on about a \
@@ -24,7 +27,7 @@ dinov2_notes="A small adapter and a head, meta-trained over the frozen facebook/
 benchmarks' classes, so its figures cannot be set against published few-shot ones."
 
 finetune() {  # HEAD BASE [changes to the recipe, chosen on validation classes]
-  hardshot train "$data/cifar-100" --out "$runs/conv4-$1" --learner "$1" --base "$runs/conv4-$2" \
+  hardshot train "${forecast_domains[@]}" --out "$runs/conv4-$1" --learner "$1" --base "$runs/conv4-$2" \
     --recipe finetune --notes "$conv4_notes" "${@:3}"
 }
 
@@ -48,7 +51,7 @@ for step; do
       mkdir -p "$shipped/banks"
       for name in "${heads[@]/#/conv4-}" "${heads[@]/#/dinov2-}"; do
         mkdir "$shipped/$name"
-        cp "$runs/$name"/{card.json,weights.safetensors} "$shipped/$name"
+        cp "$runs/$name"/{card.json,{weights,assessor}.safetensors} "$shipped/$name"
         cp "$runs/$name"/banks/* "$shipped/banks"  # The dinov2 models' banks are the same files.
       done ;;
     *) echo "There is no step '$step'." >&2; exit 2 ;;

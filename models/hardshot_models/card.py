@@ -83,11 +83,12 @@ class Figures(_Record):
     loss: float
 
 
-class Calibration(_Record):
-    """The log of the factor on an episode's logits is linear in features of its support set."""
+class AssessorFit(_Record):
+    """What calibrates the model's predictions and forecasts its accuracy, and how it was fitted."""
 
-    weights: dict[str, float]
+    file: StoredFile
     domains: list[str]
+    episodes: int
 
 
 class ModelCard(_Record):
@@ -98,7 +99,7 @@ class ModelCard(_Record):
     weights: StoredFile
     data: list[DataUse]
     training: list[Phase]
-    calibration: Calibration
+    assessor: AssessorFit
     banks: dict[str, StoredFile]
     """By domain: the encoder's embeddings of that domain's test classes."""
     benchmarks: dict[str, list[str]]
@@ -109,7 +110,7 @@ class ModelCard(_Record):
 
     @property
     def files(self) -> list[StoredFile]:
-        return [self.weights, *self.banks.values()]
+        return [self.weights, self.assessor.file, *self.banks.values()]
 
     @property
     def digest(self) -> str:

@@ -33,7 +33,8 @@ def evaluate(
 
     Left out, `ways` and `queries` are 5 and 15, or as near as the data allows.
     """
-    features = read_features(Loader(model.eval(), datasets, progress), part, images_per_class)
+    embeddings = Loader(model.eval(), datasets, progress).embeddings(part, images_per_class)
+    features = replace(embeddings, items=model.adapt(embeddings.items))
     figures = []
     for count in shots:
         fitted = features.fit(ways or WAYS, count, queries or QUERIES)
@@ -41,11 +42,6 @@ def evaluate(
         figures.append(score(model, features, shape, part, episodes, seed))
         progress("Solving episodes", len(figures) * episodes, len(shots) * episodes)
     return figures
-
-
-def read_features(loader: Loader, part: Part, limit: int | None = None) -> Pool:
-    embeddings = loader.embeddings(part, limit)
-    return replace(embeddings, items=loader.model.adapt(embeddings.items))
 
 
 def score(

@@ -1,21 +1,26 @@
-"""Turning a trained model into a model version: weights, banks, calibration, report and card."""
+"""Turning a trained model into a model version: weights, banks, assessor, report and card."""
 
 import contextlib
+import copy
 import hashlib
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from hardshot_models.card import CARD_FILE, Figures, ModelCard, Phase, StoredFile
+from hardshot_models.assessment.assessor import Assessor, observe
+from hardshot_models.assessment.storage import write_assessor
+from hardshot_models.card import CARD_FILE, AssessorFit, Figures, ModelCard, Phase, StoredFile
 from hardshot_models.data.episodes import Pool
+from hardshot_models.data.folders import Dataset
 from hardshot_models.data.loading import Loader
 from hardshot_models.data.splits import PUBLISHED
 from hardshot_models.errors import DataError
-from hardshot_models.evaluation import QUERIES, SHOTS, WAYS, read_features, score
+from hardshot_models.evaluation import QUERIES, SHOTS, WAYS, score
 from hardshot_models.files import write_atomically
-from hardshot_models.hardness.banks import write_bank
-from hardshot_models.hardness.calibration import fit_calibration
+from hardshot_models.hardness.banks import IMAGES_PER_CLASS, read_banks, write_bank
 from hardshot_models.model import Model, serialise
+from hardshot_models.recipe import SIMULATED_EPISODES
 
 MIXED = "mixed"
 
@@ -26,15 +31,16 @@ def package(
     phases: list[Phase],
     *,
     base: ModelCard | None = None,
-    val_limit: int | None = None,
+    forecast_data: Sequence[Dataset] = (),
+    simulated_episodes: int = SIMULATED_EPISODES,
     notes: str | None = None,
 ) -> ModelCard:
     """Write the loader's model to the folder `out`.
 
-    Validation classes fit the calibration. Test classes only fill the banks and the report.
+    Test classes fill the banks and the report. With those of `forecast_data` they fit the
+    assessor, which changes no weight and no predicted class.
     """
     model = loader.model.eval()
-    calibration = fit_calibration(model.head, read_features(loader, "val", val_limit))
     test = loader.embeddings("test")
     features = replace(test, items=model.adapt(test.items))
     benchmarks = _benchmarks(list(test.domains))
@@ -45,11 +51,13 @@ def package(
         loader.progress("Testing", len(report), len(subjects))
 
     digest = model.encoder.digest()
-    banks = {
-        domain: _store(out / "banks", _bank_name(domain, digest), write_bank(test, domain))
-        for domain in test.domains
-    }
-    data = [*(base.data if base else []), *(dataset.describe() for dataset in loader.datasets)]
+    contents = {domain: write_bank(test, domain) for domain in test.domains}
+    banks = {d: _store(out / "banks", _bank_name(d, digest), c) for d, c in contents.items()}
+    if forecast_data:
+        more = replace(loader, datasets=forecast_data).embeddings("test", IMAGES_PER_CLASS)
+        contents |= {domain: write_bank(more, domain) for domain in more.domains}
+    used = [*loader.datasets, *forecast_data]
+    data = [*(base.data if base else []), *(dataset.describe() for dataset in used)]
     card = ModelCard(
         notes=notes,
         architecture=model.architecture,
@@ -57,7 +65,7 @@ def package(
         weights=_store(out, "weights.safetensors", serialise(model.state_dict())),
         data=list({use.name: use for use in data}.values()),
         training=phases,
-        calibration=calibration,
+        assessor=_fit_assessor(loader, read_banks(contents), simulated_episodes, out),
         banks=banks,
         benchmarks=benchmarks,
         default_benchmark=next(iter(benchmarks)),
@@ -65,6 +73,18 @@ def package(
     )
     write_atomically(out / CARD_FILE, card.model_dump_json(indent=1).encode() + b"\n")
     return card
+
+
+def _fit_assessor(loader: Loader, embeddings: Pool, episodes: int, out: Path) -> AssessorFit:
+    features = replace(embeddings, items=loader.model.adapt(embeddings.items).cpu())
+    head = copy.deepcopy(loader.model.head).cpu()
+    observations = observe(head, features, episodes, loader.progress)
+    loader.progress("Fitting the forecast", 0, 1)
+    return AssessorFit(
+        file=_store(out, "assessor.safetensors", write_assessor(Assessor.fit(observations))),
+        domains=list(features.domains),
+        episodes=sum(map(len, observations)),
+    )
 
 
 def _benchmarks(domains: list[str]) -> dict[str, list[str]]:

@@ -1,26 +1,31 @@
-"""Serving one model version: predictions, hardness and percentile for a user's episode."""
+"""Serving one model version: from a user's episode to its outcome."""
 
 import copy
 import functools
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from hardshot_models.assessment.assess import assess
+from hardshot_models.assessment.storage import read_assessor
 from hardshot_models.card import ModelCard, StoredFile, find_model, read_card, read_file
 from hardshot_models.data.episodes import Pool, Shape
 from hardshot_models.devices import choose_device
 from hardshot_models.errors import DataError, ImageError
+from hardshot_models.examples import Embedded, Example, sketch
+from hardshot_models.findings import find_all
+from hardshot_models.findings.domains import Domain
+from hardshot_models.findings.evidence import UNLABELLED, Evidence
 from hardshot_models.hardness.banks import read_banks
-from hardshot_models.hardness.calibration import Calibrated
 from hardshot_models.hardness.measures import Measures
 from hardshot_models.hardness.reference import (
+    USUAL_QUERIES,
     Reference,
     canonical,
     nearest_shape,
@@ -29,42 +34,12 @@ from hardshot_models.hardness.reference import (
 )
 from hardshot_models.images import ImageSource, Pixels, load_image
 from hardshot_models.model import restore_model
+from hardshot_models.outcome import Hardness, Measured, Outcome, Source
 
-Embedding = NDArray[np.float32]
+_NEAREST = 3
 
 LossCache = Callable[[str, Callable[[], list[float]]], list[float]]
 """Returns the reference losses kept under a key, or else computes and keeps them."""
-
-
-@dataclass(frozen=True)
-class Measured:
-    """How the labelled queries went."""
-
-    queries: int
-    accuracy: float
-    loss: float
-    raw_loss: float
-    """The loss before calibration: the papers' hardness."""
-    log_odds: float
-
-
-@dataclass(frozen=True)
-class Hardness:
-    loss: float
-    percentile: float
-    reference: Reference
-
-
-@dataclass(frozen=True)
-class Outcome:
-    classes: list[str]
-    probabilities: NDArray[np.float64]
-    """Calibrated: (queries, classes)."""
-    labels: list[str]
-    measured: Measured | None
-    """None without labelled queries."""
-    hardness: Hardness | None
-    """None unless at least half of the queries are labelled."""
 
 
 class Predictor:
@@ -83,12 +58,12 @@ class Predictor:
         self.batch_size = 1 if device.type == "cpu" else 32
         self._read = read
         self._cache = cache or _memory_cache()
-        self._banks: dict[str, Pool] = {}
         model = restore_model(card, read(card.weights))
         # An episode is solved in double precision on the CPU, so that rounding cannot let one
         # query's result depend on the others.
         self._adapter = copy.deepcopy(model.adapter).double()
-        self._head = Calibrated(copy.deepcopy(model.head).double(), card.calibration)
+        self._head = copy.deepcopy(model.head).double()
+        self._assessor = read_assessor(read(card.assessor.file))
         self._model = model.to(device)
 
     @classmethod
@@ -104,53 +79,97 @@ class Predictor:
         true_labels: Sequence[str | None] | None = None,
         benchmark: str | None = None,
     ) -> Outcome:
-        """Classify `query` from the `support` images of each class."""
-        embedded = {name: [*map(self._embed_file, files)] for name, files in support.items()}
-        return self.solve(embedded, [*map(self._embed_file, query)], true_labels, benchmark)
+        """Classify `query` from the `support` images of each class.
 
-    def embed(self, images: Sequence[Pixels]) -> list[Embedding]:
+        The outcome names a file by its path, or else as `support/<class>/<n>` or `query/<n>`.
+        """
+        truth = true_labels or [None] * len(query)
+        if len(truth) != len(query):
+            raise DataError(f"There are {len(query)} queries but {len(truth)} true labels.")
+        if empty := [name for name, sources in support.items() if not sources]:
+            raise DataError(f"These classes have no support images: {', '.join(empty)}.")
+        examples = [
+            self._example(source, f"support/{name}/{n}", name)
+            for name, sources in support.items()
+            for n, source in enumerate(sources)
+        ]
+        queries = [self._example(source, f"query/{n}", truth[n]) for n, source in enumerate(query)]
+        return self.solve(examples, queries, benchmark)
+
+    def embed(self, images: Sequence[Pixels]) -> list[Embedded]:
         batches = torch.from_numpy(np.stack(images)).split(self.batch_size)
-        return [row for batch in batches for row in self._model.embed(batch).numpy()]
+        vectors = (row for batch in batches for row in self._model.embed(batch).numpy())
+        return [Embedded(v, sketch(pixels)) for v, pixels in zip(vectors, images, strict=True)]
 
     @torch.no_grad()
     def solve(
-        self,
-        support: Mapping[str, Sequence[Embedding]],
-        query: Sequence[Embedding],
-        true_labels: Sequence[str | None] | None = None,
-        benchmark: str | None = None,
+        self, support: Sequence[Example], queries: Sequence[Example], benchmark: str | None = None
     ) -> Outcome:
         """As `predict`, from embeddings."""
-        truth = list(true_labels or [None] * len(query))
         benchmark = benchmark or self.card.default_benchmark
-        self._check(support, len(query), truth, benchmark)
+        classes = list(dict.fromkeys(str(image.label) for image in support))
+        self._check(classes, queries, benchmark)
         # Ordered by content, so that neither names nor the order of upload can break a tie.
-        members = {name: sorted(rows, key=np.ndarray.tobytes) for name, rows in support.items()}
-        order = sorted(sorted(members), key=lambda name: [row.tobytes() for row in members[name]])
-        counts = Counter(truth)
-        shape = Shape(tuple(len(members[n]) for n in order), tuple(counts[n] for n in order))
+        shuffle = sorted(range(len(queries)), key=lambda row: queries[row].content)
+        evidence = self._examine(_by_content(support), [queries[row] for row in shuffle])
+        back = torch.tensor(shuffle, dtype=torch.long).argsort()
 
-        features = self._features([row for name in order for row in members[name]])
-        labels = shape.support_labels().double()
-        raw = self._head.classify(features, labels, self._features(query))
-        logits = self._head.rescale(raw, features, labels)
-        measured = _measure(raw, logits, [None if n is None else order.index(n) for n in truth])
-        hardness = None
-        if measured and 2 * measured.queries >= len(query):
-            hardness = self.rank(measured.loss, shape, benchmark)
+        assessment, order = evidence.assessment, evidence.classes
+        logits, sets = assessment.logits[back], assessment.label_sets[back]
+        ranked = logits.argsort(descending=True, stable=True)
+        nearest = assessment.solved.distances[0].topk(min(_NEAREST, len(support)), largest=False)
+        measured = _measure(evidence)
         return Outcome(
-            classes=list(support),
-            probabilities=logits[0].softmax(dim=-1)[:, [*map(order.index, support)]].numpy(),
-            labels=[order[index] for index in logits[0].argmax(dim=-1).tolist()],
+            classes=classes,
+            probabilities=logits.softmax(dim=-1)[:, [*map(order.index, classes)]].numpy(),
+            labels=[order[way] for way in evidence.predicted[back].tolist()],
+            label_sets=[
+                [order[way] for way in ways[:size]]
+                for ways, size in zip(ranked.tolist(), sets.sum(dim=-1).tolist(), strict=True)
+            ],
+            unknown=assessment.unknown[back].tolist(),
+            nearest_support=[
+                [evidence.support_files[row] for row in rows]
+                for rows in nearest.indices[back].tolist()
+            ],
             measured=measured,
-            hardness=hardness,
+            forecast=assessment.forecast,
+            hardness=self._hardness(evidence, measured, benchmark),
+            findings=find_all(evidence),
         )
 
-    def rank(self, loss: float, shape: Shape, benchmark: str) -> Hardness:
+    def _examine(self, support: dict[str, list[Example]], queries: list[Example]) -> Evidence:
+        images = [image for members in support.values() for image in members]
+        shape = Shape(tuple(map(len, support.values())), (0,) * len(support))
+        features, labels = self._features(images), shape.support_labels().double()
+        query = self._features(queries)
+        ways: dict[str | None, int] = {name: way for way, name in enumerate(support)}
+        sketches = [np.frombuffer(image.embedded.sketch, np.uint8) for image in images + queries]
+        return Evidence(
+            classes=list(support),
+            support_files=[image.file for image in images],
+            query_files=[image.file for image in queries],
+            query=query,
+            sketches=torch.from_numpy(np.array(sketches, np.float64)),
+            truth=torch.tensor([ways.get(image.label, UNLABELLED) for image in queries]).long(),
+            assessment=assess(self._head, self._assessor, features, labels, query),
+            domains=self._domains,
+        )
+
+    def _hardness(self, evidence: Evidence, measured: Measured | None, benchmark: str) -> Hardness:
+        shots = tuple(evidence.geometry.shots.long().tolist())
+        if measured and 2 * measured.queries >= len(evidence.truth):
+            counts = Counter(evidence.truth.tolist())
+            shape = Shape(shots, tuple(counts[way] for way in range(len(shots))))
+            return self._rank("measured", measured.loss, shape, benchmark)
+        shape = Shape(shots, (USUAL_QUERIES,) * len(shots))
+        return self._rank("forecast", evidence.assessment.forecast.loss, shape, benchmark)
+
+    def _rank(self, source: Source, loss: float, shape: Shape, benchmark: str) -> Hardness:
         """Rank a calibrated loss among the benchmark's test episodes of this shape."""
-        bank = self._bank(benchmark)
+        bank = self._banks.only(self.card.benchmarks[benchmark])
         nearest = nearest_shape(shape, bank)
-        head = Calibrated(self._model.head, self.card.calibration)
+        head = self._assessor.temperature.calibrate(self._model.head)
         key = f"{benchmark} shots={nearest.shots} queries={nearest.queries}"
         reference = Reference(
             benchmark=benchmark,
@@ -159,50 +178,59 @@ class Predictor:
             exact=nearest == canonical(shape),
             losses=self._cache(key, lambda: reference_losses(head, bank, nearest)),
         )
-        return Hardness(loss, percentile(loss, shape.ways, reference), reference)
+        return Hardness(source, loss, percentile(loss, shape.ways, reference), reference)
 
-    def _check(
-        self, support: Mapping[str, object], queries: int, truth: list[str | None], benchmark: str
-    ) -> None:
-        if len(truth) != queries:
-            raise DataError(f"There are {queries} queries but {len(truth)} true labels.")
-        if strangers := sorted({name for name in truth if name is not None} - set(support)):
+    def _check(self, classes: list[str], queries: Sequence[Example], benchmark: str) -> None:
+        labels = {image.label for image in queries if image.label is not None}
+        if strangers := sorted(labels.difference(classes)):
             raise DataError(f"These query classes have no support images: {', '.join(strangers)}.")
         if benchmark not in self.card.benchmarks:
             choices = ", ".join(self.card.benchmarks)
             raise DataError(f"This model has no benchmark '{benchmark}'. Choose from: {choices}.")
 
-    def _embed_file(self, source: ImageSource) -> Embedding:
+    def _example(self, source: ImageSource, place: str, label: str | None) -> Example:
+        file = str(source) if isinstance(source, str | Path) else place
         try:
-            return self.embed([load_image(source, self.card.architecture.image_size)])[0]
+            pixels = load_image(source, self.card.architecture.image_size)
         except ImageError as error:
-            name = source if isinstance(source, str | Path) else "An image"
-            raise DataError(f"{name} {error}.") from error
+            raise DataError(f"{file} {error}.") from error
+        return Example(file, self.embed([pixels])[0], label)
 
-    def _features(self, embeddings: Sequence[Embedding]) -> Tensor:
-        rows = np.array(embeddings, np.float64).reshape(1, -1, self._model.encoder.dimension)
-        features: Tensor = self._adapter(torch.from_numpy(rows))
+    def _features(self, images: Sequence[Example]) -> Tensor:
+        rows = np.array([image.embedded.vector for image in images], np.float64)
+        features: Tensor = self._adapter(
+            torch.from_numpy(rows.reshape(-1, self._model.encoder.dimension))
+        )
         return features
 
-    def _bank(self, benchmark: str) -> Pool:
-        if benchmark not in self._banks:
-            domains = self.card.benchmarks[benchmark]
-            bank = read_banks({domain: self._read(self.card.banks[domain]) for domain in domains})
-            self._banks[benchmark] = replace(bank, items=self._model.adapt(bank.items))
-        return self._banks[benchmark]
+    @functools.cached_property
+    def _banks(self) -> Pool:
+        banks = read_banks({domain: self._read(file) for domain, file in self.card.banks.items()})
+        return replace(banks, items=self._model.adapt(banks.items))
+
+    @functools.cached_property
+    def _domains(self) -> list[Domain]:
+        return Domain.all_of(self._banks)
 
 
-def _measure(raw: Tensor, calibrated: Tensor, truth: list[int | None]) -> Measured | None:
-    rows = [row for row, label in enumerate(truth) if label is not None]
-    if not rows:
+def _by_content(support: Iterable[Example]) -> dict[str, list[Example]]:
+    """Each class's images. Both are in an order that only their content decides."""
+    members: dict[str, list[Example]] = {}
+    for image in sorted(support, key=lambda image: (image.content, str(image.label))):
+        members.setdefault(str(image.label), []).append(image)
+    return dict(sorted(members.items(), key=lambda each: [image.content for image in each[1]]))
+
+
+def _measure(evidence: Evidence) -> Measured | None:
+    rows, assessment = evidence.labelled, evidence.assessment
+    if not rows.any():
         return None
-    labels = torch.tensor([truth[row] for row in rows])
-    measures = Measures.of(calibrated[:, rows], labels)
+    measures = Measures.of(assessment.logits[None, rows], evidence.truth[rows])
     return Measured(
-        queries=len(rows),
+        queries=int(rows.sum()),
         accuracy=measures.accuracy.item(),
         loss=measures.loss.item(),
-        raw_loss=Measures.of(raw[:, rows], labels).loss.item(),
+        raw_loss=Measures.of(assessment.solved.logits[:, rows], evidence.truth[rows]).loss.item(),
         log_odds=measures.log_odds.item(),
     )
 

@@ -7,6 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, V
 
 from hardshot_models.errors import TrainingError
 
+SIMULATED_EPISODES = 10_800
+"""From how many a trained model's assessor is fitted."""
+
 
 class Recipe(BaseModel):
     """How to meta-train.

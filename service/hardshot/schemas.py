@@ -1,7 +1,7 @@
 """The API's wire types, shared by the server, the workers and the client."""
 
 from datetime import datetime
-from typing import Any, Generic, Literal, TypeVar
+from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -12,6 +12,8 @@ Item = TypeVar("Item")
 
 # Text that every database and terminal can hold.
 PRINTABLE = r"^[^\x00-\x1f\x7f]+$"
+Name = Annotated[str, Field(max_length=200, pattern=PRINTABLE)]
+ClassName = Annotated[str, Field(max_length=1024, pattern=PRINTABLE)]
 
 
 class Problem(BaseModel):
@@ -57,7 +59,9 @@ class Reference(BaseModel):
 
 
 class Hardness(BaseModel):
-    source: Literal["measured", "forecast"]
+    source: Literal["measured", "forecast"] = Field(
+        description="Measured when at least half of the queries have labels."
+    )
     loss: float
     percentile: float = Field(description="0 to 100; higher is harder.")
     reference: Reference
@@ -78,15 +82,54 @@ class Prediction(BaseModel):
     label: str
     true_label: str | None
     probabilities: dict[str, float]
-    label_set: list[str] | None = None
-    unknown: bool | None = None
+    label_set: list[str] = Field(
+        description="Likeliest first; holds the true class 90% of the time."
+    )
+    unknown: bool = Field(description="Whether the image seems to be of none of the classes.")
+    nearest_support: list[str] = Field(description="The support files most like it, nearest first.")
+
+
+class Forecast(BaseModel):
+    """How the queries will go, or without any, 15 fresh ones a class. Never uses query labels."""
+
+    accuracy: float
+    accuracy_interval: tuple[float, float] = Field(description="A 90% interval.")
+    loss: float
+    loss_interval: tuple[float, float] = Field(description="A 90% interval.")
+
+
+class Fix(BaseModel):
+    """Post it, as it is, to the episode's `revisions`."""
+
+    drop: list[str] = []
+    labels: dict[str, str] = {}
+    move_to_support: list[str] = []
+
+
+class Finding(BaseModel):
+    kind: str = Field(description="Later releases may add kinds.")
+    classes: list[str]
+    files: list[str]
+    message: str
+    fix: Fix | None
+
+
+class Revision(BaseModel):
+    """Changes to an episode, by the names of its files."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    model: Name | None = Field(default=None, description="NAME or NAME@VERSION.")
+    drop: list[str] = []
+    labels: dict[str, ClassName | None] = Field(default={}, description="Null unlabels a query.")
+    move_to_support: list[str] = []
 
 
 class Result(BaseModel):
-    hardness: Hardness | None
+    hardness: Hardness
     measured: Measured | None
-    forecast: dict[str, Any] | None = None
-    findings: list[dict[str, Any]] | None = None
+    forecast: Forecast
+    findings: list[Finding] = Field(description="Most important first.")
     predictions: list[Prediction] | None = Field(
         default=None, description="Null in lists and under `?predictions=false`."
     )

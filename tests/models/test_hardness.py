@@ -8,8 +8,7 @@ from scipy import stats
 from hardshot_models import build_head
 from hardshot_models.data.episodes import Pool, Shape, sample_episodes
 from hardshot_models.hardness.banks import read_banks, write_bank
-from hardshot_models.hardness.calibration import Calibrated, fit_calibration
-from hardshot_models.hardness.measures import Measures, batches, measure, summarise
+from hardshot_models.hardness.measures import Measures, measure, summarise
 from hardshot_models.hardness.reference import (
     Reference,
     nearest_shape,
@@ -80,21 +79,3 @@ def test_a_bank_keeps_a_hundred_images_a_class():
     bank = read_banks({"b": write_bank(pool, "b")})
     assert bank.domains == {"b": [range(100), range(100, 130)]}
     torch.testing.assert_close(bank.items[100:], pool.items[130:], rtol=1e-3, atol=1e-3)
-
-
-@pytest.mark.parametrize("scale", [1.0, 60.0])
-@pytest.mark.parametrize("shots", [1, 5])
-def test_calibration_makes_confidence_match_accuracy_on_other_classes(scale, shots):
-    head = build_head("protonet")
-    head.scale.data.fill_(scale)
-    calibrated = Calibrated(head, fit_calibration(head, blobs()))
-    unseen, shape = blobs(seed=1), Shape.even(5, shots, 15)
-    episodes = sample_episodes(unseen, shape, 200, np.random.default_rng(0))
-    (batch,) = batches(unseen.items, episodes)
-
-    def gap(logits):
-        confidence, predicted = logits.softmax(dim=-1).max(dim=-1)
-        return abs(confidence.mean() - (predicted == shape.query_labels()).float().mean())
-
-    assert gap(calibrated(*batch)) < 0.04 < gap(head(*batch))
-    assert calibrated(*batch).argmax(dim=-1).equal(head(*batch).argmax(dim=-1))

@@ -41,6 +41,7 @@ def test_they_have_their_benchmarks_and_credit_their_data():
         expected = ["cifar-fs"] if name in CONV4 else ["mixed", "cifar-fs", "mini-imagenet"]
         assert (list(card.benchmarks), card.default_benchmark) == (expected, expected[0])
         assert len(card.benchmarks[card.default_benchmark]) == (1 if name in CONV4 else 9)
+        assert len(card.assessor.domains) == 9
         assert all(use.credit and use.terms for use in card.data)
 
 
@@ -63,6 +64,7 @@ def test_the_hard_sample_ranks_above_the_easy_one(name):
     easy, hard = (predictor.predict(*episode(kind)) for kind in ("easy", "hard"))
     assert easy.measured.accuracy >= 0.85 > hard.measured.accuracy
     assert hard.hardness.percentile > easy.hardness.percentile + 30
+    assert hard.forecast.accuracy_interval[1] < easy.forecast.accuracy
 
 
 @pytest.mark.parametrize("name", CONV4)
@@ -72,13 +74,17 @@ def test_a_result_ignores_other_queries_order_and_class_names(name):
     support["coat"] = support["coat"][:2]
     whole = predictor.predict(support, query, truth)
     alone = predictor.predict(support, query[7:8])
-    np.testing.assert_allclose(alone.probabilities[0], whole.probabilities[7], rtol=1e-12)
+    np.testing.assert_allclose(alone.probabilities[0], whole.probabilities[7], rtol=1e-10)
+    assert (alone.label_sets[0], alone.unknown[0]) == (whole.label_sets[7], whole.unknown[7])
 
     rng = random.Random(0)
     renamed = {label[::-1]: rng.sample(files, len(files)) for label, files in support.items()}
     other = predictor.predict(renamed, query[::-1], [label[::-1] for label in truth[::-1]])
     np.testing.assert_allclose(other.probabilities[::-1], whole.probabilities, rtol=1e-12)
-    assert other.hardness.percentile == whole.hardness.percentile
+    assert (other.hardness.percentile, other.forecast) == (
+        whole.hardness.percentile,
+        whole.forecast,
+    )
 
 
 @pytest.mark.parametrize("name", CONV4 + DINOV2)
@@ -101,8 +107,10 @@ def test_hardness_is_measured_only_when_half_of_the_queries_have_labels():
         for count in (10, 9, 0)
     )
     assert half.hardness.reference.shape.queries == (0, 0, 5, 5)
-    assert (fewer.hardness, fewer.measured.queries) == (None, 9)
-    assert (none.hardness, none.measured) == (None, None)
+    assert (half.hardness.source, fewer.hardness.source) == ("measured", "forecast")
+    assert (fewer.measured.queries, none.measured) == (9, None)
+    assert half.forecast == fewer.forecast == none.forecast
+    assert (none.hardness, none.hardness.loss) == (fewer.hardness, none.forecast.loss)
 
 
 @pytest.mark.parametrize(
@@ -111,6 +119,7 @@ def test_hardness_is_measured_only_when_half_of_the_queries_have_labels():
         ({"true_labels": ["hat"] * 20}, "no support images: hat"),
         ({"true_labels": ["coat"]}, "20 queries but 1 true labels"),
         ({"benchmark": "mixed"}, "Choose from: cifar-fs"),
+        ({"support": {"coat": [], "hat": []}}, "no support images: coat, hat"),
         ({"query": [b"words"]}, "is not a JPEG"),
         ({"support": {"one": [encode(np.zeros((8, 8), np.uint8))]}}, "two or more classes"),
     ],

@@ -1,3 +1,4 @@
+import functools
 import json
 import shutil
 
@@ -5,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from hardshot_models import Predictor, evaluate, get_recipe, load_model, open_dataset, train
+from hardshot_models import Predictor, evaluate, get_recipe, load_model, open_dataset
 from hardshot_models.backbones.pretrained import PretrainedEncoder
 from hardshot_models.card import Architecture, read_card
 from hardshot_models.data.episodes import Pool, Shape, sample_episodes
@@ -15,6 +16,8 @@ from hardshot_models.recipe import RECIPES
 from hardshot_models.training import run
 from hardshot_models.training.new_head import suit_head
 from tests.pictures import write_classes
+
+train = functools.partial(run.train, simulated_episodes=30)
 
 
 def brief(name="wide", **changes):
@@ -56,14 +59,14 @@ def test_the_card_says_how_the_model_was_made_and_how_it_does(trained, patterns)
     assert card.report["patterns"] == evaluate(load_model(trained), [patterns])
 
 
-def test_test_classes_change_nothing_but_the_banks_and_report(patterns, tmp_path):
+def test_test_classes_change_no_weight(patterns, tmp_path):
     copy = shutil.copytree(next(iter(patterns.files.values()))[0].parents[1], tmp_path / "patterns")
     for name in patterns.split.test:
         for path in list((copy / name).iterdir())[:3]:
             path.unlink()
     one = train([patterns], tmp_path / "one", brief(), image_size=16)
     other = train([open_dataset(copy)], tmp_path / "other", brief(), image_size=16)
-    assert (one.weights, one.calibration) == (other.weights, other.calibration)
+    assert one.weights == other.weights
     assert one.banks != other.banks
 
 
@@ -124,8 +127,23 @@ def test_a_frozen_encoder_embeds_each_image_once(patterns, tiny_encoder, tmp_pat
     train(datasets, tmp_path / "b", brief("adapter"), learner="r2d2", **options)
     assert sum(embedded) == 20 * 24
     assert card.benchmarks == {"mixed": ["patterns", "held-out"]}
-    assert card.training[0].data == card.calibration.domains == ["patterns"]
+    assert card.training[0].data == ["patterns"]
+    assert card.assessor.domains == ["patterns", "held-out"]
     assert card.banks == read_card(tmp_path / "b").banks
+
+
+def test_forecast_data_only_fits_the_assessor(patterns, tmp_path):
+    more = open_dataset(write_classes(tmp_path / "more", 3, 6))
+    plain, card = (
+        train(
+            [patterns], tmp_path / f"model-{len(data)}", brief(), image_size=16, forecast_data=data
+        )
+        for data in ([], [more])
+    )
+    assert (card.weights, card.banks, card.report) == (plain.weights, plain.banks, plain.report)
+    assert card.assessor.domains == [use.name for use in card.data] == ["patterns", "more"]
+    with pytest.raises(DataError, match="Two data sets are called patterns"):
+        train([patterns], tmp_path / "twice", brief(), forecast_data=[patterns])
 
 
 def test_divergence_is_reported(patterns, tmp_path):

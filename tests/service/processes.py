@@ -133,6 +133,13 @@ def upload(http, files, *, wait=True, headers=None, **params):
     )
 
 
+def assert_problem(response, status, code):
+    assert response.headers["content-type"] == "application/problem+json"
+    problem = response.json()
+    assert (response.status_code, problem["status"], problem["code"]) == (status, status, code)
+    return problem
+
+
 def finished(http, episode_id):
     def ended():
         episode = http.get(f"/v1/episodes/{episode_id}", headers={"Prefer": "wait=30"}).json()

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from hardshot.cli.demo import SAMPLES
-from hardshot.client import Client, HardshotError
+from hardshot.client import Client, Fix, HardshotError
 from hardshot_models.card import DEFAULT_MODEL
 from tests.pictures import pattern, sample, tiny_episode, write_classes, write_files
 from tests.service.processes import ADMIN_KEY, MODEL, Deployment, free_port, hardshot
@@ -66,6 +66,61 @@ def test_predict_prints_a_table_json_or_csv(embedded, tmp_path):
     assert [row["label"] for row in rows] == [p["label"] for p in result["predictions"]]
 
 
+def test_predict_classifies_against_a_stored_support_set_and_takes_corrections(embedded, tmp_path):
+    files, key = sample("hard"), embedded.new_key("inspector")
+    truth = {f"{n}.png": name for n, name in enumerate(files) if name.startswith("query")}
+    write_files(tmp_path / "known", {n: c for n, c in files.items() if n.startswith("support")})
+    write_files(tmp_path / "today", {file: files[name] for file, name in truth.items()})
+
+    def predict(*arguments, status=0):
+        run = hardshot("predict", *arguments, url=embedded.url, api_key=key)
+        assert run.returncode == status, run.stderr
+        return run.stdout + run.stderr
+
+    assert "of new images right" in predict(tmp_path / "known", "--model", MODEL, "--name", "tops")
+    shown = predict(tmp_path / "today", "--support", "tops")
+    assert ("(forecast)" in shown, "hard to tell apart" in shown) == (True, True)
+
+    file, name = next(iter(truth.items()))
+    shown = predict("--support", "tops", "--label", f"{file}={name.split('/')[1]}")
+    number = re.search(rf"Fix\s+(\d+):\s+move\s+{file}", shown)[1]
+    episode = json.loads(predict("--support", "tops", "--fix", number, "--json"))
+    assert [p["file"] for p in episode["result"]["predictions"]] == sorted(set(truth) - {file})
+
+    rows = list(csv.DictReader(predict("--support", episode["id"], "--csv").splitlines()))
+    filled = [f"{row['file']};{truth[row['file']].split('/')[1]}" for row in rows]
+    (table := tmp_path / "filled.csv").write_text(
+        "\n".join(["file;true_label", *filled]), "utf-8-sig"
+    )
+    shown = predict("--support", "tops", "--labels", table, "--model", "conv4-protonet")
+    assert all(part in shown for part in ("(measured)", "of 19 labelled", "conv4-protonet@1"))
+
+    assert "no episode named 'hats'" in predict(tmp_path / "today", "--support", "hats", status=1)
+    assert "no fix 99" in predict("--support", "tops", "--fix", 99, status=2)
+    assert "and no folder" in predict(tmp_path / "today", "--drop", file, status=2)
+
+
+def test_the_newest_episode_of_a_name_is_ones_own_and_has_not_failed(embedded, tmp_path):
+    good = write_files(tmp_path / "good", tiny_episode())
+    broken = write_files(tmp_path / "broken", {"cut.png": pattern(0, 0)[:200]})
+    with Client(embedded.url, ADMIN_KEY) as admin, Client(embedded.url, embedded.new_key("b")) as b:
+        own = admin.predict(good, model=MODEL, name="shared name")
+        b.predict(good, model=MODEL, name="shared name")
+        with pytest.raises(HardshotError, match=r"cut\.png"):
+            admin.add_images(own.id, broken)
+        assert admin.newest_episode("shared name").id == own.id
+
+
+def test_the_client_settles_fixes_that_disagree(embedded, tmp_path):
+    cat, dog = "support/cat/0.png", "support/dog/0.png"
+    fixes = [Fix(labels={cat: "dog", dog: "cat"}), None, Fix(drop=[cat, dog])]
+    with Client(embedded.url, ADMIN_KEY) as client:
+        parent = client.predict(write_files(tmp_path, tiny_episode()), model=MODEL)
+        child = client.revise(parent.id, fixes=fixes, labels={dog: "dog"})
+        labels = {image.file: image.label for image in client.list_images(child.id)}
+    assert (cat in labels, labels[dog]) == (False, "dog")
+
+
 def test_admins_manage_keys(embedded):
     def keys(*arguments, key=ADMIN_KEY):
         return hardshot("admin", "keys", *arguments, url=embedded.url, api_key=key)
@@ -99,13 +154,14 @@ def test_the_client_covers_an_episodes_life(embedded, tmp_path):
 
 def test_the_local_admin_key_is_not_offered_to_another_machine(tmp_path, monkeypatch):
     monkeypatch.setenv("HARDSHOT_DATA_DIR", str(write_files(tmp_path, {"admin-key": b"secret\n"})))
-    assert Client()._http.headers["authorization"] == "Bearer secret"
-    assert "authorization" not in Client("https://hardshot.example")._http.headers
+    assert Client()._connection.http.headers["authorization"] == "Bearer secret"
+    assert "authorization" not in Client("https://hardshot.example")._connection.http.headers
 
 
 def test_train_then_evaluate_on_class_folders(tmp_path):
     data, model = write_classes(tmp_path / "parts", 8, 8), tmp_path / "model"
     short = ("--epochs", 1, "--steps-per-epoch", 2, "--validation-episodes", 10, "--image-size", 16)
+    short += ("--simulated-episodes", 50)
     trained = hardshot(
         "train", data, "--out", model, "--learner", "metaoptnet", *short, "--seed", 3
     )

@@ -14,14 +14,7 @@ from hardshot.core.blobs import content_key
 from hardshot.core.tables import EmbeddingRow
 from hardshot_models.card import DEFAULT_MODEL, shipped_models
 from tests.pictures import pattern, sample, tiny_episode, zipped
-from tests.service.processes import MODEL, finished, result_of, until, upload
-
-
-def assert_problem(response, status, code):
-    assert response.headers["content-type"] == "application/problem+json"
-    problem = response.json()
-    assert (response.status_code, problem["status"], problem["code"]) == (status, status, code)
-    return problem
+from tests.service.processes import MODEL, assert_problem, finished, result_of, until, upload
 
 
 def test_an_upload_gets_predictions_hardness_and_a_percentile(user):
@@ -43,7 +36,9 @@ def test_an_upload_gets_predictions_hardness_and_a_percentile(user):
         probabilities = prediction["probabilities"]
         assert sum(probabilities.values()) == pytest.approx(1)
         assert prediction["label"] == max(probabilities, key=probabilities.get)
-        assert (prediction["label_set"], prediction["unknown"]) == (None, None)
+        likeliest = sorted(probabilities, key=probabilities.get, reverse=True)
+        assert prediction["label_set"] == likeliest[: max(1, len(prediction["label_set"]))]
+        assert [file.split("/")[0] for file in prediction["nearest_support"]] == ["support"] * 3
     losses = [-math.log(p["probabilities"][p["true_label"]]) for p in predictions]
     assert measured["loss"] == result["hardness"]["loss"] == pytest.approx(sum(losses) / 20)
     assert measured["accuracy"] == sum(p["label"] == p["true_label"] for p in predictions) / 20
@@ -52,7 +47,9 @@ def test_an_upload_gets_predictions_hardness_and_a_percentile(user):
         "benchmark": "cifar-fs", "split": "test", "domains": ["cifar-fs"], "ways": 4,
         "shots": [5] * 4, "queries": [5] * 4, "episodes": 1000, "exact": True,
     }  # fmt: skip
-    assert (result["forecast"], result["findings"]) == (None, None)
+    low, high = result["forecast"]["accuracy_interval"]
+    assert low < result["forecast"]["accuracy"] < high
+    assert "confusable_classes" in [finding["kind"] for finding in result["findings"]]
 
 
 @pytest.mark.parametrize("model", ["conv4-protonet", "conv4-r2d2", "conv4-metaoptnet"])
@@ -83,7 +80,12 @@ def test_a_query_gets_the_same_answer_alone_and_under_other_names(user):
     result = result_of(user, renamed)
     (alone,) = result["predictions"]
     assert {name[::-1]: p for name, p in alone["probabilities"].items()} == chosen["probabilities"]
-    assert (alone["true_label"], result["measured"], result["hardness"]) == (None, None, None)
+    assert [name[::-1] for name in alone["label_set"]] == chosen["label_set"]
+    assert (alone["unknown"], alone["true_label"], result["measured"]) == (
+        chosen["unknown"],
+        None,
+        None,
+    )
 
 
 def test_forms_give_the_same_result_as_a_zip(user):
@@ -99,7 +101,11 @@ def test_forms_give_the_same_result_as_a_zip(user):
 
 def test_support_alone_is_an_episode(user):
     result = result_of(user, tiny_episode(queries=0))
-    assert (result["predictions"], result["measured"], result["hardness"]) == ([], None, None)
+    assert (result["predictions"], result["measured"]) == ([], None)
+    assert (result["hardness"]["source"], result["hardness"]["loss"]) == (
+        "forecast",
+        result["forecast"]["loss"],
+    )
 
 
 def test_a_shape_beyond_the_benchmark_is_ranked_among_the_nearest(user):
@@ -140,6 +146,11 @@ def test_the_csv_has_a_row_a_query_and_no_formula(user):
         csv.DictReader(io.StringIO(user.get(f"/v1/episodes/{episode['id']}/predictions.csv").text))
     )
     assert [row["true_label"] for row in rows] == ["'=1+1", "dog"]
+    assert (
+        rows[0]["label_set"].removeprefix("'").split(" | ")
+        == episode["result"]["predictions"][0]["label_set"]
+    )
+    assert not any(cell.startswith("=") for row in rows for cell in row.values())
     assert float(rows[1]["p(dog)"]) == episode["result"]["predictions"][1]["probabilities"]["dog"]
 
 

@@ -9,7 +9,10 @@ import pytest
 from hardshot.core.errors import ServiceError
 from hardshot.core.settings import Settings
 from hardshot.intake.body import read_body
+from hardshot.intake.changes import apply_changes
+from hardshot.intake.files import Inheritance
 from hardshot.intake.spool import Spool
+from hardshot.schemas import Revision
 from tests.pictures import pattern, tiny_episode, zipped
 
 EPISODE = tiny_episode(shots=1)
@@ -18,12 +21,12 @@ IMAGE = pattern(5, 5)
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, content_type="application/zip", **limits):
+    def read(content, content_type="application/zip", parent=None, **limits):
         settings = Settings(**limits)
         spool = Spool(tmp_path, settings)
         body = spool.new_path()
         body.write_bytes(content if isinstance(content, bytes) else zipped(content))
-        return read_body(body, content_type, spool, settings)
+        return read_body(body, content_type, spool, settings, parent)
 
     return read
 
@@ -34,7 +37,7 @@ def form(fields, data=None):
 
 
 def meaning(manifest):
-    return sorted((image.role, image.label, image.content.key) for image in manifest.images)
+    return sorted((image.role, image.label, image.key) for image in manifest.images)
 
 
 @pytest.mark.parametrize(
@@ -139,6 +142,17 @@ def test_a_limit_names_its_setting(read, limit, value, code):
     with pytest.raises(ServiceError, match=f"HARDSHOT_{limit.upper()}") as refusal:
         read(EPISODE, **{limit: value})
     assert refusal.value.code == code
+
+
+def test_a_revision_counts_its_parents_images_against_the_limits(read):
+    parent = read(EPISODE)
+    inherited = Inheritance(parent.images, append_queries=True)
+    for limit, value in [("max_queries", 2), ("max_episode_bytes", parent.stored_bytes + 1)]:
+        with pytest.raises(ServiceError, match=f"HARDSHOT_{limit.upper()}"):
+            read({"query/new.png": IMAGE}, parent=inherited, **{limit: value})
+    changes = Revision(move_to_support=["query/cat/1.png"])
+    with pytest.raises(ServiceError, match="HARDSHOT_MAX_SUPPORT_IMAGES"):
+        apply_changes(parent.images, changes, Settings(max_support_images=2))
 
 
 def test_too_many_pixels_are_refused_at_upload(read):

@@ -13,8 +13,9 @@ from hardshot.core.database import insert
 from hardshot.core.errors import UnavailableError, unreadable_images
 from hardshot.core.tables import EmbeddingRow, ImageRow
 from hardshot_models.errors import EncoderUnavailableError, ImageError
+from hardshot_models.examples import Embedded
 from hardshot_models.images import Pixels, decode_image
-from hardshot_models.predictor import Embedding, Predictor
+from hardshot_models.predictor import Predictor
 from hardshot_worker.attempt import Attempt
 
 # New embeddings are committed this often: it is what a crash loses, and how progress is seen.
@@ -23,13 +24,13 @@ _SECONDS_BETWEEN_SAVES = 0.5
 
 def embed_images(
     attempt: Attempt, predictor: Predictor, images: Sequence[ImageRow]
-) -> dict[str, Embedding]:
+) -> dict[str, Embedded]:
     """By image key. Raises one error that names every image that cannot be decoded."""
     digest = predictor.card.encoder_digest
     embeddings = _cached(attempt, digest)
     missing = list(dict.fromkeys(image.key for image in images if image.key not in embeddings))
     faults: dict[str, ImageError] = {}
-    fresh: dict[str, Embedding] = {}
+    fresh: dict[str, Embedded] = {}
     saved_at = time.monotonic()
     for batch in _decoded(attempt, predictor, missing, faults):
         if not faults:  # After a fault the rest are only decoded, to find any others.
@@ -43,13 +44,16 @@ def embed_images(
     return embeddings
 
 
-def _cached(attempt: Attempt, digest: str) -> dict[str, Embedding]:
+def _cached(attempt: Attempt, digest: str) -> dict[str, Embedded]:
     keys = select(ImageRow.key).where(ImageRow.episode_id == attempt.claim.job_id)
-    query = select(EmbeddingRow.image_key, EmbeddingRow.vector).where(
+    query = select(EmbeddingRow.image_key, EmbeddingRow.vector, EmbeddingRow.sketch).where(
         EmbeddingRow.encoder_digest == digest, EmbeddingRow.image_key.in_(keys)
     )
     with attempt.backend.db.read() as session:
-        return {key: np.frombuffer(vector, "<f4") for key, vector in session.execute(query)}
+        return {
+            key: Embedded(np.frombuffer(vector, "<f4"), sketch)
+            for key, vector, sketch in session.execute(query)
+        }
 
 
 def _decoded(
@@ -73,7 +77,7 @@ def _decoded(
         yield batch
 
 
-def _embed(predictor: Predictor, pixels: list[Pixels]) -> list[Embedding]:
+def _embed(predictor: Predictor, pixels: list[Pixels]) -> list[Embedded]:
     try:
         return predictor.embed(pixels)
     except EncoderUnavailableError as error:
@@ -81,11 +85,16 @@ def _embed(predictor: Predictor, pixels: list[Pixels]) -> list[Embedding]:
 
 
 def _save(
-    attempt: Attempt, digest: str, fresh: dict[str, Embedding], saved: dict[str, Embedding]
+    attempt: Attempt, digest: str, fresh: dict[str, Embedded], saved: dict[str, Embedded]
 ) -> None:
     """Commit the fresh embeddings as the job's progress, and move them to `saved`."""
     rows = [
-        {"image_key": key, "encoder_digest": digest, "vector": fresh[key].astype("<f4").tobytes()}
+        {
+            "image_key": key,
+            "encoder_digest": digest,
+            "vector": fresh[key].vector.astype("<f4").tobytes(),
+            "sketch": fresh[key].sketch,
+        }
         for key in sorted(fresh)
     ]
     with attempt.backend.db.write() as session:

@@ -32,6 +32,7 @@ def upgrade() -> None:
         sa.Column("image_key", sa.Text(), nullable=False),
         sa.Column("encoder_digest", sa.Text(), nullable=False),
         sa.Column("vector", sa.LargeBinary(), nullable=False),
+        sa.Column("sketch", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(
             ["image_key"], ["blobs.key"], name="fk_embeddings_image_key", ondelete="CASCADE"
         ),
@@ -150,6 +151,7 @@ def upgrade() -> None:
         sa.Column("role", sa.Text(), nullable=False),
         sa.Column("label", sa.Text(), nullable=True),
         sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
         sa.ForeignKeyConstraint(
             ["episode_id"], ["episodes.id"], name="fk_episode_images_episode_id", ondelete="CASCADE"
         ),

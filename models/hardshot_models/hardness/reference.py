@@ -13,7 +13,7 @@ from hardshot_models.hardness.measures import Classifier, measure
 EPISODES = 1000
 # The largest shape of which that many episodes are solved in seconds.
 MAX_WAYS, MAX_SUPPORT, MAX_QUERIES = 20, 200, 1000
-_USUAL_QUERIES = 15
+USUAL_QUERIES = 15
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _shrinking(shape: Shape, most_classes: int) -> Iterator[Shape]:
             queries[-1] = max(shape.queries)
         while True:
             yield Shape(tuple(shots.tolist()), tuple(queries.tolist()))
-            if queries.max() > _USUAL_QUERIES:
+            if queries.max() > USUAL_QUERIES:
                 queries = queries.clip(max=queries.max() - 1)
             elif shots.max() > 1:
                 shots = shots.clip(max=shots.max() - 1)

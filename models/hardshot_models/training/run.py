@@ -19,7 +19,7 @@ from hardshot_models.files import write_atomically
 from hardshot_models.model import Model, load_model
 from hardshot_models.packaging import package
 from hardshot_models.progress import Progress, silent
-from hardshot_models.recipe import Recipe
+from hardshot_models.recipe import SIMULATED_EPISODES, Recipe
 from hardshot_models.training.checkpoint import load_checkpoint, save_checkpoint
 from hardshot_models.training.history import Epoch
 from hardshot_models.training.trainer import Trainer, seeded
@@ -41,6 +41,8 @@ def train(
     base: str | Path | None = None,
     solver: str | None = None,
     images_per_class: int | None = None,
+    forecast_data: Sequence[Dataset] = (),
+    simulated_episodes: int = SIMULATED_EPISODES,
     seed: int = 0,
     notes: str | None = None,
     device: str = "auto",
@@ -51,7 +53,8 @@ def train(
 
     The model is new (`backbone`, or a pretrained `encoder` by Hub name or folder), or starts from
     `base`, a shipped model's name or a model's folder, under the same or another `learner`.
-    `images_per_class` limits the training and validation classes.
+    `images_per_class` limits the training and validation classes. The forecast is fitted on
+    `simulated_episodes` from the test classes of `datasets` and of any further `forecast_data`.
     """
     out = Path(out)
     checkpoint = out / CHECKPOINT_FILE
@@ -66,6 +69,9 @@ def train(
 
     loader = Loader(model, datasets, progress)
     loader.require("train", "val", "test")
+    if forecast_data:
+        Loader(model, [*datasets, *forecast_data])  # Refuses a name that is used twice.
+        Loader(model, forecast_data).require("test")
     pools = [loader.trainable(part, images_per_class) for part in ("train", "val")]
     trainer = Trainer(model, pools[0], pools[1], recipe, seed)
     run = {
@@ -83,7 +89,15 @@ def train(
 
     model.load_state_dict(trainer.best_weights)
     phases = [*(base_card.training if base_card else []), _phase(trainer)]
-    return package(loader, out, phases, base=base_card, val_limit=images_per_class, notes=notes)
+    return package(
+        loader,
+        out,
+        phases,
+        base=base_card,
+        forecast_data=forecast_data,
+        simulated_episodes=simulated_episodes,
+        notes=notes,
+    )
 
 
 def usual_recipe(backbone: str | None, encoder: str | None, base: str | Path | None) -> str:

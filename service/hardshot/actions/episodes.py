@@ -23,18 +23,19 @@ class EpisodeFilter:
     name: str | None = None
     status: Status | None = None
     model: str | None = None
+    mine: bool = False
 
 
 def get_episode(backend: Backend, caller: Caller, episode_id: str, *, predictions: bool) -> Episode:
     with backend.db.read() as session:
-        row = _find(session, caller, episode_id)
+        row = find_episode(session, caller, episode_id)
     episode = _render(row)
     if predictions and episode.result and row.predictions_key:
         try:
             content = backend.blobs.read(row.predictions_key)
         except FileNotFoundError:
             with backend.db.read() as session:
-                _find(session, caller, episode_id)  # Not found, if it was deleted just now.
+                find_episode(session, caller, episode_id)  # Not found, if it was deleted just now.
             raise
         episode.result.predictions = _PREDICTIONS.validate_json(content)
     return episode
@@ -44,6 +45,8 @@ def list_episodes(
     backend: Backend, caller: Caller, wanted: EpisodeFilter, paging: Paging
 ) -> Page[Episode]:
     query = _visible(caller)
+    if wanted.mine:
+        query = query.where(EpisodeRow.user_id == caller.user_id)
     if wanted.name:
         query = query.where(EpisodeRow.name == wanted.name)
     if wanted.status:
@@ -63,14 +66,14 @@ def list_images(
         return EpisodeImage(file=row.file, role=row.role, label=row.label, thumbnail_url=url)
 
     with backend.db.read() as session:
-        _find(session, caller, episode_id)
+        find_episode(session, caller, episode_id)
         query = select(ImageRow).where(ImageRow.episode_id == episode_id)
         return page_of(session, query, (ImageRow.position,), paging, render)
 
 
 def get_thumbnail(backend: Backend, caller: Caller, episode_id: str, position: int) -> bytes:
     with backend.db.read() as session:
-        _find(session, caller, episode_id)
+        find_episode(session, caller, episode_id)
         image = session.get(ImageRow, (episode_id, position))
     if image is None:
         raise NotFoundError("image_not_found", f"The episode has no image number {position}.")
@@ -84,22 +87,22 @@ def get_thumbnail(backend: Backend, caller: Caller, episode_id: str, position: i
 def delete_episode(backend: Backend, caller: Caller, episode_id: str) -> None:
     """Delete the episode, and every image, thumbnail and embedding that nothing else uses."""
     with backend.db.write() as session:
-        _find(session, caller, episode_id)
+        find_episode(session, caller, episode_id)
         # The job goes first: a worker that is storing its result finishes before files are listed.
         session.execute(delete(JobRow).where(JobRow.id == episode_id))
         freed = holds.release(session, episode_id)
     holds.collect(backend, freed)
 
 
-def _visible(caller: Caller) -> Select[EpisodeRow]:
-    query = select(EpisodeRow)
-    return query if caller.admin else query.where(EpisodeRow.user_id == caller.user_id)
-
-
-def _find(session: Session, caller: Caller, episode_id: str) -> EpisodeRow:
+def find_episode(session: Session, caller: Caller, episode_id: str) -> EpisodeRow:
     if row := session.scalar(_visible(caller).where(EpisodeRow.id == episode_id)):
         return row
     raise NotFoundError("episode_not_found", f"There is no episode {episode_id}.")
+
+
+def _visible(caller: Caller) -> Select[EpisodeRow]:
+    query = select(EpisodeRow)
+    return query if caller.admin else query.where(EpisodeRow.user_id == caller.user_id)
 
 
 def _render(row: EpisodeRow) -> Episode:

@@ -6,6 +6,7 @@ import io
 from hardshot.core.errors import ConflictError
 from hardshot.schemas import Episode
 
+_COLUMNS = ("file", "label", "probability", "true_label", "label_set", "unknown", "nearest_support")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -15,9 +16,7 @@ def predictions_csv(episode: Episode) -> str:
         raise ConflictError("no_result", detail)
     output = io.StringIO()
     table = csv.writer(output)
-    table.writerow(
-        ["file", "label", "probability", "true_label", *(f"p({c})" for c in episode.classes)]
-    )
+    table.writerow([*_COLUMNS, *(f"p({name})" for name in episode.classes)])
     for prediction in episode.result.predictions or []:
         table.writerow(
             [
@@ -25,6 +24,9 @@ def predictions_csv(episode: Episode) -> str:
                 _as_text(prediction.label),
                 prediction.probabilities[prediction.label],
                 _as_text(prediction.true_label or ""),
+                _as_text(" | ".join(prediction.label_set)),
+                str(prediction.unknown).lower(),
+                _as_text(" | ".join(prediction.nearest_support)),
                 *(prediction.probabilities[name] for name in episode.classes),
             ]
         )

@@ -67,8 +67,13 @@ def list_models(backend: Backend, paging: Paging) -> Page[ModelVersion]:
         return page_of(session, query, order, paging, _render)
 
 
-def choose_model(backend: Backend, model: str | None, benchmark: str | None) -> ModelChoice:
-    """`NAME` means the promoted version, `NAME@VERSION` any, and nothing the default."""
+def choose_model(
+    backend: Backend, model: str | None, benchmark: str | None, preferred: str | None = None
+) -> ModelChoice:
+    """`NAME` means the promoted version, `NAME@VERSION` any, and nothing the default.
+
+    Without a `benchmark`, the `preferred` one is used if the model has it.
+    """
     with backend.db.read() as session:
         row = _find(session, model or DEFAULT_MODEL)
         card = ModelCard.model_validate(row.card)
@@ -77,7 +82,8 @@ def choose_model(backend: Backend, model: str | None, benchmark: str | None) -> 
             "unknown_benchmark",
             f"{row.name} has no benchmark '{benchmark}'. It has: {', '.join(card.benchmarks)}.",
         )
-    return ModelChoice(row.id, benchmark or card.default_benchmark)
+    usual = preferred if preferred in card.benchmarks else None
+    return ModelChoice(row.id, benchmark or usual or card.default_benchmark)
 
 
 def _find(session: Session, model: str) -> ModelVersionRow:

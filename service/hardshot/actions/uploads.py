@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import func, insert, select
 from sqlalchemy.orm import Session
 
+from hardshot.actions.episodes import find_episode
 from hardshot.actions.keys import Caller
 from hardshot.actions.models import ModelChoice, choose_model
 from hardshot.core import holds, jobs
@@ -16,7 +17,18 @@ from hardshot.core.errors import InvalidError, TooLargeError, TooManyError
 from hardshot.core.queues import Queue
 from hardshot.core.settings import Settings
 from hardshot.core.tables import EpisodeRow, ImageRow, JobRow, UserRow
-from hardshot.intake.manifest import Manifest
+from hardshot.intake.manifest import Image, Manifest
+
+
+@dataclass(frozen=True)
+class Parent:
+    """What a revision starts from."""
+
+    id: str
+    name: str | None
+    model: str
+    benchmark: str
+    images: list[Image]
 
 
 @dataclass(frozen=True)
@@ -26,11 +38,16 @@ class UploadRequest:
     benchmark: str | None = None
     name: str | None = None
     idempotency_key: str | None = None
+    parent: Parent | None = None
 
 
 def admit(backend: Backend, request: UploadRequest) -> ModelChoice:
     """Refuse what can be refused before the body is read."""
-    choice = choose_model(backend, request.model, request.benchmark)
+    if parent := request.parent:
+        model = request.model or parent.model
+        choice = choose_model(backend, model, request.benchmark, parent.benchmark)
+    else:
+        choice = choose_model(backend, request.model, request.benchmark)
     with backend.db.read() as session:
         if _earlier(session, request) is None:
             _check_quota(session, backend.settings, request.caller, 0)
@@ -45,24 +62,30 @@ def create_episode(
     manifest: Manifest,
 ) -> str:
     """Returns the id of the new episode, or of the one that this request made before."""
-    contents = {image.content.key: image.content for image in manifest.images}
-    size = sum(content.size for content in contents.values())
+    keys, size, parent = (
+        {image.key for image in manifest.images},
+        manifest.stored_bytes,
+        request.parent,
+    )
     digest = _request_digest(request, manifest)
-    with holds.holding(backend, contents) as episode_id:
-        for key, content in contents.items():
-            with content.path.open("rb") as file:
+    with holds.holding(backend, keys) as episode_id:
+        for key, path in manifest.uploaded.items():
+            with path.open("rb") as file:
                 backend.blobs.put(key, file)
         with backend.db.write() as session:
             # One user's uploads pass here in turn, so none slips by a quota or a twin retry.
             session.get(UserRow, request.caller.user_id, with_for_update={"key_share": True})
             if earlier := _earlier(session, request):
                 return _replayed(earlier, digest)
+            if parent:  # Still there, so none of its images went before they were held.
+                find_episode(session, request.caller, parent.id)
             waiting = _check_quota(session, backend.settings, request.caller, size)
             holds.keep(session, episode_id)
             episode = EpisodeRow(
-                job=_job(episode_id, request.caller, waiting, len(contents), backend.settings),
+                job=_job(episode_id, request.caller, waiting, len(keys), backend.settings),
                 user_id=request.caller.user_id,
-                name=request.name,
+                name=request.name or (parent and parent.name),
+                parent_id=parent and parent.id,
                 model_version_id=choice.version_id,
                 benchmark=choice.benchmark,
                 classes=manifest.classes,
@@ -90,6 +113,7 @@ def _job(job_id: str, caller: Caller, waiting: int, images: int, settings: Setti
 
 
 def _add_images(session: Session, episode_id: str, manifest: Manifest) -> None:
+    ordered = sorted(manifest.images, key=lambda image: (image.role != "support", image.file))
     rows = [
         {
             "episode_id": episode_id,
@@ -97,9 +121,10 @@ def _add_images(session: Session, episode_id: str, manifest: Manifest) -> None:
             "file": image.file,
             "role": image.role,
             "label": image.label,
-            "key": image.content.key,
+            "key": image.key,
+            "size": image.size,
         }
-        for position, image in enumerate(manifest.images)
+        for position, image in enumerate(ordered)
     ]
     session.execute(insert(ImageRow), rows)
 
@@ -115,7 +140,7 @@ def _replayed(earlier: EpisodeRow, digest: str) -> str:
     if earlier.request_digest != digest:
         raise InvalidError(
             "idempotency_key_reused",
-            f"This Idempotency-Key made the episode {earlier.id} from a different upload. "
+            f"This Idempotency-Key made the episode {earlier.id} from a different request. "
             "Use a new key for each new episode.",
         )
     return earlier.id
@@ -123,8 +148,14 @@ def _replayed(earlier: EpisodeRow, digest: str) -> str:
 
 def _request_digest(request: UploadRequest, manifest: Manifest) -> str:
     """Of what was sent, not of how: a retry may zip the same files again."""
-    images = sorted((image.file, image.content.key) for image in manifest.images)
-    asked = [request.model, request.benchmark, request.name, images]
+    images = sorted((i.file, i.role, i.label or "", i.key) for i in manifest.images)
+    asked = [
+        request.model,
+        request.benchmark,
+        request.name,
+        request.parent and request.parent.id,
+        images,
+    ]
     return hashlib.sha256(json.dumps(asked).encode()).hexdigest()
 
 

@@ -18,13 +18,14 @@ from pydantic import BaseModel, ValidationError
 
 from hardshot.core.errors import TooLargeError
 from hardshot.core.settings import Settings
-from hardshot.intake.body import check_content_type, read_body
+from hardshot.intake.body import check_content_type, media_type, read_body
+from hardshot.intake.files import Inheritance
 from hardshot.intake.manifest import Manifest
 from hardshot.intake.spool import Spool, check_episode_size
 
 Body = TypeVar("Body", bound=BaseModel)
 
-_MAX_JSON_BYTES = 10**7
+_JSON, _MAX_JSON_BYTES = "application/json", 10**7
 _FILE = {"type": "string", "format": "binary"}
 _FORM = {
     "type": "object",
@@ -35,12 +36,17 @@ _FORM = {
 
 def json_body(model: type[BaseModel]) -> dict[str, Any]:
     """The OpenAPI entry of a route that calls `read_json`."""
-    return _documented({"application/json": model.model_json_schema()})
+    return _documented({_JSON: model.model_json_schema()})
 
 
-def upload_body() -> dict[str, Any]:
-    """The OpenAPI entry of a route that calls `read_upload`."""
-    return _documented({"multipart/form-data": _FORM, "application/zip": _FILE})
+def upload_body(or_json: type[BaseModel] | None = None) -> dict[str, Any]:
+    """The OpenAPI entry of a route that calls `read_upload`, or else `read_json`."""
+    json = {_JSON: or_json.model_json_schema()} if or_json else {}
+    return _documented(json | {"multipart/form-data": _FORM, "application/zip": _FILE})
+
+
+def is_json(request: Request) -> bool:
+    return media_type(request.headers.get("content-type", "")) == _JSON
 
 
 async def read_json(request: Request, model: type[Body]) -> Body:
@@ -57,10 +63,12 @@ async def read_json(request: Request, model: type[Body]) -> Body:
 
 
 @contextlib.asynccontextmanager
-async def read_upload(request: Request, settings: Settings) -> AsyncIterator[Manifest]:
+async def read_upload(
+    request: Request, settings: Settings, parent: Inheritance | None = None
+) -> AsyncIterator[Manifest]:
     """Stream an episode to disk and read it. Its files are there until the block ends."""
     content_type = request.headers.get("content-type", "")
-    check_content_type(content_type)
+    check_content_type(content_type, revision=parent is not None)
     check_episode_size(int(request.headers.get("content-length", 0)), settings)
     folder = Path(tempfile.mkdtemp(prefix="hardshot-upload-"))
     try:
@@ -70,7 +78,7 @@ async def read_upload(request: Request, settings: Settings) -> AsyncIterator[Man
             async for chunk in request.stream():
                 check_episode_size(size := size + len(chunk), settings)
                 await file.write(chunk)
-        yield await run_in_threadpool(read_body, body, content_type, spool, settings)
+        yield await run_in_threadpool(read_body, body, content_type, spool, settings, parent)
     finally:
         await run_in_threadpool(shutil.rmtree, folder, ignore_errors=True)
 

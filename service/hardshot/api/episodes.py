@@ -2,47 +2,73 @@
 
 import asyncio
 import time
-from typing import Annotated
+from dataclasses import replace
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Header, Path, Request, Response
+from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from hardshot.actions import episodes, uploads
+from hardshot.actions import episodes, revisions, uploads
 from hardshot.actions.export import predictions_csv
 from hardshot.actions.keys import Caller
-from hardshot.api.bodies import read_upload, upload_body
+from hardshot.api.bodies import is_json, read_json, read_upload, upload_body
 from hardshot.api.dependencies import Id, Text, TheBackend, TheCaller, ThePaging, WaitSeconds
 from hardshot.core.backend import Backend
-from hardshot.schemas import Episode, EpisodeImage, Page, Status
+from hardshot.intake.files import Inheritance
+from hardshot.schemas import Episode, EpisodeImage, Page, Revision, Status
 
 router = APIRouter(prefix="/v1/episodes", tags=["episodes"])
 
 
-@router.post("", status_code=201, openapi_extra=upload_body())
-async def upload_episode(
-    request: Request,
-    response: Response,
-    backend: TheBackend,
+def _upload_request(
     caller: TheCaller,
-    wait: WaitSeconds,
     model: Text = None,
     benchmark: Text = None,
     name: Text = None,
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+) -> uploads.UploadRequest:
+    return uploads.UploadRequest(
+        caller, model or None, benchmark or None, name or None, idempotency_key or None
+    )
+
+
+Asked = Annotated[uploads.UploadRequest, Depends(_upload_request)]
+
+
+@router.post("", status_code=201, openapi_extra=upload_body())
+async def upload_episode(
+    request: Request, response: Response, backend: TheBackend, asked: Asked, wait: WaitSeconds
 ) -> Episode:
     """Upload a zip of `support/<class>/…` and `query/<class>/…` or unlabelled `query/…`; or a form
     with that zip as `archive`, or with images in `support[<class>]`, `query[<class>]` and `query`.
     """
-    asked = uploads.UploadRequest(
-        caller, model or None, benchmark or None, name or None, idempotency_key or None
-    )
-    choice = await run_in_threadpool(uploads.admit, backend, asked)
-    async with read_upload(request, backend.settings) as manifest:
-        episode_id = await run_in_threadpool(
-            uploads.create_episode, backend, request.app.state.dispatcher, asked, choice, manifest
-        )
-    response.headers["Location"] = f"{router.prefix}/{episode_id}"
-    return await _wait_for(backend, caller, episode_id, wait, predictions=True)
+    episode_id = await _accept_upload(request, backend, asked)
+    return await _created(response, backend, asked.caller, episode_id, wait)
+
+
+@router.post("/{episode_id}/revisions", status_code=201, openapi_extra=upload_body(Revision))
+async def revise_episode(
+    request: Request,
+    response: Response,
+    backend: TheBackend,
+    asked: Asked,
+    episode_id: Id,
+    wait: WaitSeconds,
+    queries: Literal["replace", "append"] = "replace",
+) -> Episode:
+    """A new episode from this one's images, name, model version and benchmark. The body is JSON
+    changes, such as a finding's `fix`; or an upload, whose support is added and whose queries, if
+    it has any, replace the old ones.
+    """
+    parent = await run_in_threadpool(revisions.read_parent, backend, asked.caller, episode_id)
+    asked = replace(asked, parent=parent)
+    if is_json(request):
+        changes, dispatcher = await read_json(request, Revision), request.app.state.dispatcher
+        new = await run_in_threadpool(revisions.change_episode, backend, dispatcher, asked, changes)
+    else:
+        inheritance = Inheritance(parent.images, append_queries=queries == "append")
+        new = await _accept_upload(request, backend, asked, inheritance)
+    return await _created(response, backend, asked.caller, new, wait)
 
 
 @router.get("")
@@ -53,9 +79,10 @@ def list_episodes(
     name: Text = None,
     status: Status | None = None,
     model: Text = None,
+    mine: Annotated[bool, Query(description="For an admin: only their own.")] = False,
 ) -> Page[Episode]:
     """Newest first, without predictions."""
-    wanted = episodes.EpisodeFilter(name, status, model)
+    wanted = episodes.EpisodeFilter(name, status, model, mine)
     return episodes.list_episodes(backend, caller, wanted, paging)
 
 
@@ -108,6 +135,26 @@ def get_thumbnail(
     content = episodes.get_thumbnail(backend, caller, episode_id, position)
     headers = {"Cache-Control": "private, max-age=3600"}
     return Response(content, headers=headers, media_type="image/jpeg")
+
+
+async def _accept_upload(
+    request: Request,
+    backend: Backend,
+    asked: uploads.UploadRequest,
+    parent: Inheritance | None = None,
+) -> str:
+    choice = await run_in_threadpool(uploads.admit, backend, asked)
+    async with read_upload(request, backend.settings, parent) as manifest:
+        return await run_in_threadpool(
+            uploads.create_episode, backend, request.app.state.dispatcher, asked, choice, manifest
+        )
+
+
+async def _created(
+    response: Response, backend: Backend, caller: Caller, episode_id: str, wait: float
+) -> Episode:
+    response.headers["Location"] = f"{router.prefix}/{episode_id}"
+    return await _wait_for(backend, caller, episode_id, wait, predictions=True)
 
 
 async def _wait_for(

@@ -13,7 +13,7 @@ import typer
 from hardshot.cli.terminal import err, out, progress_bar, table
 from hardshot_models.card import Figures
 from hardshot_models.progress import Progress
-from hardshot_models.recipe import RECIPES, get_recipe
+from hardshot_models.recipe import RECIPES, SIMULATED_EPISODES, get_recipe
 
 if TYPE_CHECKING:
     from hardshot_models.data.folders import Dataset
@@ -114,6 +114,17 @@ def train(
             rich_help_panel=_DATA,
         ),
     ] = None,
+    forecast_data: Annotated[
+        list[Path] | None,
+        typer.Option(
+            help="A further data folder, whose test classes only help to fit the forecast. "
+            "May be repeated. Its --split comes after the others.",
+            rich_help_panel=_DATA,
+        ),
+    ] = None,
+    simulated_episodes: Annotated[
+        int, typer.Option(min=1, help="To fit the forecast on.", rich_help_panel=_DATA)
+    ] = SIMULATED_EPISODES,
     seed: Seed = 0,
     notes: Annotated[str | None, typer.Option(help="Text for the model's card.")] = None,
     device: Device = "auto",
@@ -138,8 +149,9 @@ def train(
     )
     keep_freed_memory()
     with progress_bar() as bar:
+        datasets = _open([*data, *(forecast_data or [])], splits, bar)
         card = run.train(
-            _open(data, splits, bar),
+            datasets[: len(data)],
             out_folder,
             chosen,
             backbone=backbone,
@@ -149,6 +161,8 @@ def train(
             base=base,
             solver=solver,
             images_per_class=images_per_class,
+            forecast_data=datasets[len(data) :],
+            simulated_episodes=simulated_episodes,
             seed=seed,
             notes=notes,
             device=device,

@@ -1,41 +1,103 @@
 """Commands that use a service over HTTP."""
 
+import re
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, TypedDict
 
 import typer
 
-from hardshot.cli.report import print_episode
+from hardshot.cli.changes import chosen_fixes, file_finder, given_labels
+from hardshot.cli.report import print_episode, print_next_steps
 from hardshot.cli.terminal import complain, out, progress_bar, table
-from hardshot.client import Client
+from hardshot.client import Client, Episode, HardshotError
+from hardshot_models.progress import Progress
+
+_STORED = "With --support"
+
+
+class _Options(TypedDict):
+    model: str | None
+    benchmark: str | None
+    name: str | None
+    progress: Progress
+
+
+def _change(text: str, metavar: str) -> Any:
+    return typer.Option(help=text, metavar=metavar, rich_help_panel=_STORED)
 
 
 def predict(
-    episode: Annotated[
-        Path,
+    folder: Annotated[
+        Path | None,
         typer.Argument(
             exists=True,
             metavar="FOLDER_OR_ZIP",
-            help="Holds support/<class>/, and query/ or query/<class>/.",
+            help="Holds support/<class>/, and query/ or query/<class>/. With --support, plain "
+            "images will do.",
         ),
-    ],
+    ] = None,
+    support: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Start from your newest episode of this name, or from an episode's id. "
+            "Alone, it shows that episode again.",
+        ),
+    ] = None,
     model: Annotated[str | None, typer.Option(help="NAME or NAME@VERSION.")] = None,
     benchmark: Annotated[str | None, typer.Option(help="What to rank the episode in.")] = None,
     name: Annotated[str | None, typer.Option(help="A name to find the episode by.")] = None,
+    append: Annotated[
+        bool, typer.Option("--append", help="Keep the old queries too.", rich_help_panel=_STORED)
+    ] = False,
+    fix: Annotated[list[str] | None, _change("Apply a finding's fix.", "NUMBER|all")] = None,
+    label: Annotated[list[str] | None, _change("Label an image.", "FILE=CLASS")] = None,
+    labels: Annotated[Path | None, _change("The same from --csv's true_label.", "CSV")] = None,
+    drop: Annotated[list[str] | None, _change("Leave an image out.", "FILE")] = None,
+    move_to_support: Annotated[list[str] | None, _change("Learn from a query.", "FILE")] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the whole episode as JSON.")
     ] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the predictions as CSV.")] = False,
 ) -> None:
-    """Classify an episode's queries, and say how hard it is."""
-    if as_json and as_csv:
-        raise typer.BadParameter("Choose one of --json and --csv.")
+    """Classify images, and say how hard the task is, why, and what to do."""
+    changes = any([fix, label, labels, drop, move_to_support])
+    for wrong, advice in (
+        (as_json and as_csv, "Choose one of --json and --csv."),
+        (not (folder or support), "Give a folder or zip, or --support NAME."),
+        (
+            changes and (folder or not support),
+            "Change a stored episode with --support NAME, and no folder.",
+        ),
+        (append and not (folder and support), "--append needs a folder and --support NAME."),
+    ):
+        if wrong:
+            raise typer.BadParameter(advice)
+
     with Client() as client:
         with progress_bar() as bar:
-            done = client.predict(
-                episode, model=model, benchmark=benchmark, name=name, progress=bar
-            )
+            options = _Options(model=model, benchmark=benchmark, name=name, progress=bar)
+            parent = _stored(client, support) if support else None
+            if folder and parent:
+                done = client.add_images(parent.id, folder, append=append, **options)
+            elif folder:
+                done = client.predict(folder, **options)
+            elif parent and (changes or model or benchmark or name):
+                find = file_finder(client.list_images(parent.id))
+                done = client.revise(
+                    parent.id,
+                    fixes=chosen_fixes(parent, fix or []),
+                    labels={find(file): to for file, to in given_labels(label or [], labels)},
+                    drop=map(find, drop or []),
+                    move_to_support=map(find, move_to_support or []),
+                    **options,
+                )
+            else:
+                assert parent is not None
+                done, parent = client.wait(parent.id, progress=bar), None
+                if done.error:
+                    raise HardshotError(done.error.code, done.error.detail, done.error)
         for warning in done.warnings:
             complain(warning.message, "Warning")
         if as_json:
@@ -43,7 +105,17 @@ def predict(
         elif as_csv:
             sys.stdout.buffer.write(client.predictions_csv(done.id).encode())
         else:
-            print_episode(done)
+            print_episode(done, parent)
+            print_next_steps(done)
+
+
+def _stored(client: Client, name_or_id: str) -> Episode:
+    try:
+        return client.newest_episode(name_or_id)
+    except HardshotError as error:
+        if error.code != "episode_not_found" or not re.fullmatch("[0-9a-f]{32}", name_or_id):
+            raise
+    return client.get_episode(name_or_id, predictions=False)
 
 
 def models() -> None:

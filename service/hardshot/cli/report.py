@@ -1,12 +1,17 @@
 """An episode's result, for a person at a terminal."""
 
+import shlex
+
+from rich.table import Table
 from rich.text import Text
 
 from hardshot.cli.terminal import out, table
-from hardshot.schemas import Episode, Hardness, Prediction, Reference, Result
+from hardshot.schemas import Episode, Finding, Fix, Prediction, Reference, Result
 
 
-def print_episode(episode: Episode, most_rows: int | None = None) -> None:
+def print_episode(
+    episode: Episode, parent: Episode | None = None, most_rows: int | None = None
+) -> None:
     """The predictions first, so that the verdict is still on screen after a long table."""
     assert episode.result is not None
     model = f"{episode.model.name}@{episode.model.version}"
@@ -15,20 +20,39 @@ def print_episode(episode: Episode, most_rows: int | None = None) -> None:
     )
     if predictions := episode.result.predictions:
         _print_predictions(predictions, most_rows)
-    for line in _verdict(episode.result):
+    for line in _verdict(episode.result, bool(predictions)):
         out.print(line)
+    if parent and parent.result:
+        out.print(f"Before this revision: {_headline(parent.result)}.", style="dim")
+    if episode.result.findings:
+        _print_findings(episode.result.findings)
+
+
+def print_next_steps(episode: Episode) -> None:
+    assert episode.result is not None
+    support = f"--support {shlex.quote(episode.name or episode.id)}"
+    steps = {"Classify more images": f"FOLDER {support}"}
+    if any(prediction.true_label is None for prediction in episode.result.predictions or []):
+        steps["Label a query"] = f"{support} --label FILE=CLASS"
+    if any(finding.fix for finding in episode.result.findings):
+        steps["Apply the fixes"] = f"{support} --fix all"
+    out.print()
+    for step, arguments in steps.items():
+        out.print(f"{step + ':':22}hardshot predict {arguments}", style="dim", soft_wrap=True)
 
 
 def _print_predictions(predictions: list[Prediction], most_rows: int | None) -> None:
     labelled = any(prediction.true_label for prediction in predictions)
-    rows = table(
-        "File", "Prediction", "Probability", *["Right?"] * labelled, numeric=("Probability",)
-    )
+    rows = table("File", "Prediction", "Or", "Most like", *["Right?"] * labelled)
     step = -(-len(predictions) // most_rows) if most_rows else 1
     for prediction in predictions[::step]:
-        probability = f"{prediction.probabilities[prediction.label]:.0%}"
+        others = [*prediction.label_set[1:], *["none of the classes"] * prediction.unknown]
         rows.add_row(
-            prediction.file, prediction.label, probability, *[_mark(prediction)] * labelled
+            prediction.file,
+            f"{prediction.probabilities[prediction.label]:4.0%} {prediction.label}",
+            Text(", ".join(others), "yellow"),
+            Text(prediction.nearest_support[0].removeprefix("support/"), "dim"),
+            *[_mark(prediction)] * labelled,
         )
     if step > 1:
         rows.caption = f"{rows.row_count} of {len(predictions)} queries"
@@ -45,29 +69,62 @@ def _mark(prediction: Prediction) -> Text:
     return Text(f"no, {prediction.true_label}", "red")
 
 
-def _verdict(result: Result) -> list[Text]:
-    lines = []
+def _verdict(result: Result, has_queries: bool) -> list[Text]:
+    low, high = result.forecast.accuracy_interval
+    of_what = "right" if has_queries else "of new images right"
+    expected = f"{result.forecast.accuracy:.0%} {of_what} (90% interval {100 * low:.0f}–{high:.0%})"
+    lines = [Text(f"Forecast: {expected}.")]
     if measured := result.measured:
         right = round(measured.accuracy * measured.queries)
         score = f"{right} of {measured.queries} labelled queries right ({measured.accuracy:.0%})"
-        lines.append(Text(f"{score}; loss {measured.loss:.3f}."))
-    if result.hardness:
-        return [*lines, *_rank(result.hardness)]
-    advice = "To measure hardness, put at least half of the queries in query/<class>/ folders."
-    return [*lines, Text(advice, "dim")]
+        if result.hardness.source == "measured":
+            lines.append(Text(f"Measured: {score}; loss {measured.loss:.3f}."))
+        else:
+            lines.append(Text(f"{score}, which is too few labels to go by."))
 
-
-def _rank(hardness: Hardness) -> list[Text]:
-    reference = hardness.reference
+    hardness, reference = result.hardness, result.hardness.reference
     shape = "this shape" if reference.exact else "the nearest shape"
+    rank = f"Harder than {hardness.percentile:.1f}% of benchmark episodes of {shape}"
     among = f"{reference.episodes:,} {_shape(reference)} episodes"
-    return [
-        Text(f"Harder than {hardness.percentile:.1f}% of benchmark episodes of {shape}.", "bold"),
+    lines += [
+        Text(f"{rank} ({hardness.source}).", "bold"),
         Text(f"Ranked among {among} of the '{reference.benchmark}' benchmark.", "dim"),
     ]
+    if has_queries and hardness.source == "forecast":
+        lines.append(Text("Label half of the queries, chosen at random, to measure it.", "dim"))
+    return lines
+
+
+def _headline(result: Result) -> str:
+    source = result.hardness.source
+    figures = result.measured if source == "measured" and result.measured else result.forecast
+    return f"{figures.accuracy:.0%} right, percentile {result.hardness.percentile:.1f} ({source})"
 
 
 def _shape(reference: Reference) -> str:
     fewest, most = min(reference.shots), max(reference.shots)
     shots = f"{most}-shot" if fewest == most else f"{fewest}- to {most}-shot"
     return f"{reference.ways}-way {shots}"
+
+
+def _print_findings(findings: list[Finding]) -> None:
+    rows = Table.grid(padding=(0, 1))
+    rows.add_column(justify="right")
+    rows.add_column(overflow="fold")
+    for number, finding in enumerate(findings, 1):
+        fix = f" Fix {number}: {_describe(finding.fix)}." if finding.fix else ""
+        rows.add_row(f"{number}.", Text.assemble(finding.message, (fix, "cyan")))
+    out.print()
+    out.print(rows)
+
+
+def _describe(fix: Fix) -> str:
+    def images(files: list[str]) -> str:
+        return files[0] if len(files) == 1 else f"{len(files)} images"
+
+    steps = [f"label it '{label}'" for label in fix.labels.values()]
+    if fix.drop:
+        steps.append(f"drop {images(fix.drop)}")
+    if fix.move_to_support:
+        steps.append(f"move {images(fix.move_to_support)} to the support")
+    return ", ".join(steps)

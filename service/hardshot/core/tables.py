@@ -120,6 +120,7 @@ class EmbeddingRow(Table):
     encoder_digest: Mapped[str] = mapped_column(primary_key=True)
     vector: Mapped[bytes]
     """Little-endian float32."""
+    sketch: Mapped[bytes]
 
 
 class ModelVersionRow(Table):
@@ -187,6 +188,7 @@ class EpisodeRow(Table):
     user_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
     name: Mapped[str | None]
     parent_id: Mapped[str | None]
+    """No foreign key: a revision outlives its parent."""
     model_version_id: Mapped[str] = mapped_column(ForeignKey("model_versions.id"))
     benchmark: Mapped[str]
     classes: Mapped[list[Any]]
@@ -214,3 +216,4 @@ class ImageRow(Table):
     role: Mapped[Role]
     label: Mapped[str | None]
     key: Mapped[str]
+    size: Mapped[int] = mapped_column(BigInteger)

@@ -56,13 +56,15 @@ def _name(member: zipfile.ZipInfo) -> str:
 
 
 def _root(names: list[str]) -> list[str]:
-    """The folders that wrap the shallowest support folder that has class folders in it."""
+    """The folders that wrap the shallowest support folder that has class folders in it, or
+    without one, as in a revision, the shallowest query folder."""
     paths = [name.split("/") for name in names]
-    for marker in ("support", "train"):  # In train/support/cat/1.png, "train" is only a wrapper.
+    # In this order, because in train/support/cat/1.png "train" is only a wrapper.
+    for marker, below in (("support", 2), ("train", 2), ("query", 1), ("test", 1)):
         roots = [
             parts[:depth]
             for parts in paths
-            for depth, folder in enumerate(parts[:-2])
+            for depth, folder in enumerate(parts[:-below])
             if folder.lower() == marker
         ]
         if roots:

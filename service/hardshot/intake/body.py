@@ -5,7 +5,8 @@ from pathlib import Path
 from hardshot.core.errors import InvalidError, UnsupportedMediaError
 from hardshot.core.settings import Settings
 from hardshot.intake.archive import read_archive
-from hardshot.intake.manifest import Manifest, build_manifest
+from hardshot.intake.files import Inheritance, read_files
+from hardshot.intake.manifest import Manifest
 from hardshot.intake.multipart import ARCHIVE_FIELD, read_fields, split_parts
 from hardshot.intake.spool import Spool
 
@@ -13,22 +14,29 @@ _MULTIPART = "multipart/form-data"
 _ZIP = ("application/zip", "application/x-zip-compressed", "application/octet-stream")
 
 
-def check_content_type(content_type: str) -> None:
-    if _media_type(content_type) not in (_MULTIPART, *_ZIP):
+def check_content_type(content_type: str, *, revision: bool) -> None:
+    if media_type(content_type) not in (_MULTIPART, *_ZIP):
+        changes = " Send changes as application/json." if revision else ""
         raise UnsupportedMediaError(
             "unsupported_media_type",
-            f"Send a zip with 'Content-Type: application/zip', or a {_MULTIPART} form. "
-            f"This upload's type is '{_media_type(content_type)}'.",
+            f"Send a zip with 'Content-Type: application/zip', or a {_MULTIPART} form.{changes} "
+            f"This upload's type is '{media_type(content_type)}'.",
         )
 
 
-def read_body(body: Path, content_type: str, spool: Spool, settings: Settings) -> Manifest:
-    if _media_type(content_type) == _MULTIPART:
+def read_body(
+    body: Path,
+    content_type: str,
+    spool: Spool,
+    settings: Settings,
+    parent: Inheritance | None = None,
+) -> Manifest:
+    if media_type(content_type) == _MULTIPART:
         with body.open("rb") as file:
             parts = split_parts(file, content_type, spool, settings)
         body.unlink()
         if all(part.field != ARCHIVE_FIELD for part in parts):
-            return build_manifest(read_fields(parts), spool, settings)
+            return read_files(read_fields(parts), spool, settings, parent)
         if len(parts) > 1:
             raise InvalidError(
                 "unknown_field",
@@ -37,8 +45,8 @@ def read_body(body: Path, content_type: str, spool: Spool, settings: Settings) -
             )
         body = parts[0].path
     with body.open("rb") as file:
-        return build_manifest(read_archive(file, settings), spool, settings)
+        return read_files(read_archive(file, settings), spool, settings, parent)
 
 
-def _media_type(content_type: str) -> str:
+def media_type(content_type: str) -> str:
     return content_type.partition(";")[0].strip().lower()

@@ -1,24 +1,20 @@
-"""Checking an upload's files, and listing them as an episode."""
+"""An episode's list of images, and the rules that every such list must meet."""
 
-import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from pathlib import PurePosixPath
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
-from hardshot.core.errors import InvalidError, TooLargeError, listing, unreadable_images
+from hardshot.core.errors import InvalidError, TooLargeError, listing
 from hardshot.core.settings import Settings
-from hardshot.intake.entries import Entry, Upload
-from hardshot.intake.spool import Spool, Spooled
+from hardshot.intake.entries import Entry
+from hardshot.intake.spool import check_episode_size
 from hardshot.schemas import Notice, Role
-from hardshot_models import images
-from hardshot_models.errors import ImageError, ImageTooLargeError
 
-_LAYOUT = (
+LAYOUT = (
     "Put each class's labelled images in support/<class>/, and the images to classify in "
     "query/ or, if you know their classes, in query/<class>/."
 )
-_MAX_NAME_LENGTH = 1024
 
 
 @dataclass(frozen=True)
@@ -26,65 +22,53 @@ class Image:
     file: str
     role: Role
     label: str | None
-    content: Spooled
+    key: str
+    size: int
 
 
 @dataclass(frozen=True)
 class Manifest:
-    classes: list[str]
     images: list[Image]
-    """Support first, each role in the order of its file names."""
-    warnings: list[Notice]
+    warnings: list[Notice] = field(default_factory=list)
+    uploaded: Mapping[str, Path] = field(default_factory=dict)
+    """By key, the images that came with the request. Any others are in the store already."""
+
+    @property
+    def classes(self) -> list[str]:
+        return _classes(self.images)
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum({image.key: image.size for image in self.images}.values())
 
 
-def build_manifest(upload: Upload, spool: Spool, settings: Settings) -> Manifest:
-    entries, skipped = [], []
-    for entry in upload.entries:
-        if _is_image(entry):
-            entries.append(entry)
-        else:
-            skipped.append(entry.file)
-    _check_places(entries)
-    classes = _check_classes(entries, upload.class_folders, settings)
-    _check_counts(entries, settings)
-
-    entries.sort(key=lambda entry: (entry.role != "support", entry.file))
-    names = list(_unique([entry.file for entry in entries]))
-    listed = [
-        Image(name, entry.role, entry.label, spool.add(name, entry.chunks()))
-        for name, entry in zip(names, entries, strict=True)
-        if entry.role
-    ]
-    _check_headers(listed, settings)
-
-    warnings = []
-    if skipped:
-        message = f"Skipped what is not a {images.FORMAT_NAMES} image: {listing(skipped)}."
-        warnings.append(Notice(code="skipped_file", message=message, files=skipped))
-    if renamed := [name for name, entry in zip(names, entries, strict=True) if name != entry.file]:
-        message = f"Files with the same name were given a suffix: {listing(renamed)}."
-        warnings.append(Notice(code="renamed_file", message=message, files=renamed))
-    return Manifest(classes, listed, warnings)
+def check_episode(
+    images: Sequence[Entry | Image], settings: Settings, named: frozenset[str] = frozenset()
+) -> None:
+    """Refuse what is no episode. `named` are classes that must have support images."""
+    _check_classes(images, named, settings)
+    _check_counts(images, settings)
+    check_episode_size(sum(each.size for each in images if isinstance(each, Image)), settings)
 
 
-def _is_image(entry: Entry) -> bool:
-    return images.is_meant_as_image(entry.file, lambda: next(entry.chunks(), b""))
+def new_classes(parent: Sequence[Image], images: Sequence[Image]) -> list[Notice]:
+    """A warning if a revision starts a class, because a misspelt label does so too."""
+    before = _classes(parent)
+    if not (added := [name for name in _classes(images) if name not in before]):
+        return []
+    message = f"These classes are new: {listing(added)}. The episode had {listing(before)}."
+    files = [image.file for image in images if image.label in added]
+    return [Notice(code="new_class", message=message, files=files)]
 
 
-def _check_places(entries: list[Entry]) -> None:
-    if not entries:
-        raise InvalidError("no_images", f"The upload has no images. {_LAYOUT}")
-    lost = [e.file for e in entries if e.role is None or (e.role == "support" and not e.label)]
-    if lost:
-        detail = f"These images are in no class or query folder: {listing(lost)}. {_LAYOUT}"
-        raise InvalidError("misplaced_image", detail, lost)
-    if long := [entry.file for entry in entries if len(entry.file) > _MAX_NAME_LENGTH]:
-        detail = f"A file's name with its folders may have {_MAX_NAME_LENGTH} characters."
-        raise InvalidError("name_too_long", detail, long)
+def _classes(images: Iterable[Entry | Image]) -> list[str]:
+    return sorted({each.label for each in images if each.role == "support" and each.label})
 
 
-def _check_classes(entries: list[Entry], named: frozenset[str], settings: Settings) -> list[str]:
-    classes = sorted({e.label for e in entries if e.role == "support" and e.label})
+def _check_classes(
+    images: Sequence[Entry | Image], named: frozenset[str], settings: Settings
+) -> None:
+    classes = _classes(images)
     if empty := sorted(named.difference(classes)):
         detail = (
             f"These classes have no support images: {listing(empty)}. Add some, or remove them."
@@ -93,7 +77,7 @@ def _check_classes(entries: list[Entry], named: frozenset[str], settings: Settin
     if len(classes) < 2:
         found = f"only one, {classes[0]}" if classes else "none"
         detail = (
-            f"An episode needs support images of two or more classes, and has {found}. {_LAYOUT}"
+            f"An episode needs support images of two or more classes, and has {found}. {LAYOUT}"
         )
         raise InvalidError("too_few_classes", detail)
     if len(classes) > settings.max_classes:
@@ -101,18 +85,18 @@ def _check_classes(entries: list[Entry], named: frozenset[str], settings: Settin
             f"The episode has {len(classes)} classes; the limit is {settings.limit('max_classes')}."
         )
         raise InvalidError("too_many_classes", detail)
-    if strangers := [e for e in entries if e.label is not None and e.label not in classes]:
-        names = listing(sorted({str(entry.label) for entry in strangers}))
+    if strangers := [e for e in images if e.label is not None and e.label not in classes]:
+        names = listing(sorted({str(each.label) for each in strangers}))
         detail = (
             f"These query classes have no support images: {names}. The support classes are "
-            f"{listing(classes)}. Put queries whose class you do not know straight in query/."
+            f"{listing(classes)}. Give a new class a support image, or leave its queries "
+            "unlabelled, straight in query/."
         )
-        raise InvalidError("unknown_query_class", detail, [entry.file for entry in strangers])
-    return classes
+        raise InvalidError("unknown_query_class", detail, [each.file for each in strangers])
 
 
-def _check_counts(entries: list[Entry], settings: Settings) -> None:
-    counts = Counter(entry.role for entry in entries)
+def _check_counts(images: Sequence[Entry | Image], settings: Settings) -> None:
+    counts = Counter(each.role for each in images)
     for count, what, limit in (
         (counts["support"], "support images", "max_support_images"),
         (counts["query"], "queries", "max_queries"),
@@ -120,32 +104,3 @@ def _check_counts(entries: list[Entry], settings: Settings) -> None:
         if count > getattr(settings, limit):
             detail = f"The episode has {count:,} {what}; the limit is {settings.limit(limit)}."
             raise TooLargeError("too_many_images", detail)
-
-
-def _check_headers(listed: Iterable[Image], settings: Settings) -> None:
-    faults: dict[str, ImageError] = {}
-    for image in listed:
-        try:
-            images.check_image(image.content.path, settings.pixel_limits)
-        except ImageError as error:
-            faults[image.file] = error
-    if faults:
-        problem = unreadable_images(faults)
-        if all(isinstance(fault, ImageTooLargeError) for fault in faults.values()):
-            raise TooLargeError("image_too_large", problem.detail, problem.files)
-        raise problem
-
-
-def _unique(names: list[str]) -> Iterator[str]:
-    """The names, with a number added to each that came before."""
-    taken = set(names)
-    numbers: dict[str, Iterator[int]] = {}
-    for name in names:
-        if name not in numbers:
-            numbers[name] = itertools.count(2)
-            yield name
-            continue
-        suffix = PurePosixPath(name).suffix
-        candidates = (f"{name.removesuffix(suffix)}-{n}{suffix}" for n in numbers[name])
-        taken.add(free := next(each for each in candidates if each not in taken))
-        yield free

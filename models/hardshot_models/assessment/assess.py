@@ -1,0 +1,77 @@
+"""Putting a head and its assessor to work on one episode."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from hardshot_models.assessment.assessor import Assessor
+from hardshot_models.assessment.crowd import crowd_signs
+from hardshot_models.assessment.forecast import pooled_signs
+from hardshot_models.assessment.signs import (
+    Solved,
+    columns,
+    label_signs,
+    query_signs,
+    support_signs,
+)
+from hardshot_models.assessment.simulation import MAX_QUERIES
+from hardshot_models.hardness.measures import Classifier
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """How the queries will go, or without any, 15 fresh ones a class. Intervals are 90% ones."""
+
+    accuracy: float
+    accuracy_interval: tuple[float, float]
+    loss: float
+    loss_interval: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    solved: Solved
+    logits: Tensor
+    """(Q, W), calibrated."""
+    label_sets: Tensor
+    """(Q, W), a mask."""
+    unknown: Tensor
+    """(Q,), a mask."""
+    suspicion: Tensor
+    """(S,): above 0 for a support image that does not fit its label."""
+    forecast: Forecast
+
+
+@torch.no_grad()
+def assess(
+    classify: Classifier, assessor: Assessor, support: Tensor, labels: Tensor, query: Tensor
+) -> Assessment:
+    """From features (S, dimension) and (Q, dimension), and one-hot labels (S, W)."""
+    solved = Solved.by(classify, support[None], labels, query[None])
+    geometry = solved.geometry
+    of_support, of_queries = support_signs(geometry), query_signs(solved)
+    logits = assessor.temperature.logits(of_support, of_queries, solved.scores)
+
+    if len(query):
+        some = torch.linspace(0, len(query) - 1, min(len(query), MAX_QUERIES)).round().long()
+        crowd = crowd_signs(solved.only(some), query[None, some])
+        pooled = pooled_signs(columns(of_queries, some), crowd, logits[:, some])
+        forecast = assessor.forecast_with_queries(of_support | pooled)
+    else:
+        forecast = assessor.forecast_without_queries(of_support)
+    (worst, accuracy, best), (least, loss, most) = (each[0].tolist() for each in forecast)
+
+    suspicion = torch.full_like(labels[:, 0], -torch.inf)
+    if assessor.label_check:
+        suspicion = assessor.label_check(label_signs(geometry))[0].where(
+            geometry.has_mates, suspicion
+        )
+    return Assessment(
+        solved=solved,
+        logits=logits[0],
+        label_sets=assessor.label_sets(of_support, logits)[0],
+        unknown=assessor.strangers(of_support, of_queries)[0],
+        suspicion=suspicion,
+        forecast=Forecast(accuracy, (worst, best), loss, (least, most)),
+    )

@@ -1,0 +1,52 @@
+"""An assessor: everything that a model version learns about its own reliability."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hardshot_models.assessment.calibration import LabelSets, Strangers, Temperature
+from hardshot_models.assessment.forecast import Forecaster
+from hardshot_models.assessment.label_check import LabelCheck
+from hardshot_models.assessment.observation import Observation
+from hardshot_models.assessment.simulation import simulate
+from hardshot_models.data.episodes import Pool
+from hardshot_models.hardness.measures import Classifier
+from hardshot_models.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class Assessor:
+    temperature: Temperature
+    label_sets: LabelSets
+    strangers: Strangers
+    label_check: LabelCheck | None
+    forecast_with_queries: Forecaster
+    forecast_without_queries: Forecaster
+
+    @classmethod
+    def fit(cls, observations: Sequence[Observation]) -> Self:
+        temperature = Temperature.fit(observations)
+        return cls(
+            temperature,
+            LabelSets.fit(observations, temperature),
+            Strangers.fit(observations),
+            LabelCheck.fit(observations),
+            Forecaster.fit(observations, temperature, queries=True),
+            Forecaster.fit(observations, temperature, queries=False),
+        )
+
+
+def observe(
+    classify: Classifier, features: Pool, episodes: int, progress: Progress = silent
+) -> list[Observation]:
+    """About this many seeded episodes, as many from each domain, solved on the CPU."""
+    observations, done = [], 0
+    for index, domain in enumerate(features.domains):
+        rng = np.random.default_rng(index)
+        for batch in simulate(features, domain, episodes // len(features.domains), rng):
+            observations.append(Observation.of(classify, batch, domain, rng))
+            done += len(batch.support)
+            progress("Simulating episodes", min(done, episodes), episodes)
+    return observations

@@ -1,0 +1,135 @@
+"""The forecast: an episode's accuracy and loss, from its support set and unlabelled queries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hardshot_models.assessment.calibration import Temperature
+from hardshot_models.assessment.network import Network, as_rows, fit_network, pinball
+from hardshot_models.assessment.observation import Observation, row_weights
+from hardshot_models.assessment.signs import Signs, scale_free
+from hardshot_models.hardness.measures import Measures
+
+# The shares of episodes below and above the 90% interval, of accuracy and of loss. Too hopeful a
+# forecast does more harm than too gloomy a one, and in a new domain it is the likelier.
+_TAILS = torch.tensor([[0.035, 0.065], [0.065, 0.035]])
+_LOSS_OFFSET = 0.02  # Loss is forecast as a logarithm, in which smaller losses are all alike.
+_MAX_MEMBERS = 10
+# One member errs more than the ensemble does, so it may miss a little more often.
+_MEMBERS_TAILS = 1.1 * _TAILS
+_WIDENINGS = torch.linspace(1, 3, 41)
+
+
+@dataclass(frozen=True)
+class Forecaster:
+    """Quantile regression by an ensemble, each member of which never saw one of the domains.
+
+    Users bring new domains, so the intervals are widened until they cover the episodes that each
+    member did not see.
+    """
+
+    network: Network
+    widening: Tensor
+    """(2, 2): factors on the lower and upper half of the intervals, of accuracy and of loss."""
+
+    def __call__(self, signs: Signs) -> tuple[Tensor, Tensor]:
+        """Accuracy and loss, each (E, 3): the interval's low end, the estimate, its high end."""
+        members = _quantiles(self.network.members(signs)).mean(dim=0)
+        return _in_own_units(_widen(members, self.widening.to(members)))
+
+    @classmethod
+    def fit(
+        cls, observations: Sequence[Observation], temperature: Temperature, *, queries: bool
+    ) -> Self:
+        """With `queries`, of those very queries; without, of about 15 fresh ones a class."""
+        if not queries:
+            typical = [seen for seen in observations if seen.typical]
+            observations = typical if sum(seen.natural for seen in typical) >= 3 else observations
+        tables, truths, slacks = [], [], []
+        for seen in observations:
+            logits = temperature.logits(seen.support, seen.queries, seen.scores)
+            pooled = pooled_signs(seen.queries, seen.crowd, logits) if queries else {}
+            tables.append(scale_free(seen.support) | pooled)
+            measures = Measures.of(logits, seen.truth)
+            truths.append(torch.stack([measures.accuracy, _log_loss(measures.loss)], dim=1))
+            slacks.append(torch.full((len(seen), 1), 1 / len(seen.truth) + 0.01))
+        signs, truth, slack = as_rows(tables), torch.cat(truths), torch.cat(slacks)
+
+        def loss(outputs: Tensor, rows: Tensor) -> Tensor:
+            low, middle, high = _quantiles(outputs).unbind(dim=-1)
+            below, above = _TAILS.unbind(dim=-1)
+            # The median, but nearer the mean for few queries: one query's median is 0 or 1.
+            centre = ((middle - truth[rows]).square() + slack[rows].square()).sqrt() / 2
+            tails = pinball(low, truth[rows], below) + pinball(high, truth[rows], 1 - above)
+            return (centre + 2 * tails) * torch.tensor([1, 0.2])
+
+        counts = torch.tensor([len(seen) for seen in observations])
+        folds = _folds(observations).repeat_interleave(counts)
+        unseen = functional.one_hot(folds).T > 0
+        weights = row_weights(observations, counts.tolist(), harder=1) * ~unseen + 1e-12
+        network = fit_network(signs, loss, weights, outputs=6, noise=0.2 if queries else 0.1)
+        natural = torch.tensor([seen.natural for seen in observations]).repeat_interleave(counts)
+        held_out = _quantiles(network.members(signs))[folds, torch.arange(len(folds))]
+        return cls(network, _widening(held_out[natural], truth[natural]))
+
+
+def pooled_signs(queries: Signs, crowd: Signs, logits: Tensor) -> Signs:
+    """(E,) each: the queries' signs, over the episode."""
+    probabilities = logits.softmax(dim=-1)
+    crowd = crowd | {
+        "confidence": probabilities.amax(dim=-1),
+        "entropy": torch.special.entr(probabilities).sum(dim=-1),
+    }
+    means = {f"mean_{name}": values.mean(dim=1) for name, values in (queries | crowd).items()}
+    spreads = {f"deviation_{name}": v.std(dim=1, correction=0) for name, v in crowd.items()}
+    doubts = {
+        f"doubt_{name}": (1.01 - crowd[name].mean(dim=1)).log()
+        for name in ("confidence", "cluster_vote", "spread_vote", "neighbours_agree")
+    }
+    few = torch.full_like(logits[:, 0, 0], logits.shape[1] ** -0.5)
+    return means | spreads | doubts | {"few_queries": few, "queries": -few.log()}
+
+
+def _folds(observations: Sequence[Observation]) -> Tensor:
+    """The member that leaves each observation out: by domain, if there are enough of them."""
+    domains = list(dict.fromkeys(seen.domain for seen in observations))
+    if len(domains) < 3:
+        return torch.arange(len(observations)) % 3
+    return torch.tensor([domains.index(seen.domain) % _MAX_MEMBERS for seen in observations])
+
+
+def _quantiles(outputs: Tensor) -> Tensor:
+    """(…, 2, 3): accuracy and log loss, each at its low end, middle and high end."""
+    below, middle, above = outputs.unflatten(-1, (2, 3)).unbind(dim=-1)
+    ends = [middle - functional.softplus(below), middle, middle + functional.softplus(above)]
+    accuracy, log_loss = torch.stack(ends, dim=-1).unbind(dim=-2)
+    # A little beyond 0 and 1, so that an interval can hold them.
+    return torch.stack([1.06 * accuracy.sigmoid() - 0.03, log_loss], dim=-2)
+
+
+def _widen(quantiles: Tensor, factors: Tensor) -> Tensor:
+    low, middle, high = quantiles.unbind(dim=-1)
+    ends = [middle.lerp(low, factors[..., 0]), middle, middle.lerp(high, factors[..., 1])]
+    return torch.stack(ends, dim=-1)
+
+
+def _widening(quantiles: Tensor, truth: Tensor) -> Tensor:
+    """For each end, the least factor that leaves few enough of the truths beyond it."""
+    missed = []
+    for factor in _WIDENINGS:
+        low, _, high = _widen(quantiles, factor.expand(2, 2)).unbind(dim=-1)
+        missed.append(torch.stack([truth < low, truth > high], dim=-1).float().mean(dim=0))
+    return _WIDENINGS[(torch.stack(missed)[:-1] > _MEMBERS_TAILS).sum(dim=0)]
+
+
+def _log_loss(loss: Tensor) -> Tensor:
+    return (loss + _LOSS_OFFSET).log()
+
+
+def _in_own_units(quantiles: Tensor) -> tuple[Tensor, Tensor]:
+    accuracy, log_loss = quantiles.unbind(dim=-2)
+    return accuracy.clamp(0, 1), (log_loss.exp() - _LOSS_OFFSET).clamp_min(0)

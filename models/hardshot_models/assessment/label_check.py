@@ -1,0 +1,47 @@
+"""Which support images carry a wrong label."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hardshot_models.assessment.network import Network, as_rows, fit_network
+from hardshot_models.assessment.observation import Observation, row_weights
+from hardshot_models.assessment.signs import Signs, scale_free
+
+_FALSE_ALARMS = 0.1
+
+
+@dataclass(frozen=True)
+class LabelCheck:
+    """Learned from episodes with and without one planted wrong label."""
+
+    log_odds: Network
+    threshold: Tensor
+    """What the most suspect image exceeds in a tenth of clean episodes."""
+
+    def __call__(self, signs: Signs) -> Tensor:
+        """(E, S): suspicion, above 0 for an image worth a look. Needs classes of two or more."""
+        return self.log_odds(signs)[..., 0] - self.threshold.item()
+
+    @classmethod
+    def fit(cls, observations: Sequence[Observation]) -> Self | None:
+        """None if no episode had a class of two images."""
+        usable = [seen for seen in observations if seen.planted.numel()]
+        if not any(seen.natural for seen in usable):
+            return None
+        tables = (scale_free(t) for s in usable for t in (s.planted_labels, s.clean_labels))
+        masks = [torch.cat([seen.planted, torch.zeros_like(seen.planted)]) for seen in usable]
+        wrong = torch.cat([mask.flatten() for mask in masks]).float()
+
+        def loss(outputs: Tensor, rows: Tensor) -> Tensor:
+            return functional.binary_cross_entropy_with_logits(outputs[..., 0], wrong[rows])
+
+        # Wrong labels are rare among the rows, so they are drawn more often.
+        weights = row_weights(usable, [mask.numel() for mask in masks]) * (1 + 9 * wrong)
+        network = fit_network(as_rows(tables), loss, weights, noise=0.1, steps=2000)
+        worst = [network(seen.clean_labels)[..., 0].amax(dim=1) for seen in usable if seen.natural]
+        return cls(network, torch.cat(worst).quantile(1 - _FALSE_ALARMS))

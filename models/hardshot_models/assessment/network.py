@@ -1,0 +1,98 @@
+"""The one kind of function that an assessor learns: a small network over named signs."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hardshot_models.assessment.signs import Signs
+
+_WIDTH, _ROWS_A_STEP, _RATE, _DECAY = 32, 256, 0.01, 0.05
+
+
+@dataclass(frozen=True)
+class Network:
+    """An ensemble of perceptrons with two hidden layers. A layer's last row is its bias."""
+
+    inputs: list[str]
+    low: Tensor
+    high: Tensor
+    """Signs are held to the range of the fit, beyond which the network would only guess."""
+    mean: Tensor
+    deviation: Tensor
+    first: Tensor
+    second: Tensor
+    last: Tensor
+
+    def __call__(self, signs: Signs) -> Tensor:
+        """(…, outputs): the members' mean."""
+        return self.members(signs).mean(dim=0)
+
+    def members(self, signs: Signs) -> Tensor:
+        """(members, …, outputs)."""
+        values = torch.stack([signs[name] for name in self.inputs], dim=-1)
+        held = values.clamp(self.low.to(values), self.high.to(values))
+        rows = ((held - self.mean.to(values)) / self.deviation.to(values)).flatten(end_dim=-2)
+        outputs = self.forward(rows.expand(len(self.first), -1, -1))
+        return outputs.view(len(outputs), *values.shape[:-1], outputs.shape[-1])
+
+    def forward(self, rows: Tensor) -> Tensor:
+        for layer in (self.first, self.second):
+            rows = functional.silu(_affine(rows, layer))
+        return _affine(rows, self.last)
+
+
+def fit_network(
+    signs: Signs,
+    loss: Callable[[Tensor, Tensor], Tensor],
+    weights: Tensor,
+    *,
+    outputs: int = 1,
+    noise: float = 0.0,
+    steps: int = 1200,
+) -> Network:
+    """Minimise `loss(outputs, rows)` over signs of one value a row.
+
+    Each member draws rows by its own line of `weights` (members, rows). `noise` on the inputs, in
+    standard deviations, keeps it from telling the domains of the fit apart by their fine detail.
+    """
+    values, generator = torch.stack(list(signs.values()), dim=-1), torch.Generator().manual_seed(0)
+    mean, deviation = values.mean(dim=0), values.std(dim=0, correction=0) + 1e-3
+    sizes = [(len(signs), _WIDTH), (_WIDTH, _WIDTH), (_WIDTH, outputs)]
+    layers = [
+        (torch.randn(len(weights), n + 1, m, generator=generator) / (3 * n) ** 0.5).requires_grad_()
+        for n, m in sizes
+    ]
+    network = Network(list(signs), values.amin(0), values.amax(0), mean, deviation, *layers)
+    steps = min(steps, 50 + len(values) // 5)  # Few rows are soon learned.
+    optimizer = torch.optim.AdamW(layers, weight_decay=_DECAY, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _RATE, total_steps=steps)
+    draws = torch.multinomial(weights, steps * _ROWS_A_STEP, True, generator=generator)
+    with torch.enable_grad():
+        for rows in draws.split(_ROWS_A_STEP, dim=1):
+            inputs = (values[rows] - mean) / deviation
+            inputs += noise * torch.randn(inputs.shape[1:], generator=generator)
+            optimizer.zero_grad()
+            loss(network.forward(inputs), rows).mean().backward()
+            optimizer.step()
+            schedule.step()
+    first, second, last = (layer.detach() for layer in layers)
+    return replace(network, first=first, second=second, last=last)
+
+
+def pinball(estimate: Tensor, truth: Tensor, share: Tensor | float) -> Tensor:
+    """The loss whose minimum is the quantile with this share of the truths below it."""
+    return torch.maximum(share * (truth - estimate), (1 - share) * (estimate - truth))
+
+
+def as_rows(tables: Iterable[Signs]) -> Signs:
+    """Many episodes' signs, with one value a row."""
+    listed = list(tables)
+    return {name: torch.cat([table[name].flatten() for table in listed]) for name in listed[0]}
+
+
+def _affine(rows: Tensor, layer: Tensor) -> Tensor:
+    layer = layer.to(rows)
+    return torch.baddbmm(layer[:, -1:], rows, layer[:, :-1])

@@ -1,0 +1,26 @@
+"""Findings: why an episode is hard, and what would make it easier."""
+
+from collections.abc import Callable, Iterable
+
+from hardshot_models.findings.confusable import confusable_classes
+from hardshot_models.findings.duplicates import duplicates
+from hardshot_models.findings.evidence import Evidence
+from hardshot_models.findings.finding import Finding
+from hardshot_models.findings.mislabelled import mislabelled_support
+from hardshot_models.findings.mismatch import support_query_mismatch
+from hardshot_models.findings.more_shots import more_shots
+from hardshot_models.findings.unfamiliar import unlike_benchmark
+
+# Most important first: faults in the data, then what makes the task hard, then advice and caveats.
+FINDERS: list[Callable[[Evidence], Iterable[Finding]]] = [
+    mislabelled_support,
+    duplicates,
+    support_query_mismatch,
+    confusable_classes,
+    more_shots,
+    unlike_benchmark,
+]
+
+
+def find_all(evidence: Evidence) -> list[Finding]:
+    return [finding for finder in FINDERS for finding in finder(evidence)]

@@ -1,0 +1,35 @@
+"""Support images that seem to belong to another class."""
+
+from collections.abc import Iterator
+
+import torch
+
+from hardshot_models.findings.evidence import Evidence
+from hardshot_models.findings.finding import Finding, Fix
+
+_MOST = 10
+_CLEAR_SCORE = 0.4  # The probe scores a typical member of a class near 1, and a stranger near 0.
+
+
+def mislabelled_support(evidence: Evidence) -> Iterator[Finding]:
+    g, suspicion = evidence.geometry, evidence.assessment.suspicion
+    elsewhere = g.held_out[0].masked_fill(g.own, -torch.inf).max(dim=-1)
+    spare = (g.shots - 1).tolist()  # No class may lose its last image.
+    suspects = suspicion.argsort(descending=True, stable=True)[:_MOST]
+    for row in suspects[suspicion[suspects] > 0].tolist():
+        way = int(evidence.given[row])
+        if spare[way] == 0:
+            continue
+        spare[way] -= 1
+        file, label = evidence.support_files[row], evidence.classes[way]
+        if elsewhere.values[row] >= _CLEAR_SCORE:
+            other = evidence.classes[int(elsewhere.indices[row])]
+            message = f"{file} is labelled '{label}' but looks like '{other}'. Check its label."
+            classes, fix = [label, other], Fix(labels={file: other})
+        else:
+            message = (
+                f"{file} is labelled '{label}' but looks unlike the rest of that class. "
+                "Check its label, and drop it if it is wrong or spoilt."
+            )
+            classes, fix = [label], Fix(drop=[file])
+        yield Finding("mislabelled_support", message, classes, [file], fix)

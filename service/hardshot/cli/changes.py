@@ -1,0 +1,74 @@
+"""Changes to a stored episode, from the command line's words."""
+
+import csv
+import io
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import typer
+
+from hardshot.client import Episode, EpisodeImage, Fix
+
+
+def file_finder(images: Iterable[EpisodeImage]) -> Callable[[str], str]:
+    """Finds a file by its name in the episode, or by an end of it that no other file has."""
+    endings: dict[str, list[str]] = {}
+    for image in images:
+        parts = image.file.split("/")
+        for start in range(len(parts)):
+            endings.setdefault("/".join(parts[start:]), []).append(image.file)
+
+    def find(given: str) -> str:
+        name = unicodedata.normalize("NFC", given)
+        matches = endings.get(name, [name])  # The service says what is wrong with an unknown one.
+        if name in matches:
+            return name
+        if len(matches) > 1:
+            raise typer.BadParameter(f"{name} could be {' or '.join(matches[:3])}. Say which.")
+        return matches[0]
+
+    return find
+
+
+def chosen_fixes(episode: Episode, numbers: list[str]) -> list[Fix]:
+    findings = episode.result.findings if episode.result else []
+    fixes = {str(n): finding.fix for n, finding in enumerate(findings, 1) if finding.fix}
+    if not fixes and numbers:
+        raise typer.BadParameter("None of the episode's findings has a fix.", param_hint="--fix")
+    if wrong := [number for number in numbers if number not in (*fixes, "all")]:
+        detail = f"There is no fix {wrong[0]}. Choose from: {', '.join(fixes)}, all."
+        raise typer.BadParameter(detail, param_hint="--fix")
+    return [fix for number, fix in fixes.items() if number in numbers or "all" in numbers]
+
+
+def given_labels(pairs: list[str], table: Path | None) -> Iterator[tuple[str, str | None]]:
+    """Files and their classes: from a table, and then from FILE=CLASS, where no class unlabels."""
+    if table:
+        yield from _table_labels(table)
+    for pair in pairs:
+        file, _, label = pair.rpartition("=")
+        if not file:
+            raise typer.BadParameter(f"'{pair}' is not FILE=CLASS.", param_hint="--label")
+        yield file, label or None
+
+
+def _table_labels(table: Path) -> Iterator[tuple[str, str]]:
+    """From what --csv printed, after a spreadsheet has filled in `true_label`."""
+    try:
+        text = table.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise typer.BadParameter(f"Save {table} as CSV in UTF-8.", param_hint="--labels") from None
+    for separator in ",;\t":
+        rows = csv.DictReader(io.StringIO(text), delimiter=separator, restval="")
+        if {"file", "true_label"} <= set(rows.fieldnames or ()):
+            cells = [(_plain(row["file"]), _plain(row["true_label"].strip())) for row in rows]
+            if labels := [(file, label) for file, label in cells if label]:
+                return iter(labels)
+    detail = f"{table} needs the columns 'file' and 'true_label', with some labels filled in."
+    raise typer.BadParameter(detail, param_hint="--labels")
+
+
+def _plain(cell: str) -> str:
+    """Without the apostrophe that the export puts before what looks like a formula."""
+    return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell

@@ -1,0 +1,107 @@
+"""Finding a service and its key, and sending it requests."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx
+from pydantic import ValidationError
+
+from hardshot.core.settings import DEFAULT_HOST, DEFAULT_PORT, Settings, load_settings
+from hardshot.schemas import Problem
+
+_RETRY_AFTER_SECONDS = (0.5, 1, 2)
+
+
+class HardshotError(Exception):
+    """The service refused a request, failed an episode, or could not be reached."""
+
+    def __init__(self, code: str, detail: str, problem: Problem | None = None) -> None:
+        super().__init__(detail)
+        self.code = code
+        self.problem = problem
+        """What the service said, if it said anything."""
+
+
+class Connection:
+    def __init__(self, url: str | None, api_key: str | None, timeout: float) -> None:
+        settings = load_settings()
+        self.url = (url or settings.url or _local_url(settings)).rstrip("/")
+        if not self.url.startswith(("http://", "https://")):
+            raise HardshotError("bad_url", f"'{self.url}' must start with http:// or https://.")
+        key = api_key or _configured_key(settings, self.url)
+        self.http = httpx.Client(
+            base_url=self.url,
+            headers={"Authorization": f"Bearer {key.strip()}"} if key else {},
+            timeout=httpx.Timeout(timeout, connect=10),
+            trust_env=not _is_loopback(self.url),  # No proxy can reach this machine's loopback.
+        )
+
+    def send(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: dict[str, Any] | None = None,
+        headers: dict[str, str] | None = None,
+        json: object = None,
+        body: Callable[[], Iterator[bytes]] | None = None,
+    ) -> httpx.Response:
+        """Send a request, again after a broken connection if that can do no harm."""
+        repeatable = method == "GET" or "Idempotency-Key" in (headers or {})
+        pauses = list(_RETRY_AFTER_SECONDS if repeatable else ())
+        given = {name: value for name, value in (params or {}).items() if value is not None}
+        while True:
+            content = body() if body else None
+            try:
+                response = self.http.request(
+                    method, path, params=given, headers=headers, json=json, content=content
+                )
+            except httpx.TransportError as error:
+                if not pauses:
+                    raise HardshotError(
+                        "unreachable",
+                        f"No Hardshot service answers at {self.url} ({error}). "
+                        "Start one with `hardshot serve`, or set HARDSHOT_URL.",
+                    ) from error
+                time.sleep(pauses.pop(0))
+            else:
+                return _checked(response)
+
+
+def _checked(response: httpx.Response) -> httpx.Response:
+    if response.is_success:
+        return response
+    try:
+        problem = Problem.model_validate_json(response.content)
+    except ValidationError:
+        detail = f"{response.url} answered {response.status_code}, and not as Hardshot would."
+        raise HardshotError("unexpected_response", detail) from None
+    if problem.code == "missing_key":
+        detail = "The service needs a key. Set HARDSHOT_API_KEY to yours."
+        raise HardshotError(problem.code, detail, problem)
+    raise HardshotError(problem.code, problem.detail, problem)
+
+
+def _local_url(settings: Settings) -> str:
+    with contextlib.suppress(OSError):
+        return settings.url_file.read_text().strip()
+    return f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
+
+
+def _is_loopback(url: str) -> bool:
+    return urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1")
+
+
+def _configured_key(settings: Settings, url: str) -> str | None:
+    if settings.api_key:
+        return settings.api_key.get_secret_value()
+    # The local service's admin key never goes to another machine.
+    if _is_loopback(url) or url == _local_url(settings):
+        if settings.admin_key:
+            return settings.admin_key.get_secret_value()
+        with contextlib.suppress(OSError):
+            return settings.admin_key_file.read_text()
+    return None

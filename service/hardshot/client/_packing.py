@@ -1,0 +1,45 @@
+"""A folder or zip as a request's body."""
+
+import contextlib
+import os
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from hardshot_models.images import is_clutter
+from hardshot_models.progress import Progress
+
+_CHUNK_BYTES = 2**18
+
+
+@contextlib.contextmanager
+def as_zip(path: Path) -> Iterator[IO[bytes]]:
+    if not path.is_dir():
+        with path.open("rb") as file:
+            yield file
+        return
+    with tempfile.TemporaryFile() as file:
+        # Stored, not deflated: images are compressed already.
+        with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
+            for member in _walk(path):
+                name = os.fsencode(member.relative_to(path)).decode(errors="replace")
+                archive.write(member, name)
+        yield file
+
+
+def chunks(file: IO[bytes], size: int, progress: Progress) -> Iterator[bytes]:
+    file.seek(0)
+    while chunk := file.read(_CHUNK_BYTES):
+        yield chunk
+        progress("Uploading", file.tell(), size)
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    """Everything under a folder, through links, and empty folders too: each may be a class."""
+    for path in sorted(folder.iterdir()):
+        if not is_clutter(path.name):
+            yield path
+            if path.is_dir():
+                yield from _walk(path)

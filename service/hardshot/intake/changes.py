@@ -1,0 +1,40 @@
+"""A revision that uploads nothing: dropping, relabelling and moving a parent's images."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hardshot.core.errors import InvalidError, listing
+from hardshot.core.settings import Settings
+from hardshot.intake.entries import clean_name
+from hardshot.intake.manifest import Image, Manifest, check_episode, new_classes
+from hardshot.schemas import Revision
+
+
+def apply_changes(parent: Sequence[Image], changes: Revision, settings: Settings) -> Manifest:
+    """Labels are set before images move, so one revision can label a query and learn from it."""
+    drop, move = (set(map(clean_name, files)) for files in (changes.drop, changes.move_to_support))
+    labels = {clean_name(f): label and clean_name(label) for f, label in changes.labels.items()}
+    if unknown := sorted({*drop, *move, *labels} - {image.file for image in parent}):
+        detail = (
+            f"The episode has no such files: {listing(unknown)}. Name them as its predictions "
+            "and its list of images do."
+        )
+        raise InvalidError("unknown_file", detail, unknown)
+    if both := sorted(drop & {*move, *labels}):
+        detail = f"These files cannot be both dropped and changed: {listing(both)}."
+        raise InvalidError("conflicting_changes", detail, both)
+
+    images = [
+        replace(
+            image,
+            role="support" if image.file in move else image.role,
+            label=labels.get(image.file, image.label),
+        )
+        for image in parent
+        if image.file not in drop
+    ]
+    if bare := [image.file for image in images if image.role == "support" and not image.label]:
+        detail = f"A support image needs a label. Give one to: {listing(bare)}."
+        raise InvalidError("unlabelled_support", detail, bare)
+    check_episode(images, settings)
+    return Manifest(images, new_classes(parent, images))

@@ -1,0 +1,133 @@
+"""Reading an upload's files into a manifest: a new episode's, or on top of a parent's images."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from hardshot.core.errors import InvalidError, TooLargeError, listing, unreadable_images
+from hardshot.core.settings import Settings
+from hardshot.intake.entries import Entry, Upload
+from hardshot.intake.manifest import LAYOUT, Image, Manifest, check_episode, new_classes
+from hardshot.intake.spool import Spool
+from hardshot.schemas import Notice
+from hardshot_models import images
+from hardshot_models.errors import ImageError, ImageTooLargeError
+
+_MAX_NAME_LENGTH = 1024
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """What a revision's upload is added to."""
+
+    images: Sequence[Image]
+    append_queries: bool
+
+    def beside(self, entries: Sequence[Entry]) -> list[Image]:
+        """The images that stay: uploaded queries replace the old ones."""
+        replaced = not self.append_queries and any(entry.role == "query" for entry in entries)
+        return [image for image in self.images if not (replaced and image.role == "query")]
+
+
+def read_files(
+    upload: Upload, spool: Spool, settings: Settings, parent: Inheritance | None = None
+) -> Manifest:
+    entries, skipped = [], []
+    for entry in upload.entries:
+        if _is_image(entry):
+            entries.append(entry)
+        else:
+            skipped.append(entry.file)
+    if parent and not any(entry.role for entry in entries):
+        entries = _as_queries(entries, {image.label for image in parent.images})
+    _check_places(entries)
+    kept = parent.beside(entries) if parent else []
+    check_episode([*kept, *entries], settings, upload.class_folders)  # Before any is unpacked.
+
+    received, paths = [], {}
+    for entry in sorted(entries, key=lambda entry: (entry.role != "support", entry.file)):
+        assert entry.role is not None
+        content = spool.add(entry.file, entry.chunks())
+        received.append(Image(entry.file, entry.role, entry.label, content.key, content.size))
+        paths[content.key] = content.path
+    already = set(kept)
+    new = [image for image in received if image not in already]
+    named = list(_unique(new, {image.file for image in kept}))
+    _check_headers(named, paths, settings)
+    check_episode([*kept, *named], settings)
+
+    notices = {
+        "skipped_file": (f"Skipped what is not a {images.FORMAT_NAMES} image", skipped),
+        "repeated_file": (
+            "Skipped what the episode has already",
+            [image.file for image in received if image in already],
+        ),
+        "renamed_file": (
+            "Files with the same name were given a suffix",
+            [after.file for before, after in zip(new, named, strict=True) if before != after],
+        ),
+    }
+    warnings = [
+        Notice(code=code, message=f"{text}: {listing(files)}.", files=files)
+        for code, (text, files) in notices.items()
+        if files
+    ]
+    if parent:
+        warnings += new_classes(parent.images, named)
+    return Manifest([*kept, *named], warnings, paths)
+
+
+def _is_image(entry: Entry) -> bool:
+    return images.is_meant_as_image(entry.file, lambda: next(entry.chunks(), b""))
+
+
+def _as_queries(entries: list[Entry], classes: set[str | None]) -> list[Entry]:
+    """A plain folder of images is one to classify. A folder named after a class labels its own."""
+
+    def label(entry: Entry) -> str | None:
+        return next((folder for folder in entry.file.split("/")[:-1] if folder in classes), None)
+
+    return [replace(entry, role="query", label=label(entry)) for entry in entries]
+
+
+def _check_places(entries: list[Entry]) -> None:
+    if not entries:
+        raise InvalidError("no_images", f"The upload has no images. {LAYOUT}")
+    lost = [e.file for e in entries if e.role is None or (e.role == "support" and not e.label)]
+    if lost:
+        detail = f"These images are in no class or query folder: {listing(lost)}. {LAYOUT}"
+        raise InvalidError("misplaced_image", detail, lost)
+    if long := [entry.file for entry in entries if len(entry.file) > _MAX_NAME_LENGTH]:
+        detail = f"A file's name with its folders may have {_MAX_NAME_LENGTH} characters."
+        raise InvalidError("name_too_long", detail, long)
+
+
+def _check_headers(listed: Iterable[Image], paths: Mapping[str, Path], settings: Settings) -> None:
+    faults: dict[str, ImageError] = {}
+    for image in listed:
+        try:
+            images.check_image(paths[image.key], settings.pixel_limits)
+        except ImageError as error:
+            faults[image.file] = error
+    if faults:
+        problem = unreadable_images(faults)
+        if all(isinstance(fault, ImageTooLargeError) for fault in faults.values()):
+            raise TooLargeError("image_too_large", problem.detail, problem.files)
+        raise problem
+
+
+def _unique(new: list[Image], earlier: set[str]) -> Iterator[Image]:
+    """The images, with a number added to each name that came before."""
+    taken = earlier | {image.file for image in new}
+    numbers: dict[str, Iterator[int]] = {name: itertools.count(2) for name in earlier}
+    for image in new:
+        name = image.file
+        if name not in numbers:
+            numbers[name] = itertools.count(2)
+            yield image
+            continue
+        suffix = PurePosixPath(name).suffix
+        candidates = (f"{name.removesuffix(suffix)}-{n}{suffix}" for n in numbers[name])
+        taken.add(free := next(each for each in candidates if each not in taken))
+        yield replace(image, file=free)
