@@ -13,15 +13,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from domains import open_domains
 
-from hardshot_models import load_model, open_dataset
+from hardshot_models import load_model
 from hardshot_models.card import read_card, shipped_models
 from hardshot_models.data.episodes import Episodes, Pool, Shape, sample_episodes
 from hardshot_models.data.loading import Loader
 from hardshot_models.hardness.measures import batches
 from hardshot_models.model import Model
-
-SPLITS = Path(__file__).parent.parent / "training" / "splits"
 
 
 def right_answers(model: Model, embeddings: Pool, episodes: Episodes) -> np.ndarray:
@@ -46,8 +45,7 @@ def interval(gains: np.ndarray, episodes: Episodes, classes: list[range]) -> np.
 
 @torch.no_grad()
 def main(data: Path) -> None:
-    datasets = [open_dataset(data / "cifar-100"), open_dataset(data / "mini-imagenet-subset")]
-    datasets += [open_dataset(data / split.stem, split) for split in sorted(SPLITS.glob("*.json"))]
+    datasets = open_domains(data)
     for name, folder in shipped_models().items():
         card = read_card(folder)
         if not card.architecture.pretrained:

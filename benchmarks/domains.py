@@ -1,0 +1,13 @@
+"""The nine domains of `mixed`, from the folder that training/ship.sh reads."""
+
+from pathlib import Path
+
+from hardshot_models import open_dataset
+from hardshot_models.data.folders import Dataset
+
+SPLITS = Path(__file__).parent.parent / "training" / "splits"
+
+
+def open_domains(data: Path) -> list[Dataset]:
+    published = [open_dataset(data / "cifar-100"), open_dataset(data / "mini-imagenet-subset")]
+    return published + [open_dataset(data / s.stem, s) for s in sorted(SPLITS.glob("*.json"))]
