@@ -68,6 +68,7 @@ def test_a_copy_under_another_label_is_the_one_to_drop(solve, kind):
     outcome = solve(EASY | {copy: encode(Image.open(io.BytesIO(EASY[original])), kind)})
     (finding,) = of_kind(outcome, "duplicate")
     assert (set(finding.files), finding.fix) == ({original, copy}, Fix(drop=[copy]))
+    assert not of_kind(outcome, "mislabelled_support")  # Whose fixes would swap the two labels.
 
 
 def test_support_images_among_the_queries_flatter_the_score(solve):
@@ -123,6 +124,22 @@ def test_the_class_that_is_short_of_images_needs_more_and_corrections_should_be_
     corrected = files("query", "shirt", HARD)[:2]
     (finding,) = of_kind(solve(episode, labelled=corrected), "more_shots")
     assert sorted(finding.fix.move_to_support) == sorted(corrected)
+
+
+def test_a_test_set_gives_up_queries_whether_or_not_they_were_mistakes(solve):
+    outcome = solve(HARD)
+    (finding,) = of_kind(outcome, "more_shots")
+    swapped = {
+        n.replace("support/coat", "support/x")
+        .replace("support/shirt", "support/coat")
+        .replace("support/x", "support/shirt"): c
+        for n, c in HARD.items()
+    }
+    (other,) = of_kind(solve(swapped), "more_shots")
+    assert sorted(file.split("/")[1] for file in finding.fix.move_to_support) == sorted(
+        outcome.classes
+    )
+    assert set(other.fix.move_to_support) == set(finding.fix.move_to_support)
 
 
 def test_images_unlike_any_benchmarks_are_said_to_be(solve):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from hardshot_models.assessment.assessor import Assessor
-from hardshot_models.assessment.crowd import crowd_signs
+from hardshot_models.assessment.crowd import crowd_signs, neighbours_votes
 from hardshot_models.assessment.forecast import pooled_signs
 from hardshot_models.assessment.signs import (
     Solved,
@@ -38,6 +38,8 @@ class Assessment:
     """(Q, W), a mask."""
     unknown: Tensor
     """(Q,), a mask."""
+    votes: Tensor
+    """(Q, W): a second opinion on each query, from the other queries too."""
     suspicion: Tensor
     """(S,): above 0 for a support image that does not fit its label."""
     forecast: Forecast
@@ -53,9 +55,11 @@ def assess(
     of_support, of_queries = support_signs(geometry), query_signs(solved)
     logits = assessor.temperature.logits(of_support, of_queries, solved.scores)
 
+    votes = logits[0].softmax(dim=-1)
     if len(query):
         some = torch.linspace(0, len(query) - 1, min(len(query), MAX_QUERIES)).round().long()
         crowd = crowd_signs(solved.only(some), query[None, some])
+        votes[some] = neighbours_votes(solved.only(some), query[None, some])[0]
         pooled = pooled_signs(columns(of_queries, some), crowd, logits[:, some])
         forecast = assessor.forecast_with_queries(of_support | pooled)
     else:
@@ -72,6 +76,7 @@ def assess(
         logits=logits[0],
         label_sets=assessor.label_sets(of_support, logits)[0],
         unknown=assessor.strangers(of_support, of_queries)[0],
+        votes=votes,
         suspicion=suspicion,
         forecast=Forecast(accuracy, (worst, best), loss, (least, most)),
     )

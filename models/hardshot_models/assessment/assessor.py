@@ -1,8 +1,9 @@
 """An assessor: everything that a model version learns about its own reliability."""
 
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, fields
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from hardshot_models.data.episodes import Pool
 from hardshot_models.hardness.measures import Classifier
 from hardshot_models.progress import Progress, silent
 
+Part = TypeVar("Part")
+
 
 @dataclass(frozen=True)
 class Assessor:
@@ -26,15 +29,21 @@ class Assessor:
     forecast_without_queries: Forecaster
 
     @classmethod
-    def fit(cls, observations: Sequence[Observation]) -> Self:
-        temperature = Temperature.fit(observations)
+    def fit(cls, observations: Sequence[Observation], progress: Progress = silent) -> Self:
+        numbers = itertools.count(1)
+
+        def done(part: Part) -> Part:
+            progress("Fitting the forecast", next(numbers), len(fields(cls)))
+            return part
+
+        temperature = done(Temperature.fit(observations))
         return cls(
             temperature,
-            LabelSets.fit(observations, temperature),
-            Strangers.fit(observations),
-            LabelCheck.fit(observations),
-            Forecaster.fit(observations, temperature, queries=True),
-            Forecaster.fit(observations, temperature, queries=False),
+            done(LabelSets.fit(observations, temperature)),
+            done(Strangers.fit(observations)),
+            done(LabelCheck.fit(observations)),
+            done(Forecaster.fit(observations, temperature, queries=True)),
+            done(Forecaster.fit(observations, temperature, queries=False)),
         )
 
 

@@ -1,10 +1,11 @@
-"""Signs that a query gets from the other queries. Only the forecast may use them."""
+"""Signs that a query gets from the other queries. No prediction may use them."""
 
 import torch
 from torch import Tensor
 
-from hardshot_models.assessment.geometry import mean_where, squared_distances
+from hardshot_models.assessment.geometry import mean_where
 from hardshot_models.assessment.signs import Signs, Solved, lead, log, pick
+from hardshot_models.learners.base import squared_distances
 
 _NEIGHBOURS, _REACH, _ROUNDS = 8, 0.9, 6
 
@@ -13,16 +14,12 @@ def crowd_signs(solved: Solved, query: Tensor) -> Signs:
     """(E, Q) each: whether the queries' own clusters bear out a prediction."""
     g, chosen = solved.geometry, solved.chosen
     count, votes = len(g.labels), chosen.to(query)
-    among = squared_distances(query, query) / g.unit
-    distances = torch.cat(
-        [torch.cat([g.distances, solved.distances.mT], 2), torch.cat([solved.distances, among], 2)],
-        dim=1,
-    )
+    distances = _all_distances(solved, query)
+    among = distances[:, count:, count:]
     known = g.labels.expand(len(query), -1, -1)
     classes = torch.cat([known, votes], dim=1)
 
-    apart = distances + torch.diag(torch.full_like(distances[0, 0], torch.inf))
-    near, neighbours = apart.topk(min(_NEIGHBOURS, len(apart[0]) - 1), largest=False)
+    near, neighbours = _nearest(distances)
     predicted = classes.argmax(dim=-1)
     theirs = predicted.gather(1, neighbours[:, count:].flatten(1)).view_as(near[:, count:])
     agree = (theirs == predicted[:, count:, None]).to(query)
@@ -45,6 +42,26 @@ def crowd_signs(solved: Solved, query: Tensor) -> Signs:
         "spread_vote": pick(spread, chosen),
         "spread_lead": lead(spread, chosen),
     }
+
+
+def neighbours_votes(solved: Solved, query: Tensor) -> Tensor:
+    """(E, Q, W): each query's class as its chain of neighbours has it, whatever the head says."""
+    known = solved.geometry.labels.expand(len(query), -1, -1)
+    return _propagate(*_nearest(_all_distances(solved, query)), known)
+
+
+def _all_distances(solved: Solved, query: Tensor) -> Tensor:
+    """(E, S + Q, S + Q)."""
+    g, across = solved.geometry, solved.distances
+    among = squared_distances(query, query) / g.unit
+    return torch.cat([torch.cat([g.distances, across.mT], 2), torch.cat([across, among], 2)], dim=1)
+
+
+def _nearest(distances: Tensor) -> tuple[Tensor, Tensor]:
+    """Each image's distances to its nearest others, and their rows."""
+    apart = distances + torch.diag(torch.full_like(distances[0, 0], torch.inf))
+    near, neighbours = apart.topk(min(_NEIGHBOURS, len(apart[0]) - 1), largest=False)
+    return near, neighbours
 
 
 def _cluster(distances: Tensor, known: Tensor, votes: Tensor) -> Tensor:

@@ -10,14 +10,10 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from hardshot_models.learners.base import squared_distances
+
 TINY = 1e-4
 _RIDGE, _INTERCEPT = 0.2, 10.0
-
-
-def squared_distances(first: Tensor, second: Tensor) -> Tensor:
-    """(E, A, B), from (E, A, dimension) and (E, B, dimension)."""
-    norms = first.square().sum(dim=-1, keepdim=True) + second.square().sum(dim=-1).unsqueeze(-2)
-    return torch.baddbmm(norms, first, second.mT, alpha=-2).clamp_min(0)
 
 
 def mean_where(values: Tensor, mask: Tensor, dim: int | tuple[int, ...] = -1) -> Tensor:

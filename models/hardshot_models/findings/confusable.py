@@ -10,7 +10,7 @@ _LEAST_SHARE, _FEWEST_IMAGES = 0.15, 1.5
 
 
 def confusable_classes(evidence: Evidence) -> Iterator[Finding]:
-    confusion, ways = evidence.confusion, len(evidence.classes)
+    confusion, ways = evidence.confusion(evidence.beliefs), len(evidence.classes)
     sizes, swapped = confusion.sum(dim=1), (confusion + confusion.T).triu(1)
     shares = swapped.where(swapped >= _FEWEST_IMAGES, 0) / (sizes[:, None] + sizes).clamp_min(1)
     runner_up = evidence.assessment.logits.topk(2).indices[:, 1]

@@ -5,33 +5,17 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from hardshot_models.assessment.geometry import mean_where, squared_distances
-from hardshot_models.findings.evidence import UNLABELLED, Evidence, rows_of
+from hardshot_models.assessment.geometry import mean_where
+from hardshot_models.findings.evidence import Evidence, rows_of
 from hardshot_models.findings.finding import Finding, Fix, in_words
 
-# A copy is this much nearer than a typical image's third neighbour, in squared distance. The
-# third, because the first and second may be copies themselves.
-_FEATURES_SHARE, _SKETCHES_SHARE, _NEIGHBOUR = 0.07, 0.01, 3
-_MOST_CONFLICTS, _ROWS_AT_ONCE = 10, 500
+_MOST_CONFLICTS = 10
 
 
 def duplicates(evidence: Evidence) -> Iterator[Finding]:
-    labels, count = torch.cat([evidence.given, evidence.truth]), len(evidence.given)
-    copies = _copies(torch.cat([evidence.support, evidence.query])[None], _FEATURES_SHARE)
-    if evidence.sketches.numel():
-        copies |= _copies(evidence.sketches[None], _SKETCHES_SHARE)
-    labelled = labels != UNLABELLED
-    conflicts = (copies & (labels[:, None] != labels) & labelled[:, None] & labelled).triu()
-    yield from _under_two_labels(evidence, conflicts, labels.tolist())
-    yield from _in_both(evidence, copies[count:, :count] & ~conflicts.T[count:, :count])
-
-
-def _copies(features: Tensor, share: float) -> Tensor:
-    """(images, images): whether two are copies."""
-    parts, rank = features.split(_ROWS_AT_ONCE, dim=1), min(_NEIGHBOUR + 1, features.shape[1])
-    usual = squared_distances(parts[0], features).kthvalue(rank).values.median()
-    limit = share * usual + 1e-9 * features.square().sum(dim=-1).mean()
-    return torch.cat([squared_distances(part, features)[0] <= limit for part in parts])
+    count, labels = len(evidence.given), evidence.all_labels.tolist()
+    yield from _under_two_labels(evidence, evidence.conflicts.triu(), labels)
+    yield from _in_both(evidence, (evidence.copies & ~evidence.conflicts)[count:, :count])
 
 
 def _under_two_labels(

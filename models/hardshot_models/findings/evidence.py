@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from hardshot_models.assessment.assess import Assessment
 from hardshot_models.assessment.geometry import Geometry
+from hardshot_models.findings.copies import find_copies
 from hardshot_models.findings.domains import Domain
 
 UNLABELLED = -1
@@ -56,18 +57,42 @@ class Evidence:
     @cached_property
     def beliefs(self) -> Tensor:
         """(Q, W): a query's label if it has one, and else its probabilities."""
-        known = functional.one_hot(self.truth.clamp_min(0), len(self.classes))
-        return torch.where(self.labelled[:, None], known, self.assessment.logits.softmax(dim=-1))
+        return self.labels_or(self.assessment.logits.softmax(dim=-1))
 
-    @cached_property
-    def confusion(self) -> Tensor:
-        """(W, W): how many images of each class are expected to be taken for each, among the
-        queries and the held-out support."""
+    def labels_or(self, guesses: Tensor) -> Tensor:
+        known = functional.one_hot(self.truth.clamp_min(0), len(self.classes))
+        return torch.where(self.labelled[:, None], known, guesses)
+
+    def confusion(self, beliefs: Tensor) -> Tensor:
+        """(W, W): how many images of each class are taken for each, among the held-out support
+        and among the queries if these beliefs about them hold."""
         g, ways = self.geometry, len(self.classes)
         trusted = g.has_mates & (self.assessment.suspicion <= 0)
-        true = torch.cat([self.beliefs, g.labels[trusted]])
+        true = torch.cat([beliefs, g.labels[trusted]])
         taken = torch.cat([self.predicted, g.held_out[0, trusted].argmax(dim=-1)])
         return true.T @ functional.one_hot(taken, ways).to(true)
+
+    @cached_property
+    def all_labels(self) -> Tensor:
+        """(S + Q,)."""
+        return torch.cat([self.given, self.truth])
+
+    @cached_property
+    def copies(self) -> Tensor:
+        """(S + Q, S + Q): whether two images are the same, or nearly."""
+        return find_copies(torch.cat([self.support, self.query]), self.sketches)
+
+    @cached_property
+    def conflicts(self) -> Tensor:
+        """The copies that have different labels."""
+        labels = self.all_labels
+        known = labels != UNLABELLED
+        return self.copies & (labels[:, None] != labels) & known[:, None] & known
+
+    def labelled_as(self, way: int) -> list[str]:
+        """Its queries, in an order that says nothing of how they went. Taking the mistakes out of
+        a test set would raise its score for nothing."""
+        return [self.query_files[row] for row in rows_of(self.truth == way)]
 
     def mistakes_first(self, queries: Tensor) -> list[str]:
         """The files of the masked queries, from the least likely to have been got right."""

@@ -12,7 +12,10 @@ _CLEAR_SCORE = 0.4  # The probe scores a typical member of a class near 1, and a
 
 
 def mislabelled_support(evidence: Evidence) -> Iterator[Finding]:
-    g, suspicion = evidence.geometry, evidence.assessment.suspicion
+    g, count = evidence.geometry, len(evidence.given)
+    # Twins under two labels each make the other look wrong. They have a finding of their own.
+    twinned = evidence.conflicts[:count, :count].any(dim=1)
+    suspicion = evidence.assessment.suspicion.masked_fill(twinned, -torch.inf)
     elsewhere = g.held_out[0].masked_fill(g.own, -torch.inf).max(dim=-1)
     spare = (g.shots - 1).tolist()  # No class may lose its last image.
     suspects = suspicion.argsort(descending=True, stable=True)[:_MOST]

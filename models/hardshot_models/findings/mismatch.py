@@ -18,11 +18,7 @@ def support_query_mismatch(evidence: Evidence) -> Iterator[Finding]:
     if shifted := _shifted_classes(evidence):
         classes = [evidence.classes[way] for way in shifted]
         files = [evidence.support_files[r] for w in shifted for r in rows_of(evidence.given == w)]
-        moved = [
-            file
-            for way in shifted
-            for file in evidence.mistakes_first(evidence.truth == way)[:_MOVED_A_CLASS]
-        ]
+        moved = [file for way in shifted for file in evidence.labelled_as(way)[:_MOVED_A_CLASS]]
         message = (
             f"The queries of {quoted(classes)} look unlike the support ({in_words(files)}). One "
             "or the other may be blurred, noisy, untypical or from another camera. Add support "

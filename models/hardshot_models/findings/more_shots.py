@@ -20,7 +20,10 @@ def more_shots(evidence: Evidence) -> Iterator[Finding]:
         message += " Add some to the other classes too, because the model favours a larger class."
 
     if moved := _worth_moving(evidence):
-        message += f" The model only learns from the support, so move {in_words(moved)} there."
+        message += (
+            " Labelled queries, of any class, only teach the model once they are in the support: "
+            f"{in_words(moved)}."
+        )
         yield Finding("more_shots", message, [name], moved, Fix(move_to_support=moved))
         return
     doubtful = evidence.assessment.label_sets[:, way] & ~evidence.labelled
@@ -30,9 +33,15 @@ def more_shots(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _neediest_class(evidence: Evidence) -> int:
-    """The one that loses more images to others than it wins, for the few images that it has."""
-    g, confusion = evidence.geometry, evidence.confusion
-    lost = confusion.sum(dim=1) - confusion.sum(dim=0)
+    """The one that loses most images to others, for the few that it has. Winning wrongly counts
+    against it, because a larger class wins still more."""
+    # Not the model's own probabilities, which cannot know what it misses.
+    g, confusion = (
+        evidence.geometry,
+        evidence.confusion(evidence.labels_or(evidence.assessment.votes)),
+    )
+    mistakes = confusion - confusion.diagonal().diag()
+    lost = mistakes.sum(dim=1) - mistakes.sum(dim=0) / 2
     # Where nothing was lost, the class that lies nearest to the others.
     nearness = 1 / (0.1 + g.by_class(g.by_class(g.distances).mT)[0]).mean(dim=1)
     return int(((lost + nearness / nearness.mean()) / (g.shots + 1)).argmax())
@@ -45,6 +54,6 @@ def _worth_moving(evidence: Evidence) -> list[str]:
         return evidence.mistakes_first(evidence.labelled)
     shots, moved = evidence.geometry.shots.long().tolist(), []
     for way, count in enumerate(shots):
-        labelled = evidence.mistakes_first(evidence.truth == way)
+        labelled = evidence.labelled_as(way)
         moved += labelled[: min(max(shots) + 2 - count, len(labelled) // 3)]
     return moved

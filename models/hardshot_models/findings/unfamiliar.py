@@ -16,8 +16,7 @@ def unlike_benchmark(evidence: Evidence) -> Iterator[Finding]:
         cause = f"The forecast was learned on episodes of up to {MAX_WAYS} classes"
     else:
         return
-    message = (
-        f"{cause}, so the forecast and the probabilities are less sure here. Label half of the "
-        "queries, chosen at random, to measure instead."
-    )
+    message = f"{cause}, so the forecast and the probabilities are less sure here."
+    if 2 * evidence.labelled.sum() < len(evidence.truth):
+        message += " Label half of the queries, chosen at random, to measure instead."
     yield Finding("unlike_benchmark", message, sorted(evidence.classes), [])

@@ -12,10 +12,11 @@ class Head(nn.Module):
     may have unequal shots, and a query's logits never depend on another query.
 
     `learn_constants` lets training move the head's regularisation constants. Their published
-    values suit convolutional features; a pretrained encoder's differ.
+    values suit convolutional features; a pretrained encoder's differ. Only a head with layers of
+    its own needs `dimension`.
     """
 
-    def __init__(self, *, learn_constants: bool = False) -> None:
+    def __init__(self, *, dimension: int | None = None, learn_constants: bool = False) -> None:
         super().__init__()
         self.learn_constants = learn_constants
         self.scale = nn.Parameter(torch.ones(()))
@@ -27,8 +28,18 @@ class Head(nn.Module):
         """The logits before the learned scale."""
         raise NotImplementedError
 
+    def auxiliary_loss(self, features: Tensor, shots: int) -> Tensor:
+        """What training adds to each episode's loss, from (episodes, ways, images, dimension)."""
+        return features.new_zeros(len(features))
+
     def _log_constant(self, value: float) -> nn.Parameter:
         return nn.Parameter(torch.tensor(value).log(), requires_grad=self.learn_constants)
+
+
+def squared_distances(first: Tensor, second: Tensor) -> Tensor:
+    """(episodes, A, B), from (episodes, A, dimension) and (episodes, B, dimension)."""
+    norms = first.square().sum(dim=-1, keepdim=True) + second.square().sum(dim=-1).unsqueeze(-2)
+    return torch.baddbmm(norms, first, second.mT, alpha=-2).clamp_min(0)
 
 
 def regularised_kernel(support: Tensor, ridge: Tensor) -> Tensor:

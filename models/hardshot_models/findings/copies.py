@@ -1,0 +1,24 @@
+"""Which images are copies or near copies of each other."""
+
+import torch
+from torch import Tensor
+
+from hardshot_models.learners.base import squared_distances
+
+# A copy is this much nearer than a typical image's third neighbour, in squared distance. The
+# third, because the first and second may be copies themselves.
+_FEATURES_SHARE, _SKETCHES_SHARE, _NEIGHBOUR = 0.07, 0.01, 3
+_ROWS_AT_ONCE = 500
+
+
+def find_copies(features: Tensor, sketches: Tensor) -> Tensor:
+    """(images, images), from one row an image of each."""
+    copies = _very_near(features[None], _FEATURES_SHARE)
+    return copies | _very_near(sketches[None], _SKETCHES_SHARE) if sketches.numel() else copies
+
+
+def _very_near(points: Tensor, share: float) -> Tensor:
+    parts, rank = points.split(_ROWS_AT_ONCE, dim=1), min(_NEIGHBOUR + 1, points.shape[1])
+    usual = squared_distances(parts[0], points).kthvalue(rank).values.median()
+    limit = share * usual + 1e-9 * points.square().sum(dim=-1).mean()
+    return torch.cat([squared_distances(part, points)[0] <= limit for part in parts])
