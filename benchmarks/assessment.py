@@ -3,7 +3,8 @@
     python benchmarks/assessment.py [--model NAME] [--data DATA] [--part val] [--episodes N]
 
 For each domain in turn, an assessor is fitted on the other eight as `hardshot train` would fit it,
-and a predictor that has neither seen that domain nor holds its bank is given episodes from it.
+and a predictor with that assessor, and without that domain's bank, is given episodes from it. The
+classifier is the shipped one, which may have been trained on other classes of the domain.
 The dinov2 models need no data: their banks hold the nine domains. The others, and `--part val`,
 read DATA, the folder of training/ship.sh. Needs the `bench` extra.
 """
@@ -66,7 +67,7 @@ def left_out_predictor(name: str, observations: Sequence[Observation], domain: s
     banks = {other: file for other, file in card.banks.items() if other != domain} or card.banks
     return Predictor(
         card.model_copy(update={"banks": banks, "benchmarks": {card.default_benchmark: [*banks]}}),
-        lambda file: assessor if file == card.assessor.file else read_file(folder, file),
+        lambda file: assessor if file == card.served_assessor().file else read_file(folder, file),
         torch.device("cpu"),
         cache=lambda key, compute: [0.0],  # Percentiles play no part here.
     )
@@ -176,7 +177,7 @@ def main() -> None:
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--data", type=Path)
     parser.add_argument("--part", choices=["test", "val"], default="test")
-    parser.add_argument("--episodes", type=int, default=400)
+    parser.add_argument("--episodes", type=int, default=300)
     options = parser.parse_args()
     torch.set_num_threads(1)
 

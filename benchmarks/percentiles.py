@@ -11,12 +11,14 @@ import argparse
 import random
 import tempfile
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from scipy import stats
 
 from hardshot.client import Client
 from hardshot_models import open_dataset
+from hardshot_models.data.folders import ImageFile
 from hardshot_models.hardness.banks import IMAGES_PER_CLASS
 
 SHAPES = {"5-way 1-shot": (1,) * 5, "5-way 5-shot": (5,) * 5, "3-way 1/3/7": (1, 3, 7)}
@@ -24,13 +26,15 @@ QUERIES = 15
 
 
 def write_episode(
-    path: Path, classes: list[list[Path]], shots: tuple[int, ...], rng: random.Random
+    path: Path, classes: list[Sequence[ImageFile]], shots: tuple[int, ...], rng: random.Random
 ) -> None:
     with zipfile.ZipFile(path, "w") as archive:
-        for count, files in zip(shots, rng.sample(classes, len(shots)), strict=True):
+        for way, (count, files) in enumerate(
+            zip(shots, rng.sample(classes, len(shots)), strict=True)
+        ):
             for index, file in enumerate(rng.sample(files, count + QUERIES)):
                 role = "support" if index < count else "query"
-                archive.write(file, f"{role}/{file.parent.name}/{file.name}")
+                archive.writestr(f"{role}/{way}/{file.name}", file.read_bytes())
 
 
 def main() -> None:

@@ -88,7 +88,11 @@ def main() -> None:
         rows = iter(Loader(model, [dataset]).embeddings("test", 20).items.numpy())
         classes = [
             [
-                Example(str(path), Embedded(next(rows), sketch(load_image(path, size))), name)
+                Example(
+                    str(path),
+                    Embedded(next(rows), sketch(load_image(path.read_bytes(), size))),
+                    name,
+                )
                 for path in paths
             ]
             for name, paths in dataset.part("test", 20).items()

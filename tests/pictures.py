@@ -32,9 +32,16 @@ def write_files(folder, files):
 
 
 def write_classes(folder, classes, images):
+    return write_files(folder, class_files(classes, images))
+
+
+def class_files(classes, images, seed=0):
     names = [f"class{n:02d}" for n in range(classes)] if isinstance(classes, int) else classes
-    files = {f"{c}/{i}.png": pattern(n, i) for n, c in enumerate(names) for i in range(images)}
-    return write_files(folder, files)
+    return {
+        f"{c}/{i}.png": pattern(n, seed * 10_000 + i)
+        for n, c in enumerate(names)
+        for i in range(images)
+    }
 
 
 def tiny_episode(seed=0, shots=2, queries=1):

@@ -14,6 +14,8 @@ FORMAT_VERSION = 1
 CARD_FILE = "card.json"
 SHIPPED = Path(__file__).parent / "shipped"
 DEFAULT_MODEL = "dinov2-r2d2"
+MIXED = "mixed"
+"""The benchmark of several domains."""
 
 Part = Literal["train", "val", "test"]
 
@@ -99,7 +101,8 @@ class ModelCard(_Record):
     weights: StoredFile
     data: list[DataUse]
     training: list[Phase]
-    assessor: AssessorFit
+    assessor: AssessorFit | None
+    """None for a model that cannot be served, which has no banks either."""
     banks: dict[str, StoredFile]
     """By domain: the encoder's embeddings of that domain's test classes."""
     benchmarks: dict[str, list[str]]
@@ -110,7 +113,16 @@ class ModelCard(_Record):
 
     @property
     def files(self) -> list[StoredFile]:
-        return [self.weights, self.assessor.file, *self.banks.values()]
+        assessor = [self.assessor.file] if self.assessor else []
+        return [self.weights, *assessor, *self.banks.values()]
+
+    def served_assessor(self) -> AssessorFit:
+        if self.assessor is None:
+            raise ModelFileError(
+                f"A {self.architecture.learner} model adapts every weight to each episode, so it "
+                "can be trained and evaluated but not served. Train an anil model instead."
+            )
+        return self.assessor
 
     @property
     def digest(self) -> str:

@@ -11,7 +11,9 @@ from hardshot_models.backbones import build_encoder
 from hardshot_models.backbones.adapter import Adapter
 from hardshot_models.backbones.base import to_images
 from hardshot_models.card import Architecture, ModelCard, find_model, read_card, read_file
+from hardshot_models.catalogue import MAML
 from hardshot_models.learners import build_head
+from hardshot_models.learners.maml import Maml
 
 
 class Model(nn.Module):
@@ -23,7 +25,16 @@ class Model(nn.Module):
         self.encoder = build_encoder(architecture)
         frozen = self.encoder.frozen
         self.adapter = Adapter(self.encoder.dimension) if frozen else nn.Identity()
-        self.head = build_head(architecture.learner, learn_constants=frozen, solver=solver)
+        self.head = (
+            Maml(self.encoder)
+            if architecture.learner == MAML
+            else build_head(
+                architecture.learner,
+                dimension=self.encoder.dimension,
+                learn_constants=frozen,
+                solver=solver,
+            )
+        )
         self.to(memory_format=torch.channels_last)
         self.eval()
 
@@ -31,12 +42,19 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return self.head.scale.device
 
+    def encode(self, images: Tensor) -> Tensor:
+        """MAML's head runs the encoder itself, so its embeddings are the images, flattened."""
+        if isinstance(self.head, Maml):
+            return images.permute(0, 2, 3, 1).flatten(1)
+        embeddings: Tensor = self.encoder(images)
+        return embeddings
+
     @torch.no_grad()
     def embed(self, pixels: Tensor) -> Tensor:
         """Embeddings (images, dimension) of bytes (images, size, size, 3), on the CPU."""
         batch = max(1, 2**18 // self.encoder.image_size**2)
         return torch.cat(
-            [self.encoder(to_images(part.to(self.device))).cpu() for part in pixels.split(batch)]
+            [self.encode(to_images(part.to(self.device))).cpu() for part in pixels.split(batch)]
         )
 
     @torch.no_grad()

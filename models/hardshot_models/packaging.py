@@ -10,19 +10,26 @@ from pathlib import Path
 
 from hardshot_models.assessment.assessor import Assessor, observe
 from hardshot_models.assessment.storage import write_assessor
-from hardshot_models.card import CARD_FILE, AssessorFit, Figures, ModelCard, Phase, StoredFile
+from hardshot_models.card import (
+    CARD_FILE,
+    AssessorFit,
+    Figures,
+    ModelCard,
+    Phase,
+    StoredFile,
+    read_card,
+)
+from hardshot_models.catalogue import MAML
 from hardshot_models.data.episodes import Pool
 from hardshot_models.data.folders import Dataset
 from hardshot_models.data.loading import Loader
-from hardshot_models.data.splits import PUBLISHED
 from hardshot_models.errors import DataError
-from hardshot_models.evaluation import QUERIES, SHOTS, WAYS, score
+from hardshot_models.evaluation import EPISODES, QUERIES, SHOTS, WAYS, score
 from hardshot_models.files import write_atomically
 from hardshot_models.hardness.banks import IMAGES_PER_CLASS, read_banks, write_bank
+from hardshot_models.hardness.benchmarks import Benchmarks
 from hardshot_models.model import Model, serialise
 from hardshot_models.recipe import SIMULATED_EPISODES
-
-MIXED = "mixed"
 
 
 def package(
@@ -30,68 +37,61 @@ def package(
     out: Path,
     phases: list[Phase],
     *,
-    base: ModelCard | None = None,
+    base: Path | None = None,
     forecast_data: Sequence[Dataset] = (),
     simulated_episodes: int = SIMULATED_EPISODES,
     notes: str | None = None,
 ) -> ModelCard:
-    """Write the loader's model to the folder `out`.
+    """Write the loader's model to the folder `out`. With the encoder of the model in the folder
+    `base`, it keeps that one's benchmarks.
 
     Test classes fill the banks and the report. With those of `forecast_data` they fit the
     assessor, which changes no weight and no predicted class.
     """
-    model = loader.model.eval()
+    model, base_card = loader.model.eval(), read_card(base) if base else None
+    digest, served = model.encoder.digest(), model.architecture.learner != MAML
     test = loader.embeddings("test")
-    features = replace(test, items=model.adapt(test.items))
-    benchmarks = _benchmarks(list(test.domains))
-    subjects = benchmarks | {domain: [domain] for domain in test.domains}
-    report = {}
-    for name, domains in subjects.items():
-        report[name] = _figures(model, features.only(domains))
-        loader.progress("Testing", len(report), len(subjects))
+    benchmarks = Benchmarks.of(test)
+    if served and base and base_card and base_card.encoder_digest == digest:
+        benchmarks = Benchmarks.inherited(base).beside(benchmarks)
+        test = read_banks(benchmarks.banks)
+    report = _report(loader, test, benchmarks)
 
-    digest = model.encoder.digest()
-    contents = {domain: write_bank(test, domain) for domain in test.domains}
-    banks = {d: _store(out / "banks", _bank_name(d, digest), c) for d, c in contents.items()}
-    if forecast_data:
-        more = replace(loader, datasets=forecast_data).embeddings("test", IMAGES_PER_CLASS)
-        contents |= {domain: write_bank(more, domain) for domain in more.domains}
-    used = [*loader.datasets, *forecast_data]
-    data = [*(base.data if base else []), *(dataset.describe() for dataset in used)]
+    assessor, banks = None, {}
+    if served:
+        assessor = _fit_assessor(loader, benchmarks, forecast_data, simulated_episodes, out)
+        for domain, content in benchmarks.banks.items():
+            banks[domain] = _store(out / "banks", _bank_name(domain, digest), content)
+        if len(assessor.domains) == 1:
+            caveat = "Its forecast was fitted in one domain, and is less sure in any other."
+            notes = f"{notes} {caveat}" if notes else caveat
+    used = [dataset.describe() for dataset in (*loader.datasets, *forecast_data)]
+    data = [*(base_card.data if base_card else []), *used]
     card = ModelCard(
         notes=notes,
         architecture=model.architecture,
         encoder_digest=digest,
         weights=_store(out, "weights.safetensors", serialise(model.state_dict())),
-        data=list({use.name: use for use in data}.values()),
+        data=list({(use.name, use.credit): use for use in data}.values()),
         training=phases,
-        assessor=_fit_assessor(loader, read_banks(contents), simulated_episodes, out),
+        assessor=assessor,
         banks=banks,
-        benchmarks=benchmarks,
-        default_benchmark=next(iter(benchmarks)),
+        benchmarks=benchmarks.domains,
+        default_benchmark=next(iter(benchmarks.domains)),
         report=report,
     )
     write_atomically(out / CARD_FILE, card.model_dump_json(indent=1).encode() + b"\n")
     return card
 
 
-def _fit_assessor(loader: Loader, embeddings: Pool, episodes: int, out: Path) -> AssessorFit:
-    features = replace(embeddings, items=loader.model.adapt(embeddings.items).cpu())
-    head = copy.deepcopy(loader.model.head).cpu()
-    observations = observe(head, features, episodes, loader.progress)
-    loader.progress("Fitting the forecast", 0, 1)
-    return AssessorFit(
-        file=_store(out, "assessor.safetensors", write_assessor(Assessor.fit(observations))),
-        domains=list(features.domains),
-        episodes=sum(map(len, observations)),
-    )
-
-
-def _benchmarks(domains: list[str]) -> dict[str, list[str]]:
-    """One domain is its own benchmark. Several are `mixed`, and each published one besides."""
-    if len(domains) == 1:
-        return {domains[0]: domains}
-    return {MIXED: domains} | {domain: [domain] for domain in domains if domain in PUBLISHED}
+def _report(loader: Loader, test: Pool, benchmarks: Benchmarks) -> dict[str, list[Figures]]:
+    features = replace(test, items=loader.model.adapt(test.items))
+    subjects = {domain: [domain] for domain in test.domains} | benchmarks.domains
+    report = {}
+    for name in dict.fromkeys([*benchmarks.domains, *subjects]):
+        report[name] = _figures(loader.model, features.only(subjects[name]))
+        loader.progress("Testing", len(report), len(subjects))
+    return report
 
 
 def _figures(model: Model, features: Pool) -> list[Figures]:
@@ -99,7 +99,27 @@ def _figures(model: Model, features: Pool) -> list[Figures]:
     shapes = [features.fit(WAYS, fewest, QUERIES)]
     with contextlib.suppress(DataError):  # Small classes get the 1-shot figures alone.
         shapes += [features.fit(WAYS, shots, QUERIES) for shots in more]
-    return [score(model, features, shape, "test") for shape in shapes]
+    return [score(model, features, shape, "test", EPISODES) for shape in shapes]
+
+
+def _fit_assessor(
+    loader: Loader, benchmarks: Benchmarks, more: Sequence[Dataset], episodes: int, out: Path
+) -> AssessorFit:
+    banks = dict(benchmarks.banks)
+    if more:
+        extra = replace(loader, datasets=more).embeddings("test", IMAGES_PER_CLASS)
+        banks |= {domain: write_bank(extra, domain) for domain in extra.domains}
+    embeddings = read_banks(banks)
+    features = replace(embeddings, items=loader.model.adapt(embeddings.items).cpu())
+    observations = observe(
+        copy.deepcopy(loader.model.head).cpu(), features, episodes, loader.progress
+    )
+    assessor = Assessor.fit(observations, loader.progress)
+    return AssessorFit(
+        file=_store(out, "assessor.safetensors", write_assessor(assessor)),
+        domains=list(features.domains),
+        episodes=sum(map(len, observations)),
+    )
 
 
 def _bank_name(domain: str, encoder_digest: str) -> str:

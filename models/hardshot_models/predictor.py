@@ -18,7 +18,7 @@ from hardshot_models.card import ModelCard, StoredFile, find_model, read_card, r
 from hardshot_models.data.episodes import Pool, Shape
 from hardshot_models.devices import choose_device
 from hardshot_models.errors import DataError, ImageError
-from hardshot_models.examples import Embedded, Example, sketch
+from hardshot_models.examples import Embedder, Example
 from hardshot_models.findings import find_all
 from hardshot_models.findings.domains import Domain
 from hardshot_models.findings.evidence import UNLABELLED, Evidence
@@ -32,7 +32,7 @@ from hardshot_models.hardness.reference import (
     percentile,
     reference_losses,
 )
-from hardshot_models.images import ImageSource, Pixels, load_image
+from hardshot_models.images import ImageSource, load_image
 from hardshot_models.model import restore_model
 from hardshot_models.outcome import Hardness, Measured, Outcome, Source
 
@@ -53,9 +53,6 @@ class Predictor:
         cache: LossCache | None = None,
     ) -> None:
         self.card = card
-        # A CPU is as quick one image at a time, and then no bit of an embedding depends on which
-        # images it came with.
-        self.batch_size = 1 if device.type == "cpu" else 32
         self._read = read
         self._cache = cache or _memory_cache()
         model = restore_model(card, read(card.weights))
@@ -63,8 +60,9 @@ class Predictor:
         # query's result depend on the others.
         self._adapter = copy.deepcopy(model.adapter).double()
         self._head = copy.deepcopy(model.head).double()
-        self._assessor = read_assessor(read(card.assessor.file))
+        self._assessor = read_assessor(read(card.served_assessor().file))
         self._model = model.to(device)
+        self.embed = Embedder(self._model)
 
     @classmethod
     def load(cls, name_or_folder: str | Path, device: str = "auto") -> Self:
@@ -96,11 +94,6 @@ class Predictor:
         queries = [self._example(source, f"query/{n}", truth[n]) for n, source in enumerate(query)]
         return self.solve(examples, queries, benchmark)
 
-    def embed(self, images: Sequence[Pixels]) -> list[Embedded]:
-        batches = torch.from_numpy(np.stack(images)).split(self.batch_size)
-        vectors = (row for batch in batches for row in self._model.embed(batch).numpy())
-        return [Embedded(v, sketch(pixels)) for v, pixels in zip(vectors, images, strict=True)]
-
     @torch.no_grad()
     def solve(
         self, support: Sequence[Example], queries: Sequence[Example], benchmark: str | None = None
@@ -117,7 +110,9 @@ class Predictor:
         assessment, order = evidence.assessment, evidence.classes
         logits, sets = assessment.logits[back], assessment.label_sets[back]
         ranked = logits.argsort(descending=True, stable=True)
-        nearest = assessment.solved.distances[0].topk(min(_NEAREST, len(support)), largest=False)
+        # Copies are equally near, so their place in the order decides, and not rounding.
+        distances = assessment.solved.distances[0] + 1e-9 * torch.arange(len(support))
+        nearest = distances.topk(min(_NEAREST, len(support)), largest=False)
         measured = _measure(evidence)
         return Outcome(
             classes=classes,

@@ -1,14 +1,27 @@
 """Training recipes: everything about a run but its model, data and seed. Free of torch."""
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
+from hardshot_models.catalogue import MAML
 from hardshot_models.errors import TrainingError
 
 SIMULATED_EPISODES = 10_800
 """From how many a trained model's assessor is fitted."""
+
+Adversarial = Literal["at", "act"]
+Weighted = Literal["uniform", "easy", "hard", "curriculum"]
+Strategy = Literal["baseline", Adversarial, Weighted]
 
 
 class Recipe(BaseModel):
@@ -39,6 +52,26 @@ class Recipe(BaseModel):
     initial_scale: PositiveFloat | None = None
     """The logit scale of a new head. None fits the head to the encoder on validation episodes."""
     validation_episodes: PositiveInt = 2000
+    strategy: Strategy = "baseline"
+    pooled: bool = False
+    """For `at` and `act`: choose among all of a step's candidates, not within each group."""
+    offline: bool = False
+    """For the weighted strategies: a frozen, trained model says how hard each episode is."""
+
+    @model_validator(mode="after")
+    def _options_suit_the_strategy(self) -> Self:
+        for option, kind in (("pooled", Adversarial), ("offline", Weighted)):
+            if getattr(self, option) and self.strategy not in get_args(kind):
+                raise ValueError(f"{option} only goes with {', '.join(get_args(kind))}")
+        return self
+
+    @property
+    def adversarial(self) -> bool:
+        return self.strategy in get_args(Adversarial)
+
+    @property
+    def weighted(self) -> bool:
+        return self.strategy in get_args(Weighted)
 
     @property
     def steps(self) -> int:
@@ -90,8 +123,29 @@ RECIPES = {
             schedule="one-cycle", epochs=4, steps_per_epoch=250, episodes_per_step=4,
             shots=(1, 5), queries=5, augment=False,
         ),
+        # A trained adapter, made to specialise in new data. Higher rates did worse on validation.
+        Recipe(
+            name="specialise", optimizer="adam", learning_rate=3e-4, head_learning_rate=0.005,
+            schedule="one-cycle", epochs=8, steps_per_epoch=250, episodes_per_step=2,
+            shots=(1, 5), queries=5, augment=False, validation_episodes=500,
+        ),
+        # MAML on a CPU: each episode costs ten passes through the network, in testing too.
+        Recipe(
+            name="inner-loop", optimizer="adam", learning_rate=2e-3, head_learning_rate=0.02,
+            schedule="one-cycle", epochs=5, steps_per_epoch=200, episodes_per_step=2,
+            shots=(5,), queries=5, initial_scale=4, validation_episodes=100,
+        ),
     )
 }  # fmt: skip
+
+
+def usual_recipe(learner: str | None, *, pretrained: bool, from_base: bool) -> str:
+    """The name of the recipe that suits this starting point on a CPU."""
+    if learner == MAML:
+        return "inner-loop"
+    if pretrained:
+        return "specialise" if from_base else "adapter"
+    return "finetune" if from_base else "wide"
 
 
 def get_recipe(name: str, **changes: Any) -> Recipe:
@@ -101,5 +155,8 @@ def get_recipe(name: str, **changes: Any) -> Recipe:
     try:
         return Recipe.model_validate(RECIPES[name].model_dump() | changes)
     except ValidationError as error:
-        faults = "; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
+        faults = "; ".join(
+            ": ".join([*map(str, fault["loc"][:1]), fault["msg"].removeprefix("Value error, ")])
+            for fault in error.errors()
+        )
         raise TrainingError(f"The recipe cannot be changed like that ({faults}).") from None

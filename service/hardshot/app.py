@@ -10,7 +10,7 @@ from fastapi_offline import FastAPIOffline
 
 from hardshot.actions.keys import install_admin_key
 from hardshot.actions.models import install_shipped
-from hardshot.api import admin, episodes, health, models, problems
+from hardshot.api import admin, episodes, health, models, problems, training
 from hardshot.core.backend import Backend
 from hardshot.core.background import in_background
 from hardshot.core.dispatch import Dispatcher
@@ -40,7 +40,7 @@ def create_app(backend: Backend, dispatcher: Dispatcher, admin_key: str | None) 
     )
     app.state.backend, app.state.dispatcher = backend, dispatcher
     problems.install(app)
-    for router in (episodes.router, models.router, admin.router, health.router):
+    for router in (episodes.router, models.router, admin.router, training.router, health.router):
         app.include_router(router, responses=problems.DOCUMENTED)
     app.include_router(sign_in.router)
     return app

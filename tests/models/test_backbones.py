@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from hardshot_models.backbones import BACKBONES
 from hardshot_models.backbones.adapter import Adapter
 from hardshot_models.backbones.pretrained import describe_pretrained
 from hardshot_models.backbones.resnet12 import _DropBlock
 from hardshot_models.card import Architecture
+from hardshot_models.catalogue import BACKBONES
 from hardshot_models.errors import EncoderUnavailableError, ModelsError
 from hardshot_models.model import Model
 

@@ -1,15 +1,20 @@
 import importlib.util
+import math
 import sys
 
 import pytest
 import torch
 
 from hardshot_models import ModelsError, build_head
+from hardshot_models.card import Architecture
+from hardshot_models.catalogue import LEARNERS
 from hardshot_models.data.episodes import Shape
-from hardshot_models.learners import LEARNERS
 from hardshot_models.learners.svm import solve_admm
 from hardshot_models.learners.svm_qpth import solve_qpth
+from hardshot_models.model import Model
 from tests.needs import lacking
+
+HEADS = [name for name in LEARNERS if name != "maml"]
 
 
 def episodes(shots=(1, 3, 2), count=2, dimension=12, scale=1.0, dtype=torch.float64):
@@ -43,20 +48,20 @@ def test_r2d2_is_ridge_regression():
     torch.testing.assert_close(logits, query @ weights, rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("learner", HEADS)
 def test_episodes_and_queries_do_not_affect_each_other(learner):
     support, labels, query = episodes()
-    head = build_head(learner)
+    head = build_head(learner, dimension=12).double().eval()
     alone = head(support[1:], labels, query[1:, 2:3])
     torch.testing.assert_close(alone, head(support, labels, query)[1:, 2:3], rtol=0, atol=1e-6)
 
 
-@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize("learner", HEADS)
 @pytest.mark.parametrize("value", [0.0, 1.0, 10.0])
 def test_identical_support_gives_finite_logits_and_gradients(learner, value):
     _, labels, query = episodes(dimension=256, dtype=torch.float32)
     support = torch.full((2, 6, 256), value, requires_grad=True)
-    logits = build_head(learner)(support, labels, query)
+    logits = build_head(learner, dimension=256)(support, labels, query)
     logits.square().sum().backward()
     assert logits.isfinite().all()
     assert support.grad.isfinite().all()
@@ -129,3 +134,77 @@ def test_unknown_names_list_the_choices():
         build_head("metaoptnet", solver="osqp")
     with pytest.raises(ModelsError, match="r2d2 has none"):
         build_head("r2d2", solver="qpth")
+
+
+def test_anil_is_five_gradient_steps_on_a_linear_head_of_zeros():
+    support, labels, query = episodes()
+    linear = torch.nn.Linear(12, 3).double()
+    optimizer = torch.optim.SGD(map(torch.nn.init.zeros_, linear.parameters()), lr=0.1)
+    for _ in range(5):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(linear(support[0]), labels).backward()
+        optimizer.step()
+    logits = build_head("anil")(support, labels, query)
+    torch.testing.assert_close(logits[0], linear(query[0]), rtol=1e-5, atol=1e-6)
+
+
+def test_feat_adapts_class_means_to_each_other_in_no_order():
+    support, labels, query = episodes(dimension=64)
+    head = build_head("feat", dimension=64).double().eval()
+    normalised = torch.nn.functional.layer_norm(support[0, 0], [64])
+    logits = head(support, labels, query)
+    torch.testing.assert_close(logits[0, 5, 0], -(query[0, 5] - normalised).square().sum() / 64)
+
+    torch.nn.init.normal_(head.attention.out_proj.weight)
+    logits, moved = head(support, labels, query), support.clone()
+    torch.testing.assert_close(head(support, labels.flip(1), query), logits.flip(2))
+    moved[:, -1] *= -1
+    assert not torch.allclose(head(moved, labels, query)[..., 0], logits[..., 0])
+
+
+def test_feats_extra_loss_is_low_for_tight_classes_and_a_tenth_at_five_shots():
+    head, generator = build_head("feat", dimension=64).eval(), torch.Generator().manual_seed(0)
+    tight = torch.randn(1, 4, 1, 64, generator=generator).expand(-1, -1, 6, -1)
+    assert head.auxiliary_loss(tight, 1) < 0.01
+    assert head.auxiliary_loss(0 * tight, 1).item() == pytest.approx(math.log(4))
+    assert head.auxiliary_loss(0 * tight, 5).item() == pytest.approx(math.log(4) / 10)
+
+
+@pytest.fixture
+def maml():
+    torch.manual_seed(0)
+    model = Model(Architecture(backbone="conv4", learner="maml", image_size=16)).double()
+    images = model.encode(torch.rand(10, 3, 16, 16).double())[None]
+    return (
+        model,
+        images[:, :6],
+        Shape((1, 3, 2), (0, 0, 0)).support_labels().double(),
+        images[:, 6:],
+    )
+
+
+def test_maml_takes_nothing_from_other_queries_and_changes_no_weight(maml):
+    model, support, labels, query = maml
+    before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    with torch.no_grad():
+        logits = model.head(support, labels, query)
+        torch.testing.assert_close(model.head(support, labels, query[:, 2:3]), logits[:, 2:3])
+        torch.testing.assert_close(model.head(support, labels.flip(1), query), logits.flip(2))
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+def test_mamls_gradient_is_of_the_second_order(maml):
+    model, support, labels, query = maml
+    weight = next(model.encoder.parameters())
+    direction = torch.randn_like(weight)
+
+    def loss():
+        return model.head(support, labels, query).log_softmax(dim=-1)[..., 0].mean()
+
+    (gradient,) = torch.autograd.grad(loss(), weight)
+    with torch.no_grad():
+        weight += 1e-8 * direction
+        above = loss()
+        weight -= 2e-8 * direction
+        slope = (above - loss()) / 2e-8
+    assert (gradient * direction).sum().item() == pytest.approx(slope.item(), rel=1e-4)

@@ -6,14 +6,22 @@ import numpy as np
 import pytest
 import torch
 
-from hardshot_models import Predictor, evaluate, get_recipe, load_model, open_dataset
+from hardshot_models import (
+    ModelsError,
+    Predictor,
+    evaluate,
+    get_recipe,
+    load_model,
+    open_dataset,
+    packaging,
+)
 from hardshot_models.backbones.pretrained import PretrainedEncoder
 from hardshot_models.card import Architecture, read_card
 from hardshot_models.data.episodes import Pool, Shape, sample_episodes
 from hardshot_models.errors import DataError, ModelFileError, TrainingError
 from hardshot_models.model import Model
 from hardshot_models.recipe import RECIPES
-from hardshot_models.training import run
+from hardshot_models.training import importance, run
 from hardshot_models.training.new_head import suit_head
 from tests.pictures import write_classes
 
@@ -55,7 +63,10 @@ def test_the_card_says_how_the_model_was_made_and_how_it_does(trained, patterns)
     (phase,) = card.training
     best = max(epochs(trained)[1:], key=lambda epoch: epoch["validation_accuracy"])
     assert (phase.kept_epoch, phase.recipe.ways, phase.images_seen) == (best["epoch"], 10, 5400)
-    assert (card.notes, card.benchmarks) == ("Brief.", {"patterns": ["patterns"]})
+    assert (card.notes, card.benchmarks) == (
+        "Brief. Its forecast was fitted in one domain, and is less sure in any other.",
+        {"patterns": ["patterns"]},
+    )
     assert card.report["patterns"] == evaluate(load_model(trained), [patterns])
 
 
@@ -71,13 +82,18 @@ def test_test_classes_change_no_weight(patterns, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "backbone", "learner"),
-    [("paper", "conv4-wide", "r2d2"), ("slides", "conv4", "metaoptnet")],
+    ("recipe", "backbone", "learner", "strategy"),
+    [
+        ("paper", "conv4-wide", "r2d2", "baseline"),
+        ("slides", "conv4", "metaoptnet", "act"),
+        ("slides", "conv4", "feat", "uniform"),
+    ],
 )
 def test_a_resumed_run_ends_with_the_same_weights(
-    patterns, tmp_path, monkeypatch, recipe, backbone, learner
+    patterns, tmp_path, monkeypatch, recipe, backbone, learner, strategy
 ):
     monkeypatch.setattr(run, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(importance, "WARM_UP_STEPS", 2)
     monkeypatch.setattr(run, "package", lambda loader, *_, **__: loader.model.encoder.digest())
     steps = []
 
@@ -88,7 +104,13 @@ def test_a_resumed_run_ends_with_the_same_weights(
                 raise KeyboardInterrupt
 
         options = {"backbone": backbone, "learner": learner, "image_size": 16}
-        return train([patterns], folder, brief(recipe, queries=2), progress=progress, **options)
+        return train(
+            [patterns],
+            folder,
+            brief(recipe, queries=2, strategy=strategy),
+            progress=progress,
+            **options,
+        )
 
     unbroken = go(tmp_path / "unbroken")
     with pytest.raises(KeyboardInterrupt):
@@ -130,6 +152,50 @@ def test_a_frozen_encoder_embeds_each_image_once(patterns, tiny_encoder, tmp_pat
     assert card.training[0].data == ["patterns"]
     assert card.assessor.domains == ["patterns", "held-out"]
     assert card.banks == read_card(tmp_path / "b").banks
+
+
+@pytest.mark.parametrize("learner", ["anil", "feat"])
+def test_the_other_learners_train_and_serve(patterns, trained, tmp_path, learner):
+    recipe = brief("finetune", strategy="hard", offline=True, learning_rate=0.002)
+    card = train([patterns], tmp_path, recipe, base=trained, learner=learner)
+    assert card.report["patterns"][1].accuracy > 0.6
+    first, second = list(patterns.part("test", 6).values())[:2]
+    outcome = Predictor.load(tmp_path).predict(
+        {"a": first[1:], "b": second[1:]}, [first[0], second[0]]
+    )
+    assert outcome.labels == ["a", "b"]
+
+
+def test_maml_learns_and_is_evaluated_but_not_served(patterns, tmp_path, monkeypatch):
+    monkeypatch.setattr(packaging, "EPISODES", 10)
+    monkeypatch.setattr("hardshot_models.training.trainer.TRACKED_EPISODES", 4)
+    recipe = brief(
+        "inner-loop",
+        epochs=1,
+        steps_per_epoch=30,
+        augment=False,
+        strategy="at",
+        validation_episodes=10,
+    )
+    card = train([patterns], tmp_path, recipe, learner="maml", image_size=16)
+    before, after = epochs(tmp_path)
+    assert after["validation_loss"] < before["validation_loss"] - 0.1
+    assert card.report["patterns"] == evaluate(load_model(tmp_path), [patterns], episodes=10)
+    with pytest.raises(ModelsError, match="evaluated but not served"):
+        Predictor.load(tmp_path)
+
+
+def test_an_unchanged_encoder_keeps_its_bases_benchmarks(patterns, trained, tiny_encoder, tmp_path):
+    base = train(
+        [patterns], tmp_path / "base", brief("adapter"), encoder=str(tiny_encoder), image_size=16
+    )
+    namesake = open_dataset(write_classes(tmp_path / "other" / "patterns", 8, 8))
+    card = train([namesake], tmp_path / "frozen", brief("specialise"), base=tmp_path / "base")
+    assert card.benchmarks == {"patterns": ["patterns"], "patterns-2": ["patterns-2"]}
+    assert (card.banks["patterns"], card.notes) == (base.banks["patterns"], None)
+    assert card.assessor.domains == list(card.report) == ["patterns", "patterns-2"]
+    card = train([namesake], tmp_path / "changed", brief("finetune"), base=trained)
+    assert (list(card.benchmarks), "fitted in one domain" in card.notes) == (["patterns"], True)
 
 
 def test_forecast_data_only_fits_the_assessor(patterns, tmp_path):

@@ -33,7 +33,18 @@ def scaled_out(tmp_path_factory, new_postgresql_database):
     urls = {"database_url": new_postgresql_database(), "broker_url": f"redis://127.0.0.1:{port}/0"}
     with processes.redis(folder, port), Deployment(folder, **urls) as deployment:
         deployment.start("worker", "--queue", "evaluate")
+        deployment.start("worker", "--queue", "train")
         deployment.listen("api")
+        yield deployment
+
+
+@pytest.fixture
+def celery(tmp_path, new_postgresql_database):
+    """A scaled-out deployment of its own, with short leases and as yet no process."""
+    port = free_port()
+    urls = {"database_url": new_postgresql_database(), "broker_url": f"redis://127.0.0.1:{port}/0"}
+    with Deployment(tmp_path, lease_seconds=3, **urls) as deployment:
+        deployment.redis = lambda: processes.redis(tmp_path, port)
         yield deployment
 
 

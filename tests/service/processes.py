@@ -24,12 +24,12 @@ MODEL = "conv4-r2d2"
 HARDSHOT = (sys.executable, "-m", "hardshot")
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=120, pause=0.03):
     """Wait for something that must happen. The limit only keeps a failure from hanging."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.03)
+        time.sleep(pause)
     return value
 
 
@@ -87,7 +87,11 @@ class Deployment:
 
     def __init__(self, folder, **settings):
         self.folder = folder
-        self.settings = {"data_dir": folder / "data", "admin_key": ADMIN_KEY} | settings
+        self.settings = {
+            "data_dir": folder / "data",
+            "admin_key": ADMIN_KEY,
+            "simulated_episodes": 30,
+        } | settings
         self.url = None
         self._stack, self._started = contextlib.ExitStack(), 0
 

@@ -78,6 +78,7 @@ def test_predict_classifies_against_a_stored_support_set_and_takes_corrections(e
         return run.stdout + run.stderr
 
     assert "of new images right" in predict(tmp_path / "known", "--model", MODEL, "--name", "tops")
+    assert min(truth) in predict(tmp_path / "today" / min(truth), "--support", "tops")
     shown = predict(tmp_path / "today", "--support", "tops")
     assert ("(forecast)" in shown, "hard to tell apart" in shown) == (True, True)
 

@@ -7,7 +7,7 @@ import pytest
 
 from hardshot.core.tables import JobRow
 from tests.pictures import tiny_episode, zipped
-from tests.service.processes import Deployment, finished, free_port, redis, until, upload
+from tests.service.processes import Deployment, finished, until, upload
 
 LONG = zipped(tiny_episode(queries=900))
 
@@ -33,15 +33,6 @@ def assert_finished_on_a_later_attempt(deployment, begun):
     episode = finished(deployment.http(), begun.id)
     assert (episode["status"], len(episode["result"]["predictions"])) == ("succeeded", 1800)
     assert job(deployment, begun.id).attempt > 1
-
-
-@pytest.fixture
-def celery(tmp_path, new_postgresql_database):
-    port = free_port()
-    urls = {"database_url": new_postgresql_database(), "broker_url": f"redis://127.0.0.1:{port}/0"}
-    with Deployment(tmp_path, lease_seconds=3, **urls) as deployment:
-        deployment.redis = lambda: redis(tmp_path, port)
-        yield deployment
 
 
 def test_the_embedded_runner_replaces_a_killed_worker(tmp_path):

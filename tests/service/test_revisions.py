@@ -114,6 +114,9 @@ def test_uploaded_support_is_added_and_uploaded_queries_replace_or_join(user):
         assert queries(revise(user, parent, files).json()) == expected
         assert queries(revise(user, parent, files, queries="append").json()) == old | expected
 
+    mixed = {"x/a.png": image, "x/cat/b.png": image, "x/Dog/c.png": image}
+    (warning,) = revise(user, parent, mixed).json()["warnings"]
+    assert (warning["code"], warning["files"]) == ("unlabelled_folder", ["x/Dog/c.png"])
     form = user.post(f"/v1/episodes/{parent['id']}/revisions", files={"query": ("a.png", image)})
     assert queries(finished(user, form.json()["id"])) == {"query/a.png": None}
     again = revise(user, parent, tiny_episode()).json()

@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 from dataclasses import dataclass
+from typing import Protocol
 
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -19,11 +20,17 @@ class StoppingError(Exception):
     """The worker was asked to stop, and gives its job back."""
 
 
+class Flag(Protocol):
+    """An event, of threads or of processes."""
+
+    def is_set(self) -> bool: ...
+
+
 @dataclass(frozen=True)
 class Attempt:
     backend: Backend
     claim: jobs.Claim
-    stopping: threading.Event
+    stopping: Flag
 
     def stop_if_asked(self) -> None:
         if self.stopping.is_set():

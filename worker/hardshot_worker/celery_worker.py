@@ -1,25 +1,32 @@
 """`hardshot worker`: a Celery worker with one child process, which runs one job a message."""
 
+import contextlib
 import functools
+import multiprocessing
 import os
 import socket
-from typing import TYPE_CHECKING
+from multiprocessing.synchronize import Event
+
+from celery import signals
 
 from hardshot.core.backend import open_backend
 from hardshot.core.dispatch import RUN_NEXT, celery_app
 from hardshot.core.queues import Queue
 from hardshot.core.settings import Settings, load_settings
-
-if TYPE_CHECKING:
-    from hardshot_worker.runner import Runner
+from hardshot_worker.presence import present
+from hardshot_worker.runner import Runner
 
 
 def run_worker(settings: Settings, queue: Queue) -> int:
-    """Work until stopped, and return the exit code. SIGTERM lets the running job finish."""
+    """Work until stopped, and return the exit code. On SIGTERM an episode is finished, and a
+    training job, which may take hours, is given back."""
     app = celery_app(settings)
     db = open_backend(settings).db
     db.migrate()
     db.engine.dispose()  # The forked child must not inherit a connection.
+    stopping = _stopping()
+    if queue == Queue.TRAIN:
+        signals.worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
     app.task(name=RUN_NEXT)(_run_next)
     worker = app.Worker(
         hostname=f"{queue}-{os.getpid()}@{socket.gethostname()}",
@@ -33,18 +40,28 @@ def run_worker(settings: Settings, queue: Queue) -> int:
         without_mingle=True,
         without_heartbeat=True,
     )
+    # In the child: a thread of this process could hold a lock at the moment of a fork.
+    presence = contextlib.ExitStack()
+    signals.worker_process_init.connect(
+        lambda **_: presence.enter_context(present(settings, queue)), weak=False
+    )
+    signals.worker_process_shutdown.connect(lambda **_: presence.close(), weak=False)
     worker.start()
     return int(worker.exitcode or 0)
 
 
 def _run_next(queue: str) -> None:
-    _runner().run_next(Queue(queue))
+    _runner(Queue(queue)).run_next()
 
 
 @functools.cache
-def _runner() -> "Runner":
-    # Imported in the child, at its first job: torch does not survive a fork, and Celery kills a
-    # child that takes over four seconds to start.
-    from hardshot_worker.runner import Runner  # noqa: PLC0415
+def _runner(queue: Queue) -> Runner:
+    # Made in the child, which then loads torch at its first job: torch does not survive a fork,
+    # and Celery kills a child that takes over four seconds to start.
+    return Runner(load_settings(), queue, _stopping())
 
-    return Runner(load_settings())
+
+@functools.cache
+def _stopping() -> Event:
+    """Made before the fork, so that the child shares it."""
+    return multiprocessing.get_context("fork").Event()

@@ -1,4 +1,4 @@
-"""`python -m hardshot_worker.check_device DEVICE` fails with the reason if it cannot be used.
+"""`python -m hardshot_worker.check_device DEVICE` prints which it means, or fails with the reason.
 
 It is a process of its own so that the one that asks never loads torch.
 """
@@ -10,6 +10,6 @@ from hardshot_models.errors import ModelsError
 
 if __name__ == "__main__":
     try:
-        choose_device(sys.argv[1])
+        print(choose_device(sys.argv[1]).type)
     except ModelsError as error:
         sys.exit(str(error))

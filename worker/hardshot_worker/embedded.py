@@ -12,6 +12,7 @@ import threading
 from hardshot.core.logs import configure_logging
 from hardshot.core.queues import Queue
 from hardshot.core.settings import load_settings
+from hardshot_worker.presence import present
 from hardshot_worker.runner import Runner
 
 
@@ -29,11 +30,15 @@ def main(queue: Queue) -> None:
 
     signal.signal(signal.SIGTERM, stop)  # A service manager may signal every process at once.
     threading.Thread(target=listen, daemon=True).start()
-    runner = Runner(load_settings(), stopping)
-    while not stopping.is_set():
-        if not runner.run_next(queue):
-            woken.wait()
-            woken.clear()
+    settings = load_settings()
+    with present(settings, queue):
+        runner = Runner(settings, queue, stopping)
+        if queue == Queue.EVALUATE:
+            runner.warm_up()
+        while not stopping.is_set():
+            if not runner.run_next():
+                woken.wait()
+                woken.clear()
 
 
 if __name__ == "__main__":

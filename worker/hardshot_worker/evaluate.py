@@ -2,10 +2,12 @@
 
 import io
 
+import torch
 from pydantic_core import to_json
 from sqlalchemy import select, update
 
 from hardshot.core import holds, jobs
+from hardshot.core.backend import Backend
 from hardshot.core.blobs import content_key
 from hardshot.core.tables import EpisodeRow, ImageRow
 from hardshot.schemas import Result
@@ -16,7 +18,15 @@ from hardshot_worker.predictors import Predictors
 from hardshot_worker.results import render_result
 
 
-def evaluate(attempt: Attempt, predictors: Predictors) -> None:
+class Evaluate:
+    def __init__(self, backend: Backend, device: torch.device) -> None:
+        self._predictors = Predictors(backend, device)
+
+    def __call__(self, attempt: Attempt) -> None:
+        _evaluate(attempt, self._predictors)
+
+
+def _evaluate(attempt: Attempt, predictors: Predictors) -> None:
     backend, episode_id = attempt.backend, attempt.claim.job_id
     with backend.db.read() as session:
         episode = session.get(EpisodeRow, episode_id)
@@ -30,7 +40,12 @@ def evaluate(attempt: Attempt, predictors: Predictors) -> None:
         with backend.db.write() as session:  # Still ours, so nothing went before it was held.
             jobs.renew(session, attempt.claim, backend.settings.lease_seconds)
         predictor = predictors.get(episode.model_version_id)
-        embeddings = embed_images(attempt, predictor, images)
+        embeddings = embed_images(
+            attempt,
+            predictor.embed,
+            images,
+            lambda session, done, _: jobs.advance(session, attempt.claim, done),
+        )
         support, queries = (
             [Example(i.file, embeddings[i.key], i.label) for i in images if i.role == role]
             for role in ("support", "query")

@@ -3,9 +3,9 @@
 import functools
 import logging
 import os
-import socket
-import threading
+import pkgutil
 import time
+from collections.abc import Callable
 
 from sqlalchemy.exc import OperationalError
 
@@ -15,37 +15,52 @@ from hardshot.core.background import in_background
 from hardshot.core.errors import ServiceError
 from hardshot.core.queues import Queue
 from hardshot.core.settings import Settings
-from hardshot_models.devices import choose_device
-from hardshot_worker.attempt import Attempt, StoppingError, heartbeat
-from hardshot_worker.evaluate import evaluate
-from hardshot_worker.predictors import Predictors
+from hardshot_worker.attempt import Attempt, Flag, StoppingError, heartbeat
+from hardshot_worker.presence import worker_name
 
 log = logging.getLogger(__name__)
 
 
+_JOBS = {
+    Queue.EVALUATE: "hardshot_worker.evaluate:Evaluate",
+    Queue.TRAIN: "hardshot_worker.train:Train",
+}
+
+
 class Runner:
-    """A worker process's state: its connections, and the models that it keeps warm."""
+    """A worker process's state: its connections, and what its kind of job keeps warm."""
 
-    def __init__(self, settings: Settings, stopping: threading.Event | None = None) -> None:
-        device = choose_device(settings.device)
-        self._backend = open_backend(settings)
-        self._stopping = stopping or threading.Event()
-        self._predictors = Predictors(self._backend, device)
-        self._name = f"{socket.gethostname()}:{os.getpid()}"
-        log.info("Worker %s computes on the %s", self._name, device.type.upper())
+    def __init__(self, settings: Settings, queue: Queue, stopping: Flag) -> None:
+        self._backend, self._queue, self._stopping = open_backend(settings), queue, stopping
+        self._name = worker_name()
+        self._work: Callable[[Attempt], None] | None = None
+        if queue == Queue.TRAIN and hasattr(os, "nice"):
+            os.nice(10)  # On a machine that they share, evaluation goes first.
 
-    def run_next(self, queue: Queue) -> bool:
+    def warm_up(self) -> Callable[[Attempt], None]:
+        """Load torch, which a worker that may never get a job need not do before it has one."""
+        if self._work is None:
+            from hardshot_models.devices import choose_device  # noqa: PLC0415
+
+            device = choose_device(self._backend.settings.device)
+            self._work = pkgutil.resolve_name(_JOBS[self._queue])(self._backend, device)
+            log.info("Worker %s computes on the %s", self._name, device.type.upper())
+        return self._work
+
+    def run_next(self) -> bool:
         """Run the most deserving job of the queue. Returns whether there may be more."""
         backend = self._backend
         try:
             with backend.db.write() as session:
-                claim = jobs.claim_next(session, queue, self._name, backend.settings.lease_seconds)
+                claim = jobs.claim_next(
+                    session, self._queue, self._name, backend.settings.lease_seconds
+                )
             if claim is None:
                 return False
             with in_background(functools.partial(heartbeat, backend, claim)):
                 self._run(Attempt(backend, claim, self._stopping))
         except jobs.ClaimLostError:
-            log.info("Left a job that was deleted, timed out or given to another worker")
+            log.info("Left a job that was deleted, cancelled, timed out or given to another worker")
         except OperationalError as error:
             log.error("The database is unavailable; the sweeper will retry the job: %s", error.orig)
             return False
@@ -54,7 +69,7 @@ class Runner:
     def _run(self, attempt: Attempt) -> None:
         claim, started = attempt.claim, time.monotonic()
         try:
-            evaluate(attempt, self._predictors)
+            self.warm_up()(attempt)
         except (jobs.ClaimLostError, OperationalError):
             raise
         except StoppingError:

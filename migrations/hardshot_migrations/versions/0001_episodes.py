@@ -14,6 +14,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("key", name="pk_blobs"),
     )
     op.create_table(
+        "default_model",
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_default_model"),
+    )
+    op.create_table(
         "holders",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("expires_at", sa.DateTime(timezone=True), nullable=True),
@@ -26,6 +32,26 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_users"),
         sa.UniqueConstraint("name", name="uq_users_name"),
+    )
+    op.create_table(
+        "workers",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("queue", sa.Text(), nullable=False),
+        sa.Column("device", sa.Text(), nullable=False),
+        sa.Column("seen_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_workers"),
+    )
+    op.create_table(
+        "datasets",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("split", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("class_sizes", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("skipped", sa.JSON(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(["id"], ["holders.id"], name="fk_datasets_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_datasets"),
+        sa.UniqueConstraint("name", name="uq_datasets_name"),
     )
     op.create_table(
         "embeddings",
@@ -98,10 +124,24 @@ def upgrade() -> None:
         sa.Column("digest", sa.Text(), nullable=False),
         sa.Column("card", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("promoted", sa.Boolean(), nullable=False),
+        sa.Column("was_promoted", sa.Boolean(), nullable=False),
+        sa.Column("was_default", sa.Boolean(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.ForeignKeyConstraint(["id"], ["holders.id"], name="fk_model_versions_id"),
         sa.PrimaryKeyConstraint("id", name="pk_model_versions"),
         sa.UniqueConstraint("name", "version", name="uq_model_versions_name_version"),
+    )
+    op.create_table(
+        "dataset_images",
+        sa.Column("dataset_id", sa.Text(), nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("file", sa.Text(), nullable=False),
+        sa.Column("label", sa.Text(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["dataset_id"], ["datasets.id"], name="fk_dataset_images_dataset_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("dataset_id", "position", name="pk_dataset_images"),
     )
     op.create_table(
         "episodes",
@@ -142,6 +182,35 @@ def upgrade() -> None:
             ["model_version_id"], ["model_versions.id"], name="fk_reference_losses_model_version_id"
         ),
         sa.PrimaryKeyConstraint("model_version_id", "key", name="pk_reference_losses"),
+    )
+    op.create_table(
+        "training_jobs",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("dataset_id", sa.Text(), nullable=True),
+        sa.Column("dataset_name", sa.Text(), nullable=False),
+        sa.Column("base_version_id", sa.Text(), nullable=True),
+        sa.Column("plan", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("notes", sa.JSON(), nullable=False),
+        sa.Column("progress", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("history", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("checkpoint_key", sa.Text(), nullable=True),
+        sa.Column("model_version_id", sa.Text(), nullable=True),
+        sa.Column("comparison", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["base_version_id"], ["model_versions.id"], name="fk_training_jobs_base_version_id"
+        ),
+        sa.ForeignKeyConstraint(
+            ["dataset_id"], ["datasets.id"], name="fk_training_jobs_dataset_id", ondelete="SET NULL"
+        ),
+        sa.ForeignKeyConstraint(
+            ["id"], ["jobs.id"], name="fk_training_jobs_id", ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(
+            ["model_version_id"], ["model_versions.id"], name="fk_training_jobs_model_version_id"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_training_jobs"),
     )
     op.create_table(
         "episode_images",

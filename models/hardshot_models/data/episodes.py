@@ -61,6 +61,20 @@ class Episodes:
     def __len__(self) -> int:
         return len(self.support)
 
+    def halves(self) -> tuple["Episodes", "Episodes"]:
+        """Episodes of an even shape twice over: the same support, with half the queries each.
+        A class's only query goes to both."""
+        ways, by_class = self.shape.ways, self.query.unflatten(1, (self.shape.ways, -1))
+        first, second = (
+            Episodes(
+                Shape(self.shape.shots, (half.shape[2],) * ways), self.support, half.flatten(1)
+            )
+            for half in (
+                by_class.tensor_split(2, dim=2) if by_class.shape[2] > 1 else [by_class] * 2
+            )
+        )
+        return first, second
+
 
 @dataclass(frozen=True)
 class Pool:
@@ -103,8 +117,24 @@ class Pool:
                 f"part of the split, which {', '.join(short)} lacks. Use fewer shots."
             )
         ways = min(ways, *map(len, sizes.values()))
-        queries = min(queries, *(usable[ways - 1] - shots for usable in sizes.values()))
+        # Few enough that half of the classes take part, and not only the very largest.
+        room = (usable[max(ways - 1, (len(usable) - 1) // 2)] for usable in sizes.values())
+        queries = min(queries, *(size - shots for size in room))
         return Shape.even(ways, shots, queries)
+
+
+def redraw(pool: Pool, episodes: Episodes, rng: np.random.Generator) -> Episodes:
+    """New images for episodes of an even shape, from the same classes."""
+    classes = {rows.start: rows for domain in pool.domains.values() for rows in domain}
+    starts, shape = np.array(sorted(classes)), episodes.shape
+    members = episodes.support[:, :: shape.shots[0]].flatten().numpy()
+    drawn = [
+        start + rng.choice(len(classes[start]), shape.sizes[0], replace=False)
+        for start in starts[np.searchsorted(starts, members, side="right") - 1]
+    ]
+    rows = torch.from_numpy(np.stack(drawn)).view(len(episodes), shape.ways, -1)
+    support, query = rows.tensor_split([shape.shots[0]], dim=2)
+    return Episodes(shape, support.flatten(1), query.flatten(1))
 
 
 def sample_episodes(pool: Pool, shape: Shape, count: int, rng: np.random.Generator) -> Episodes:
@@ -117,13 +147,16 @@ def sample_episodes(pool: Pool, shape: Shape, count: int, rng: np.random.Generat
         )
     # The neediest class picks first, so that a small one never takes the only class that fits it.
     needs = sorted(enumerate(shape.sizes), key=lambda need: -need[1])
+    smallest = min(len(rows) for name in suppliers for rows in pool.domains[name])
     support = np.empty((count, sum(shape.shots)), np.int64)
     query = np.empty((count, sum(shape.queries)), np.int64)
     for episode in range(count):
         classes = list(pool.domains[suppliers[rng.integers(len(suppliers))]])
         drawn = {}
         for way, size in needs:
-            fitting = [index for index, rows in enumerate(classes) if len(rows) >= size]
+            fitting: Sequence[int] = range(len(classes))
+            if size > smallest:
+                fitting = [index for index in fitting if len(classes[index]) >= size]
             rows = classes.pop(fitting[rng.integers(len(fitting))])
             drawn[way] = rows.start + rng.choice(len(rows), size, replace=False)
         support[episode] = np.concatenate([drawn[w][:n] for w, n in enumerate(shape.shots)])

@@ -1,15 +1,24 @@
 """Data sets on disk: one folder of images for each class."""
 
 import hashlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from hardshot_models import images
 from hardshot_models.card import DataUse, Part
-from hardshot_models.data.splits import PARTS, Split, published_split, read_split, seeded_split
+from hardshot_models.data.splits import PARTS, SPLIT_FILE, Split, natural_split, read_split
 from hardshot_models.errors import DataError
 
-SPLIT_FILE = "split.json"
+
+class ImageFile(Protocol):
+    """A path, or whatever else can be read. Errors name it by `str`."""
+
+    @property
+    def name(self) -> str: ...
+
+    def read_bytes(self) -> bytes: ...
 
 
 @dataclass(frozen=True)
@@ -17,10 +26,10 @@ class Dataset:
     """Images by class. Each class's files are in a fixed shuffle, so the first n are a sample."""
 
     name: str
-    files: dict[str, list[Path]]
+    files: Mapping[str, Sequence[ImageFile]]
     split: Split
 
-    def part(self, part: Part, limit: int | None = None) -> dict[str, list[Path]]:
+    def part(self, part: Part, limit: int | None = None) -> dict[str, Sequence[ImageFile]]:
         """The classes of one part, with at most `limit` images each."""
         return {name: self.files[name][:limit] for name in sorted(self.split.part(part))}
 
@@ -46,18 +55,18 @@ def open_dataset(folder: str | Path, split: str | Path | None = None, seed: int 
     classes, layout = _class_folders(folder)
     if split is None and (folder / SPLIT_FILE).is_file():
         split = folder / SPLIT_FILE
-    if split is not None:
-        chosen = read_split(split)
-    else:
-        chosen = published_split(classes) or seeded_split(classes, seed)
-        if layout and any(set(layout.part(part)) != set(chosen.part(part)) for part in PARTS):
-            chosen = layout
+    chosen = natural_split(classes, layout, seed) if split is None else read_split(split)
     if missing := sorted(set(chosen.classes) - set(classes)):
         raise DataError(f"{folder} has no folder for these classes of its split: {_some(missing)}.")
     files = {name: _image_files(classes[name]) for name in chosen.classes}
     if empty := sorted(name for name, paths in files.items() if not paths):
         raise DataError(f"These classes of {folder} have no images: {_some(empty)}.")
     return Dataset(chosen.name or folder.resolve().name, files, chosen)
+
+
+def shuffle_key(name: str) -> bytes:
+    """Orders a class's files by their names below its folder, as if at random."""
+    return hashlib.sha256(name.encode(errors="replace")).digest()
 
 
 def _class_folders(folder: Path) -> tuple[dict[str, Path], Split | None]:
@@ -89,7 +98,7 @@ def _image_files(folder: Path) -> list[Path]:
         return path.relative_to(folder).as_posix()
 
     paths = [p for p in folder.rglob("*") if not images.is_clutter(name(p)) and _is_image(p)]
-    return sorted(paths, key=lambda p: hashlib.sha256(name(p).encode(errors="replace")).digest())
+    return sorted(paths, key=lambda path: shuffle_key(name(path)))
 
 
 def _is_image(path: Path) -> bool:

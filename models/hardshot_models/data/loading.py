@@ -14,7 +14,7 @@ from torch import Tensor
 
 from hardshot_models.card import Part
 from hardshot_models.data.episodes import Pool
-from hardshot_models.data.folders import Dataset
+from hardshot_models.data.folders import Dataset, ImageFile
 from hardshot_models.errors import DataError, ImageError
 from hardshot_models.files import write_atomically
 from hardshot_models.images import load_image
@@ -25,6 +25,8 @@ from hardshot_models.progress import Progress, silent
 FROZEN_IMAGES_PER_CLASS = 100
 _CHUNK = 64
 
+Keep = Callable[[Model, list[ImageFile]], Tensor]
+
 
 def default_cache() -> Path:
     """Where embeddings and downloaded data sets are kept between runs."""
@@ -33,12 +35,14 @@ def default_cache() -> Path:
 
 @dataclass(frozen=True)
 class Loader:
-    """Reads data sets for one model. A frozen encoder's embeddings are kept under `cache`."""
+    """Reads data sets for one model. A frozen encoder's embeddings are kept under `cache`, unless
+    the caller has a `keep` of its own that makes and keeps them."""
 
     model: Model
     datasets: Sequence[Dataset]
     progress: Progress = silent
     cache: Path = field(default_factory=default_cache)
+    keep: Keep | None = None
 
     def __post_init__(self) -> None:
         names = Counter(dataset.name for dataset in self.datasets)
@@ -67,7 +71,7 @@ class Loader:
         return self._pool(part, limit, "Embedding", self._embed)
 
     def _pool(
-        self, part: Part, limit: int | None, verb: str, read: Callable[[list[Path]], Tensor]
+        self, part: Part, limit: int | None, verb: str, read: Callable[[list[ImageFile]], Tensor]
     ) -> Pool:
         self.require(part)
         domains = {d.name: files for d in self.datasets if (files := d.part(part, limit))}
@@ -79,19 +83,21 @@ class Loader:
             self.progress(f"{verb} {part} images", min(start + _CHUNK, len(paths)), len(paths))
         return Pool.of(items, {name: map(len, files.values()) for name, files in domains.items()})
 
-    def _pixels(self, paths: list[Path]) -> Tensor:
+    def _pixels(self, paths: list[ImageFile]) -> Tensor:
         pixels = []
         for path in paths:
             try:
-                pixels.append(load_image(path, self.model.encoder.image_size))
+                pixels.append(load_image(path.read_bytes(), self.model.encoder.image_size))
             except ImageError as error:
                 raise DataError(f"{path} {error}. Replace or remove it.") from error
         return torch.from_numpy(np.stack(pixels))
 
-    def _embed(self, paths: list[Path]) -> Tensor:
+    def _embed(self, paths: list[ImageFile]) -> Tensor:
         return self.model.embed(self._pixels(paths))
 
-    def _kept(self, paths: list[Path]) -> Tensor:
+    def _kept(self, paths: list[ImageFile]) -> Tensor:
+        if self.keep:
+            return self.keep(self.model, paths)
         folder = self.cache / "embeddings" / self.model.encoder.digest()[:16]
         digests = [hashlib.sha256(path.read_bytes()).hexdigest() for path in paths]
         entries = [folder / digest[:2] / digest for digest in digests]

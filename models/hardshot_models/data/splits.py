@@ -1,5 +1,6 @@
 """Which classes of a data set are for training, validation and testing."""
 
+import codecs
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
@@ -11,6 +12,7 @@ from hardshot_models.card import Part
 from hardshot_models.errors import DataError
 
 PARTS: tuple[Part, ...] = ("train", "val", "test")
+SPLIT_FILE = "split.json"
 PUBLISHED = {path.stem: path for path in sorted(Path(__file__).parent.glob("published/*.json"))}
 
 
@@ -38,20 +40,34 @@ def read_split(name_or_file: str | Path) -> Split:
     """A published split by name, or a split file."""
     path = PUBLISHED.get(str(name_or_file), Path(name_or_file))
     try:
-        split = Split.model_validate_json(path.read_text(encoding="utf-8-sig"))
-    except (OSError, UnicodeError):
+        return parse_split(path.read_bytes(), str(path))
+    except OSError:
         raise DataError(
             f"'{name_or_file}' is neither a readable split file nor one of: {', '.join(PUBLISHED)}."
         ) from None
+
+
+def parse_split(content: bytes, file: str) -> Split:
+    try:
+        split = Split.model_validate_json(content.removeprefix(codecs.BOM_UTF8))
     except ValidationError as error:
         fault = error.errors()[0]
         raise DataError(
-            f"{path} is not a split file ({' '.join(map(str, fault['loc']))}: {fault['msg']}). "
+            f"{file} is not a split file ({' '.join(map(str, fault['loc']))}: {fault['msg']}). "
             'Write it as {"train": [class names], "val": [...], "test": [...]}.'
         ) from None
     if twice := [name for name, count in Counter(split.classes).items() if count > 1]:
-        raise DataError(f"{path} lists these classes more than once: {', '.join(twice)}.")
+        raise DataError(f"{file} lists these classes more than once: {', '.join(twice)}.")
     return split
+
+
+def natural_split(classes: Collection[str], layout: Split | None, seed: int = 0) -> Split:
+    """Without a split file: the one that the folders state, else the published one of exactly
+    these classes, else a shuffle."""
+    chosen = published_split(classes) or seeded_split(classes, seed)
+    if layout and any(set(layout.part(part)) != set(chosen.part(part)) for part in PARTS):
+        return layout
+    return chosen
 
 
 def published_split(classes: Collection[str]) -> Split | None:

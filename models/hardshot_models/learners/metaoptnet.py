@@ -13,7 +13,9 @@ SOLVERS = {"admm": solve_admm, "qpth": solve_qpth}
 class MetaOptNet(Head):
     """Q Sᵀ A, where A solves the Crammer–Singer dual with the kernel S Sᵀ + I and C = 0.1."""
 
-    def __init__(self, *, learn_constants: bool = False, solver: str = "admm") -> None:
+    def __init__(
+        self, *, dimension: int | None = None, learn_constants: bool = False, solver: str = "admm"
+    ) -> None:
         super().__init__(learn_constants=learn_constants)
         if solver not in SOLVERS:
             raise ModelsError(f"There is no solver '{solver}'. Choose from: {', '.join(SOLVERS)}.")

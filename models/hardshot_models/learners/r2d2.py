@@ -9,7 +9,7 @@ from hardshot_models.learners.base import Head, regularised_kernel
 class R2D2(Head):
     """Q Sᵀ (S Sᵀ + λI)⁻¹ Y."""
 
-    def __init__(self, *, learn_constants: bool = False) -> None:
+    def __init__(self, *, dimension: int | None = None, learn_constants: bool = False) -> None:
         super().__init__(learn_constants=learn_constants)
         self.log_lambda = self._log_constant(50.0)
 

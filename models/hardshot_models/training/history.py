@@ -1,4 +1,4 @@
-"""What a training run records about itself."""
+"""What a training run records about itself. Free of torch."""
 
 from pydantic import BaseModel
 
@@ -13,6 +13,15 @@ class Epoch(BaseModel):
     tracked_loss: list[float]
     """Of the same training episodes at every epoch, for studies of forgetting."""
     tracked_accuracy: list[float]
+    tracked_hardness: list[float] = []
+    """Their loss on other queries."""
+
+
+class Difficulty(BaseModel):
+    """The mean and variance of episodes' losses."""
+
+    mean: float = 0.0
+    variance: float = 0.0
 
 
 class History(BaseModel):
@@ -22,6 +31,8 @@ class History(BaseModel):
     images_seen: int = 0
     cpu_seconds: float = 0.0
     epochs: list[Epoch] = []
+    difficulty: Difficulty = Difficulty()
+    """The moving averages of an online weighted strategy."""
 
     @property
     def best(self) -> Epoch:

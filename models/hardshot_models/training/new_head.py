@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hardshot_models.catalogue import MAML
 from hardshot_models.data.episodes import Episodes
 from hardshot_models.hardness.measures import Measures, batches, measure
 from hardshot_models.model import Model
@@ -19,7 +20,7 @@ def suit_head(model: Model, features: Tensor, episodes: Episodes) -> None:
     A head's fixed λ or C regularises more as embeddings get shorter, and a short run at a low rate
     hardly changes their length. Over a frozen encoder the head learns its constants instead.
     """
-    if not model.encoder.frozen:
+    if not model.encoder.frozen and model.architecture.learner != MAML:
         accuracy = {
             f: measure(model.head, f * features, episodes).accuracy.mean() for f in _LENGTHS
         }

@@ -1,32 +1,45 @@
 """A whole training run, from data sets to a model folder."""
 
 import hashlib
+import sys
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from hardshot_models.backbones import PRETRAINED
 from hardshot_models.backbones.pretrained import DEFAULT_SOURCE, describe_pretrained
 from hardshot_models.card import CARD_FILE, Architecture, ModelCard, Phase, find_model, read_card
+from hardshot_models.catalogue import MAML, PRETRAINED, check_backbone
 from hardshot_models.data.folders import Dataset
-from hardshot_models.data.loading import Loader
+from hardshot_models.data.loading import FROZEN_IMAGES_PER_CLASS, Keep, Loader
 from hardshot_models.devices import choose_device
 from hardshot_models.errors import TrainingError
 from hardshot_models.files import write_atomically
+from hardshot_models.hardness.measures import Classifier
 from hardshot_models.model import Model, load_model
 from hardshot_models.packaging import package
 from hardshot_models.progress import Progress, silent
 from hardshot_models.recipe import SIMULATED_EPISODES, Recipe
 from hardshot_models.training.checkpoint import load_checkpoint, save_checkpoint
-from hardshot_models.training.history import Epoch
+from hardshot_models.training.history import Epoch, History
 from hardshot_models.training.trainer import Trainer, seeded
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 HISTORY_FILE = "history.json"
 _SECONDS_BETWEEN_CHECKPOINTS = 60
+
+
+@dataclass(frozen=True)
+class Host:
+    """What a service that runs the training puts in place of the local disk. Not public."""
+
+    keep: Keep
+    on_checkpoint: Callable[[Path, History], None]
+    seconds_between_checkpoints: float
 
 
 def train(
@@ -39,6 +52,7 @@ def train(
     encoder: str | None = None,
     image_size: int | None = None,
     base: str | Path | None = None,
+    scorer: str | Path | None = None,
     solver: str | None = None,
     images_per_class: int | None = None,
     forecast_data: Sequence[Dataset] = (),
@@ -48,11 +62,13 @@ def train(
     device: str = "auto",
     progress: Progress = silent,
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
+    _host: Host | None = None,
 ) -> ModelCard:
     """Meta-train a model and package it in the folder `out`. The same call again resumes.
 
     The model is new (`backbone`, or a pretrained `encoder` by Hub name or folder), or starts from
     `base`, a shipped model's name or a model's folder, under the same or another `learner`.
+    An offline strategy asks `scorer`, or else the base, how hard each episode is.
     `images_per_class` limits the training and validation classes. The forecast is fitted on
     `simulated_episodes` from the test classes of `datasets` and of any further `forecast_data`.
     """
@@ -67,25 +83,28 @@ def train(
     keeps_head = base is not None and _inherit(model, load_model(base))
     model.to(choose_device(device))
 
-    loader = Loader(model, datasets, progress)
+    loader = Loader(model, datasets, progress, keep=_host.keep if _host else None)
     loader.require("train", "val", "test")
     if forecast_data:
         Loader(model, [*datasets, *forecast_data])  # Refuses a name that is used twice.
         Loader(model, forecast_data).require("test")
     pools = [loader.trainable(part, images_per_class) for part in ("train", "val")]
-    trainer = Trainer(model, pools[0], pools[1], recipe, seed)
+    scorer = (scorer or base) if recipe.offline else None
+    scoring = _scorer(loader, scorer, images_per_class) if recipe.offline else None
+    trainer = Trainer(model, pools[0], pools[1], recipe, seed, scoring)
     run = {
         "architecture": architecture.model_dump(mode="json"),
         "base": base_card and base_card.weights.sha256,
         "data": _fingerprint(datasets, images_per_class),
         "recipe": recipe.model_dump(mode="json"),
+        "scorer": scorer and read_card(find_model(scorer)).weights.sha256,
         "seed": seed,
     }
     if checkpoint.exists():
         load_checkpoint(checkpoint, trainer, run)
     elif not keeps_head:
         trainer.start_head()
-    _train_to_end(trainer, out, run, progress, on_epoch)
+    _train_to_end(trainer, out, run, progress, on_epoch, _host)
 
     model.load_state_dict(trainer.best_weights)
     phases = [*(base_card.training if base_card else []), _phase(trainer)]
@@ -93,18 +112,22 @@ def train(
         loader,
         out,
         phases,
-        base=base_card,
+        base=None if base is None else find_model(base),
         forecast_data=forecast_data,
         simulated_episodes=simulated_episodes,
         notes=notes,
     )
 
 
-def usual_recipe(backbone: str | None, encoder: str | None, base: str | Path | None) -> str:
-    """The name of the recipe that suits this starting point on a CPU."""
-    if base is not None:
-        return "adapter" if read_card(find_model(base)).architecture.pretrained else "finetune"
-    return "adapter" if encoder or backbone == PRETRAINED else "wide"
+def _scorer(
+    loader: Loader, name_or_folder: str | Path | None, limit: int | None
+) -> tuple[Classifier, Tensor]:
+    """A frozen model's head, and its features of the very images that are trained on."""
+    if name_or_folder is None:
+        raise TrainingError("An offline strategy needs a trained model: give a base or a scorer.")
+    scorer = load_model(name_or_folder).to(loader.model.device)
+    limit = limit or (FROZEN_IMAGES_PER_CLASS if loader.model.encoder.frozen else sys.maxsize)
+    return scorer.head, scorer.adapt(replace(loader, model=scorer).embeddings("train", limit).items)
 
 
 def _architecture(
@@ -117,8 +140,11 @@ def _architecture(
     if base:
         if backbone or encoder or image_size:
             raise TrainingError("A base model brings its own backbone, encoder and image size.")
+        if base.architecture.learner == MAML and learner not in (None, MAML):
+            raise TrainingError("A maml model keeps no batch-norm statistics for another learner.")
         return base.architecture.model_copy(update={"learner": learner} if learner else {})
     backbone = backbone or (PRETRAINED if encoder else "conv4")
+    check_backbone(backbone)
     if encoder and backbone != PRETRAINED:
         raise TrainingError(f"An encoder goes with the backbone '{PRETRAINED}', not '{backbone}'.")
     frozen = backbone == PRETRAINED
@@ -142,7 +168,12 @@ def _inherit(model: Model, base: Model) -> bool:
 def _fingerprint(datasets: Sequence[Dataset], limit: int | None) -> str:
     """Changes with the images that training reads, but not when their folder moves."""
     listing = [
-        (dataset.name, part, name, [(path.name, path.stat().st_size) for path in paths])
+        (
+            dataset.name,
+            part,
+            name,
+            [(p.name, isinstance(p, Path) and p.stat().st_size) for p in paths],
+        )
         for dataset in datasets
         for part in ("train", "val")
         for name, paths in dataset.part(part, limit).items()
@@ -156,14 +187,18 @@ def _train_to_end(
     run: dict[str, Any],
     progress: Progress,
     on_epoch: Callable[[Epoch], None],
+    host: Host | None,
 ) -> None:
+    interval = host.seconds_between_checkpoints if host else _SECONDS_BETWEEN_CHECKPOINTS
     history = trainer.history
     saved_at, saved_epochs = time.monotonic(), len(history.epochs)
     for _ in trainer.steps():
         ended_epoch = len(history.epochs) > saved_epochs
-        if ended_epoch or time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
+        if ended_epoch or time.monotonic() - saved_at > interval:
             write_atomically(out / HISTORY_FILE, history.model_dump_json().encode())
             save_checkpoint(out / CHECKPOINT_FILE, trainer, run)
+            if host:
+                host.on_checkpoint(out / CHECKPOINT_FILE, history)
             saved_at, saved_epochs = time.monotonic(), len(history.epochs)
         if ended_epoch:
             on_epoch(history.epochs[-1])

@@ -1,6 +1,7 @@
 """The meta-training loop."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,17 +12,20 @@ from torch import Tensor
 
 from hardshot_models.backbones.base import to_images
 from hardshot_models.data.augment import augment
-from hardshot_models.data.episodes import Episodes, Pool, Shape, sample_episodes
+from hardshot_models.data.episodes import Episodes, Pool, sample_episodes
 from hardshot_models.errors import TrainingError
-from hardshot_models.hardness.measures import Measures, measure
+from hardshot_models.hardness.measures import Classifier, measure
 from hardshot_models.model import Model
 from hardshot_models.recipe import Recipe
-from hardshot_models.training.history import Epoch, History
+from hardshot_models.training.adversarial import choose_episodes
+from hardshot_models.training.history import Difficulty, Epoch, History
+from hardshot_models.training.importance import online_weights, weight, weighted_loss
 from hardshot_models.training.new_head import suit_head
+from hardshot_models.training.objective import rows_by_class, sample_losses
 
-TRACKED_EPISODES = 160
+TRACKED_EPISODES, _SCORED_EPISODES = 160, 1000
 _WAYS, _QUERIES = 5, 15  # Of validation and tracked episodes, as in the published tests.
-_STEP, _VALIDATION, _TRACKING, _HEAD = range(4)  # Independent random streams.
+_STEP, _VALIDATION, _TRACKING, _HEAD, _SCORER = range(5)  # Independent random streams.
 
 
 class Trainer:
@@ -29,10 +33,20 @@ class Trainer:
 
     A step's randomness and learning rate follow from the seed and the step's number alone, so a
     trainer restored from `tensors()` and `history` goes on exactly as this one would.
+
+    An offline strategy needs a `scorer`: a frozen model's head, and its features of `train`.
     """
 
-    def __init__(self, model: Model, train: Pool, val: Pool, recipe: Recipe, seed: int) -> None:
-        self.model, self.recipe, self.seed = model, recipe, seed
+    def __init__(
+        self,
+        model: Model,
+        train: Pool,
+        val: Pool,
+        recipe: Recipe,
+        seed: int,
+        scorer: tuple[Classifier, Tensor] | None = None,
+    ) -> None:
+        self.model, self.recipe, self.seed, self.scorer = model, recipe, seed, scorer
         self.train = replace(train, items=train.items.to(model.device))
         self.val = val
         self.shape = train.fit(recipe.ways, max(recipe.shots), recipe.queries)
@@ -40,7 +54,7 @@ class Trainer:
             self._draw(val, shots, recipe.validation_episodes, _VALIDATION)
             for shots in recipe.shots
         ]
-        self.tracked = self._draw(train, recipe.shots[0], TRACKED_EPISODES, _TRACKING)
+        self.tracked = self._draw(train, recipe.shots[0], TRACKED_EPISODES, _TRACKING, 2 * _QUERIES)
         self.optimizer = _optimizer(model, recipe)
         self.history = History()
         self.best_weights: dict[str, Tensor] = {}
@@ -59,10 +73,13 @@ class Trainer:
         history = self.history
         while len(history.epochs) <= self.recipe.epochs:
             started = time.process_time()
-            if history.step == len(history.epochs) * self.recipe.steps_per_epoch:
-                self._end_epoch()
-            else:
-                self._step()
+            try:
+                if history.step == len(history.epochs) * self.recipe.steps_per_epoch:
+                    self._end_epoch()
+                else:
+                    self._step()
+            except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
+                raise self._diverged("the head's equations have no solution") from None
             history.cpu_seconds += time.process_time() - started
             yield
 
@@ -91,53 +108,80 @@ class Trainer:
         step = self.history.step
         rng = np.random.default_rng([self.seed, _STEP, step])
         sample = sample_episodes(self.train, self.shape, self.recipe.episodes_per_step, rng)
+        if self.recipe.adversarial:
+            sample = choose_episodes(self.recipe, step, self.train, sample, self._test_losses, rng)
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * self.recipe.rate_factor(step)
         with seeded(int(rng.integers(2**63)), self.model.device):
-            loss = self._losses(self._features(sample)).mean()
-        if not loss.isfinite():
-            raise TrainingError(
-                f"Training diverged at step {step + 1}: the loss is {loss.item()}. "
-                f"Start again with a learning rate below {self.recipe.learning_rate:g}."
-            )
+            features, head = self._features(sample), self.model.head
+            losses = sample_losses(head, features, self.recipe)
+            extra = torch.stack([head.auxiliary_loss(features, n) for n in self.recipe.shots])
+        totals = losses + extra.mean(dim=0)
+        if not totals.isfinite().all():
+            raise self._diverged(f"the loss is {totals.mean().item()}")
+        weights = self._weights(sample, losses) if self.recipe.weighted else None
+        loss = weighted_loss(totals, weights) if weights else totals.mean()
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()
         self.history.step += 1
-        self.history.loss_sum += loss.item()
+        self.history.loss_sum += losses.mean().item()
         self.history.images_seen += len(sample) * sum(self.shape.sizes)
+
+    def _diverged(self, sign: str) -> TrainingError:
+        return TrainingError(
+            f"Training diverged at step {self.history.step + 1}: {sign}. "
+            f"Start again with a learning rate below {self.recipe.learning_rate:g}."
+        )
 
     def _features(self, sample: Episodes) -> Tensor:
         """(episodes, ways, images a class, dimension), with gradients."""
-        parts = (sample.support, sample.query)
-        rows = torch.cat([part.unflatten(1, (self.shape.ways, -1)) for part in parts], dim=2)
+        rows = rows_by_class(sample)
         items = self.train.items[rows.flatten()]
         self.model.train()
         if not self.model.encoder.frozen:
             images = augment(items) if self.recipe.augment else to_images(items)
             with torch.autocast(items.device.type, torch.bfloat16, enabled=items.is_cuda):
-                items = self.model.encoder(images)
+                items = self.model.encode(images)
         features: Tensor = self.model.adapter(items.float())
         return features.reshape(*rows.shape, -1)
 
-    def _losses(self, features: Tensor) -> Tensor:
-        """Each sample's loss: the mean over its splits into support and queries."""
-        episodes, ways, size, _ = features.shape
-        views = min(self.recipe.views, size)
-        turned = torch.cat([features.roll(view * size // views, dims=2) for view in range(views)])
-        losses = []
-        for shots in self.recipe.shots:
-            shape = Shape.even(ways, shots, size - shots)
-            support, query = turned[:, :, :shots].flatten(1, 2), turned[:, :, shots:].flatten(1, 2)
-            logits = self.model.head(support, shape.support_labels(features.device), query)
-            losses.append(Measures.of(logits, shape.query_labels(features.device)).loss)
-        return torch.cat(losses).reshape(-1, episodes).mean(dim=0)
+    @torch.no_grad()
+    def _test_losses(self, sample: Episodes) -> Tensor:
+        """Changes no weight and no batch-norm statistic."""
+        rows = rows_by_class(sample)
+        features = self._frozen_features(self.train.items[rows.flatten()])
+        return sample_losses(self.model.head, features.reshape(*rows.shape, -1), self.recipe)
+
+    def _weights(self, sample: Episodes, losses: Tensor) -> list[float]:
+        strategy, step = self.recipe.strategy, self.history.step
+        done = step / self.recipe.steps
+        if not self.recipe.offline:
+            return online_weights(strategy, losses.tolist(), self.history.difficulty, step, done)
+        scored = self._scorer_losses(sample).tolist()
+        return [weight(strategy, loss, self._scorer_difficulty, done) for loss in scored]
+
+    @torch.no_grad()
+    def _scorer_losses(self, sample: Episodes) -> Tensor:
+        assert self.scorer is not None
+        classify, features = self.scorer
+        parts = rows_by_class(sample).split(self.recipe.episodes_per_step)
+        return torch.cat([sample_losses(classify, features[rows], self.recipe) for rows in parts])
+
+    @functools.cached_property
+    def _scorer_difficulty(self) -> Difficulty:
+        rng = np.random.default_rng([self.seed, _SCORER])
+        losses = self._scorer_losses(sample_episodes(self.train, self.shape, _SCORED_EPISODES, rng))
+        return Difficulty(mean=losses.mean().item(), variance=losses.var().item())
 
     def _end_epoch(self) -> None:
         history = self.history
         features = self._frozen_features(self.val.items)
         validation = [measure(self.model.head, features, episodes) for episodes in self.validation]
-        tracked = measure(self.model.head, *self._used_features(self.tracked))
+        if not all(each.loss.isfinite().all() for each in validation):
+            raise self._diverged("the validation loss is not finite")
+        used, episodes = self._used_features(self.tracked)
+        tracked, other = (measure(self.model.head, used, half) for half in episodes.halves())
         epoch = Epoch(
             epoch=len(history.epochs),
             train_loss=history.loss_sum / self.recipe.steps_per_epoch if history.step else None,
@@ -145,6 +189,7 @@ class Trainer:
             validation_accuracy=torch.cat([each.accuracy for each in validation]).mean().item(),
             tracked_loss=[round(value, 4) for value in tracked.loss.tolist()],
             tracked_accuracy=[round(value, 4) for value in tracked.accuracy.tolist()],
+            tracked_hardness=[round(value, 4) for value in other.loss.tolist()],
         )
         history.epochs.append(epoch)
         history.loss_sum = 0.0
@@ -163,9 +208,11 @@ class Trainer:
         self.model.eval()
         return self.model.adapt(items if self.model.encoder.frozen else self.model.embed(items))
 
-    def _draw(self, pool: Pool, shots: int, count: int, stream: int) -> Episodes:
+    def _draw(
+        self, pool: Pool, shots: int, count: int, stream: int, queries: int = _QUERIES
+    ) -> Episodes:
         rng = np.random.default_rng([self.seed, stream, shots])
-        return sample_episodes(pool, pool.fit(_WAYS, shots, _QUERIES), count, rng)
+        return sample_episodes(pool, pool.fit(_WAYS, shots, queries), count, rng)
 
 
 @contextlib.contextmanager
@@ -177,8 +224,9 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 def _optimizer(model: Model, recipe: Recipe) -> torch.optim.Optimizer:
-    body = [*model.encoder.parameters(), *model.adapter.parameters()]
-    head = [parameter for parameter in model.head.parameters() if parameter.requires_grad]
+    """The head's rate is for its scale and constants. Its layers, if it has any, are body."""
+    learned = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    body, head = ([p for p in learned if (p.ndim == 0) == scalar] for scalar in (False, True))
     groups = [
         {"params": body, "peak": recipe.learning_rate},
         {"params": head, "peak": recipe.head_learning_rate or recipe.learning_rate},

@@ -1,20 +1,20 @@
 """Model versions: taking them into the store, listing them, and choosing one for an upload."""
 
-import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import func, select, update
+from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
 from hardshot.actions.paging import Paging, page_of
-from hardshot.core import holds
+from hardshot.core import versions
 from hardshot.core.backend import Backend
 from hardshot.core.errors import InvalidError
 from hardshot.core.tables import ModelVersionRow
 from hardshot.schemas import ModelVersion, Page
-from hardshot_models.card import DEFAULT_MODEL, ModelCard, read_card, read_file, shipped_models
+from hardshot.schemas.admin import PLAIN_NAME
+from hardshot_models.card import ModelCard, read_card, shipped_models
 
 
 @dataclass(frozen=True)
@@ -28,54 +28,60 @@ def install_shipped(backend: Backend) -> None:
         install_model(backend, name, folder)
 
 
-def install_model(backend: Backend, name: str, folder: Path) -> None:
-    """Copy a model into the store as its name's next, promoted version, unless it is there.
+def add_model(backend: Backend, name: str, folder: Path) -> ModelVersion:
+    """Register a model that was trained elsewhere. Only a name's first version is promoted, as it
+    displaces nothing."""
+    check_model_name(name)
+    return install_model(backend, name, folder, displace=False)
+
+
+def install_model(
+    backend: Backend, name: str, folder: Path, *, displace: bool = True
+) -> ModelVersion:
+    """Copy a model into the store as its name's next version, unless it is there.
 
     Earlier versions stay, so an upgrade never takes away the model that scored an episode.
     """
     card = read_card(folder)
-    named = ModelVersionRow.name == name
-    seen = select(ModelVersionRow.id).where(named, ModelVersionRow.digest == card.digest)
+    card.served_assessor()
+    same = (ModelVersionRow.name == name) & (ModelVersionRow.digest == card.digest)
+    seen = select(ModelVersionRow).where(same)
     with backend.db.read() as session:
-        if session.scalar(seen):
-            return
-    with holds.holding(backend, (file.sha256 for file in card.files)) as holder:
-        for file in card.files:
-            backend.blobs.put(file.sha256, io.BytesIO(read_file(folder, file)))
-        with backend.db.exclusive() as session:
-            if session.scalar(seen):  # Another process, starting too, was quicker.
-                return
-            latest = session.scalar(select(func.max(ModelVersionRow.version)).where(named)) or 0
-            session.execute(update(ModelVersionRow).where(named).values(promoted=False))
-            holds.keep(session, holder)
-            session.add(
-                ModelVersionRow(
-                    id=holder,
-                    name=name,
-                    version=latest + 1,
-                    digest=card.digest,
-                    card=card.model_dump(mode="json"),
-                    promoted=True,
-                )
-            )
+        if row := session.scalar(seen):
+            return render_version(session, row)
+    with versions.stored(backend, folder, card) as holder, backend.db.exclusive() as session:
+        row = session.scalar(seen)  # Another process, starting too, may have been quicker.
+        if row is None:
+            row = versions.add_version(session, holder, name, card)
+            if displace or row.version == 1:
+                versions.make_promoted(session, row)
+        return render_version(session, row)
+
+
+def check_model_name(name: str) -> None:
+    if not re.fullmatch(PLAIN_NAME, name):
+        detail = f"'{name}' cannot name a model. Use up to 64 letters, digits, '.', '_' and '-'."
+        raise InvalidError("invalid_request", detail)
+    if name in shipped_models():
+        detail = (
+            f"The name {name} is kept for the shipped model. Choose another, such as my-{name}."
+        )
+        raise InvalidError("reserved_name", detail)
 
 
 def list_models(backend: Backend, paging: Paging) -> Page[ModelVersion]:
     query = select(ModelVersionRow).options(undefer(ModelVersionRow.card))
     order = (ModelVersionRow.name, ModelVersionRow.version)
     with backend.db.read() as session:
-        return page_of(session, query, order, paging, _render)
+        return page_of(session, query, order, paging, lambda row: render_version(session, row))
 
 
 def choose_model(
     backend: Backend, model: str | None, benchmark: str | None, preferred: str | None = None
 ) -> ModelChoice:
-    """`NAME` means the promoted version, `NAME@VERSION` any, and nothing the default.
-
-    Without a `benchmark`, the `preferred` one is used if the model has it.
-    """
+    """Without a `model`, the default. Without a `benchmark`, the `preferred` one if it has it."""
     with backend.db.read() as session:
-        row = _find(session, model or DEFAULT_MODEL)
+        row = named_version(session, model or versions.default_name(session))
         card = ModelCard.model_validate(row.card)
     if benchmark and benchmark not in card.benchmarks:
         raise InvalidError(
@@ -86,22 +92,18 @@ def choose_model(
     return ModelChoice(row.id, benchmark or usual or card.default_benchmark)
 
 
-def _find(session: Session, model: str) -> ModelVersionRow:
-    if pinned := re.fullmatch(r"(.+)@([0-9]{1,9})", model):
-        wanted = (ModelVersionRow.name == pinned[1]) & (ModelVersionRow.version == int(pinned[2]))
-    else:
-        wanted = (ModelVersionRow.name == model) & ModelVersionRow.promoted
-    if row := session.scalar(select(ModelVersionRow).where(wanted)):
+def named_version(session: Session, model: str) -> ModelVersionRow:
+    if row := versions.find_version(session, model):
         return row
-    names = session.scalars(select(ModelVersionRow.name).distinct().order_by(ModelVersionRow.name))
-    raise InvalidError(
-        "unknown_model",
-        f"There is no model '{model}'. Choose from: {', '.join(names)}. "
-        "GET /v1/models lists their versions.",
-    )
+    listed = select(ModelVersionRow.name).distinct().order_by(ModelVersionRow.name)
+    if model in (names := session.scalars(listed).all()):
+        detail = f"No version of {model} is promoted yet. Name one, as in {model}@1."
+    else:
+        detail = f"There is no model '{model}'. Choose from: {', '.join(names)}."
+    raise InvalidError("unknown_model", f"{detail} GET /v1/models lists the versions.")
 
 
-def _render(row: ModelVersionRow) -> ModelVersion:
+def render_version(session: Session, row: ModelVersionRow) -> ModelVersion:
     card = ModelCard.model_validate(row.card)
     return ModelVersion.model_validate(
         card.model_dump(include={"default_benchmark", "report", "data", "notes"})
@@ -110,7 +112,8 @@ def _render(row: ModelVersionRow) -> ModelVersion:
             "name": row.name,
             "version": row.version,
             "promoted": row.promoted,
-            "default": row.promoted and row.name == DEFAULT_MODEL,
+            "default": row.promoted and row.name == versions.default_name(session),
             "benchmarks": list(card.benchmarks),
+            "forecast_domains": card.served_assessor().domains,
         }
     )

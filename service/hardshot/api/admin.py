@@ -1,12 +1,13 @@
-"""/v1/admin"""
+"""/v1/admin: keys and workers."""
 
 from fastapi import APIRouter, Depends, Request
 from fastapi.concurrency import run_in_threadpool
 
-from hardshot.actions import keys
+from hardshot.actions import keys, workers
 from hardshot.api.bodies import json_body, read_json
 from hardshot.api.dependencies import Id, TheBackend, ThePaging, require_admin
 from hardshot.schemas import Key, KeyRequest, NewKey, Page
+from hardshot.schemas.admin import Worker
 
 router = APIRouter(prefix="/v1/admin", tags=["admin"], dependencies=[Depends(require_admin)])
 
@@ -26,3 +27,9 @@ def list_keys(backend: TheBackend, paging: ThePaging) -> Page[Key]:
 @router.delete("/keys/{key_id}", status_code=204)
 def revoke_key(backend: TheBackend, key_id: Id) -> None:
     keys.revoke_key(backend, key_id)
+
+
+@router.get("/workers")
+def list_workers(backend: TheBackend, paging: ThePaging) -> Page[Worker]:
+    """Those that are running, and for a day those that died."""
+    return workers.list_workers(backend, paging)

@@ -18,10 +18,11 @@ from pydantic import BaseModel, ValidationError
 
 from hardshot.core.errors import TooLargeError
 from hardshot.core.settings import Settings
-from hardshot.intake.body import check_content_type, media_type, read_body
+from hardshot.intake.body import check_content_type, media_type, read_body, read_dataset_body
+from hardshot.intake.dataset import ClassImages, check_dataset_size
 from hardshot.intake.files import Inheritance
 from hardshot.intake.manifest import Manifest
-from hardshot.intake.spool import Spool, check_episode_size
+from hardshot.intake.spool import SizeCheck, Spool, check_episode_size
 
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -45,6 +46,11 @@ def upload_body(or_json: type[BaseModel] | None = None) -> dict[str, Any]:
     return _documented(json | {"multipart/form-data": _FORM, "application/zip": _FILE})
 
 
+def dataset_body() -> dict[str, Any]:
+    """The OpenAPI entry of a route that calls `read_dataset`."""
+    return _documented({"application/zip": _FILE})
+
+
 def is_json(request: Request) -> bool:
     return media_type(request.headers.get("content-type", "")) == _JSON
 
@@ -56,7 +62,7 @@ async def read_json(request: Request, model: type[Body]) -> Body:
         if len(content) > _MAX_JSON_BYTES:
             raise TooLargeError("body_too_large", "A JSON body may be 10 MB at most.")
     try:
-        return model.model_validate_json(content)
+        return model.model_validate_json(content or b"{}")
     except ValidationError as error:
         faults = [{**fault, "loc": ("body", *fault["loc"])} for fault in error.errors()]
         raise RequestValidationError(faults) from None
@@ -69,16 +75,33 @@ async def read_upload(
     """Stream an episode to disk and read it. Its files are there until the block ends."""
     content_type = request.headers.get("content-type", "")
     check_content_type(content_type, revision=parent is not None)
-    check_episode_size(int(request.headers.get("content-length", 0)), settings)
+    async with _spooled(request, settings, check_episode_size) as (body, spool):
+        yield await run_in_threadpool(read_body, body, content_type, spool, settings, parent)
+
+
+@contextlib.asynccontextmanager
+async def read_dataset(request: Request, settings: Settings) -> AsyncIterator[ClassImages]:
+    """The same for a data set."""
+    content_type = request.headers.get("content-type", "")
+    check_content_type(content_type)
+    async with _spooled(request, settings, check_dataset_size) as (body, spool):
+        yield await run_in_threadpool(read_dataset_body, body, content_type, spool, settings)
+
+
+@contextlib.asynccontextmanager
+async def _spooled(
+    request: Request, settings: Settings, check_size: SizeCheck
+) -> AsyncIterator[tuple[Path, Spool]]:
+    check_size(int(request.headers.get("content-length", 0)), settings)
     folder = Path(tempfile.mkdtemp(prefix="hardshot-upload-"))
     try:
-        spool = Spool(folder, settings)
+        spool = Spool(folder, settings, check_size)
         body, size = spool.new_path(), 0
         async with await anyio.open_file(body, "wb") as file:
             async for chunk in request.stream():
-                check_episode_size(size := size + len(chunk), settings)
+                check_size(size := size + len(chunk), settings)
                 await file.write(chunk)
-        yield await run_in_threadpool(read_body, body, content_type, spool, settings, parent)
+        yield body, spool
     finally:
         await run_in_threadpool(shutil.rmtree, folder, ignore_errors=True)
 

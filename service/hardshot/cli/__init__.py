@@ -4,10 +4,10 @@ import sys
 
 import typer
 
-from hardshot.cli import admin, demo, models, predict, service
+from hardshot.cli import admin, demo, models, predict, service, store
 from hardshot.cli.terminal import complain
 from hardshot.client import HardshotError
-from hardshot.core.errors import SetupError
+from hardshot.core.errors import ServiceError, SetupError
 from hardshot_models.errors import ModelsError
 
 app = typer.Typer(
@@ -24,11 +24,13 @@ for panel, commands in {
     for command in commands:
         app.command(rich_help_panel=panel)(command)
 app.add_typer(admin.app, name="admin", rich_help_panel="Run the service")
+app.add_typer(store.dataset, name="dataset", rich_help_panel="Run the service")
+app.add_typer(store.model, name="model", rich_help_panel="Run the service")
 
 
 def main() -> None:
     try:
         app(prog_name="hardshot")
-    except (HardshotError, ModelsError, SetupError, OSError) as error:
+    except (HardshotError, ModelsError, ServiceError, SetupError, OSError) as error:
         complain(str(error))
         sys.exit(1)

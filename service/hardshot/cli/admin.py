@@ -4,12 +4,28 @@ from typing import Annotated
 
 import typer
 
+from hardshot.cli import retraining
 from hardshot.cli.terminal import err, out, table
 from hardshot.client import Client
 
 app = typer.Typer(help="Administer a running service.", no_args_is_help=True)
 keys = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True)
 app.add_typer(keys, name="keys")
+app.add_typer(retraining.datasets, name="datasets")
+app.add_typer(retraining.jobs, name="jobs")
+app.command()(retraining.train)
+app.command()(retraining.promote)
+
+
+@app.command()
+def workers() -> None:
+    """List the workers."""
+    rows = table("Worker", "Queue", "Device", "Last seen (UTC)", "")
+    with Client() as client:
+        for worker in client.list_workers():
+            seen, state = f"{worker.last_seen:%F %T}", "" if worker.alive else "silent"
+            rows.add_row(worker.name, worker.queue, worker.device, seen, state)
+    out.print(rows)
 
 
 @keys.command("create")

@@ -50,7 +50,7 @@ def given_labels(pairs: list[str], table: Path | None) -> Iterator[tuple[str, st
         file, _, label = pair.rpartition("=")
         if not file:
             raise typer.BadParameter(f"'{pair}' is not FILE=CLASS.", param_hint="--label")
-        yield file, label or None
+        yield file, label.strip() or None
 
 
 def _table_labels(table: Path) -> Iterator[tuple[str, str]]:

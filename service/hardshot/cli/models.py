@@ -6,14 +6,15 @@ import json
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 
 from hardshot.cli.terminal import err, out, progress_bar, table
-from hardshot_models.card import Figures
+from hardshot_models.card import Figures, find_model, read_card
+from hardshot_models.catalogue import LEARNERS, PRETRAINED
 from hardshot_models.progress import Progress
-from hardshot_models.recipe import RECIPES, SIMULATED_EPISODES, get_recipe
+from hardshot_models.recipe import RECIPES, SIMULATED_EPISODES, Strategy, get_recipe, usual_recipe
 
 if TYPE_CHECKING:
     from hardshot_models.data.folders import Dataset
@@ -58,7 +59,7 @@ def train(
         str | None,
         typer.Option(
             help=f"{', '.join(RECIPES)}.",
-            show_default="adapter for a pretrained encoder, finetune for a base, else wide",
+            show_default="the one that suits the model on a CPU",
         ),
     ] = None,
     backbone: Annotated[
@@ -72,7 +73,7 @@ def train(
     learner: Annotated[
         str | None,
         typer.Option(
-            help="protonet, protonet-cosine, r2d2 or metaoptnet.",
+            help=f"{', '.join(LEARNERS)}.",
             show_default="the base's, else protonet",
             rich_help_panel=_MODEL,
         ),
@@ -94,6 +95,34 @@ def train(
         typer.Option(help="Start from a shipped model or a folder.", rich_help_panel=_MODEL),
     ] = None,
     solver: Solver = None,
+    strategy: Annotated[
+        str | None,
+        typer.Option(
+            help=f"{', '.join(get_args(Strategy))}.",
+            show_default="baseline",
+            rich_help_panel=_RECIPE,
+        ),
+    ] = None,
+    pooled: Annotated[
+        bool,
+        typer.Option(
+            "--pooled",
+            help="at, act: choose among all candidates at once.",
+            rich_help_panel=_RECIPE,
+        ),
+    ] = False,
+    offline: Annotated[
+        bool,
+        typer.Option(
+            "--offline",
+            help="uniform, easy, hard, curriculum: a frozen model rates episodes.",
+            rich_help_panel=_RECIPE,
+        ),
+    ] = False,
+    scorer: Annotated[
+        str | None,
+        typer.Option(help="That frozen model.", show_default="the base", rich_help_panel=_RECIPE),
+    ] = None,
     epochs: _Change = None,
     steps_per_epoch: _Change = None,
     episodes_per_step: _Change = None,
@@ -134,6 +163,9 @@ def train(
     from hardshot_models.training import run
 
     changes = {
+        "strategy": strategy,
+        "pooled": pooled,
+        "offline": offline,
         "epochs": epochs,
         "steps_per_epoch": steps_per_epoch,
         "episodes_per_step": episodes_per_step,
@@ -143,8 +175,15 @@ def train(
         "learning_rate": learning_rate,
         "validation_episodes": validation_episodes,
     }
+    start = read_card(find_model(base)).architecture if base else None
+    pretrained = bool(encoder or backbone == PRETRAINED or (start and start.pretrained))
     chosen = get_recipe(
-        recipe or run.usual_recipe(backbone, encoder, base),
+        recipe
+        or usual_recipe(
+            learner or (start.learner if start else None),
+            pretrained=pretrained,
+            from_base=bool(base),
+        ),
         **{name: value for name, value in changes.items() if value is not None},
     )
     keep_freed_memory()
@@ -159,6 +198,7 @@ def train(
             encoder=encoder,
             image_size=image_size,
             base=base,
+            scorer=scorer,
             solver=solver,
             images_per_class=images_per_class,
             forecast_data=datasets[len(data) :],

@@ -105,8 +105,18 @@ def predict(
         elif as_csv:
             sys.stdout.buffer.write(client.predictions_csv(done.id).encode())
         else:
-            print_episode(done, parent)
+            print_episode(
+                done, parent, same_queries=not parent or _same_queries(client, parent, done)
+            )
             print_next_steps(done)
+
+
+def _same_queries(client: Client, one: Episode, other: Episode) -> bool:
+    before, after = (
+        [image.file for image in client.list_images(episode.id) if image.role == "query"]
+        for episode in (one, other)
+    )
+    return before == after
 
 
 def _stored(client: Client, name_or_id: str) -> Episode:

@@ -10,7 +10,10 @@ from hardshot.schemas import Episode, Finding, Fix, Prediction, Reference, Resul
 
 
 def print_episode(
-    episode: Episode, parent: Episode | None = None, most_rows: int | None = None
+    episode: Episode,
+    parent: Episode | None = None,
+    same_queries: bool = True,
+    most_rows: int | None = None,
 ) -> None:
     """The predictions first, so that the verdict is still on screen after a long table."""
     assert episode.result is not None
@@ -23,7 +26,8 @@ def print_episode(
     for line in _verdict(episode.result, bool(predictions)):
         out.print(line)
     if parent and parent.result:
-        out.print(f"Before this revision: {_headline(parent.result)}.", style="dim")
+        which = "" if same_queries else ", on other queries"
+        out.print(f"Before this revision{which}: {_headline(parent.result)}.", style="dim")
     if episode.result.findings:
         _print_findings(episode.result.findings)
 

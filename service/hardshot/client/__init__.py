@@ -5,20 +5,16 @@
 ...     print(episode.result.hardness)
 """
 
-import functools
-import os
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Self
 from urllib.parse import quote
 
-from pydantic import BaseModel
-
+from hardshot.client._admin import AdminClient
 from hardshot.client._connection import Connection, HardshotError
 from hardshot.client._fixes import combined
-from hardshot.client._packing import as_zip, chunks
 from hardshot.schemas import (
     Episode,
     EpisodeImage,
@@ -34,10 +30,13 @@ from hardshot.schemas import (
     Result,
     Status,
 )
+from hardshot.schemas.admin import Comparison, Dataset, TrainingJob, Worker
 from hardshot_models.progress import Progress, silent
 
 __all__ = [
     "Client",
+    "Comparison",
+    "Dataset",
     "Episode",
     "EpisodeImage",
     "Finding",
@@ -50,20 +49,19 @@ __all__ = [
     "Prediction",
     "Problem",
     "Result",
+    "TrainingJob",
+    "Worker",
 ]
 
-_Item = TypeVar("_Item", bound=BaseModel)
 
-
-class Client:
+class Client(AdminClient):
     """Left out, `url` and `api_key` are HARDSHOT_URL and HARDSHOT_API_KEY, or else those of the
     service on this machine. `timeout` is the seconds to wait for any one answer."""
 
     def __init__(
         self, url: str | None = None, api_key: str | None = None, *, timeout: float = 300
     ) -> None:
-        self._connection = Connection(url, api_key, timeout)
-        self._send = self._connection.send
+        super().__init__(Connection(url, api_key, timeout))
         self.url = self._connection.url
 
     def __enter__(self) -> Self:
@@ -174,11 +172,15 @@ class Client:
         self, *, name: str | None = None, status: Status | None = None, model: str | None = None
     ) -> Iterator[Episode]:
         """Newest first, without predictions."""
-        return self._list("/v1/episodes", Page[Episode], name=name, status=status, model=model)
+        return self._connection.pages(
+            "/v1/episodes", Page[Episode], name=name, status=status, model=model
+        )
 
     def newest_episode(self, name: str) -> Episode:
         """Your own newest episode of this name that has not failed, without predictions."""
-        for episode in self._list("/v1/episodes", Page[Episode], name=name, mine=True, limit=5):
+        for episode in self._connection.pages(
+            "/v1/episodes", Page[Episode], name=name, mine=True, limit=5
+        ):
             if episode.name == name and episode.status != "failed":
                 return episode
         raise HardshotError(
@@ -188,7 +190,9 @@ class Client:
         )
 
     def list_images(self, episode_id: str) -> list[EpisodeImage]:
-        return list(self._list(f"{_episode(episode_id)}/images", Page[EpisodeImage]))
+        return list(
+            self._connection.pages(f"{_episode(episode_id)}/images", Page[EpisodeImage], limit=1000)
+        )
 
     def predictions_csv(self, episode_id: str) -> str:
         return self._send("GET", f"{_episode(episode_id)}/predictions.csv").text
@@ -197,25 +201,7 @@ class Client:
         self._send("DELETE", _episode(episode_id))
 
     def list_models(self) -> list[ModelVersion]:
-        return list(self._list("/v1/models", Page[ModelVersion]))
-
-    def create_key(self, user: str, *, admin: bool = False) -> NewKey:
-        response = self._send("POST", "/v1/admin/keys", json={"user": user, "admin": admin})
-        return NewKey.model_validate_json(response.content)
-
-    def list_keys(self) -> list[Key]:
-        return list(self._list("/v1/admin/keys", Page[Key]))
-
-    def revoke_key(self, key_id: str) -> None:
-        self._send("DELETE", f"/v1/admin/keys/{quote(key_id, safe='')}")
-
-    def _list(self, path: str, page_type: type[Page[_Item]], **params: Any) -> Iterator[_Item]:
-        while True:
-            page = page_type.model_validate_json(self._send("GET", path, params=params).content)
-            yield from page.items
-            if page.next is None:
-                return
-            params["cursor"] = page.next
+        return list(self._connection.pages("/v1/models", Page[ModelVersion]))
 
     def _upload(
         self,
@@ -225,13 +211,7 @@ class Client:
         progress: Progress,
         idempotency_key: str | None = None,
     ) -> Episode:
-        with as_zip(path) as archive:
-            size = archive.seek(0, os.SEEK_END)
-            headers = {"Content-Type": "application/zip", "Content-Length": str(size)}
-            body = functools.partial(chunks, archive, size, progress)
-            response = self._send(
-                "POST", route, params=params, headers=headers | _once(idempotency_key), body=body
-            )
+        response = self._connection.send_zip(route, path, params, _once(idempotency_key), progress)
         return Episode.model_validate_json(response.content)
 
     def _result_of(self, queued: Episode, progress: Progress) -> Episode:

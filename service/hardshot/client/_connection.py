@@ -1,17 +1,23 @@
 """Finding a service and its key, and sending it requests."""
 
 import contextlib
+import functools
+import os
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import httpx
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
+from hardshot.client._packing import as_zip, chunks
 from hardshot.core.settings import DEFAULT_HOST, DEFAULT_PORT, Settings, load_settings
-from hardshot.schemas import Problem
+from hardshot.schemas import Page, Problem
+from hardshot_models.progress import Progress
 
+_Item = TypeVar("_Item", bound=BaseModel)
 _RETRY_AFTER_SECONDS = (0.5, 1, 2)
 
 
@@ -38,6 +44,28 @@ class Connection:
             timeout=httpx.Timeout(timeout, connect=10),
             trust_env=not _is_loopback(self.url),  # No proxy can reach this machine's loopback.
         )
+
+    def pages(self, path: str, page_type: type[Page[_Item]], **params: Any) -> Iterator[_Item]:
+        while True:
+            page = page_type.model_validate_json(self.send("GET", path, params=params).content)
+            yield from page.items
+            if page.next is None:
+                return
+            params["cursor"] = page.next
+
+    def send_zip(
+        self,
+        route: str,
+        path: Path,
+        params: dict[str, Any],
+        headers: dict[str, str],
+        progress: Progress,
+    ) -> httpx.Response:
+        with as_zip(path) as archive:
+            size = archive.seek(0, os.SEEK_END)
+            sent = headers | {"Content-Type": "application/zip", "Content-Length": str(size)}
+            body = functools.partial(chunks, archive, size, progress)
+            return self.send("POST", route, params=params, headers=sent, body=body)
 
     def send(
         self,

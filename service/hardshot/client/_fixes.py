@@ -15,6 +15,7 @@ def combined(
     settled = own | dropped
     relabelled = {f: label for fix in listed for f, label in fix.labels.items() if f not in settled}
     moved = {file for fix in listed for file in fix.move_to_support} - dropped - set(drop)
+    moved -= {file for file, label in labels.items() if label is None}
     return {
         "drop": sorted({*dropped, *drop}),
         "labels": {**relabelled, **labels},

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from hardshot_models.images import is_clutter
+from hardshot_models.images import SUFFIXES, is_clutter
 from hardshot_models.progress import Progress
 
 _CHUNK_BYTES = 2**18
@@ -16,15 +16,17 @@ _CHUNK_BYTES = 2**18
 
 @contextlib.contextmanager
 def as_zip(path: Path) -> Iterator[IO[bytes]]:
-    if not path.is_dir():
+    """A zip as it is, or a new one of a folder or a single image."""
+    if not path.is_dir() and path.suffix.lower() not in SUFFIXES:
         with path.open("rb") as file:
             yield file
         return
+    root, members = (path, _walk(path)) if path.is_dir() else (path.parent, iter([path]))
     with tempfile.TemporaryFile() as file:
         # Stored, not deflated: images are compressed already.
         with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
-            for member in _walk(path):
-                name = os.fsencode(member.relative_to(path)).decode(errors="replace")
+            for member in members:
+                name = os.fsencode(member.relative_to(root)).decode(errors="replace")
                 archive.write(member, name)
         yield file
 

@@ -18,7 +18,7 @@ from hardshot.core.errors import SetupError
 from hardshot.core.settings import Settings
 from hardshot.core.tables import Table
 
-_START_UP_LOCK = 0x68617264
+_EXCLUSIVE_LOCK = 0x68617264
 
 
 class Database:
@@ -37,10 +37,10 @@ class Database:
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[Session]:
-        """A `write` that processes starting at the same moment take in turn."""
+        """A `write` that processes take in turn: for starting up, and for what admins change."""
         with self.write() as session:
             if self.engine.dialect.name == "postgresql":
-                session.execute(select(func.pg_advisory_xact_lock(_START_UP_LOCK)))
+                session.execute(select(func.pg_advisory_xact_lock(_EXCLUSIVE_LOCK)))
             yield session
 
     def migrate(self) -> None:

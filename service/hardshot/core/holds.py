@@ -53,6 +53,13 @@ def keep(session: Session, holder: str) -> None:
     session.get_one(HolderRow, holder).expires_at = None
 
 
+def replace(session: Session, holder: str, keys: Sequence[str]) -> Sequence[str]:
+    """Hold these instead. Returns the keys let go of, to `collect` after the commit."""
+    hold(session, holder, keys)
+    others = delete(HoldRow).where(HoldRow.holder_id == holder, HoldRow.key.not_in(keys))
+    return session.scalars(others.returning(HoldRow.key)).all()
+
+
 def release(session: Session, holder: str) -> Sequence[str]:
     """Remove a holder. Returns the keys that it held, to `collect` after the commit."""
     keys = session.scalars(select(HoldRow.key).where(HoldRow.holder_id == holder)).all()

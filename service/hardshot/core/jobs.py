@@ -19,6 +19,7 @@ from hardshot.core.tables import JobRow, now
 log = logging.getLogger(__name__)
 
 MAX_CRASHES = 3
+UNFINISHED = ("queued", "running")
 _REPUBLISHED_A_SWEEP = 20
 
 
@@ -29,12 +30,12 @@ class Claim:
 
 
 class ClaimLostError(Exception):
-    """The job was deleted, failed at its deadline, or given to another worker."""
+    """The job was deleted or cancelled, failed at its deadline, or given to another worker."""
 
 
-def waiting(session: Session, user_id: int) -> int:
-    unfinished = JobRow.status.in_(("queued", "running"))
-    return session.scalar(select(func.count()).where(JobRow.user_id == user_id, unfinished)) or 0
+def waiting(session: Session, user_id: int, queue: Queue = Queue.EVALUATE) -> int:
+    theirs = (JobRow.user_id == user_id, JobRow.queue == queue, JobRow.status.in_(UNFINISHED))
+    return session.scalar(select(func.count()).where(*theirs)) or 0
 
 
 def claim_next(session: Session, queue: Queue, worker: str, lease_seconds: float) -> Claim | None:
@@ -70,6 +71,11 @@ def advance(session: Session, claim: Claim, done: int) -> None:
     _update(session, claim, done=done, crashes=case((JobRow.done < done, 0), else_=JobRow.crashes))
 
 
+def forgive_crashes(session: Session, claim: Claim) -> None:
+    """As `advance`, for work that no one count measures."""
+    _update(session, claim, crashes=0)
+
+
 def succeed(session: Session, claim: Claim) -> None:
     """Call in the transaction that stores the result."""
     _update(session, claim, status="succeeded", finished_at=now())
@@ -82,6 +88,20 @@ def fail(session: Session, claim: Claim, error: ServiceError) -> None:
 def give_back(session: Session, claim: Claim) -> None:
     """Requeue a job because its worker is stopping, which is no crash."""
     _update(session, claim, status="queued")
+
+
+def cancel(session: Session, job_id: str) -> None:
+    """Does nothing to a job that has ended."""
+    unfinished = update(JobRow).where(JobRow.id == job_id, JobRow.status.in_(UNFINISHED))
+    session.execute(unfinished.values(status="cancelled", finished_at=now()))
+
+
+def requeue(session: Session, job_id: str) -> None:
+    """Give a cancelled or failed job a fresh start. Does nothing to any other."""
+    ended = update(JobRow).where(JobRow.id == job_id, JobRow.status.in_(("cancelled", "failed")))
+    session.execute(
+        ended.values(status="queued", crashes=0, error=None, finished_at=None, published_at=now())
+    )
 
 
 def sweep(session: Session, lease_seconds: float) -> list[Queue]:
@@ -120,7 +140,7 @@ def _recover(session: Session, job: JobRow) -> bool:
     elif now() - job.started_at > timedelta(seconds=job.allowed_seconds):
         detail = (
             f"The job was stopped after {job.allowed_seconds:.0f} seconds "
-            "(HARDSHOT_DEADLINE_SECONDS). Upload it again: the work done so far is kept."
+            "(HARDSHOT_DEADLINE_SECONDS). Upload or resume it: the work done so far is kept."
         )
         fail(session, claim, ServiceError("deadline_exceeded", detail))
     return False

@@ -5,3 +5,4 @@ from enum import StrEnum
 
 class Queue(StrEnum):
     EVALUATE = "evaluate"
+    TRAIN = "train"

@@ -17,6 +17,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from hardshot.core.errors import SetupError
 from hardshot_models.images import DEFAULT_LIMITS, PixelLimits
+from hardshot_models.recipe import SIMULATED_EPISODES
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
 
@@ -38,6 +39,7 @@ class Settings(BaseSettings):
     lease_seconds: PositiveFloat = 30
     deadline_seconds: PositiveFloat = 600
     deadline_seconds_per_image: float = Field(default=2, ge=0)
+    simulated_episodes: PositiveInt = SIMULATED_EPISODES
 
     max_classes: PositiveInt = 100
     max_support_images: PositiveInt = 2_000
@@ -48,6 +50,8 @@ class Settings(BaseSettings):
     max_image_pixels: PositiveInt = DEFAULT_LIMITS.other
     max_waiting_episodes: PositiveInt = 200
     max_stored_bytes: ByteSize = ByteSize(50 * 10**9)
+    max_dataset_bytes: ByteSize = ByteSize(20 * 10**9)
+    max_dataset_images: PositiveInt = 200_000
 
     @field_validator("data_dir")
     @classmethod

@@ -19,7 +19,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from hardshot.schemas import Role, Status
+from hardshot.schemas import Role
+from hardshot.schemas.admin import JobStatus
 
 
 def now() -> datetime:
@@ -56,7 +57,7 @@ class Table(DeclarativeBase):
     type_annotation_map: ClassVar[dict[Any, Any]] = {
         str: Text,
         Role: Text,
-        Status: Text,
+        JobStatus: Text,
         float: Double,
         datetime: _Instant,
         dict[str, Any]: JSON(none_as_null=True),
@@ -94,7 +95,8 @@ class BlobRow(Table):
 
 
 class HolderRow(Table):
-    """Whatever keeps files alive: an episode or model version, or for a time an upload or job."""
+    """Whatever keeps files alive: an episode, data set, model version or training job, or for a
+    time an upload or an attempt."""
 
     __tablename__ = "holders"
 
@@ -133,7 +135,18 @@ class ModelVersionRow(Table):
     digest: Mapped[str]
     card: Mapped[dict[str, Any]] = mapped_column(deferred=True)
     promoted: Mapped[bool]
+    was_promoted: Mapped[bool] = mapped_column(default=False)
+    was_default: Mapped[bool] = mapped_column(default=False)
     created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class DefaultModelRow(Table):
+    """One row, once an admin has chosen the name whose promoted version is the default."""
+
+    __tablename__ = "default_model"
+
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    name: Mapped[str]
 
 
 class ReferenceRow(Table):
@@ -156,7 +169,7 @@ class JobRow(Table):
     id: Mapped[str] = mapped_column(primary_key=True)
     queue: Mapped[str]
     user_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
-    status: Mapped[Status] = mapped_column(default="queued")
+    status: Mapped[JobStatus] = mapped_column(default="queued")
     rank: Mapped[int]
     """How many jobs its user already had waiting. Lower goes first."""
     attempt: Mapped[int] = mapped_column(default=0)
@@ -217,3 +230,64 @@ class ImageRow(Table):
     label: Mapped[str | None]
     key: Mapped[str]
     size: Mapped[int] = mapped_column(BigInteger)
+
+
+class DatasetRow(Table):
+    __tablename__ = "datasets"
+
+    id: Mapped[str] = mapped_column(ForeignKey("holders.id"), primary_key=True)
+    name: Mapped[str] = mapped_column(unique=True)
+    split: Mapped[dict[str, Any]]
+    class_sizes: Mapped[dict[str, Any]]
+    skipped: Mapped[list[Any]]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class DatasetImageRow(Table):
+    __tablename__ = "dataset_images"
+
+    dataset_id: Mapped[str] = mapped_column(
+        ForeignKey("datasets.id", ondelete="CASCADE"), primary_key=True
+    )
+    position: Mapped[int] = mapped_column(primary_key=True)
+    file: Mapped[str]
+    label: Mapped[str]
+    key: Mapped[str]
+
+
+class TrainingRow(Table):
+    """Shares its id with its job and with the holder of its checkpoint."""
+
+    __tablename__ = "training_jobs"
+
+    id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    name: Mapped[str]
+    dataset_id: Mapped[str | None] = mapped_column(ForeignKey("datasets.id", ondelete="SET NULL"))
+    dataset_name: Mapped[str]
+    base_version_id: Mapped[str | None] = mapped_column(ForeignKey("model_versions.id"))
+    plan: Mapped[dict[str, Any]]
+    notes: Mapped[list[Any]]
+    progress: Mapped[dict[str, Any]]
+    history: Mapped[dict[str, Any]]
+    """As of the checkpoint."""
+    checkpoint_key: Mapped[str | None]
+    model_version_id: Mapped[str | None] = mapped_column(ForeignKey("model_versions.id"))
+    comparison: Mapped[dict[str, Any] | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+    job: Mapped[JobRow] = relationship(lazy="joined", innerjoin=True)
+    base_version: Mapped[ModelVersionRow | None] = relationship(
+        lazy="joined", foreign_keys=base_version_id
+    )
+    model_version: Mapped[ModelVersionRow | None] = relationship(
+        lazy="joined", foreign_keys=model_version_id
+    )
+
+
+class WorkerRow(Table):
+    __tablename__ = "workers"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    queue: Mapped[str]
+    device: Mapped[str]
+    seen_at: Mapped[datetime]

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO
 
 from hardshot.core.errors import InvalidError, listing
@@ -24,26 +24,35 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, Va
 
 
 def read_archive(file: IO[bytes], settings: Settings) -> Upload:
+    files, names = open_archive(file, lambda count: check_file_count(count, settings))
+    root = _root([entry.file for entry in files])
+    entries = [Entry(entry.file, *_place(entry.file, root), entry.chunks) for entry in files]
+    places = (_place(name, root) for name in names)
+    return Upload(
+        entries, frozenset(label for role, label in places if role == "support" and label)
+    )
+
+
+def open_archive(
+    file: IO[bytes], check_count: Callable[[int], None]
+) -> tuple[list[Entry], list[str]]:
+    """A zip's files, as yet without roles; and its names, with those of folders. No clutter."""
     try:
         archive = zipfile.ZipFile(file)
     except _ZIP_ERRORS as error:
         raise InvalidError(
             "bad_archive", f"The upload is not a zip file, or is cut short ({error})."
         ) from None
-    check_file_count(len(archive.infolist()), settings)
+    check_count(len(archive.infolist()))
     members = [(_name(member), member) for member in archive.infolist()]
     members = [(name, member) for name, member in members if not is_clutter(name)]
     files = [(name, member) for name, member in members if not name.endswith("/")]
     _check_readable(files)
-    root = _root([name for name, _ in files])
     entries = [
-        Entry(name, *_place(name, root), functools.partial(_chunks, archive, member, name))
+        Entry(name, None, None, functools.partial(_chunks, archive, member, name))
         for name, member in files
     ]
-    places = (_place(name, root) for name, _ in members)
-    return Upload(
-        entries, frozenset(label for role, label in places if role == "support" and label)
-    )
+    return entries, [name for name, _ in members]
 
 
 def _name(member: zipfile.ZipInfo) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 from hardshot.core.errors import InvalidError, UnsupportedMediaError
 from hardshot.core.settings import Settings
 from hardshot.intake.archive import read_archive
+from hardshot.intake.dataset import ClassImages, read_dataset_zip
 from hardshot.intake.files import Inheritance, read_files
 from hardshot.intake.manifest import Manifest
 from hardshot.intake.multipart import ARCHIVE_FIELD, read_fields, split_parts
@@ -14,7 +15,7 @@ _MULTIPART = "multipart/form-data"
 _ZIP = ("application/zip", "application/x-zip-compressed", "application/octet-stream")
 
 
-def check_content_type(content_type: str, *, revision: bool) -> None:
+def check_content_type(content_type: str, *, revision: bool = False) -> None:
     if media_type(content_type) not in (_MULTIPART, *_ZIP):
         changes = " Send changes as application/json." if revision else ""
         raise UnsupportedMediaError(
@@ -46,6 +47,22 @@ def read_body(
         body = parts[0].path
     with body.open("rb") as file:
         return read_files(read_archive(file, settings), spool, settings, parent)
+
+
+def read_dataset_body(
+    body: Path, content_type: str, spool: Spool, settings: Settings
+) -> ClassImages:
+    if media_type(content_type) == _MULTIPART:
+        with body.open("rb") as file:
+            parts = split_parts(file, content_type, spool, settings)
+        body.unlink()
+        if [part.field for part in parts] != [ARCHIVE_FIELD]:
+            raise InvalidError(
+                "unknown_field", f"A data set's form is one zip in '{ARCHIVE_FIELD}'."
+            )
+        body = parts[0].path
+    with body.open("rb") as file:
+        return read_dataset_zip(file, spool, settings)
 
 
 def media_type(content_type: str) -> str:

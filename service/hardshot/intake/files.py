@@ -1,7 +1,7 @@
 """Reading an upload's files into a manifest: a new episode's, or on top of a parent's images."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
@@ -35,11 +35,12 @@ def read_files(
 ) -> Manifest:
     entries, skipped = [], []
     for entry in upload.entries:
-        if _is_image(entry):
+        if is_image(entry):
             entries.append(entry)
         else:
             skipped.append(entry.file)
-    if parent and not any(entry.role for entry in entries):
+    plain = parent is not None and not any(entry.role for entry in entries)
+    if parent and plain:
         entries = _as_queries(entries, {image.label for image in parent.images})
     _check_places(entries)
     kept = parent.beside(entries) if parent else []
@@ -54,11 +55,15 @@ def read_files(
     already = set(kept)
     new = [image for image in received if image not in already]
     named = list(_unique(new, {image.file for image in kept}))
-    _check_headers(named, paths, settings)
+    check_headers(((image.file, paths[image.key]) for image in named), settings)
     check_episode([*kept, *named], settings)
 
     notices = {
         "skipped_file": (f"Skipped what is not a {images.FORMAT_NAMES} image", skipped),
+        "unlabelled_folder": (
+            "These are unlabelled, because their folders are not named exactly as a class is",
+            _in_other_folders(entries) if plain else [],
+        ),
         "repeated_file": (
             "Skipped what the episode has already",
             [image.file for image in received if image in already],
@@ -78,7 +83,7 @@ def read_files(
     return Manifest([*kept, *named], warnings, paths)
 
 
-def _is_image(entry: Entry) -> bool:
+def is_image(entry: Entry) -> bool:
     return images.is_meant_as_image(entry.file, lambda: next(entry.chunks(), b""))
 
 
@@ -89,6 +94,15 @@ def _as_queries(entries: list[Entry], classes: set[str | None]) -> list[Entry]:
         return next((folder for folder in entry.file.split("/")[:-1] if folder in classes), None)
 
     return [replace(entry, role="query", label=label(entry)) for entry in entries]
+
+
+def _in_other_folders(entries: list[Entry]) -> list[str]:
+    """The unlabelled files in folders, unless one folder merely wraps them all."""
+    folders = {entry.file.rpartition("/")[0] for entry in entries}
+    wrapper = min(folders, key=len) if folders else ""
+    alone = all(f"{folder}/".startswith(f"{wrapper}/") for folder in folders)
+    loose = ("", wrapper) if alone else ("",)
+    return [e.file for e in entries if e.label is None and e.file.rpartition("/")[0] not in loose]
 
 
 def _check_places(entries: list[Entry]) -> None:
@@ -103,13 +117,13 @@ def _check_places(entries: list[Entry]) -> None:
         raise InvalidError("name_too_long", detail, long)
 
 
-def _check_headers(listed: Iterable[Image], paths: Mapping[str, Path], settings: Settings) -> None:
+def check_headers(files: Iterable[tuple[str, Path]], settings: Settings) -> None:
     faults: dict[str, ImageError] = {}
-    for image in listed:
+    for file, path in files:
         try:
-            images.check_image(paths[image.key], settings.pixel_limits)
+            images.check_image(path, settings.pixel_limits)
         except ImageError as error:
-            faults[image.file] = error
+            faults[file] = error
     if faults:
         problem = unreadable_images(faults)
         if all(isinstance(fault, ImageTooLargeError) for fault in faults.values()):

@@ -89,8 +89,8 @@ def _check_classes(
         names = listing(sorted({str(each.label) for each in strangers}))
         detail = (
             f"These query classes have no support images: {names}. The support classes are "
-            f"{listing(classes)}. Give a new class a support image, or leave its queries "
-            "unlabelled, straight in query/."
+            f"{listing(classes)}. Correct the label, give the class a support image, or leave "
+            f"these unlabelled: {listing([each.file for each in strangers])}."
         )
         raise InvalidError("unknown_query_class", detail, [each.file for each in strangers])
 

@@ -1,12 +1,14 @@
 """Temporary files for an upload, so that none of it is held in memory."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from hardshot.core.errors import TooLargeError
 from hardshot.core.settings import Settings
+
+SizeCheck = Callable[[int, Settings], None]
 
 
 @dataclass(frozen=True)
@@ -19,8 +21,11 @@ class Spooled:
 class Spool:
     """A folder of numbered files: an uploaded name is never used as a path."""
 
-    def __init__(self, folder: Path, settings: Settings) -> None:
+    def __init__(
+        self, folder: Path, settings: Settings, check_total: SizeCheck | None = None
+    ) -> None:
         self._folder, self._settings = folder, settings
+        self._check_total = check_total or check_episode_size
         self._files = self._bytes = 0
 
     def new_path(self) -> Path:
@@ -43,7 +48,7 @@ class Spool:
         if size > self._settings.max_image_bytes:
             limit = self._settings.limit("max_image_bytes")
             raise TooLargeError("image_too_large", f"{name} is larger than {limit}.", [name])
-        check_episode_size(self._bytes, self._settings)
+        self._check_total(self._bytes, self._settings)
 
 
 def check_episode_size(size: int, settings: Settings) -> None:

@@ -201,6 +201,7 @@ class ModelVersion(BaseModel):
     benchmarks: list[str]
     default_benchmark: str
     report: dict[str, list[Figures]] = Field(description="By benchmark or domain.")
+    forecast_domains: list[str] = Field(description="Those that its forecast was fitted in.")
     data: list[DataCredit]
     notes: str | None
 

@@ -1,0 +1,27 @@
+"""ANIL (Raghu et al., 2020): gradient steps on a linear head alone."""
+
+import torch
+from torch import Tensor
+
+from hardshot_models.learners.base import Head
+
+INNER_STEPS = 5
+
+
+class Anil(Head):
+    """Five steps at rate 0.1 on the support's cross-entropy. The linear head starts at zero, so
+    that any number of ways works and the order of the classes means nothing."""
+
+    def __init__(self, *, dimension: int | None = None, learn_constants: bool = False) -> None:
+        super().__init__(learn_constants=learn_constants)
+        self.log_rate = self._log_constant(0.1)
+
+    def scores(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+        # Each step adds a combination of the support's rows to the weights, so only its
+        # coefficients are kept. The 1 is the bias.
+        kernel = support @ support.mT + 1
+        coefficients = torch.zeros_like(labels).expand(len(support), -1, -1)
+        for _ in range(INNER_STEPS):
+            errors = (kernel @ coefficients).softmax(dim=-1) - labels
+            coefficients = coefficients - self.log_rate.exp() * errors / len(labels)
+        return query @ (support.mT @ coefficients) + coefficients.sum(dim=1, keepdim=True)

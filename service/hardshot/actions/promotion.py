@@ -1,0 +1,50 @@
+"""Promoting a model version, behind the gate of its comparison."""
+
+from sqlalchemy import select
+
+from hardshot.actions.models import render_version
+from hardshot.core import versions
+from hardshot.core.backend import Backend
+from hardshot.core.errors import ConflictError, NotFoundError
+from hardshot.core.tables import DefaultModelRow, ModelVersionRow, TrainingRow
+from hardshot.schemas import ModelVersion
+from hardshot.schemas.admin import Comparison, Promotion
+
+
+def promote(backend: Backend, name: str, version: int, asked: Promotion) -> ModelVersion:
+    """A version may always go back to a place that it has held, so rolling back is one call."""
+    with backend.db.exclusive() as session:
+        row = versions.find_version(session, f"{name}@{version}")
+        if row is None:
+            detail = f"There is no model {name}@{version}. GET /v1/models lists the versions."
+            raise NotFoundError("model_not_found", detail)
+        as_default = asked.default or name == versions.default_name(session)
+        made_by = select(TrainingRow.comparison).where(TrainingRow.model_version_id == row.id)
+        if not asked.force and (comparison := session.scalar(made_by)):
+            _check_gate(row, Comparison.model_validate(comparison), as_default=as_default)
+        versions.make_promoted(session, row)
+        if as_default:
+            row.was_default = True
+            session.merge(DefaultModelRow(id=1, name=name))
+        session.flush()
+        return render_version(session, row)
+
+
+def _check_gate(row: ModelVersionRow, comparison: Comparison, *, as_default: bool) -> None:
+    for where, contest, counts in (
+        ("its own data set", comparison.dataset, not row.was_promoted),
+        (
+            "'mixed', which counts for the default",
+            comparison.mixed,
+            as_default and not row.was_default,
+        ),
+    ):
+        if counts and contest and contest.verdict == "worse":
+            reference, mean, tail = comparison.reference, contest.mean, contest.hard_tail
+            raise ConflictError(
+                "worse_model",
+                f"{row.name}@{row.version} is worse than {reference.name}@{reference.version} on "
+                f"{where}: {mean.candidate:.1%} right against {mean.reference:.1%}, and on the "
+                f"hardest episodes {tail.candidate:.1%} against {tail.reference:.1%}. "
+                "To promote it all the same, force it.",
+            )

@@ -1,0 +1,156 @@
+"""`hardshot admin`: data sets, training jobs and promotion, over HTTP."""
+
+import re
+from pathlib import Path
+from typing import Annotated, get_args
+
+import typer
+
+from hardshot.cli.terminal import complain, err, out, progress_bar, table
+from hardshot.cli.training_report import describe_dataset, print_job
+from hardshot.client import Client, HardshotError
+from hardshot_models.recipe import Strategy
+
+datasets = typer.Typer(help="Upload, list and delete data sets.", no_args_is_help=True)
+jobs = typer.Typer(help="List, show, cancel and resume training jobs.", no_args_is_help=True)
+
+JobId = Annotated[str, typer.Argument(metavar="ID")]
+Wait = Annotated[bool, typer.Option(help="Follow the job to its end. Ctrl-C leaves it running.")]
+
+
+@datasets.command("upload")
+def upload_dataset(
+    folder: Annotated[Path, typer.Argument(exists=True, metavar="FOLDER_OR_ZIP")],
+    name: Annotated[str | None, typer.Option(show_default="the folder's")] = None,
+) -> None:
+    """Upload a folder of class folders."""
+    with Client() as client, progress_bar() as bar:
+        dataset = client.upload_dataset(folder, name or folder.resolve().stem, progress=bar)
+    if dataset.skipped:
+        complain(f"Skipped {len(dataset.skipped)} files, such as {dataset.skipped[0]}.", "Warning")
+    out.print(describe_dataset(dataset))
+
+
+@datasets.command("list")
+def list_datasets() -> None:
+    """List the data sets."""
+    with Client() as client:
+        for dataset in client.list_datasets():
+            out.print(describe_dataset(dataset))
+
+
+@datasets.command("delete")
+def delete_dataset(name: str) -> None:
+    """Delete a data set. The models that were trained on it stay."""
+    with Client() as client:
+        client.delete_dataset(name)
+    err.print("Deleted.")
+
+
+def train(
+    name: Annotated[str, typer.Argument(help="The result is this name's next version.")],
+    dataset: Annotated[str, typer.Option(help="A data set that the service has.")],
+    base_model: Annotated[str | None, typer.Option(help="NAME or NAME@VERSION.")] = None,
+    backbone: Annotated[str | None, typer.Option(help="Instead of a base model.")] = None,
+    learner: str | None = None,
+    strategy: Annotated[str, typer.Option(help=f"{', '.join(get_args(Strategy))}.")] = "at",
+    pooled: Annotated[bool, typer.Option("--pooled", help="For at and act.")] = False,
+    offline: Annotated[bool, typer.Option("--offline", help="For the weighted ones.")] = False,
+    recipe: str | None = None,
+    epochs: int | None = None,
+    steps_per_epoch: int | None = None,
+    shots: Annotated[list[int] | None, typer.Option(help="May be repeated.")] = None,
+    learning_rate: float | None = None,
+    image_size: int | None = None,
+    seed: int = 0,
+    wait: Wait = True,
+) -> None:
+    """Train a new, unpromoted model version on the service's workers."""
+    with Client() as client:
+        job = client.start_training(
+            name,
+            dataset,
+            base_model=base_model,
+            backbone=backbone,
+            learner=learner,
+            strategy=strategy,
+            pooled=pooled,
+            offline=offline,
+            recipe=recipe,
+            epochs=epochs,
+            steps_per_epoch=steps_per_epoch,
+            shots=shots or None,
+            learning_rate=learning_rate,
+            image_size=image_size,
+            seed=seed,
+        )
+        err.print(f"Started the job {job.id}.")
+        _show(client, job.id, wait=wait)
+
+
+@jobs.command("list")
+def list_jobs() -> None:
+    """List the training jobs, newest first."""
+    rows = table("Id", "Model", "Data set", "Strategy", "Status", "Step", "Verdict")
+    with Client() as client:
+        for job in client.list_training():
+            rows.add_row(
+                job.id,
+                f"{job.name}@{job.model.version}" if job.model else job.name,
+                job.dataset,
+                job.strategy,
+                job.status,
+                f"{job.progress.step}/{job.progress.steps}",
+                job.comparison.verdict if job.comparison else "",
+            )
+    out.print(rows)
+
+
+@jobs.command("show")
+def show_job(
+    job_id: JobId,
+    wait: Wait = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the whole job as JSON.")] = False,
+) -> None:
+    """Show a job's progress, curves, forgetting and comparison."""
+    with Client() as client:
+        _show(client, job_id, wait=wait, as_json=as_json)
+
+
+@jobs.command("cancel")
+def cancel_job(job_id: JobId) -> None:
+    """Stop a job. It can be resumed."""
+    with Client() as client:
+        client.cancel_training(job_id)
+    err.print("Cancelled.")
+
+
+@jobs.command("resume")
+def resume_job(job_id: JobId, wait: Wait = True) -> None:
+    """Go on with a cancelled or failed job, from its checkpoint."""
+    with Client() as client:
+        _show(client, client.resume_training(job_id).id, wait=wait)
+
+
+def promote(
+    model: Annotated[str, typer.Argument(metavar="NAME@VERSION")],
+    default: Annotated[bool, typer.Option("--default", help="Use it when none is named.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Even if it compared worse.")] = False,
+) -> None:
+    """Make a model's name mean this version. Promoting an earlier one rolls back."""
+    if not (parts := re.fullmatch(r"(.+)@([0-9]+)", model)):
+        raise typer.BadParameter(f"Name the version too, as in {model}@1.")
+    with Client() as client:
+        done = client.promote(parts[1], int(parts[2]), default=default, force=force)
+    out.print(f"{done.name} now means {model}{', and is the default' * done.default}.")
+
+
+def _show(client: Client, job_id: str, *, wait: bool, as_json: bool = False) -> None:
+    with progress_bar() as bar:
+        job = client.wait_training(job_id, progress=bar) if wait else client.get_training(job_id)
+    if as_json:
+        print(job.model_dump_json(indent=2))
+    else:
+        print_job(job)
+    if job.error:
+        raise HardshotError(job.error.code, job.error.detail, job.error)

@@ -1,0 +1,58 @@
+"""Commands that add to the configured database and file store, without HTTP.
+
+The server's modules are imported where they are used, so that other commands start quickly.
+"""
+# ruff: noqa: PLC0415
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hardshot.cli.terminal import out
+from hardshot.cli.training_report import describe_dataset
+from hardshot.core.settings import load_settings
+
+if TYPE_CHECKING:
+    from hardshot.core.backend import Backend
+
+dataset = typer.Typer(help="Add a data set from this machine.", no_args_is_help=True)
+model = typer.Typer(help="Add a model from this machine.", no_args_is_help=True)
+
+Folder = Annotated[Path, typer.Argument(exists=True, file_okay=False)]
+Name = Annotated[str | None, typer.Option(show_default="the folder's")]
+
+
+@dataset.command("add")
+def add_dataset(
+    folder: Folder,
+    name: Name = None,
+    split: Annotated[str | None, typer.Option(help="A split file or published split.")] = None,
+) -> None:
+    """Copy a folder of class folders into the service's store, to train on."""
+    from hardshot.actions.datasets import admit_dataset, create_dataset
+    from hardshot.intake.dataset import read_dataset_folder
+
+    backend, name = _backend(), name or folder.resolve().name
+    admit_dataset(backend, name)
+    content = read_dataset_folder(folder, split, backend.settings)
+    out.print(describe_dataset(create_dataset(backend, name, content)))
+
+
+@model.command("add")
+def add_model(folder: Folder, name: Name = None) -> None:
+    """Register a model that `hardshot train` made, as its name's next version."""
+    from hardshot.actions import models
+
+    added = models.add_model(_backend(), name or folder.resolve().name, folder)
+    version = f"{added.name}@{added.version}"
+    advice = "" if added.promoted else f" To serve it by its name: hardshot admin promote {version}"
+    out.print(f"Added {version}.{advice}", soft_wrap=True)
+
+
+def _backend() -> "Backend":
+    from hardshot.core.backend import open_backend
+
+    backend = open_backend(load_settings())
+    backend.db.migrate()
+    return backend

@@ -1,0 +1,87 @@
+"""Data sets and training jobs, for a person at a terminal."""
+
+from datetime import timedelta
+from statistics import mean
+
+from rich.text import Text
+
+from hardshot.cli.terminal import out, table
+from hardshot.schemas.admin import Comparison, Dataset, Difference, TrackedEpisode, TrainingJob
+
+_EXTREMES = 15
+
+
+def describe_dataset(dataset: Dataset) -> str:
+    parts = ", ".join(f"{len(classes)} {part}" for part, classes in dataset.split.items())
+    return f"{dataset.name}: {dataset.images:,} images in {len(dataset.classes)} classes ({parts})"
+
+
+def print_job(job: TrainingJob) -> None:
+    base, progress = job.base_model, job.progress
+    start = f"{base.name}@{base.version}" if base else f"a new {job.backbone}"
+    about = f"  {job.id}  {job.strategy} on {job.dataset}, from {start}"
+    out.print(Text.assemble((job.name, "bold"), (about, "dim")))
+    state = f"{job.status.capitalize()}, at step {progress.step:,} of {progress.steps:,}."
+    if job.status == "running" and progress.seconds_left is not None:
+        state += f" {progress.task}: {timedelta(seconds=round(progress.seconds_left))} left."
+    out.print(state, *job.notes, sep="\n")
+    if job.curves:
+        _print_curves(job)
+    if job.tracked and len(job.curves) > 1:
+        _print_forgetting(job.tracked)
+    if job.model and job.comparison:
+        _print_comparison(f"{job.model.name}@{job.model.version}", job.comparison)
+
+
+def _print_curves(job: TrainingJob) -> None:
+    headers = ("Epoch", "Training loss", "Validation loss", "Validation accuracy")
+    rows = table(*headers, numeric=headers)
+    for point in job.curves:
+        rows.add_row(
+            str(point.epoch),
+            "" if point.train_loss is None else f"{point.train_loss:.3f}",
+            f"{point.validation_loss:.3f}",
+            f"{point.validation_accuracy:.1%}",
+        )
+    out.print("", rows, "")
+
+
+def _print_forgetting(tracked: list[TrackedEpisode]) -> None:
+    ranked = sorted(tracked, key=lambda episode: episode.hardness)
+    for which, group in (("hardest", ranked[-_EXTREMES:]), ("easiest", ranked[:_EXTREMES])):
+        local = mean(len(episode.local_events) for episode in group)
+        out.print(
+            f"Forgetting in the {len(group)} {which} tracked episodes: {local:.1f} local events "
+            f"each, {sum(episode.global_event for episode in group)} global."
+        )
+
+
+def _print_comparison(model: str, comparison: Comparison) -> None:
+    reference = f"{comparison.reference.name}@{comparison.reference.version}"
+    rows = table(
+        "Accuracy, %",
+        model,
+        reference,
+        "Difference (95% interval)",
+        "Verdict",
+        numeric=(model, reference),
+    )
+    for where, contest in (("Its data set", comparison.dataset), ("mixed", comparison.mixed)):
+        if contest:
+            rows.add_row(where, *_cells(contest.mean), Text(contest.verdict, "bold"))
+            rows.add_row("  hardest 3%", *_cells(contest.hard_tail))
+    out.print("", rows, "")
+    if comparison.dataset is None:
+        out.print(f"{reference} could not be run on the data set: its encoder is unavailable.")
+    out.print(f"Try it:     hardshot predict FOLDER --model {model}", style="dim")
+    if comparison.verdict != "worse":
+        out.print(f"Promote it: hardshot admin promote {model}", style="dim")
+
+
+def _cells(accuracy: Difference) -> list[str]:
+    low, high = (100 * end for end in accuracy.interval)
+    return [
+        f"{100 * accuracy.candidate:.1f}",
+        f"{100 * accuracy.reference:.1f}",
+        f"{100 * accuracy.difference:+.1f} ({low:+.1f} to {high:+.1f})",
+    ]

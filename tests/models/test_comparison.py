@@ -1,0 +1,52 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from hardshot_models import build_head
+from hardshot_models.comparison import Contender, compare
+from hardshot_models.data.episodes import Pool
+
+
+def contender(seed, classes=5, noise=1.0):
+    """A model that sees the same classes as any other, through its own draw of noise."""
+    centres = 0.6 * torch.randn(classes, 1, 16, generator=torch.Generator().manual_seed(99))
+    blur = noise * torch.randn(classes, 30, 16, generator=torch.Generator().manual_seed(seed))
+    return Contender(
+        build_head("protonet"), Pool.of((centres + blur).flatten(0, 1), {"a": [30] * classes})
+    )
+
+
+def test_a_model_is_no_different_from_itself():
+    result = compare(contender(0), contender(0), [1, 5])
+    assert (result.verdict, result.mean.interval, result.hard_tail.difference) == (
+        "inconclusive",
+        (0, 0),
+        0,
+    )
+    assert result.hard_tail.candidate < result.mean.candidate - 0.05
+
+
+@pytest.mark.parametrize("classes", [2, 20])
+def test_a_real_difference_is_found_either_way(classes):
+    good, bad = contender(0, classes), contender(1, classes, noise=3)
+    assert (compare(good, bad, [1, 5]).verdict, compare(bad, good, [1, 5]).verdict) == (
+        "better",
+        "worse",
+    )
+
+
+def test_interchangeable_models_are_seldom_called_different_on_five_classes():
+    results = [compare(contender(2 * n), contender(2 * n + 1), [1]) for n in range(30)]
+    assert sum(result.verdict != "inconclusive" for result in results) <= 4
+    # An interval over the 1,000 episodes would be about ±0.005, and most of them lie beyond that.
+    assert sum(abs(result.mean.difference) > 0.01 for result in results) > 15
+
+
+def test_the_hard_tail_is_scored_on_queries_that_did_not_choose_it():
+    def guess(support, labels, query):
+        return torch.rand(*query.shape[:2], 5, generator=generator)
+
+    generator = torch.Generator().manual_seed(0)
+    guessing = replace(contender(0), classify=guess)
+    assert compare(guessing, guessing, [1, 5]).hard_tail.candidate == pytest.approx(0.2, abs=0.02)

@@ -1,0 +1,57 @@
+"""What the tests of retraining share."""
+
+import uuid
+
+from tests.pictures import class_files, zipped
+from tests.service.processes import MODEL, until
+
+JOBS = "/v1/admin/training-jobs"
+
+
+def new_name():
+    """One that sorts after the shipped models'."""
+    return f"test-{uuid.uuid4().hex[:8]}"
+
+
+def upload_dataset(http, files, name):
+    headers = {"Content-Type": "application/zip"}
+    return http.post(
+        "/v1/admin/datasets", params={"name": name}, content=zipped(files), headers=headers
+    )
+
+
+def new_dataset(http, classes=20, images=12, seed=0):
+    response = upload_dataset(http, class_files(classes, images, seed), new_name())
+    assert response.status_code == 201, response.text
+    return response.json()["name"]
+
+
+def ask(http, dataset, **fields):
+    short = {"name": new_name(), "base_model": MODEL, "epochs": 2, "steps_per_epoch": 3}
+    return http.post(JOBS, json=short | {"dataset": dataset} | fields)
+
+
+def start(http, dataset, **fields):
+    response = ask(http, dataset, **fields)
+    assert response.status_code == 201, response.text
+    return response.headers["location"]
+
+
+def ended(http, url):
+    def over():
+        job = http.get(url).json()
+        return job["status"] not in ("queued", "running") and job
+
+    return until(over, 300, pause=0.3)
+
+
+def trained(http, dataset, **fields):
+    job = ended(http, start(http, dataset, **fields))
+    assert job["status"] == "succeeded", job["error"]
+    return job
+
+
+def promote(http, model, **body):
+    return http.post(
+        f"/v1/admin/models/{model['name']}/versions/{model['version']}/promote", json=body
+    )

@@ -1,0 +1,80 @@
+"""The train job: from a stored data set to a new, unpromoted model version."""
+
+import functools
+import tempfile
+from pathlib import Path
+
+import torch
+
+from hardshot.core import holds, versions
+from hardshot.core.backend import Backend
+from hardshot.core.errors import InvalidError, UnavailableError
+from hardshot.core.plan import Plan
+from hardshot.core.tables import TrainingRow
+from hardshot_models.data.loading import Loader
+from hardshot_models.devices import keep_freed_memory
+from hardshot_models.errors import EncoderUnavailableError, ModelsError
+from hardshot_models.model import load_model
+from hardshot_models.training import run
+from hardshot_worker.attempt import Attempt
+from hardshot_worker.compare import compare_with_incumbent
+from hardshot_worker.datasets import kept_embeddings, open_stored
+from hardshot_worker.reporter import Reporter
+
+_SECONDS_BETWEEN_CHECKPOINTS = 20
+
+
+class Train:
+    def __init__(self, backend: Backend, device: torch.device) -> None:
+        self._backend, self._device = backend, device
+        keep_freed_memory()
+
+    def __call__(self, attempt: Attempt) -> None:
+        try:
+            with tempfile.TemporaryDirectory(prefix="hardshot-train-") as folder:
+                self._train(attempt, Path(folder))
+        except EncoderUnavailableError as error:
+            raise UnavailableError("encoder_unavailable", str(error)) from error
+        except ModelsError as error:
+            raise InvalidError("training_failed", str(error)) from error
+
+    def _train(self, attempt: Attempt, folder: Path) -> None:
+        backend, out = self._backend, folder / "model"
+        with backend.db.read() as session:
+            row = session.get_one(TrainingRow, attempt.claim.job_id)
+        assert row.dataset_id is not None
+        plan, dataset = Plan.model_validate(row.plan), open_stored(backend, row.dataset_id)
+        base = row.base_version_id and versions.fetch_version(
+            backend, row.base_version_id, folder / "base"
+        )
+        out.mkdir()
+        if row.checkpoint_key:
+            (out / run.CHECKPOINT_FILE).write_bytes(backend.blobs.read(row.checkpoint_key))
+
+        reporter, keep = Reporter(attempt, row), functools.partial(kept_embeddings, attempt)
+        card = run.train(
+            [dataset],
+            out,
+            plan.recipe,
+            backbone=None if base else plan.backbone,
+            learner=plan.learner,
+            image_size=plan.image_size,
+            base=base or None,
+            simulated_episodes=backend.settings.simulated_episodes,
+            seed=plan.seed,
+            notes=" ".join(
+                [f"Trained on {dataset.name} with '{plan.recipe.strategy}'.", *row.notes]
+            ),
+            device=self._device.type,
+            progress=reporter.progress,
+            _host=run.Host(keep, reporter.checkpoint, _SECONDS_BETWEEN_CHECKPOINTS),
+        )
+        loader = Loader(load_model(out).to(self._device), [dataset], reporter.progress, keep=keep)
+        comparison = compare_with_incumbent(backend, row, loader, out, plan.recipe.shots)
+
+        with versions.stored(backend, out, card) as holder, backend.db.exclusive() as session:
+            version = versions.add_version(session, holder, row.name, card)
+            freed = reporter.finish(
+                session, model_version_id=version.id, comparison=comparison.model_dump(mode="json")
+            )
+        holds.collect(backend, freed)
