@@ -5,8 +5,8 @@ differences between models that have none.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import astuple, dataclass
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -54,11 +54,20 @@ class Comparison:
 class _Answers:
     """One row for each scored query."""
 
-    right: NDArray[np.float64]
-    """(2, rows): for the candidate and the reference."""
     images: NDArray[np.int64]
     """(rows, most shots + 1): the query and the support of its class, padded with −1."""
+    right: NDArray[np.float64]
+    """(rows, 2): for the candidate and the reference."""
+    taken_for: NDArray[np.int64]
+    """(rows, 2): an image of the class that each chose."""
     hard: NDArray[np.bool_]
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*map(astuple, parts), strict=True)))
+
+    def hard_tail(self) -> Self:
+        return type(self)(*(column[self.hard] for column in astuple(self)))
 
 
 def compare(candidate: Contender, reference: Contender, shots: Sequence[int]) -> Comparison:
@@ -66,12 +75,8 @@ def compare(candidate: Contender, reference: Contender, shots: Sequence[int]) ->
     pool, rng = candidate.features, np.random.default_rng(0)
     shapes = [pool.fit(WAYS, count, 2 * QUERIES) for count in shots]
     drawn = [sample_episodes(pool, shape, EPISODES, rng) for shape in shapes]
-    answers = [_answer((candidate, reference), episodes, max(shots)) for episodes in drawn]
-    right = np.concatenate([each.right for each in answers], axis=1)
-    images = np.concatenate([each.images for each in answers])
-    hard = np.concatenate([each.hard for each in answers])
-    mean = _difference(right, images, pool, rng)
-    hard_tail = _difference(right[:, hard], images[hard], pool, rng)
+    answers = _Answers.joined([_answer((candidate, reference), each, max(shots)) for each in drawn])
+    mean, hard_tail = (_difference(each, pool, rng) for each in (answers, answers.hard_tail()))
 
     verdict: Verdict = "inconclusive"
     if min(mean.interval[1], hard_tail.interval[1]) < 0:
@@ -93,12 +98,13 @@ def _answer(contenders: Sequence[Contender], episodes: Episodes, most_shots: int
     hard[ranks.topk(round(_HARD_SHARE * len(episodes))).indices] = True
 
     shape, truth = fresh.shape, fresh.shape.query_labels()
-    right = torch.stack([_logits(each, fresh).argmax(dim=-1) == truth for each in contenders])
-    support = fresh.support.unflatten(1, (shape.ways, -1))[:, truth]
-    images = torch.cat([fresh.query[..., None], support], dim=-1).flatten(0, 1).numpy()
+    chosen = torch.stack([_logits(each, fresh).argmax(dim=-1) for each in contenders], dim=-1)
+    support = fresh.support.unflatten(1, (shape.ways, -1))
+    images = torch.cat([fresh.query[..., None], support[:, truth]], dim=-1).flatten(0, 1).numpy()
     return _Answers(
-        right=right.flatten(1).double().numpy(),
         images=np.pad(images, ((0, 0), (0, most_shots - shape.shots[0])), constant_values=-1),
+        right=(chosen == truth[:, None]).flatten(0, 1).double().numpy(),
+        taken_for=support[..., 0].gather(1, chosen.flatten(1)).view(-1, 2).numpy(),
         hard=hard.repeat_interleave(len(truth)).numpy(),
     )
 
@@ -108,28 +114,38 @@ def _logits(contender: Contender, episodes: Episodes) -> Tensor:
     return torch.cat([contender.classify(*batch).cpu() for batch in arguments]).double()
 
 
-def _difference(
-    right: NDArray[np.float64], images: NDArray[np.int64], pool: Pool, rng: np.random.Generator
-) -> Difference:
+def _difference(answers: _Answers, pool: Pool, rng: np.random.Generator) -> Difference:
     """A bootstrap of classes, and of images within each, to first order: drawing one again adds
-    its answers' departure from the mean. An image counts as a query and as support."""
-    gains = right[0] - right[1]
-    departures = (gains - gains.mean()) / len(gains)
-    size = len(pool.items) + 1
-    as_query = np.bincount(images[:, 0], departures, size)
-    in_any_role = sum(np.bincount(column % size, departures, size) for column in images.T)
+    its share of the difference. An image counts as a query and as support; a class through its
+    own queries, and through the mistakes that it attracts."""
+    gains, size = answers.right[:, 0] - answers.right[:, 1], len(pool.items) + 1
+
+    def by_image(rows: NDArray[np.int64], values: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.bincount(rows % size, values, size) / len(gains)
+
+    roles = [by_image(column, gains - gains.mean()) for column in answers.images.T]
+    candidates, references = (
+        by_image(answers.taken_for[:, n], 1 - answers.right[:, n]) for n in (0, 1)
+    )
+    attracted = (
+        references - candidates - by_image(answers.images[:, 0], np.full_like(gains, gains.mean()))
+    )
     classes = [rows for domain in pool.domains.values() for rows in domain]
-    shifts = _resampled(np.array([as_query[rows].sum() for rows in classes]), rng)
+    # Each of two classes attracts exactly the other's mistakes, which would cancel its own.
+    by_class = roles[0] + attracted if len(classes) > 2 else roles[0]
+    shifts = _resampled(np.array([by_class[rows].sum() for rows in classes]), rng)
+    in_any_role = np.sum(roles, axis=0)
     for rows in classes:
-        shifts += _resampled(np.asarray(in_any_role)[rows], rng)
-    low, high = gains.mean() + np.quantile(shifts, [0.025, 0.975])
-    candidate, reference = right.mean(axis=1).tolist()
+        shifts += _resampled(in_any_role[rows], rng)
+    low, high = (gains.mean() + np.quantile(shifts, [0.025, 0.975])).clip(-1, 1)
+    candidate, reference = answers.right.mean(axis=0).tolist()
     return Difference(candidate, reference, candidate - reference, (float(low), float(high)))
 
 
 def _resampled(totals: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.float64]:
-    """How their sum changes in each resample, widened as a small sample needs."""
+    """How their sum changes in each resample. A small sample understates its own spread, so the
+    changes are widened to the variance of Student's t."""
     count = len(totals)
     sums = totals[rng.integers(count, size=(_RESAMPLES, count))].sum(axis=1)
-    changes: NDArray[np.float64] = (sums - totals.sum()) * (count / max(count - 1, 1)) ** 0.5
+    changes: NDArray[np.float64] = (sums - totals.sum()) * (count / max(count - 3, 1)) ** 0.5
     return changes

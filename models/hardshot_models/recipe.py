@@ -37,7 +37,7 @@ class Recipe(BaseModel):
 
     name: str
     optimizer: Literal["sgd", "adam"]
-    learning_rate: PositiveFloat
+    learning_rate: float = Field(gt=0, le=1e30)  # More would overflow the optimizer itself.
     head_learning_rate: PositiveFloat | None = None
     schedule: Literal["constant", "steps", "one-cycle"]
     weight_decay: float = Field(default=0.0, ge=0)

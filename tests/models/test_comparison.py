@@ -8,10 +8,12 @@ from hardshot_models.comparison import Contender, compare
 from hardshot_models.data.episodes import Pool
 
 
-def contender(seed, classes=5, noise=1.0):
+def contender(seed, classes=5, noise=1.0, layout=99):
     """A model that sees the same classes as any other, through its own draw of noise."""
-    centres = 0.6 * torch.randn(classes, 1, 16, generator=torch.Generator().manual_seed(99))
-    blur = noise * torch.randn(classes, 30, 16, generator=torch.Generator().manual_seed(seed))
+    centres = 0.6 * torch.randn(classes, 1, 16, generator=torch.Generator().manual_seed(layout))
+    blur = noise * torch.randn(
+        classes, 30, 16, generator=torch.Generator().manual_seed(1000 + seed)
+    )
     return Contender(
         build_head("protonet"), Pool.of((centres + blur).flatten(0, 1), {"a": [30] * classes})
     )
@@ -41,6 +43,14 @@ def test_interchangeable_models_are_seldom_called_different_on_five_classes():
     assert sum(result.verdict != "inconclusive" for result in results) <= 4
     # An interval over the 1,000 episodes would be about ±0.005, and most of them lie beyond that.
     assert sum(abs(result.mean.difference) > 0.01 for result in results) > 15
+
+
+def test_models_that_are_each_better_on_other_classes_are_seldom_called_different():
+    def model(seed):
+        return contender(seed, classes=20, layout=seed)
+
+    results = [compare(model(2 * n), model(2 * n + 1), [1]) for n in range(25)]
+    assert sum(not low <= 0 <= high for low, high in (each.mean.interval for each in results)) <= 3
 
 
 def test_the_hard_tail_is_scored_on_queries_that_did_not_choose_it():

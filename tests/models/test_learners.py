@@ -155,7 +155,7 @@ def test_feat_adapts_class_means_to_each_other_in_no_order():
     logits = head(support, labels, query)
     torch.testing.assert_close(logits[0, 5, 0], -(query[0, 5] - normalised).square().sum() / 64)
 
-    torch.nn.init.normal_(head.attention.out_proj.weight)
+    torch.nn.init.normal_(head.merge.weight)
     logits, moved = head(support, labels, query), support.clone()
     torch.testing.assert_close(head(support, labels.flip(1), query), logits.flip(2))
     moved[:, -1] *= -1

@@ -221,9 +221,10 @@ def test_too_few_classes_and_broken_images_are_named_before_training(tmp_path):
     with pytest.raises(DataError, match="fewer than two train classes in few"):
         train([open_dataset(write_classes(tmp_path / "few", 4, 8))], tmp_path / "out", brief())
     dataset = open_dataset(write_classes(tmp_path / "six", 6, 8))
-    (broken := dataset.files[dataset.split.train[0]][0]).write_bytes(b"<html>")
+    (broken := dataset.files[dataset.split.test[0]][0]).write_bytes(b"<html>")
     with pytest.raises(DataError, match=f"{broken} is a web page"):
         train([dataset], tmp_path / "out", brief())
+    assert not (tmp_path / "out").exists()
 
 
 def test_the_paper_recipe_has_the_papers_rates():

@@ -108,6 +108,7 @@ def test_a_request_that_cannot_work_is_refused_at_once(embedded):
         ({"strategy": "hardest"}, "invalid_training", "curriculum"),
         ({"strategy": "easy", "pooled": True}, "invalid_training", "at, act"),
         ({"recipe": "quick"}, "invalid_training", "finetune"),
+        ({"learning_rate": 1e41}, "invalid_training", "learning_rate"),
         ({"epochs": 0}, "invalid_request", "epochs"),
     ]:
         response = ask(http, **{"dataset": dataset} | fields)

@@ -79,9 +79,14 @@ def test_a_job_yields_a_version_that_serves_is_promoted_and_rolls_back(service):
         "worse",
     )
     assert "force" in assert_problem(promote(http, ruined["model"]), 409, "worse_model")["detail"]
+    heir = trained(
+        http, dataset, base_model=f"{name}@2", epochs=1, steps_per_epoch=1, learning_rate=1e-9
+    )
+    assert heir["comparison"]["reference"] == first["model"]  # And not its ruined base.
     for model, body in ((ruined["model"], {"force": True}), (first["model"], {})):
         assert promote(http, model, **body).json()["promoted"]
         assert upload(http, tiny_episode(), model=name).json()["model"] == model
+    assert_problem(promote(http, ruined["model"], default=True), 409, "worse_model")
 
     http.delete(f"/v1/admin/datasets/{dataset}")
     assert http.get(f"/v1/episodes/{episode['id']}").json() == episode

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
 from hardshot.core import versions
 from hardshot.core.backend import Backend
 from hardshot.core.errors import UnavailableError
-from hardshot.core.tables import TrainingRow
+from hardshot.core.tables import ModelVersionRow, TrainingRow
 from hardshot.schemas import ModelRef
 from hardshot.schemas.admin import Comparison, Contest
 from hardshot_models.card import MIXED, read_card, read_file
@@ -31,14 +34,14 @@ def compare_with_incumbent(
     with backend.db.read() as session:
         promoted = versions.find_version(session, job.name)
         default = versions.find_version(session, versions.default_name(session))
-    incumbent = promoted or job.base_version or default
+        incumbent = promoted or _unless_refused(session, job.base_version) or default
     assert incumbent is not None
     theirs = versions.fetch_version(backend, incumbent.id, folder.with_name("incumbent"))
     models = (loader.model, load_model(theirs).to(loader.model.device))
 
-    own = mixed = None
+    own, mixed, limit = None, None, max(_IMAGES_PER_CLASS, 2 * max(shots))
     try:
-        tests = [replace(loader, model=m).embeddings("test", _IMAGES_PER_CLASS) for m in models]
+        tests = [replace(loader, model=m).embeddings("test", limit) for m in models]
         loader.progress("Comparing", 0, 2)
         own = _contest(models, tests, shots)
     except UnavailableError as error:
@@ -53,6 +56,20 @@ def compare_with_incumbent(
         dataset=own,
         mixed=mixed,
     )
+
+
+def _unless_refused(session: Session, base: ModelVersionRow | None) -> ModelVersionRow | None:
+    """In place of a base that was itself found worse, the model that it lost to. Otherwise a few
+    more steps would take any ruined model past the gate."""
+    while base and not base.was_promoted:
+        made_by = select(TrainingRow.comparison).where(TrainingRow.model_version_id == base.id)
+        stored = session.scalar(made_by)
+        if stored is None or (earlier := Comparison.model_validate(stored)).verdict != "worse":
+            break
+        base = versions.find_version(
+            session, f"{earlier.reference.name}@{earlier.reference.version}"
+        )
+    return base
 
 
 def _contest(models: Sequence[Model], embeddings: Sequence[Pool], shots: Sequence[int]) -> Contest:

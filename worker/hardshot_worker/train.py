@@ -1,6 +1,7 @@
 """The train job: from a stored data set to a new, unpromoted model version."""
 
 import functools
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -30,8 +31,11 @@ class Train:
         keep_freed_memory()
 
     def __call__(self, attempt: Attempt) -> None:
+        prefix = f"hardshot-train-{attempt.claim.job_id}-"
+        for left_by_a_crash in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
+            shutil.rmtree(left_by_a_crash, ignore_errors=True)
         try:
-            with tempfile.TemporaryDirectory(prefix="hardshot-train-") as folder:
+            with tempfile.TemporaryDirectory(prefix=prefix) as folder:
                 self._train(attempt, Path(folder))
         except EncoderUnavailableError as error:
             raise UnavailableError("encoder_unavailable", str(error)) from error

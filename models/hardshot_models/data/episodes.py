@@ -157,7 +157,7 @@ def sample_episodes(pool: Pool, shape: Shape, count: int, rng: np.random.Generat
             fitting: Sequence[int] = range(len(classes))
             if size > smallest:
                 fitting = [index for index in fitting if len(classes[index]) >= size]
-            rows = classes.pop(fitting[rng.integers(len(fitting))])
+            rows = classes.pop(fitting[int(rng.integers(len(fitting)))])
             drawn[way] = rows.start + rng.choice(len(rows), size, replace=False)
         support[episode] = np.concatenate([drawn[w][:n] for w, n in enumerate(shape.shots)])
         query[episode] = np.concatenate([drawn[w][n:] for w, n in enumerate(shape.shots)])

@@ -9,6 +9,7 @@ from hardshot_models.learners.base import Head, squared_distances
 from hardshot_models.learners.protonet import prototypes
 
 _PUBLISHED_DIMENSION = 64
+_WIDEST = 256  # Of the attention, whose weights would otherwise grow as the dimension's square.
 
 
 class Feat(Head):
@@ -18,9 +19,12 @@ class Feat(Head):
         super().__init__(learn_constants=learn_constants)
         if dimension is None:
             raise ModelsError("feat needs the dimension of the embeddings.")
-        self.attention = nn.MultiheadAttention(dimension, 1, dropout=0.1, batch_first=True)
+        width = min(dimension, _WIDEST)
+        self.project = nn.Linear(dimension, 3 * width, bias=False)
+        self.merge = nn.Linear(width, dimension)
         self.dropout, self.norm = nn.Dropout(0.5), nn.LayerNorm(dimension)
-        nn.init.zeros_(self.attention.out_proj.weight)  # Keeps what a trained backbone has learned.
+        for parameter in self.merge.parameters():  # Keeps what a trained backbone has learned.
+            nn.init.zeros_(parameter)
 
     def scores(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
         _, temperature, _ = _constants(len(labels) / labels.shape[1], support.shape[-1])
@@ -37,8 +41,11 @@ class Feat(Head):
         return weight * losses.mean(dim=1)
 
     def _transform(self, members: Tensor) -> Tensor:
-        attended, _ = self.attention(members, members, members, need_weights=False)
-        transformed: Tensor = self.norm(members + self.dropout(attended))
+        queries, keys, values = self.project(members).chunk(3, dim=-1)
+        attended = functional.scaled_dot_product_attention(
+            queries, keys, values, dropout_p=0.1 * self.training
+        )
+        transformed: Tensor = self.norm(members + self.dropout(self.merge(attended)))
         return transformed
 
 

@@ -88,6 +88,8 @@ def train(
     if forecast_data:
         Loader(model, [*datasets, *forecast_data])  # Refuses a name that is used twice.
         Loader(model, forecast_data).require("test")
+    if not checkpoint.exists():
+        loader.trainable("test")  # A broken image should stop the run now, and not at its end.
     pools = [loader.trainable(part, images_per_class) for part in ("train", "val")]
     scorer = (scorer or base) if recipe.offline else None
     scoring = _scorer(loader, scorer, images_per_class) if recipe.offline else None

@@ -31,13 +31,10 @@ def promote(backend: Backend, name: str, version: int, asked: Promotion) -> Mode
 
 
 def _check_gate(row: ModelVersionRow, comparison: Comparison, *, as_default: bool) -> None:
+    new_default = as_default and not row.was_default
     for where, contest, counts in (
-        ("its own data set", comparison.dataset, not row.was_promoted),
-        (
-            "'mixed', which counts for the default",
-            comparison.mixed,
-            as_default and not row.was_default,
-        ),
+        ("its own data set", comparison.dataset, new_default or not row.was_promoted),
+        ("'mixed', which counts for the default", comparison.mixed, new_default),
     ):
         if counts and contest and contest.verdict == "worse":
             reference, mean, tail = comparison.reference, contest.mean, contest.hard_tail

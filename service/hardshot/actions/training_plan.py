@@ -1,6 +1,7 @@
 """From a request to train to a plan that can work, or else the reason why it cannot."""
 
 from collections.abc import Mapping
+from statistics import median
 
 from hardshot.core.errors import InvalidError
 from hardshot.core.plan import Plan
@@ -68,6 +69,11 @@ def check_data(name: str, split: Split, sizes: Mapping[str, int], recipe: Recipe
             notes.append(
                 f"{len(classes) - usable} of the classes for {purpose} have under {shots + 1} "
                 f"images, and sit out the {shots}-shot episodes."
+            )
+        if part != "val" and median(sizes[each] for each in classes) < shots + 2:
+            notes.append(
+                f"The classes for {purpose} can spare only one query, so the same queries both "
+                "choose the hardest episodes and score them. That makes those look harder."
             )
         if usable < (ways := recipe.ways if part == "train" else _TESTED_WAYS):
             notes.append(

@@ -12,7 +12,7 @@ Verdict = Literal["better", "worse", "inconclusive"]
 
 # Fit for a URL's path, and without the @ that introduces a version.
 PLAIN_NAME = r"^\w[\w.-]{0,63}$"
-_Shots = Annotated[int, Field(ge=1, le=100)]
+_Shots = Annotated[int, Field(ge=1, le=50)]
 
 
 class Dataset(BaseModel):
