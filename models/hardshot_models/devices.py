@@ -1,7 +1,9 @@
 """Choosing the device, and getting the most from it."""
 
+import contextlib
 import ctypes
 import platform
+from collections.abc import Iterator
 
 import torch
 
@@ -20,6 +22,18 @@ def choose_device(wanted: str = "auto") -> torch.device:
             "Check the driver with nvidia-smi, or choose 'auto' or 'cpu'."
         )
     return torch.device(wanted)
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """For many tiny operations. More threads gain nothing there, and on a busy machine they spend
+    most of the time waiting for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def keep_freed_memory() -> None:

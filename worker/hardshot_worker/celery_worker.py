@@ -2,10 +2,9 @@
 
 import contextlib
 import functools
-import multiprocessing
+import mmap
 import os
 import socket
-from multiprocessing.synchronize import Event
 
 from celery import signals
 
@@ -17,6 +16,22 @@ from hardshot_worker.presence import present
 from hardshot_worker.runner import Runner
 
 
+class _SharedFlag:
+    """One byte that forked children share. It has no lock that a killed child could leave held."""
+
+    def __init__(self) -> None:
+        self._byte = mmap.mmap(-1, 1)
+
+    def set(self) -> None:
+        self._byte[0] = 1
+
+    def is_set(self) -> bool:
+        return bool(self._byte[0])
+
+
+_STOPPING = _SharedFlag()
+
+
 def run_worker(settings: Settings, queue: Queue) -> int:
     """Work until stopped, and return the exit code. On SIGTERM an episode is finished, and a
     training job, which may take hours, is given back."""
@@ -24,9 +39,8 @@ def run_worker(settings: Settings, queue: Queue) -> int:
     db = open_backend(settings).db
     db.migrate()
     db.engine.dispose()  # The forked child must not inherit a connection.
-    stopping = _stopping()
     if queue == Queue.TRAIN:
-        signals.worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
+        signals.worker_shutting_down.connect(lambda **_: _STOPPING.set(), weak=False)
     app.task(name=RUN_NEXT)(_run_next)
     worker = app.Worker(
         hostname=f"{queue}-{os.getpid()}@{socket.gethostname()}",
@@ -58,10 +72,4 @@ def _run_next(queue: str) -> None:
 def _runner(queue: Queue) -> Runner:
     # Made in the child, which then loads torch at its first job: torch does not survive a fork,
     # and Celery kills a child that takes over four seconds to start.
-    return Runner(load_settings(), queue, _stopping())
-
-
-@functools.cache
-def _stopping() -> Event:
-    """Made before the fork, so that the child shares it."""
-    return multiprocessing.get_context("fork").Event()
+    return Runner(load_settings(), queue, _STOPPING)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hardshot_models.assessment.signs import Signs
+from hardshot_models.devices import one_thread
 
 _WIDTH, _ROWS_A_STEP, _RATE, _DECAY = 32, 256, 0.01, 0.05
 
@@ -44,6 +45,7 @@ class Network:
         return _affine(rows, self.last)
 
 
+@one_thread()
 def fit_network(
     signs: Signs,
     loss: Callable[[Tensor, Tensor], Tensor],
