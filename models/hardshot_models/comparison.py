@@ -20,6 +20,8 @@ from hardshot_models.hardness.measures import Classifier, Measures, batches
 Verdict = Literal["better", "worse", "inconclusive"]
 
 _HARD_SHARE, _RESAMPLES = 0.03, 2000
+# Five classes can leave an interval of ±20 points, and doubt must not let a ruined model through.
+_RUINOUS_LOSS = 0.1
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,8 @@ class _Answers:
 
 
 def compare(candidate: Contender, reference: Contender, shots: Sequence[int]) -> Comparison:
-    """Worse if either interval is below zero, else better if either is above it."""
+    """Worse if either interval is below zero or ten points of mean accuracy are lost, else better
+    if either interval is above zero."""
     pool, rng = candidate.features, np.random.default_rng(0)
     shapes = [pool.fit(WAYS, count, 2 * QUERIES) for count in shots]
     drawn = [sample_episodes(pool, shape, EPISODES, rng) for shape in shapes]
@@ -79,7 +82,7 @@ def compare(candidate: Contender, reference: Contender, shots: Sequence[int]) ->
     mean, hard_tail = (_difference(each, pool, rng) for each in (answers, answers.hard_tail()))
 
     verdict: Verdict = "inconclusive"
-    if min(mean.interval[1], hard_tail.interval[1]) < 0:
+    if min(mean.interval[1], hard_tail.interval[1]) < 0 or mean.difference <= -_RUINOUS_LOSS:
         verdict = "worse"
     elif max(mean.interval[0], hard_tail.interval[0]) > 0:
         verdict = "better"

@@ -38,6 +38,16 @@ def test_a_real_difference_is_found_either_way(classes):
     )
 
 
+def test_a_large_loss_is_worse_even_if_few_classes_leave_its_interval_open():
+    good = contender(0)
+    items = good.features.items.clone()
+    items[:60] = items[:60][torch.randperm(60, generator=torch.Generator().manual_seed(0))]
+    spoilt = replace(good, features=replace(good.features, items=items))
+    result = compare(spoilt, good, [1, 5])
+    assert result.mean.difference < -0.1 < 0 < result.mean.interval[1]
+    assert (result.verdict, compare(good, spoilt, [1, 5]).verdict) == ("worse", "inconclusive")
+
+
 def test_interchangeable_models_are_seldom_called_different_on_five_classes():
     results = [compare(contender(2 * n), contender(2 * n + 1), [1]) for n in range(30)]
     assert sum(result.verdict != "inconclusive" for result in results) <= 4

@@ -43,10 +43,6 @@ def partway(http, url):
     return until(lambda: len((job := http.get(url).json())["curves"]) > 1 and job)
 
 
-@pytest.mark.xfail(
-    raises=AssertionError,
-    reason="On five test classes an untrained model compares as inconclusive, not as worse.",
-)
 def test_a_job_yields_a_version_that_serves_is_promoted_and_rolls_back(service):
     http, name = service.http(), new_name()
     dataset = new_dataset(http)
