@@ -13,6 +13,7 @@ from hardshot_models.backbones.base import to_images
 from hardshot_models.card import Architecture, ModelCard, find_model, read_card, read_file
 from hardshot_models.catalogue import MAML
 from hardshot_models.learners import build_head
+from hardshot_models.learners.anil import STABLE_LENGTH, Anil
 from hardshot_models.learners.maml import Maml
 
 
@@ -35,6 +36,9 @@ class Model(nn.Module):
                 solver=solver,
             )
         )
+        if isinstance(self.head, Anil) and not frozen:
+            with torch.no_grad():  # Its steps would overshoot on a new encoder's long embeddings.
+                self.encoder.rescale(STABLE_LENGTH / self.encoder.dimension**0.5)
         self.to(memory_format=torch.channels_last)
         self.eval()
 

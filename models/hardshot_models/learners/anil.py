@@ -6,6 +6,8 @@ from torch import Tensor
 from hardshot_models.learners.base import Head
 
 INNER_STEPS = 5
+STABLE_LENGTH = 5.0
+"""On embeddings of about this length, every step lowers the loss, even with two ways."""
 
 
 class Anil(Head):
