@@ -68,6 +68,13 @@ class Phase(_Record):
     validation_accuracy: float
 
 
+class Histogram(_Record):
+    """Bins of equal width, from zero."""
+
+    width: float
+    counts: list[int]
+
+
 class Figures(_Record):
     """Accuracy over seeded episodes, as shares from 0 to 1."""
 
@@ -83,6 +90,7 @@ class Figures(_Record):
     hardest: float
     easiest: float
     loss: float
+    losses: Histogram
 
 
 class AssessorFit(_Record):

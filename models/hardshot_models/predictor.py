@@ -30,6 +30,7 @@ from hardshot_models.hardness.reference import (
     canonical,
     nearest_shape,
     percentile,
+    reference_key,
     reference_losses,
 )
 from hardshot_models.images import ImageSource, load_image
@@ -165,7 +166,7 @@ class Predictor:
         bank = self._banks.only(self.card.benchmarks[benchmark])
         nearest = nearest_shape(shape, bank)
         head = self._assessor.temperature.calibrate(self._model.head)
-        key = f"{benchmark} shots={nearest.shots} queries={nearest.queries}"
+        key = reference_key(benchmark, nearest)
         reference = Reference(
             benchmark=benchmark,
             domains=bank.suppliers(nearest),

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
+from hardshot import web
 from hardshot.actions.keys import install_admin_key
 from hardshot.actions.models import install_shipped
 from hardshot.api import admin, episodes, health, models, problems, training
@@ -15,7 +16,6 @@ from hardshot.core.backend import Backend
 from hardshot.core.background import in_background
 from hardshot.core.dispatch import Dispatcher
 from hardshot.core.sweeper import sweep_until
-from hardshot.web import sign_in
 
 
 def create_app(backend: Backend, dispatcher: Dispatcher, admin_key: str | None) -> FastAPI:
@@ -39,8 +39,8 @@ def create_app(backend: Backend, dispatcher: Dispatcher, admin_key: str | None) 
         lifespan=lifespan,
     )
     app.state.backend, app.state.dispatcher = backend, dispatcher
-    problems.install(app)
+    problems.install(app, web.problem_page)
     for router in (episodes.router, models.router, admin.router, training.router, health.router):
         app.include_router(router, responses=problems.DOCUMENTED)
-    app.include_router(sign_in.router)
+    app.include_router(web.router)
     return app

@@ -1,12 +1,10 @@
-import os
 import re
 import socket
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
-from tests.needs import program
+from hardshot import web
 from tests.pictures import tiny_episode
 from tests.service.processes import ADMIN_KEY, upload
 
@@ -56,6 +54,11 @@ def test_another_users_episode_does_not_exist_except_for_admins(service, user):
             200,
         )
     assert stranger.delete(url).status_code == 404
+    assert stranger.post(f"{url}/revisions", json={}).status_code == 404
+    stranger.get("/sign-in", params={"key": service.new_key("stranger")})
+    for page in ("", "/add"):
+        assert stranger.get(url.removeprefix("/v1") + page).status_code == 404
+    assert "Nothing to show yet" in stranger.get("/hardness").text
     assert stranger.get("/v1/episodes").json()["items"] == []
     assert user.get(url).status_code == 200
 
@@ -94,22 +97,28 @@ def test_the_cookie_only_writes_from_the_services_own_pages(embedded):
         assert upload(browser, tiny_episode(), headers=headers).status_code == status
 
 
-def test_a_browser_signs_in_and_reaches_the_api_docs_with_no_outside_request(embedded):
-    chromium = os.environ.get("CHROMIUM") or program(
-        "chromium", "chromium-browser", "google-chrome"
-    )
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
-        page.set_default_timeout(60_000)
-        requested = []
-        page.on("request", lambda request: requested.append(request.url))
-        page.goto(embedded.url)
-        page.get_by_label("Your API key").fill("wrong")
-        page.keyboard.press("Enter")
-        expect(page.get_by_role("alert")).to_contain_text("not known here")
-        page.get_by_label("Your API key").fill(ADMIN_KEY)
-        page.keyboard.press("Enter")
-        page.get_by_text("Upload Episode").wait_for()
-        assert page.evaluate("fetch('/v1/models').then(response => response.status)") == 200
-        assert not page.locator(".errors-wrapper").count()
-    assert [url for url in requested if not url.startswith((embedded.url, "data:"))] == []
+def test_every_page_but_the_sign_in_needs_the_cookie_and_admin_pages_an_admin(embedded):
+    routes = [
+        r
+        for pages in (web.episodes, web.overview, web.models, web.admin)
+        for r in pages.router.routes
+    ]
+    paths = [re.sub(r"{\w+}", "0", route.path) for route in routes]
+    browser = embedded.http(None)
+    browser.headers["Accept"] = "text/html"
+    assert all(browser.get(path).headers["location"].startswith("/sign-in") for path in paths)
+    browser.get("/sign-in", params={"key": embedded.new_key("visitor")})
+    refused = [path for path in paths if browser.get(path).status_code == 403]
+    assert refused == [path for path in paths if path.startswith("/admin")] != []
+
+
+def test_another_site_can_neither_sign_a_visitor_in_or_out_nor_be_redirected_to(embedded):
+    browser, key = embedded.http(None), {"key": ADMIN_KEY}
+    for response in (
+        browser.post("/sign-in", data=key, headers={"Origin": "http://127.0.0.1:1"}),
+        browser.post("/sign-out", headers={"Origin": "null"}),
+        browser.get("/sign-in", params=key, headers={"Sec-Fetch-Site": "cross-site"}),
+    ):
+        assert "set-cookie" not in response.headers
+    for wanted, place in [("/models?a=b", "/models?a=b"), ("//a.test", "/"), ("/\\a.test", "/")]:
+        assert browser.get("/sign-in", params=key | {"next": wanted}).headers["location"] == place

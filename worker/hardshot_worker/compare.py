@@ -61,14 +61,12 @@ def compare_with_incumbent(
 def _unless_refused(session: Session, base: ModelVersionRow | None) -> ModelVersionRow | None:
     """In place of a base that was itself found worse, the model that it lost to. Otherwise a few
     more steps would take any ruined model past the gate."""
-    while base and not base.was_promoted:
+    while base and not base.promoted_at:
         made_by = select(TrainingRow.comparison).where(TrainingRow.model_version_id == base.id)
         stored = session.scalar(made_by)
         if stored is None or (earlier := Comparison.model_validate(stored)).verdict != "worse":
             break
-        base = versions.find_version(
-            session, f"{earlier.reference.name}@{earlier.reference.version}"
-        )
+        base = versions.find_version(session, str(earlier.reference))
     return base
 
 

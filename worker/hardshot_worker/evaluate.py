@@ -1,6 +1,7 @@
 """The evaluate job: from an episode's stored images to its stored result."""
 
 import io
+from collections import Counter
 
 import torch
 from pydantic_core import to_json
@@ -9,7 +10,7 @@ from sqlalchemy import select, update
 from hardshot.core import holds, jobs
 from hardshot.core.backend import Backend
 from hardshot.core.blobs import content_key
-from hardshot.core.tables import EpisodeRow, ImageRow
+from hardshot.core.tables import EpisodeRow, ImageRow, ScoreRow
 from hardshot.schemas import Result
 from hardshot_models.examples import Example
 from hardshot_worker.attempt import Attempt
@@ -51,10 +52,28 @@ def _evaluate(attempt: Attempt, predictors: Predictors) -> None:
             for role in ("support", "query")
         )
         outcome = predictor.solve(support, queries, episode.benchmark)
-        _store(attempt, holder, render_result(outcome, queries))
+        result = render_result(outcome, queries)
+        score = _score(episode, result, Counter(image.label for image in support))
+        _store(attempt, holder, result, score, outcome.hardness.reference.key)
 
 
-def _store(attempt: Attempt, holder: str, result: Result) -> None:
+def _score(episode: EpisodeRow, result: Result, shots: Counter[str | None]) -> ScoreRow:
+    hardness = result.hardness
+    return ScoreRow(
+        episode_id=episode.id,
+        user_id=episode.user_id,
+        model=episode.model_version.name,
+        day=episode.created_at.toordinal(),
+        ways=len(shots),
+        shots=min(shots.values()),
+        percentile=hardness.percentile,
+        loss=hardness.loss,
+        accuracy=result.accuracy if hardness.source == "measured" else None,
+        forecast=result.forecast.accuracy,
+    )
+
+
+def _store(attempt: Attempt, holder: str, result: Result, score: ScoreRow, reference: str) -> None:
     backend, episode_id = attempt.backend, attempt.claim.job_id
     content = to_json(result.predictions)
     key = content_key(content)
@@ -66,4 +85,5 @@ def _store(attempt: Attempt, holder: str, result: Result) -> None:
         jobs.succeed(session, attempt.claim)
         holds.hold(session, episode_id, [key])
         this = update(EpisodeRow).where(EpisodeRow.id == episode_id)
-        session.execute(this.values(result=summary, predictions_key=key))
+        session.execute(this.values(result=summary, predictions_key=key, reference_key=reference))
+        session.add(score)

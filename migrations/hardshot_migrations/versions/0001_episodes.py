@@ -124,8 +124,8 @@ def upgrade() -> None:
         sa.Column("digest", sa.Text(), nullable=False),
         sa.Column("card", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("promoted", sa.Boolean(), nullable=False),
-        sa.Column("was_promoted", sa.Boolean(), nullable=False),
-        sa.Column("was_default", sa.Boolean(), nullable=False),
+        sa.Column("promoted_at", sa.DateTime(timezone=True), nullable=True),
+        sa.Column("default_at", sa.DateTime(timezone=True), nullable=True),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.ForeignKeyConstraint(["id"], ["holders.id"], name="fk_model_versions_id"),
         sa.PrimaryKeyConstraint("id", name="pk_model_versions"),
@@ -156,9 +156,11 @@ def upgrade() -> None:
         sa.Column("stored_bytes", sa.BigInteger(), nullable=False),
         sa.Column("idempotency_key", sa.Text(), nullable=True),
         sa.Column("request_digest", sa.Text(), nullable=False),
+        sa.Column("images_digest", sa.Text(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("result", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("predictions_key", sa.Text(), nullable=True),
+        sa.Column("reference_key", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(["id"], ["jobs.id"], name="fk_episodes_id", ondelete="CASCADE"),
         sa.ForeignKeyConstraint(
             ["model_version_id"], ["model_versions.id"], name="fk_episodes_model_version_id"
@@ -172,6 +174,9 @@ def upgrade() -> None:
     op.create_index("ix_episodes_created_at", "episodes", ["created_at"], unique=False)
     op.create_index(
         "ix_episodes_user_id_created_at", "episodes", ["user_id", "created_at"], unique=False
+    )
+    op.create_index(
+        "ix_episodes_user_id_images_digest", "episodes", ["user_id", "images_digest"], unique=False
     )
     op.create_table(
         "reference_losses",
@@ -225,4 +230,40 @@ def upgrade() -> None:
             ["episode_id"], ["episodes.id"], name="fk_episode_images_episode_id", ondelete="CASCADE"
         ),
         sa.PrimaryKeyConstraint("episode_id", "position", name="pk_episode_images"),
+    )
+    op.create_table(
+        "episode_scores",
+        sa.Column("episode_id", sa.Text(), nullable=False),
+        sa.Column("user_id", sa.Integer(), nullable=False),
+        sa.Column("model", sa.Text(), nullable=False),
+        sa.Column("day", sa.Integer(), nullable=False),
+        sa.Column("ways", sa.Integer(), nullable=False),
+        sa.Column("shots", sa.Integer(), nullable=False),
+        sa.Column("percentile", sa.Double(), nullable=False),
+        sa.Column("loss", sa.Double(), nullable=False),
+        sa.Column("accuracy", sa.Double(), nullable=True),
+        sa.Column("forecast", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["episode_id"], ["episodes.id"], name="fk_episode_scores_episode_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("episode_id", name="pk_episode_scores"),
+    )
+    op.create_index(
+        "ix_episode_scores_day",
+        "episode_scores",
+        ["day", "percentile", "user_id", "model", "ways", "shots"],
+        unique=False,
+    )
+    op.create_index(
+        "ix_episode_scores_hardness",
+        "episode_scores",
+        ["percentile", "loss", "accuracy", "user_id", "model", "ways", "shots", "day"],
+        unique=False,
+    )
+    op.create_index("ix_episode_scores_shape", "episode_scores", ["ways", "shots"], unique=False)
+    op.create_index(
+        "ix_episode_scores_user",
+        "episode_scores",
+        ["user_id", "model", "ways", "shots", "day", "percentile", "accuracy", "forecast"],
+        unique=False,
     )

@@ -7,13 +7,13 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from hardshot_models.card import Figures, Part
+from hardshot_models.card import Figures, Histogram, Part
 from hardshot_models.data.episodes import Episodes
 
 Classifier = Callable[[Tensor, Tensor, Tensor], Tensor]
 """Support, one-hot labels and queries to logits, with the shapes of a `Head`."""
 
-_FLOATS_A_BATCH = 2**22
+_FLOATS_A_BATCH, _BINS = 2**22, 20
 
 
 @dataclass(frozen=True)
@@ -73,4 +73,11 @@ def summarise(measures: Measures, episodes: Episodes, split: Part) -> Figures:
         hardest=round(by_hardness[0].item(), 5),
         easiest=round(by_hardness[-1].item(), 5),
         loss=round(measures.loss.mean().item(), 5),
+        losses=_histogram(measures.loss),
     )
+
+
+def _histogram(losses: Tensor) -> Histogram:
+    width = round(losses.max().item() / _BINS + 0.005, 2) or 0.01
+    bins = (losses / width).long().clamp(0, _BINS - 1)
+    return Histogram(width=width, counts=bins.bincount(minlength=_BINS).tolist())

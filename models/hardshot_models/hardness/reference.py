@@ -27,6 +27,15 @@ class Reference:
     """Whether `shape` is the episode's own."""
     losses: Sequence[float]
 
+    @property
+    def key(self) -> str:
+        return reference_key(self.benchmark, self.shape)
+
+
+def reference_key(benchmark: str, shape: Shape) -> str:
+    """Names a reference among those of one model version."""
+    return f"{benchmark} shots={shape.shots} queries={shape.queries}"
+
 
 def percentile(loss: float, ways: int, reference: Reference) -> float:
     """From 0 to 100, the share of the reference that is easier; a tie counts half.

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Protocol, TypeVar
 
 from hardshot_models.training.history import Epoch
 
+_EXTREMES = 15
 _ROUNDING = 1e-4  # Accuracies are stored to four places.
 
 
@@ -21,6 +23,20 @@ class Tracked:
     """The epochs j at which acc(j) + α ≤ acc(j − 1)."""
     global_event: bool
     """Whether max acc ≥ final acc + α."""
+
+
+class _Rated(Protocol):
+    @property
+    def hardness(self) -> float: ...
+
+
+Rated = TypeVar("Rated", bound=_Rated)
+
+
+def extremes(tracked: Sequence[Rated]) -> dict[str, list[Rated]]:
+    """The two groups whose forgetting the paper compares."""
+    ranked = sorted(tracked, key=lambda episode: episode.hardness)
+    return {"hardest": ranked[-_EXTREMES:], "easiest": ranked[:_EXTREMES]}
 
 
 def forgetting(epochs: Sequence[Epoch], alpha: float) -> list[Tracked]:

@@ -29,7 +29,7 @@ class EpisodeFilter:
 def get_episode(backend: Backend, caller: Caller, episode_id: str, *, predictions: bool) -> Episode:
     with backend.db.read() as session:
         row = find_episode(session, caller, episode_id)
-    episode = _render(row)
+    episode = render_episode(row)
     if predictions and episode.result and row.predictions_key:
         try:
             content = backend.blobs.read(row.predictions_key)
@@ -55,7 +55,7 @@ def list_episodes(
         query = query.where(EpisodeRow.model_version.has(ModelVersionRow.name == wanted.model))
     with backend.db.read() as session:
         order = (EpisodeRow.created_at, EpisodeRow.id)
-        return page_of(session, query, order, paging, _render, descending=True)
+        return page_of(session, query, order, paging, render_episode, descending=True)
 
 
 def list_images(
@@ -105,7 +105,7 @@ def _visible(caller: Caller) -> Select[EpisodeRow]:
     return query if caller.admin else query.where(EpisodeRow.user_id == caller.user_id)
 
 
-def _render(row: EpisodeRow) -> Episode:
+def render_episode(row: EpisodeRow) -> Episode:
     return Episode.model_validate(
         {
             "id": row.id,

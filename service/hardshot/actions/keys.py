@@ -2,6 +2,7 @@
 
 import hashlib
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sqlalchemy import delete, select
@@ -10,7 +11,13 @@ from sqlalchemy.orm import Session
 from hardshot.actions.paging import Paging, page_of
 from hardshot.core.backend import Backend
 from hardshot.core.database import insert
-from hardshot.core.errors import ConflictError, NotFoundError, SetupError, UnauthorizedError
+from hardshot.core.errors import (
+    ConflictError,
+    ForbiddenError,
+    NotFoundError,
+    SetupError,
+    UnauthorizedError,
+)
 from hardshot.core.settings import Settings
 from hardshot.core.tables import KeyRow, UserRow
 from hardshot.schemas import Key, NewKey, Page
@@ -24,6 +31,7 @@ _FIRST_ADMIN = "admin"
 class Caller:
     user_id: int
     admin: bool
+    name: str
 
 
 def authenticate(backend: Backend, key: str | None) -> Caller:
@@ -33,7 +41,22 @@ def authenticate(backend: Backend, key: str | None) -> Caller:
         row = session.scalar(select(KeyRow).where(KeyRow.digest == _digest(key)))
     if row is None:
         raise UnauthorizedError("invalid_key", "The key is not known here, or has been revoked.")
-    return Caller(row.user_id, row.admin)
+    return Caller(row.user_id, row.admin, row.user.name)
+
+
+def check_admin(caller: Caller) -> None:
+    if not caller.admin:
+        raise ForbiddenError("admin_only", "This needs an admin's key.")
+
+
+def check_origin(headers: Mapping[str, str]) -> None:
+    """For whatever a browser may change. SameSite does not keep out another port of this host."""
+    if headers.get("origin", "").partition("://")[2] != headers.get("host"):
+        raise ForbiddenError(
+            "cross_site_request",
+            "The sign-in cookie only works from Hardshot's own pages. Send the key as a header. "
+            "Behind a proxy, have it pass on the Host header.",
+        )
 
 
 def create_key(backend: Backend, user: str, admin: bool) -> NewKey:

@@ -93,6 +93,7 @@ def create_episode(
                 stored_bytes=size,
                 idempotency_key=request.idempotency_key,
                 request_digest=digest,
+                images_digest=manifest.digest,
             )
             session.add(episode)
             session.flush()
@@ -148,14 +149,8 @@ def _replayed(earlier: EpisodeRow, digest: str) -> str:
 
 def _request_digest(request: UploadRequest, manifest: Manifest) -> str:
     """Of what was sent, not of how: a retry may zip the same files again."""
-    images = sorted((i.file, i.role, i.label or "", i.key) for i in manifest.images)
-    asked = [
-        request.model,
-        request.benchmark,
-        request.name,
-        request.parent and request.parent.id,
-        images,
-    ]
+    parent = request.parent and request.parent.id
+    asked = [request.model, request.benchmark, request.name, parent, manifest.digest]
     return hashlib.sha256(json.dumps(asked).encode()).hexdigest()
 
 

@@ -1,18 +1,54 @@
-"""The workers that have shown signs of life."""
+"""The queues, and the workers that have shown signs of life."""
 
-from datetime import timedelta
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from hardshot.actions.paging import Paging, page_of
 from hardshot.core.backend import Backend
-from hardshot.core.tables import WorkerRow, now
+from hardshot.core.jobs import UNFINISHED
+from hardshot.core.queues import Queue
+from hardshot.core.tables import JobRow, WorkerRow, now
 from hardshot.schemas import Page
 from hardshot.schemas.admin import Worker
 
 
+@dataclass(frozen=True)
+class QueueState:
+    queue: Queue
+    queued: int
+    running: int
+    workers: int
+    oldest: datetime | None
+    """When the job that has waited longest was accepted."""
+
+
+def queue_states(backend: Backend) -> dict[Queue, QueueState]:
+    queued = JobRow.status == "queued"
+    unfinished = select(
+        func.count().filter(queued),
+        func.count().filter(~queued),
+        func.min(JobRow.created_at).filter(queued),
+    ).where(JobRow.status.in_(UNFINISHED))
+    alive = select(func.count()).where(WorkerRow.seen_at > _lately(backend))
+    states = {}
+    with backend.db.read() as session:
+        for queue in Queue:
+            waiting, running, oldest = session.execute(
+                unfinished.where(JobRow.queue == queue)
+            ).one()
+            workers = session.scalars(alive.where(WorkerRow.queue == queue)).one()
+            states[queue] = QueueState(queue, waiting, running, workers, oldest)
+    return states
+
+
+def _lately(backend: Backend) -> datetime:
+    return now() - timedelta(seconds=backend.settings.lease_seconds)
+
+
 def list_workers(backend: Backend, paging: Paging) -> Page[Worker]:
-    lately = now() - timedelta(seconds=backend.settings.lease_seconds)
+    lately = _lately(backend)
 
     def render(row: WorkerRow) -> Worker:
         return Worker(

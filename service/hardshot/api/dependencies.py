@@ -2,15 +2,13 @@
 
 import re
 from typing import Annotated
-from urllib.parse import urlsplit
 
 from fastapi import Depends, Header, Path, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from hardshot.actions.keys import KEY_COOKIE, Caller, authenticate
+from hardshot.actions.keys import KEY_COOKIE, Caller, authenticate, check_admin, check_origin
 from hardshot.actions.paging import Paging
 from hardshot.core.backend import Backend
-from hardshot.core.errors import ForbiddenError
 from hardshot.schemas import PRINTABLE
 
 MAX_WAIT_SECONDS = 60
@@ -36,13 +34,8 @@ def _caller(
     if bearer:
         return authenticate(backend, bearer.credentials)
     caller = authenticate(backend, request.cookies.get(KEY_COOKIE))
-    # SameSite does not keep out another port of this host, so writes must show their origin too.
-    origin = urlsplit(request.headers.get("origin", "")).netloc
-    if request.method not in ("GET", "HEAD") and origin != request.headers.get("host"):
-        raise ForbiddenError(
-            "cross_site_request",
-            "The sign-in cookie only works from Hardshot's own pages. Send the key as a header.",
-        )
+    if request.method not in ("GET", "HEAD"):
+        check_origin(request.headers)
     return caller
 
 
@@ -50,8 +43,7 @@ TheCaller = Annotated[Caller, Depends(_caller)]
 
 
 async def require_admin(caller: TheCaller) -> None:
-    if not caller.admin:
-        raise ForbiddenError("admin_only", "This needs an admin's key.")
+    check_admin(caller)
 
 
 async def _paging(

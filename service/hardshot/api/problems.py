@@ -2,7 +2,7 @@
 
 import errno
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import Any
 
@@ -32,7 +32,17 @@ _HEADERS: dict[int, dict[str, str]] = {
 }
 
 
-def install(app: FastAPI) -> None:
+def install(app: FastAPI, page: Callable[[Request, Problem], Response]) -> None:
+    """`page` shows a problem to a browser that asked for a page."""
+
+    def handle(request: Request, error: Exception) -> Response:
+        problem, headers = _problem(request, error)
+        in_browser = "text/html" in request.headers.get("accept", "")
+        if in_browser and not request.url.path.startswith("/v1/"):
+            return page(request, problem)
+        headers = headers or _HEADERS.get(problem.status)
+        return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
+
     expected = (
         ServiceError,
         RequestValidationError,
@@ -41,18 +51,18 @@ def install(app: FastAPI) -> None:
         ClientDisconnect,
     )
     for kind in (*expected, Exception):
-        app.add_exception_handler(kind, _handle)
+        app.add_exception_handler(kind, handle)
 
 
-async def _handle(request: Request, error: Exception) -> Response:
+def _problem(request: Request, error: Exception) -> tuple[Problem, Mapping[str, str] | None]:
     if isinstance(error, HTTPException):
         status = HTTPStatus(error.status_code)
         detail = f"{request.method} {request.url.path}: {error.detail}. The routes are at /docs."
         problem = Problem(
             title=status.phrase, status=status, code=status.name.lower(), detail=detail
         )
-        return _respond(problem, error.headers)
-    return _respond(_explain(error).problem())
+        return problem, error.headers
+    return _explain(error).problem(), None
 
 
 def _explain(error: Exception) -> ServiceError:
@@ -74,8 +84,3 @@ def _explain(error: Exception) -> ServiceError:
                 "disk_full", "The service's disk is full. Tell whoever runs it."
             )
     return ServiceError("internal_error", "The service failed. Its log has the details.")
-
-
-def _respond(problem: Problem, headers: Mapping[str, str] | None = None) -> Response:
-    headers = headers or _HEADERS.get(problem.status)
-    return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)

@@ -17,9 +17,10 @@ def print_episode(
 ) -> None:
     """The predictions first, so that the verdict is still on screen after a long table."""
     assert episode.result is not None
-    model = f"{episode.model.name}@{episode.model.version}"
     out.print(
-        Text.assemble((episode.name or "Episode", "bold"), (f"  {episode.id}  {model}", "dim"))
+        Text.assemble(
+            (episode.name or "Episode", "bold"), (f"  {episode.id}  {episode.model}", "dim")
+        )
     )
     if predictions := episode.result.predictions:
         _print_predictions(predictions, most_rows)
@@ -101,8 +102,7 @@ def _verdict(result: Result, has_queries: bool) -> list[Text]:
 
 def _headline(result: Result) -> str:
     source = result.hardness.source
-    figures = result.measured if source == "measured" and result.measured else result.forecast
-    return f"{figures.accuracy:.0%} right, percentile {result.hardness.percentile:.1f} ({source})"
+    return f"{result.accuracy:.0%} right, percentile {result.hardness.percentile:.1f} ({source})"
 
 
 def _shape(reference: Reference) -> str:

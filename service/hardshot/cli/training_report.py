@@ -7,8 +7,7 @@ from rich.text import Text
 
 from hardshot.cli.terminal import out, table
 from hardshot.schemas.admin import Comparison, Dataset, Difference, TrackedEpisode, TrainingJob
-
-_EXTREMES = 15
+from hardshot_models.training.forgetting import extremes
 
 
 def describe_dataset(dataset: Dataset) -> str:
@@ -18,7 +17,7 @@ def describe_dataset(dataset: Dataset) -> str:
 
 def print_job(job: TrainingJob) -> None:
     base, progress = job.base_model, job.progress
-    start = f"{base.name}@{base.version}" if base else f"a new {job.backbone}"
+    start = str(base) if base else f"a new {job.backbone}"
     about = f"  {job.id}  {job.strategy} on {job.dataset}, from {start}"
     out.print(Text.assemble((job.name, "bold"), (about, "dim")))
     state = f"{job.status.capitalize()}, at step {progress.step:,} of {progress.steps:,}."
@@ -30,7 +29,7 @@ def print_job(job: TrainingJob) -> None:
     if job.tracked and len(job.curves) > 1:
         _print_forgetting(job.tracked)
     if job.model and job.comparison:
-        _print_comparison(f"{job.model.name}@{job.model.version}", job.comparison)
+        _print_comparison(str(job.model), job.comparison)
 
 
 def _print_curves(job: TrainingJob) -> None:
@@ -47,8 +46,7 @@ def _print_curves(job: TrainingJob) -> None:
 
 
 def _print_forgetting(tracked: list[TrackedEpisode]) -> None:
-    ranked = sorted(tracked, key=lambda episode: episode.hardness)
-    for which, group in (("hardest", ranked[-_EXTREMES:]), ("easiest", ranked[:_EXTREMES])):
+    for which, group in extremes(tracked).items():
         local = mean(len(episode.local_events) for episode in group)
         out.print(
             f"Forgetting in the {len(group)} {which} tracked episodes: {local:.1f} local events "
@@ -57,7 +55,7 @@ def _print_forgetting(tracked: list[TrackedEpisode]) -> None:
 
 
 def _print_comparison(model: str, comparison: Comparison) -> None:
-    reference = f"{comparison.reference.name}@{comparison.reference.version}"
+    reference = str(comparison.reference)
     rows = table(
         "Accuracy, %",
         model,

@@ -11,9 +11,13 @@ _NAMED_IN_MESSAGE = 20
 class ServiceError(Exception):
     status = HTTPStatus.INTERNAL_SERVER_ERROR
 
-    def __init__(self, code: str, detail: str, files: Sequence[str] = ()) -> None:
+    def __init__(
+        self, code: str, detail: str, files: Sequence[str] | Mapping[str, str] = ()
+    ) -> None:
+        """`files` are those at fault, perhaps each with its own reason."""
         super().__init__(detail)
         self.code, self.detail, self.files = code, detail, list(files)
+        self.reasons = dict(files) if isinstance(files, Mapping) else {}
 
     def problem(self) -> Problem:
         return Problem(
@@ -22,6 +26,7 @@ class ServiceError(Exception):
             code=self.code,
             detail=self.detail,
             files=self.files,
+            reasons=self.reasons,
         )
 
 
@@ -75,6 +80,5 @@ def unreadable_images(faults: Mapping[str, Exception]) -> InvalidError:
     """One error for every file that the image loader refused."""
     reasons = listing([f"{file} {fault}" for file, fault in faults.items()], "; ")
     them = "it" if len(faults) == 1 else "them"
-    return InvalidError(
-        "unreadable_image", f"{reasons}. Replace or remove {them}, and upload again.", list(faults)
-    )
+    detail = f"{reasons}. Replace or remove {them}, and upload again."
+    return InvalidError("unreadable_image", detail, {f: str(why) for f, why in faults.items()})

@@ -135,8 +135,10 @@ class ModelVersionRow(Table):
     digest: Mapped[str]
     card: Mapped[dict[str, Any]] = mapped_column(deferred=True)
     promoted: Mapped[bool]
-    was_promoted: Mapped[bool] = mapped_column(default=False)
-    was_default: Mapped[bool] = mapped_column(default=False)
+    promoted_at: Mapped[datetime | None]
+    """When it last became its name's version."""
+    default_at: Mapped[datetime | None]
+    """When it last became the default, or gave up that place."""
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
@@ -195,6 +197,7 @@ class EpisodeRow(Table):
     __table_args__ = (
         UniqueConstraint("user_id", "idempotency_key"),
         Index(None, "user_id", "created_at"),
+        Index(None, "user_id", "images_digest"),
     )
 
     id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
@@ -209,13 +212,47 @@ class EpisodeRow(Table):
     stored_bytes: Mapped[int] = mapped_column(BigInteger)
     idempotency_key: Mapped[str | None]
     request_digest: Mapped[str]
+    images_digest: Mapped[str]
+    """Equal for episodes that differ only in their model, benchmark or name."""
     created_at: Mapped[datetime] = mapped_column(default=now, index=True)
     result: Mapped[dict[str, Any] | None]
     """Without its predictions, which are a file."""
     predictions_key: Mapped[str | None]
+    reference_key: Mapped[str | None]
 
     job: Mapped[JobRow] = relationship(lazy="joined", innerjoin=True)
     model_version: Mapped[ModelVersionRow] = relationship(lazy="joined", innerjoin=True)
+
+
+_FILTERED_BY = ("user_id", "model", "ways", "shots", "day")
+
+
+class ScoreRow(Table):
+    """What the overview aggregates of a succeeded episode. It is narrow, so a scan is quick."""
+
+    __tablename__ = "episode_scores"
+    __table_args__ = (  # Each answers one of the overview's questions without sorting.
+        Index("ix_episode_scores_hardness", "percentile", "loss", "accuracy", *_FILTERED_BY),
+        Index("ix_episode_scores_day", "day", "percentile", "user_id", "model", "ways", "shots"),
+        Index("ix_episode_scores_user", *_FILTERED_BY, "percentile", "accuracy", "forecast"),
+        Index("ix_episode_scores_shape", "ways", "shots"),
+    )
+
+    episode_id: Mapped[str] = mapped_column(
+        ForeignKey("episodes.id", ondelete="CASCADE"), primary_key=True
+    )
+    user_id: Mapped[int]
+    model: Mapped[str]
+    day: Mapped[int]
+    """Of the upload, in UTC, as `date.toordinal` counts."""
+    ways: Mapped[int]
+    shots: Mapped[int]
+    """Of its smallest class."""
+    percentile: Mapped[float]
+    loss: Mapped[float]
+    accuracy: Mapped[float | None]
+    """Null unless the hardness is measured."""
+    forecast: Mapped[float]
 
 
 class ImageRow(Table):

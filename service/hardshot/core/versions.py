@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from hardshot.core import holds
 from hardshot.core.backend import Backend
-from hardshot.core.tables import DefaultModelRow, ModelVersionRow
+from hardshot.core.tables import DefaultModelRow, ModelVersionRow, now
 from hardshot_models.card import CARD_FILE, DEFAULT_MODEL, ModelCard, read_file
 
 
@@ -60,7 +60,7 @@ def make_promoted(session: Session, row: ModelVersionRow) -> None:
     """Call in an exclusive transaction."""
     others = (ModelVersionRow.name == row.name) & (ModelVersionRow.id != row.id)
     session.execute(update(ModelVersionRow).where(others).values(promoted=False))
-    row.promoted = row.was_promoted = True
+    row.promoted, row.promoted_at = True, now()
 
 
 def fetch_version(backend: Backend, version_id: str, folder: Path) -> Path:

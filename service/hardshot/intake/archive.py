@@ -1,7 +1,7 @@
-"""Zip uploads: `support/<class>/…` beside `query/<class>/…` or unlabelled `query/…`."""
+"""Zip uploads."""
 
-import contextlib
 import functools
+import os
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -9,85 +9,64 @@ from typing import IO
 
 from hardshot.core.errors import InvalidError, listing
 from hardshot.core.settings import Settings
-from hardshot.intake.entries import CHUNK_BYTES, Entry, Upload, check_file_count, clean_name
-from hardshot.schemas import Role
+from hardshot.intake.encodings import name_encoding
+from hardshot.intake.entries import CHUNK_BYTES, Entry, Tree, check_file_count, clean_path
 from hardshot_models.images import is_clutter
 
-_ROLES: dict[str, Role] = {
-    "support": "support",
-    "train": "support",
-    "query": "query",
-    "test": "query",
-}
 _ENCRYPTED_FLAG, _UTF8_FLAG = 0x1, 0x800
+_GENEROUS_ENTRY_BYTES = 400
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError)
 
 
-def read_archive(file: IO[bytes], settings: Settings) -> Upload:
-    files, names = open_archive(file, lambda count: check_file_count(count, settings))
-    root = _root([entry.file for entry in files])
-    entries = [Entry(entry.file, *_place(entry.file, root), entry.chunks) for entry in files]
-    places = (_place(name, root) for name in names)
-    return Upload(
-        entries, frozenset(label for role, label in places if role == "support" and label)
-    )
+def read_archive(file: IO[bytes], settings: Settings) -> Tree:
+    return open_archive(file, lambda count: check_file_count(count, settings))
 
 
-def open_archive(
-    file: IO[bytes], check_count: Callable[[int], None]
-) -> tuple[list[Entry], list[str]]:
-    """A zip's files, as yet without roles; and its names, with those of folders. No clutter."""
+def open_archive(file: IO[bytes], check_count: Callable[[int], None]) -> Tree:
     try:
+        check_count(_directory_bytes(file) // _GENEROUS_ENTRY_BYTES)
         archive = zipfile.ZipFile(file)
     except _ZIP_ERRORS as error:
         raise InvalidError(
             "bad_archive", f"The upload is not a zip file, or is cut short ({error})."
         ) from None
     check_count(len(archive.infolist()))
-    members = [(_name(member), member) for member in archive.infolist()]
-    members = [(name, member) for name, member in members if not is_clutter(name)]
+    named = zip(_names(archive.infolist()), archive.infolist(), strict=True)
+    members = [(name, member) for name, member in named if name and not is_clutter(name)]
     files = [(name, member) for name, member in members if not name.endswith("/")]
     _check_readable(files)
     entries = [
         Entry(name, None, None, functools.partial(_chunks, archive, member, name))
         for name, member in files
     ]
-    return entries, [name for name, _ in members]
+    return Tree(entries, [name for name, _ in members if name.endswith("/")])
 
 
-def _name(member: zipfile.ZipInfo) -> str:
-    name = member.filename
-    if not member.flag_bits & _UTF8_FLAG:
-        with contextlib.suppress(UnicodeError):  # macOS and Linux write UTF-8 without the flag.
-            name = name.encode("cp437").decode("utf-8")
-    *folders, last = clean_name(name).replace("\\", "/").split("/")
-    return "/".join([*(folder for folder in folders if folder not in ("", ".")), last])
+def _directory_bytes(file: IO[bytes]) -> int:
+    """zipfile reads the whole directory into memory, however few entries the zip admits to, and
+    has no public way to ask for its size first."""
+    end = zipfile._EndRecData(file)  # type: ignore[attr-defined]
+    return int(end[zipfile._ECD_SIZE]) if end else 0  # type: ignore[attr-defined]
 
 
-def _root(names: list[str]) -> list[str]:
-    """The folders that wrap the shallowest support folder that has class folders in it, or
-    without one, as in a revision, the shallowest query folder."""
-    paths = [name.split("/") for name in names]
-    # In this order, because in train/support/cat/1.png "train" is only a wrapper.
-    for marker, below in (("support", 2), ("train", 2), ("query", 1), ("test", 1)):
-        roots = [
-            parts[:depth]
-            for parts in paths
-            for depth, folder in enumerate(parts[:-below])
-            if folder.lower() == marker
-        ]
-        if roots:
-            return min(roots, key=len)
-    return []
+def _names(members: list[zipfile.ZipInfo]) -> list[str]:
+    """A zip only says whether a name is UTF-8. macOS and Linux do not even say that, and Windows
+    writes its own code page: one encoding is chosen for all such names."""
+    unstated = {
+        member: member.filename.encode("cp437")
+        for member in members
+        if not member.flag_bits & _UTF8_FLAG and member.filename == _as_stored(member)
+    }
+    encoding = name_encoding(unstated.values())
+    return [
+        clean_path(unstated[each].decode(encoding) if each in unstated else each.filename)
+        for each in members
+    ]
 
 
-def _place(name: str, root: list[str]) -> tuple[Role | None, str | None]:
-    """A path's role and class. Folders inside a class's folder are its owner's business."""
-    folders = name.split("/")[:-1]
-    if folders[: len(root)] != root or len(folders) == len(root):
-        return None, None
-    role, *below = folders[len(root) :]
-    return _ROLES.get(role.lower()), below[0] if below else None
+def _as_stored(member: zipfile.ZipInfo) -> str:
+    """Not its `filename`, if an extra field has given that in Unicode."""
+    return member.orig_filename.partition("\0")[0].replace(os.sep, "/")
 
 
 def _check_readable(files: list[tuple[str, zipfile.ZipInfo]]) -> None:

@@ -7,8 +7,16 @@ from hardshot.core.settings import Settings
 from hardshot.intake.archive import read_archive
 from hardshot.intake.dataset import ClassImages, read_dataset_zip
 from hardshot.intake.files import Inheritance, read_files
+from hardshot.intake.layout import arrange
 from hardshot.intake.manifest import Manifest
-from hardshot.intake.multipart import ARCHIVE_FIELD, read_fields, split_parts
+from hardshot.intake.multipart import (
+    ARCHIVE_FIELD,
+    FOLDER_FIELD,
+    Part,
+    read_fields,
+    read_folder,
+    split_parts,
+)
 from hardshot.intake.spool import Spool
 
 _MULTIPART = "multipart/form-data"
@@ -32,30 +40,30 @@ def read_body(
     settings: Settings,
     parent: Inheritance | None = None,
 ) -> Manifest:
+    classes = {image.label for image in parent.images if image.label} if parent else None
     if media_type(content_type) == _MULTIPART:
-        with body.open("rb") as file:
-            parts = split_parts(file, content_type, spool, settings)
-        body.unlink()
-        if all(part.field != ARCHIVE_FIELD for part in parts):
+        parts = _parts(body, content_type, spool, settings)
+        fields = {part.field for part in parts}
+        if fields == {FOLDER_FIELD}:
+            return read_files(arrange(read_folder(parts), classes), spool, settings, parent)
+        if fields.isdisjoint((ARCHIVE_FIELD, FOLDER_FIELD)):
             return read_files(read_fields(parts), spool, settings, parent)
         if len(parts) > 1:
             raise InvalidError(
                 "unknown_field",
-                f"A form with an '{ARCHIVE_FIELD}' takes no other field. "
+                f"A form with an '{ARCHIVE_FIELD}' or a '{FOLDER_FIELD}' takes no other field. "
                 "The model, benchmark and name go in the URL's query.",
             )
         body = parts[0].path
     with body.open("rb") as file:
-        return read_files(read_archive(file, settings), spool, settings, parent)
+        return read_files(arrange(read_archive(file, settings), classes), spool, settings, parent)
 
 
 def read_dataset_body(
     body: Path, content_type: str, spool: Spool, settings: Settings
 ) -> ClassImages:
     if media_type(content_type) == _MULTIPART:
-        with body.open("rb") as file:
-            parts = split_parts(file, content_type, spool, settings)
-        body.unlink()
+        parts = _parts(body, content_type, spool, settings)
         if [part.field for part in parts] != [ARCHIVE_FIELD]:
             raise InvalidError(
                 "unknown_field", f"A data set's form is one zip in '{ARCHIVE_FIELD}'."
@@ -63,6 +71,13 @@ def read_dataset_body(
         body = parts[0].path
     with body.open("rb") as file:
         return read_dataset_zip(file, spool, settings)
+
+
+def _parts(body: Path, content_type: str, spool: Spool, settings: Settings) -> list[Part]:
+    with body.open("rb") as file:
+        parts = split_parts(file, content_type, spool, settings)
+    body.unlink()
+    return parts
 
 
 def media_type(content_type: str) -> str:

@@ -9,8 +9,8 @@ from typing import IO
 from hardshot.core.errors import InvalidError, TooLargeError, listing
 from hardshot.core.settings import Settings
 from hardshot.intake.archive import open_archive
-from hardshot.intake.entries import Entry, clean_name
-from hardshot.intake.files import check_headers, is_image
+from hardshot.intake.entries import Entry, clean_name, wrapper
+from hardshot.intake.files import check_headers
 from hardshot.intake.spool import Spool, Spooled
 from hardshot_models.data.folders import open_dataset, shuffle_key
 from hardshot_models.data.splits import PARTS, SPLIT_FILE, Split, natural_split, parse_split
@@ -35,12 +35,12 @@ class ClassImages:
 
 
 def read_dataset_zip(file: IO[bytes], spool: Spool, settings: Settings) -> ClassImages:
-    entries, _ = open_archive(file, lambda count: _check_count(count // 2, settings))
-    pictures = [entry for entry in entries if is_image(entry)]
+    entries = open_archive(file, lambda count: _check_count(count // 2, settings)).files
+    pictures = [entry for entry in entries if entry.is_image()]
     if not pictures:
         raise InvalidError("no_images", f"The zip has no images. {_LAYOUT}")
     _check_count(len(pictures), settings)
-    root = _wrapper(pictures)
+    root = wrapper(pictures)
     placed, layout = _place(pictures, root)
     classes = {label for label, _ in placed.values()}
     stated = [entry for entry in entries if entry.file == "/".join([*root, SPLIT_FILE])]
@@ -86,16 +86,6 @@ def _check_count(count: int, settings: Settings) -> None:
     if count > settings.max_dataset_images:
         detail = f"A data set's upload may have {settings.limit('max_dataset_images')} images."
         raise TooLargeError("too_many_images", detail)
-
-
-def _wrapper(entries: list[Entry]) -> list[str]:
-    """The folders around all the images, short of the last, which may be a class."""
-    paths, root = [entry.file.split("/")[:-1] for entry in entries], list[str]()
-    for folders in zip(*paths, strict=False):
-        if len(set(folders)) > 1 or all(len(path) == len(root) + 1 for path in paths):
-            break
-        root.append(folders[0])
-    return root
 
 
 def _place(

@@ -2,14 +2,21 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from hardshot.core.errors import TooLargeError
+from hardshot.core.errors import TooLargeError, listing
 from hardshot.core.settings import Settings
-from hardshot.schemas import Role
+from hardshot.schemas import Notice, Role
+from hardshot_models import images
 
 CHUNK_BYTES = 2**18
+ROLES: dict[str, Role] = {
+    "support": "support",
+    "train": "support",
+    "query": "query",
+    "test": "query",
+}
 
 
 @dataclass(frozen=True)
@@ -21,17 +28,62 @@ class Entry:
     label: str | None
     chunks: Callable[[], Iterator[bytes]]
 
+    def is_image(self) -> bool:
+        return images.is_meant_as_image(self.file, lambda: next(self.chunks(), b""))
+
+
+@dataclass(frozen=True)
+class Tree:
+    """The files of a zip or folder, as yet without roles. Clutter is left out."""
+
+    files: list[Entry]
+    folders: Sequence[str] = ()
+    """Those that it lists, each ending in a slash. One may be empty."""
+
 
 @dataclass(frozen=True)
 class Upload:
     entries: list[Entry]
     class_folders: frozenset[str] = frozenset()
     """The support classes that the upload names, even those that it gives no file."""
+    skipped: Sequence[str] = ()
+    """The files that are not images."""
+    warnings: Sequence[Notice] = ()
 
 
 def clean_name(name: str) -> str:
     """One spelling of a name, whichever system wrote it, that any database can hold."""
     return re.sub("[\x00-\x1f\x7f\ud800-\udfff]", "\ufffd", unicodedata.normalize("NFC", name))
+
+
+def clean_path(path: str) -> str:
+    *folders, last = clean_name(path).replace("\\", "/").split("/")
+    return "/".join([*(folder for folder in folders if folder not in ("", ".")), last])
+
+
+def sift(entries: Sequence[Entry]) -> tuple[list[Entry], list[Entry]]:
+    """The images, and the other files."""
+    kinds = [(entry, entry.is_image()) for entry in entries]
+    return [e for e, image in kinds if image], [e for e, image in kinds if not image]
+
+
+def wrapper(entries: Sequence[Entry]) -> list[str]:
+    """The folders around all the files, short of the last, which may be a class."""
+    paths, root = [entry.file.split("/")[:-1] for entry in entries], list[str]()
+    for folders in zip(*paths, strict=False):
+        if len(set(folders)) > 1 or all(len(path) == len(root) + 1 for path in paths):
+            break
+        root.append(folders[0])
+    return root
+
+
+def notices(by_code: Mapping[str, tuple[str, Sequence[str]]]) -> list[Notice]:
+    """Of each code's text and files, those that have any files."""
+    return [
+        Notice(code=code, message=f"{text}: {listing(files)}.", files=list(files))
+        for code, (text, files) in by_code.items()
+        if files
+    ]
 
 
 def check_file_count(count: int, settings: Settings) -> None:

@@ -7,10 +7,9 @@ from pathlib import Path, PurePosixPath
 
 from hardshot.core.errors import InvalidError, TooLargeError, listing, unreadable_images
 from hardshot.core.settings import Settings
-from hardshot.intake.entries import Entry, Upload
+from hardshot.intake.entries import Entry, Upload, notices
 from hardshot.intake.manifest import LAYOUT, Image, Manifest, check_episode, new_classes
 from hardshot.intake.spool import Spool
-from hardshot.schemas import Notice
 from hardshot_models import images
 from hardshot_models.errors import ImageError, ImageTooLargeError
 
@@ -33,15 +32,7 @@ class Inheritance:
 def read_files(
     upload: Upload, spool: Spool, settings: Settings, parent: Inheritance | None = None
 ) -> Manifest:
-    entries, skipped = [], []
-    for entry in upload.entries:
-        if is_image(entry):
-            entries.append(entry)
-        else:
-            skipped.append(entry.file)
-    plain = parent is not None and not any(entry.role for entry in entries)
-    if parent and plain:
-        entries = _as_queries(entries, {image.label for image in parent.images})
+    entries = upload.entries
     _check_places(entries)
     kept = parent.beside(entries) if parent else []
     check_episode([*kept, *entries], settings, upload.class_folders)  # Before any is unpacked.
@@ -58,51 +49,19 @@ def read_files(
     check_headers(((image.file, paths[image.key]) for image in named), settings)
     check_episode([*kept, *named], settings)
 
-    notices = {
-        "skipped_file": (f"Skipped what is not a {images.FORMAT_NAMES} image", skipped),
-        "unlabelled_folder": (
-            "These are unlabelled, because their folders are not named exactly as a class is",
-            _in_other_folders(entries) if plain else [],
-        ),
-        "repeated_file": (
-            "Skipped what the episode has already",
-            [image.file for image in received if image in already],
-        ),
-        "renamed_file": (
-            "Files with the same name were given a suffix",
-            [after.file for before, after in zip(new, named, strict=True) if before != after],
-        ),
-    }
-    warnings = [
-        Notice(code=code, message=f"{text}: {listing(files)}.", files=files)
-        for code, (text, files) in notices.items()
-        if files
-    ]
+    repeated = [image.file for image in received if image in already]
+    renamed = [after.file for before, after in zip(new, named, strict=True) if before != after]
+    warnings = notices(
+        {
+            "skipped_file": (f"Skipped what is not a {images.FORMAT_NAMES} image", upload.skipped),
+            "repeated_file": ("Skipped what the episode has already", repeated),
+            "renamed_file": ("Files with the same name were given a suffix", renamed),
+        }
+    )
+    warnings += upload.warnings
     if parent:
         warnings += new_classes(parent.images, named)
     return Manifest([*kept, *named], warnings, paths)
-
-
-def is_image(entry: Entry) -> bool:
-    return images.is_meant_as_image(entry.file, lambda: next(entry.chunks(), b""))
-
-
-def _as_queries(entries: list[Entry], classes: set[str | None]) -> list[Entry]:
-    """A plain folder of images is one to classify. A folder named after a class labels its own."""
-
-    def label(entry: Entry) -> str | None:
-        return next((folder for folder in entry.file.split("/")[:-1] if folder in classes), None)
-
-    return [replace(entry, role="query", label=label(entry)) for entry in entries]
-
-
-def _in_other_folders(entries: list[Entry]) -> list[str]:
-    """The unlabelled files in folders, unless one folder merely wraps them all."""
-    folders = {entry.file.rpartition("/")[0] for entry in entries}
-    wrapper = min(folders, key=len) if folders else ""
-    alone = all(f"{folder}/".startswith(f"{wrapper}/") for folder in folders)
-    loose = ("", wrapper) if alone else ("",)
-    return [e.file for e in entries if e.label is None and e.file.rpartition("/")[0] not in loose]
 
 
 def _check_places(entries: list[Entry]) -> None:
@@ -111,7 +70,7 @@ def _check_places(entries: list[Entry]) -> None:
     lost = [e.file for e in entries if e.role is None or (e.role == "support" and not e.label)]
     if lost:
         detail = f"These images are in no class or query folder: {listing(lost)}. {LAYOUT}"
-        raise InvalidError("misplaced_image", detail, lost)
+        raise InvalidError("misplaced_image", detail, dict.fromkeys(lost, "is in no class folder"))
     if long := [entry.file for entry in entries if len(entry.file) > _MAX_NAME_LENGTH]:
         detail = f"A file's name with its folders may have {_MAX_NAME_LENGTH} characters."
         raise InvalidError("name_too_long", detail, long)
@@ -127,7 +86,7 @@ def check_headers(files: Iterable[tuple[str, Path]], settings: Settings) -> None
     if faults:
         problem = unreadable_images(faults)
         if all(isinstance(fault, ImageTooLargeError) for fault in faults.values()):
-            raise TooLargeError("image_too_large", problem.detail, problem.files)
+            raise TooLargeError("image_too_large", problem.detail, problem.reasons)
         raise problem
 
 

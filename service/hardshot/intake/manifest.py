@@ -1,5 +1,7 @@
 """An episode's list of images, and the rules that every such list must meet."""
 
+import hashlib
+import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -36,6 +38,11 @@ class Manifest:
     @property
     def classes(self) -> list[str]:
         return _classes(self.images)
+
+    @property
+    def digest(self) -> str:
+        listed = sorted((i.file, i.role, i.label or "", i.key) for i in self.images)
+        return hashlib.sha256(json.dumps(listed).encode()).hexdigest()
 
     @property
     def stored_bytes(self) -> int:
@@ -92,7 +99,8 @@ def _check_classes(
             f"{listing(classes)}. Correct the label, give the class a support image, or leave "
             f"these unlabelled: {listing([each.file for each in strangers])}."
         )
-        raise InvalidError("unknown_query_class", detail, [each.file for each in strangers])
+        reasons = {each.file: "is of a class that has no support images" for each in strangers}
+        raise InvalidError("unknown_query_class", detail, reasons)
 
 
 def _check_counts(images: Sequence[Entry | Image], settings: Settings) -> None:

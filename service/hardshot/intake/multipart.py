@@ -1,4 +1,4 @@
-"""Form uploads: one `archive`, or files in `support[<class>]`, `query[<class>]` and `query`."""
+"""Form uploads: an `archive`, a `folder`, or `support[<class>]`, `query[<class>]` and `query`."""
 
 import contextlib
 import functools
@@ -13,12 +13,21 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from hardshot.core.errors import InvalidError
 from hardshot.core.settings import Settings
-from hardshot.intake.entries import CHUNK_BYTES, Entry, Upload, check_file_count, clean_name
+from hardshot.intake.entries import (
+    CHUNK_BYTES,
+    Entry,
+    Tree,
+    Upload,
+    check_file_count,
+    clean_name,
+    clean_path,
+    sift,
+)
 from hardshot.intake.spool import Spool
 from hardshot.schemas import Role
 from hardshot_models.images import is_clutter
 
-ARCHIVE_FIELD = "archive"
+ARCHIVE_FIELD, FOLDER_FIELD = "archive", "folder"
 _FIELD = re.compile(r"(support|query)\[(.+)\]|query(?:\[\])?")
 _FIELDS = "Send a zip in 'archive', or images in 'support[<class>]', 'query[<class>]' and 'query'."
 
@@ -62,7 +71,20 @@ def read_fields(parts: list[Part]) -> Upload:
         if not is_clutter(name):
             file = "/".join(filter(None, (role, label, name)))
             entries.append(Entry(file, role, label, functools.partial(_chunks, part.path)))
-    return Upload(entries, frozenset(classes))
+    images, others = sift(entries)
+    return Upload(images, frozenset(classes), [entry.file for entry in others])
+
+
+def read_folder(parts: list[Part]) -> Tree:
+    """Each part's file name is its path."""
+    named = ((clean_path(part.filename or "image"), part.path) for part in parts)
+    return Tree(
+        [
+            Entry(name, None, None, functools.partial(_chunks, path))
+            for name, path in named
+            if not is_clutter(name)
+        ]
+    )
 
 
 def _chunks(path: Path) -> Iterator[bytes]:

@@ -25,6 +25,7 @@ class Problem(BaseModel):
     code: str = Field(description="Stable: branch on this, not on the wording.")
     detail: str
     files: list[str] = Field(default=[], description="The files at fault, if any.")
+    reasons: dict[str, str] = Field(default={}, description="By file, where each has its own.")
 
 
 class Notice(BaseModel):
@@ -43,6 +44,9 @@ class Page(BaseModel, Generic[Item]):
 class ModelRef(BaseModel):
     name: str
     version: int
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.version}"
 
 
 class Reference(BaseModel):
@@ -133,6 +137,12 @@ class Result(BaseModel):
     predictions: list[Prediction] | None = Field(
         default=None, description="Null in lists and under `?predictions=false`."
     )
+
+    @property
+    def accuracy(self) -> float:
+        """Measured or forecast, as the hardness is."""
+        measured = self.measured if self.hardness.source == "measured" else None
+        return (measured or self.forecast).accuracy
 
 
 class Progress(BaseModel):

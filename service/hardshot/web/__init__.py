@@ -1,1 +1,12 @@
-"""The pages."""
+"""The dashboard. Pages call the same actions as the API, and their scripts write through it."""
+
+from fastapi import APIRouter
+
+from hardshot.web import admin, assets, episodes, models, overview, sign_in
+from hardshot.web.pages import problem_page
+
+__all__ = ["problem_page", "router"]
+
+router = APIRouter(include_in_schema=False)
+for module in (sign_in, assets, episodes, overview, models, admin):
+    router.include_router(module.router)

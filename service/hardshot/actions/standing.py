@@ -1,0 +1,37 @@
+"""One model version in full: its card, and where it stands among the others."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from hardshot.actions.models import render_version
+from hardshot.actions.promotion import predecessor
+from hardshot.core import versions
+from hardshot.core.backend import Backend
+from hardshot.core.errors import NotFoundError
+from hardshot.core.tables import TrainingRow
+from hardshot.schemas import ModelRef, ModelVersion
+from hardshot_models.card import ModelCard
+
+
+@dataclass(frozen=True)
+class Standing:
+    model: ModelVersion
+    card: ModelCard
+    predecessor: ModelRef | None
+    """For a promoted version: the default before it, or else its name's version before it."""
+    job_id: str | None
+
+
+def get_standing(backend: Backend, model: str) -> Standing:
+    with backend.db.read() as session:
+        row = versions.find_version(session, model)
+        if row is None:
+            raise NotFoundError("model_not_found", f"There is no model {model}.")
+        version = render_version(session, row)
+        return Standing(
+            version,
+            ModelCard.model_validate(row.card),
+            predecessor(session, row, as_default=version.default) if row.promoted else None,
+            session.scalar(select(TrainingRow.id).where(TrainingRow.model_version_id == row.id)),
+        )

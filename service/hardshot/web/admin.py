@@ -1,0 +1,96 @@
+"""The admins' pages: retraining, data sets, workers and keys."""
+
+import functools
+from statistics import fmean
+
+from fastapi import APIRouter, Depends, Request, Response
+
+from hardshot.actions import datasets, keys, models, training, workers
+from hardshot.actions.paging import Paging
+from hardshot.actions.standing import get_standing
+from hardshot.schemas.admin import TrainingJob
+from hardshot.web.pages import every, render
+from hardshot.web.visitor import Id, Text, TheBackend, require_admin
+from hardshot_models.catalogue import BACKBONES, LEARNERS, MAML, PRETRAINED
+from hardshot_models.figures import GREEN, GREY, RED, Axis, Figure, figure, line
+from hardshot_models.training.forgetting import extremes
+
+router = APIRouter(prefix="/admin", dependencies=[Depends(require_admin)])
+
+_JOBS_A_PAGE = 20
+
+
+@router.get("")
+def show_retraining(
+    request: Request, backend: TheBackend, dataset: Text = "", cursor: Text = ""
+) -> Response:
+    return render(
+        request,
+        "admin/retraining.html",
+        jobs=training.list_training(backend, Paging(_JOBS_A_PAGE, cursor)),
+        datasets=list(every(functools.partial(datasets.list_datasets, backend))),
+        models=list(every(functools.partial(models.list_models, backend))),
+        backbones=[*BACKBONES, PRETRAINED],
+        learners=[name for name in LEARNERS if name != MAML],
+        chosen=dataset,
+    )
+
+
+@router.get("/jobs/{job_id}")
+def show_job(request: Request, backend: TheBackend, job_id: Id) -> Response:
+    job = training.get_training(backend, job_id)
+    return render(
+        request,
+        "admin/job.html",
+        job=job,
+        standing=job.model and get_standing(backend, str(job.model)),
+        groups=extremes(job.tracked or []),
+        alpha=training.USUAL_ALPHA,
+        charts=_charts(job) if job.curves else {},
+    )
+
+
+@router.get("/datasets")
+def show_datasets(request: Request, backend: TheBackend) -> Response:
+    listed = list(every(functools.partial(datasets.list_datasets, backend)))
+    return render(request, "admin/datasets.html", datasets=listed)
+
+
+@router.get("/workers")
+def show_workers(request: Request, backend: TheBackend) -> Response:
+    listed = list(every(functools.partial(workers.list_workers, backend)))
+    queues = workers.queue_states(backend).values()
+    return render(request, "admin/workers.html", workers=listed, queues=queues)
+
+
+@router.get("/keys")
+def show_keys(request: Request, backend: TheBackend, cursor: Text = "") -> Response:
+    return render(request, "admin/keys.html", keys=keys.list_keys(backend, Paging(100, cursor)))
+
+
+def _charts(job: TrainingJob) -> dict[str, Figure]:
+    curves, along = job.curves, Axis("Epoch", "d")
+    epochs, groups = [point.epoch for point in curves], extremes(job.tracked or [])
+
+    def tracked(which: str) -> list[float]:
+        return [fmean(episode.accuracy[epoch] for episode in groups[which]) for epoch in epochs]
+
+    return {
+        "loss": figure(
+            along,
+            Axis("Loss", ".3f"),
+            line("Training", epochs, [point.train_loss for point in curves], GREY),
+            line("Validation", epochs, [point.validation_loss for point in curves]),
+        ),
+        "accuracy": figure(
+            along,
+            Axis("Validation accuracy", ".1%"),
+            line("Validation", epochs, [point.validation_accuracy for point in curves]),
+        ),
+        "forgetting": figure(
+            along,
+            Axis.share("Mean accuracy"),
+            line("Hardest", epochs, tracked("hardest"), RED),
+            line("Easiest", epochs, tracked("easiest"), GREEN),
+        ),
+    }

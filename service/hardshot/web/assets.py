@@ -1,0 +1,55 @@
+"""Static files: our own, the samples, and plotly.js out of its installed package."""
+
+import functools
+import gzip
+import hashlib
+import importlib.metadata
+from pathlib import Path
+
+from fastapi import APIRouter, Request, Response
+
+from hardshot.core.errors import NotFoundError
+
+router = APIRouter()
+
+_HERE = Path(__file__).parent
+_PLOTLY = importlib.metadata.distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
+_TYPES = {
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+    ".zip": "application/zip",
+}
+_FILES = {
+    path.name: path
+    for path in (*_HERE.glob("static/*"), *_HERE.parent.glob("samples/*"), Path(str(_PLOTLY)))
+    if path.suffix in _TYPES
+}
+
+
+def asset_url(name: str) -> str:
+    return f"/static/{_stamp()}/{name}"
+
+
+@router.get("/static/{stamp}/{name}")
+def get_asset(request: Request, stamp: str, name: str) -> Response:
+    if name not in _FILES:
+        raise NotFoundError("not_found", f"There is no static file {name}.")
+    # During an upgrade, a page of one release may reach a server of another.
+    kept = "public, max-age=31536000, immutable" if stamp == _stamp() else "no-store"
+    headers, kind = {"Cache-Control": kept, "Vary": "Accept-Encoding"}, _TYPES[_FILES[name].suffix]
+    if "gzip" in request.headers.get("accept-encoding", ""):
+        return Response(_packed(name), 200, headers | {"Content-Encoding": "gzip"}, kind)
+    return Response(_FILES[name].read_bytes(), 200, headers, kind)
+
+
+@functools.cache
+def _stamp() -> str:
+    """Changes with any file, so that browsers may keep them for good."""
+    digests = (hashlib.sha256(_FILES[name].read_bytes()).digest() for name in sorted(_FILES))
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:10]
+
+
+@functools.cache
+def _packed(name: str) -> bytes:
+    return gzip.compress(_FILES[name].read_bytes(), compresslevel=6)

@@ -1,0 +1,95 @@
+"""The pages of episodes: the list, a new one, and one in full."""
+
+import functools
+import math
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from hardshot.actions import episodes, models
+from hardshot.actions.details import Details, get_details
+from hardshot.actions.paging import Paging
+from hardshot.actions.workers import queue_states
+from hardshot.core.backend import Backend
+from hardshot.core.queues import Queue
+from hardshot.schemas import ModelVersion
+from hardshot.web import gallery
+from hardshot.web.pages import every, render
+from hardshot.web.visitor import Id, Text, TheBackend, Visitor
+from hardshot_models import figures
+
+router = APIRouter()
+
+_EPISODES_A_PAGE = 25
+
+
+@router.get("/")
+def list_episodes(
+    request: Request,
+    backend: TheBackend,
+    visitor: Visitor,
+    everyone: bool = False,
+    cursor: Text = "",
+) -> Response:
+    wanted, paging = episodes.EpisodeFilter(mine=not everyone), Paging(_EPISODES_A_PAGE, cursor)
+    page = episodes.list_episodes(backend, visitor, wanted, paging)
+    return render(request, "episodes.html", page=page, everyone=everyone, cursor=cursor)
+
+
+@router.get("/new")
+def new_episode(request: Request, backend: TheBackend) -> Response:
+    return render(request, "upload.html", parent=None, models=_in_service(backend))
+
+
+@router.get("/episodes/{episode_id}/add")
+def add_images(request: Request, backend: TheBackend, visitor: Visitor, episode_id: Id) -> Response:
+    parent = episodes.get_episode(backend, visitor, episode_id, predictions=False)
+    return render(request, "upload.html", parent=parent)
+
+
+@router.get("/episodes/{episode_id}")
+def show_episode(
+    request: Request,
+    backend: TheBackend,
+    visitor: Visitor,
+    episode_id: Id,
+    show: gallery.Show = "all",
+    only: Text = "",
+    page: Annotated[int, Query(ge=1)] = 1,
+) -> Response:
+    details = get_details(backend, visitor, episode_id)
+    episode = details.episode
+    shared = {"details": details, "episode": episode, "models": _in_service(backend)}
+    if episode.result is None:
+        queue = queue_states(backend)[Queue.EVALUATE]
+        return render(request, "episode/no_result.html", 200, queue=queue, **shared)
+    predictions = episode.result.predictions or []
+    return render(
+        request,
+        "episode/result.html",
+        200,
+        result=episode.result,
+        reference=_reference_figure(details),
+        by_file={image.file: image for image in details.images},
+        gallery=gallery.arrange(
+            episode.classes, details.images, predictions, show, only or None, page
+        ),
+        confusion=gallery.confusion(episode.classes, predictions),
+        show=show,
+        only=only,
+        page=page,
+        **shared,
+    )
+
+
+def _in_service(backend: Backend) -> list[ModelVersion]:
+    """The promoted versions, with the default first."""
+    listed = every(functools.partial(models.list_models, backend))
+    return sorted((each for each in listed if each.promoted), key=lambda each: not each.default)
+
+
+def _reference_figure(details: Details) -> figures.Figure:
+    assert details.episode.result is not None
+    hardness, ways = details.episode.result.hardness, len(details.episode.classes)
+    as_ranked = hardness.loss * math.log(hardness.reference.ways) / math.log(ways)
+    return figures.losses_with_one_marked(details.reference_losses, as_ranked, "This episode")

@@ -1,0 +1,114 @@
+"""An episode's images by class, as the model saw them: as many as one page can show quickly."""
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from hardshot.actions.details import Listed
+from hardshot.schemas import Prediction
+
+Show = Literal["all", "wrong", "unsure", "unknown"]
+
+_TILES_A_PAGE, _FEWEST_A_CLASS, _MOST_A_CLASS = 120, 3, 18
+_CLASSES_IN_MATRIX = 20
+
+
+@dataclass(frozen=True)
+class Query:
+    image: Listed
+    prediction: Prediction
+
+    @functools.cached_property
+    def marks(self) -> list[Show]:
+        guess = self.prediction
+        holds: dict[Show, bool] = {
+            "wrong": guess.true_label not in (None, guess.label),
+            "unknown": guess.unknown,
+            "unsure": len(guess.label_set) > 1,
+        }
+        return [mark for mark, true in holds.items() if true]
+
+    @property
+    def confidence(self) -> float:
+        return self.prediction.probabilities[self.prediction.label]
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """One class: some of its support, and some of the queries that were given to it."""
+
+    name: str
+    support: list[Listed]
+    queries: list[Query]
+    support_count: int
+    query_count: int
+
+
+@dataclass(frozen=True)
+class Gallery:
+    shelves: list[Shelf]
+    counts: dict[Show, int]
+    pages: int
+
+
+@dataclass(frozen=True)
+class Confusion:
+    classes: list[str]
+    rows: list[list[int]]
+    """By true class, then by predicted class, with a last column for any that are left out."""
+    left_out: int
+
+
+def arrange(
+    classes: Sequence[str],
+    images: Sequence[Listed],
+    predictions: Sequence[Prediction],
+    show: Show,
+    only: str | None,
+    page: int,
+) -> Gallery:
+    """The start of every class, or else a page of `only` one. Doubtful queries come first."""
+    by_file = {image.file: image for image in images}
+    queries = [Query(by_file[p.file], p) for p in predictions if only in (None, p.label)]
+    queries.sort(key=lambda query: ("wrong" not in query.marks, not query.marks, query.confidence))
+    support, given = defaultdict(list), defaultdict(list)
+    for image in images:
+        if image.role == "support":
+            support[image.label].append(image)
+    for query in queries:
+        if show in ("all", *query.marks):
+            given[query.prediction.label].append(query)
+
+    names = [name for name in classes if only in (None, name) and (show == "all" or given[name])]
+    if only is None:
+        each = min(max(_TILES_A_PAGE // max(len(names), 1), _FEWEST_A_CLASS), _MOST_A_CLASS)
+        part, pages = slice(each), 1
+    else:
+        pages = -(-max(len(support[only]), len(given[only]), 1) // _TILES_A_PAGE)
+        start = (min(page, pages) - 1) * _TILES_A_PAGE
+        part = slice(start, start + _TILES_A_PAGE)
+    counts = Counter(mark for query in queries for mark in ("all", *query.marks))
+    return Gallery(
+        [Shelf(n, support[n][part], given[n][part], len(support[n]), len(given[n])) for n in names],
+        {each: counts[each] for each in get_args(Show)},
+        pages,
+    )
+
+
+def confusion(classes: Sequence[str], predictions: Sequence[Prediction]) -> Confusion | None:
+    """Of many classes, those with the most mistakes. None without labelled queries."""
+    pairs = Counter((p.true_label, p.label) for p in predictions if p.true_label is not None)
+    if not pairs:
+        return None
+    totals, mistakes = Counter[str](), Counter[str]()
+    for (true, given), count in pairs.items():
+        totals[true] += count
+        if true != given:
+            mistakes.update({true: count, given: count})
+    shown = sorted(sorted(classes, key=lambda name: -mistakes[name])[:_CLASSES_IN_MATRIX])
+    rows = [[pairs[true, given] for given in shown] for true in shown]
+    if left_out := len(classes) - len(shown):
+        rows = [[*row, totals[true] - sum(row)] for true, row in zip(shown, rows, strict=True)]
+    return Confusion(shown, rows, left_out)

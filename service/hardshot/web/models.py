@@ -1,0 +1,41 @@
+"""The pages of model versions."""
+
+import functools
+from collections.abc import Sequence
+from itertools import cycle
+
+from fastapi import APIRouter, Request, Response
+
+from hardshot.actions.models import list_models
+from hardshot.actions.standing import get_standing
+from hardshot.web.pages import every, render
+from hardshot.web.visitor import Id, Text, TheBackend
+from hardshot_models.card import Figures
+from hardshot_models.figures import BLUE, RED, Axis, Figure, figure, line
+
+router = APIRouter()
+
+
+@router.get("/models")
+def list_versions(request: Request, backend: TheBackend) -> Response:
+    versions = every(functools.partial(list_models, backend))
+    ordered = sorted(versions, key=lambda each: (not each.default, each.name, -each.version))
+    return render(request, "models.html", versions=ordered)
+
+
+@router.get("/models/{model}")
+def show_version(request: Request, backend: TheBackend, model: Id, on: Text = "") -> Response:
+    standing = get_standing(backend, model)
+    report = standing.card.report
+    on = on if on in report else standing.card.default_benchmark
+    return render(request, "model.html", standing=standing, on=on, losses=_losses(report[on]))
+
+
+def _losses(report: Sequence[Figures]) -> Figure:
+    """As densities, because each number of shots has bins of its own width."""
+    traces = []
+    for row, colour in zip(report, cycle((RED, BLUE))):
+        heights = [count / row.episodes / row.losses.width for count in row.losses.counts]
+        middles = [(n + 0.5) * row.losses.width for n in range(len(heights))]
+        traces.append(line(f"{row.shots}-shot", middles, heights, colour) | {"fill": "tozeroy"})
+    return figure(Axis("Loss: further right is harder"), Axis("Density of episodes"), *traces)

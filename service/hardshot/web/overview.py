@@ -1,0 +1,87 @@
+"""The hardness overview."""
+
+import functools
+from datetime import date, timedelta
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, Field, model_validator
+
+from hardshot.actions.models import list_models
+from hardshot.actions.overview import Overview, ScoreFilter, get_overview
+from hardshot.schemas import Name
+from hardshot.web.pages import every, render
+from hardshot.web.visitor import TheBackend, Visitor
+from hardshot_models.figures import Axis, Figure, bars, figure, guide, line, points
+
+router = APIRouter()
+
+_DAY = timedelta(days=1)
+
+
+class Filters(BaseModel):
+    model: Name | None = None
+    shape: str | None = Field(default=None, pattern=r"^[0-9]{1,6}x[0-9]{1,6}$")
+    since: date | None = None
+    until: date | None = None
+    user: int | None = Field(default=None, ge=1, lt=2**31)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, fields: dict[str, object]) -> dict[str, object]:
+        return {name: value for name, value in fields.items() if value}
+
+    def wanted(self) -> ScoreFilter:
+        ways, _, shots = (self.shape or "").partition("x")
+        shape = (int(ways), int(shots)) if self.shape else None
+        return ScoreFilter(self.model, shape, self.since, self.until, self.user)
+
+
+@router.get("/hardness")
+def show_overview(
+    request: Request, backend: TheBackend, visitor: Visitor, filters: Annotated[Filters, Query()]
+) -> Response:
+    overview = get_overview(backend, visitor, filters.wanted())
+    names = sorted({model.name for model in every(functools.partial(list_models, backend))})
+    charts = _charts(overview) if overview.episodes else {}
+    return render(
+        request, "overview.html", overview=overview, filters=filters, names=names, charts=charts
+    )
+
+
+def _charts(overview: Overview) -> dict[str, Figure]:
+    measured, whole = overview.points, (0, 1.02)
+    labels = [point.name or point.episode_id[:8] for point in measured]
+    links = [f"/episodes/{point.episode_id}" for point in measured]
+    accuracy, accuracy_axis = [p.accuracy for p in measured], Axis.share("Measured accuracy", whole)
+    days = [day.isoformat() for day in overview.days]
+    over_time = figure(
+        Axis("Day (UTC)", "%-d %b %Y", dates=True),
+        Axis("Mean percentile", "d", (0, 102)),
+        line("Uploaded", days, [round(group.percentile) for group in overview.days.values()]),
+        guide(
+            "Benchmark", [f"{min(overview.days) - _DAY}", f"{max(overview.days) + _DAY}"], [50, 50]
+        ),
+    )
+    if len(days) < 5:
+        over_time["layout"]["xaxis"]["tickvals"] = days
+    return {
+        "percentiles": figure(
+            Axis("Percentile: further right is harder", "d", (0, 100)),
+            Axis.share("Share of episodes"),
+            bars("Uploaded", 10, [count / overview.episodes for count in overview.tenths]),
+            guide("Benchmark", [0, 100], [0.1, 0.1]),
+        ),
+        "time": over_time,
+        "loss": figure(
+            Axis("Loss"),
+            accuracy_axis,
+            points("Episodes", [point.loss for point in measured], accuracy, labels, links),
+        ),
+        "forecast": figure(
+            Axis.share("Forecast accuracy", whole),
+            accuracy_axis,
+            points("Episodes", [point.forecast for point in measured], accuracy, labels, links),
+            guide("A perfect forecast", [0, 1], [0, 1]),
+        ),
+    }

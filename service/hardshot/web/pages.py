@@ -1,0 +1,66 @@
+"""From a template to a response."""
+
+from collections.abc import Callable, Iterator
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+import jinja2
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+
+from hardshot.actions.paging import Paging
+from hardshot.schemas import Page, Problem
+from hardshot.web import words
+from hardshot.web.assets import asset_url
+
+Item = TypeVar("Item")
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
+    "img-src 'self' data: blob:; frame-ancestors 'none'; base-uri 'none'; form-action 'self'",
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals |= {"asset": asset_url, "words": words}
+_templates.filters |= words.FILTERS
+
+
+def render(request: Request, template: str, status: int = 200, **values: Any) -> Response:
+    def here_with(**changes: object) -> str:
+        """This page's address with some of its query changed, or removed by None."""
+        query = {name: v for name, v in {**request.query_params, **changes}.items() if v}
+        return f"{request.url.path}?{urlencode(query)}".removesuffix("?")
+
+    visitor = getattr(request.state, "visitor", None)
+    page = _templates.get_template(template)
+    content = page.render(values, visitor=visitor, path=request.url.path, here_with=here_with)
+    return HTMLResponse(content, status, HEADERS)
+
+
+def problem_page(request: Request, problem: Problem) -> Response:
+    if problem.status == HTTPStatus.UNAUTHORIZED:
+        wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")
+        query = "" if wanted == "/" else f"?{urlencode({'next': wanted})}"
+        return RedirectResponse(f"/sign-in{query}", HTTPStatus.SEE_OTHER)
+    return render(request, "problem.html", problem.status, problem=problem)
+
+
+def every(list_page: Callable[[Paging], Page[Item]]) -> Iterator[Item]:
+    """All the items of a list that is short enough for one page of the dashboard."""
+    cursor = None
+    while True:
+        page = list_page(Paging(1000, cursor))
+        yield from page.items
+        if not (cursor := page.next):
+            return

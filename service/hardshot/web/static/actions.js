@@ -1,0 +1,71 @@
+// Buttons and forms that name their API call in data attributes.
+//
+//   data-url, data-method, data-body   the call; a form's body is its fields, or its one file
+//   data-confirm                       a question to ask first
+//   data-then                          where to go afterwards; without it the page is refreshed
+//   data-say                           what to show afterwards
+//
+// In the last two, {field} stands for that field of the answer.
+
+import { call, complain, say } from "./api.js";
+import { element } from "./dom.js";
+import { refresh } from "./live.js";
+
+document.addEventListener("click", ({ target }) => {
+  const button = target.closest("button");
+  if (button?.dataset.sample) trySample(button);
+  if (button?.dataset.url) {
+    const { url, body, confirm: question } = button.dataset;
+    if (!question || confirm(question)) act(button, button.dataset, url, body && JSON.parse(body));
+  }
+});
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  // Not form.dataset, which a field of that name hides.
+  const [address, then, say] = ["url", "then", "say"].map((name) => form.getAttribute(`data-${name}`));
+  if (!address) return;
+  event.preventDefault();
+  const fields = fieldsOf(form);
+  const file = form.querySelector("[type=file]")?.files[0];
+  const url = address + (file ? `?${new URLSearchParams(fields)}` : "");
+  act(form.querySelector("button"), { then, say }, url, file ?? fields);
+});
+
+async function act(button, options, url, body) {
+  const { answer, problem } = await call(button, options.method ?? "POST", url, body);
+  const filled = (text, as) => text.replace(/{(\w+)}/g, (_, field) => as(answer[field]));
+  if (problem?.code === "worse_model") {
+    const force = element("button", { type: "button", className: "small danger" }, "Force it");
+    force.onclick = () => act(button, options, url, { ...body, force: true });
+    button.parentElement.querySelector("[role=alert]").append(force);
+  } else if (answer && options.then) {
+    location.assign(filled(options.then, encodeURIComponent));
+  } else if (answer) {
+    await refresh();
+    if (options.say) {
+      const notice = { className: "notice succeeded", role: "status" };
+      say(button, element("p", notice, filled(options.say, String)));
+    }
+  }
+}
+
+async function trySample(button) {
+  const { sample, name } = button.dataset;
+  const model = document.querySelector("[name=model]")?.value ?? "";
+  const response = await fetch(sample).catch(() => null);
+  if (!response?.ok) return complain(button, "The sample could not be fetched. Reload the page.");
+  const url = `/v1/episodes?${new URLSearchParams({ name, model })}`;
+  act(button, { then: "/episodes/{id}" }, url, await response.blob());
+}
+
+/** Those that are filled in. An option may stand for another field than its list does. */
+function fieldsOf(form) {
+  const fields = {};
+  for (const input of form.querySelectorAll("[name]")) {
+    const name = input.selectedOptions?.[0].dataset.name ?? input.name;
+    if (input.type === "checkbox") fields[name] = input.checked;
+    else if (input.value) fields[name] = input.type === "number" ? input.valueAsNumber : input.value;
+  }
+  return fields;
+}

@@ -1,0 +1,64 @@
+// Calling the API from a button, with its progress and its problem shown beside that button.
+
+import { element } from "./dom.js";
+
+const UNREACHABLE = "The service does not answer. Check your connection, and try again.";
+
+/** Gives {answer} or {problem}, or nothing if the button is still busy with its last call. */
+export async function call(button, method, url, body) {
+  if (button.ariaBusy) return {};
+  button.ariaBusy = "true";
+  const feedback = say(button);
+  const bar = element("progress", { ariaLabel: "Upload" });
+  const status = element("span", { className: "muted", role: "status" }, "Uploading…");
+  if (body instanceof Blob || body instanceof FormData) feedback.append(bar, status);
+  const outcome = await send(method, url, body, (share) => {
+    bar.value = share;
+    status.textContent = share < 1 ? `Uploading: ${Math.floor(100 * share)}%` : "Checking the files…";
+  });
+  button.ariaBusy = null;
+  feedback.remove();
+  if (outcome.problem) complain(button, outcome.problem.detail);
+  return outcome;
+}
+
+export function complain(button, text) {
+  say(button, element("p", { className: "notice error", role: "alert" }, text));
+}
+
+/** Puts these in the place for messages beside the button, instead of the last ones. */
+export function say(button, ...content) {
+  const group = button.closest(".fields") ?? button.parentElement;
+  group.querySelector(".feedback")?.remove();
+  const feedback = group.appendChild(element("div", { className: "feedback" }, ...content));
+  if (content.length) feedback.scrollIntoView({ block: "nearest" });
+  return feedback;
+}
+
+// Not fetch, which cannot report an upload's progress.
+function send(method, url, body, onProgress) {
+  return new Promise((resolve) => {
+    const request = new XMLHttpRequest();
+    request.open(method, url);
+    request.responseType = "json";
+    request.upload.onprogress = (event) => onProgress(event.loaded / event.total);
+    request.onloadend = () => {
+      const { status, response } = request;
+      if (status >= 200 && status < 300) resolve({ answer: response ?? {} });
+      else if (status === 401) resolve(problem("You are signed out. Sign in again in another tab."));
+      else if (response?.detail) resolve({ problem: response });
+      else resolve(problem(status ? `The request was refused (HTTP ${status}).` : UNREACHABLE));
+    };
+    if (body instanceof Blob) {
+      request.setRequestHeader("Content-Type", "application/zip");
+    } else if (body && !(body instanceof FormData)) {
+      request.setRequestHeader("Content-Type", "application/json");
+      body = JSON.stringify(body);
+    }
+    request.send(body);
+  });
+}
+
+function problem(detail) {
+  return { problem: { detail, files: [], reasons: {} } };
+}

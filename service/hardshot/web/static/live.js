@@ -1,0 +1,53 @@
+// Keeping a page up to date, by fetching it again for as long as a part is marked data-live.
+//
+// Only charts and the parts marked data-region are replaced, and only if they changed, so what the
+// reader is typing stays. When the page gains or loses such a part, it is loaded anew.
+
+import { drawCharts } from "./charts.js";
+
+const PAUSE_MS = 1000;
+const PARTS = "[data-region], [data-figure]";
+const rendered = new Map([...document.querySelectorAll(PARTS)].map((p) => [p.id, p.outerHTML]));
+let timer;
+let latest = 0;
+
+export function keepFresh() {
+  clearTimeout(timer);
+  if (document.querySelector("[data-live]")) {
+    timer = setTimeout(() => (document.hidden ? keepFresh() : refresh()), PAUSE_MS);
+  }
+}
+
+export async function refresh() {
+  const mine = ++latest;
+  const html = await fetch(location.href, { headers: { Accept: "text/html" } })
+    .then((response) => (response.status < 500 ? response.text() : null))
+    .catch(() => null);
+  if (mine !== latest) return;
+  document.getElementById("offline").hidden = html !== null;
+  if (html !== null) {
+    const parts = [...new DOMParser().parseFromString(html, "text/html").querySelectorAll(PARTS)];
+    if (`${parts.map((part) => part.id)}` !== `${[...rendered.keys()]}`) return location.reload();
+    parts.filter((part) => part.outerHTML !== rendered.get(part.id)).forEach(update);
+    drawCharts();
+  }
+  keepFresh();
+}
+
+function update(part) {
+  const old = document.getElementById(part.id);
+  rendered.set(part.id, part.outerHTML);
+  if (part.dataset.figure) old.dataset.figure = part.dataset.figure;
+  else patch(old, part);
+}
+
+/** Changes as little as it can, so that focus, and a click that is under way, survive. */
+function patch(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  const alike = old.nodeName === fresh.nodeName && old.id === fresh.id && old.attributes;
+  if (!alike || old.childNodes.length !== fresh.childNodes.length) return old.replaceWith(fresh);
+  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) old.setAttribute(name, value);
+  const children = [...fresh.childNodes];
+  [...old.childNodes].forEach((child, index) => patch(child, children[index]));
+}

@@ -1,0 +1,8 @@
+// What every page does: draw its charts, stay up to date, and send its buttons and forms.
+
+import "./actions.js";
+import { drawCharts } from "./charts.js";
+import { keepFresh } from "./live.js";
+
+drawCharts();
+keepFresh();

@@ -1,0 +1,89 @@
+"""Figures and terms in plain words, for someone who has never heard of few-shot learning."""
+
+import math
+from collections.abc import Callable
+from datetime import datetime
+
+from hardshot.core.tables import now
+from hardshot.schemas import Episode, Result
+
+_LEVELS = ((90, "Very hard"), (70, "Hard"), (30, "Typical"), (0, "Easy"))
+_FINDINGS = {
+    "mislabelled_support": "An example may be mislabelled",
+    "duplicate": "The same image appears twice",
+    "support_query_mismatch": "The examples are unlike the queries",
+    "confusable_classes": "Two classes look alike",
+    "more_shots": "More examples would help",
+    "unlike_benchmark": "These images are new to the model",
+}
+STRATEGIES = {
+    "at": "AT: train on the hardest of five episodes",
+    "act": "ACT: the easiest at first, then the hardest",
+    "uniform": "Uniform: weigh every difficulty equally",
+    "hard": "Hard: weigh the harder half",
+    "easy": "Easy: weigh the easier half",
+    "curriculum": "Curriculum: from easy to hard",
+    "baseline": "Baseline: episodes as they come",
+}
+
+
+def level(percentile: float) -> str:
+    return next(name for least, name in _LEVELS if percentile >= least)
+
+
+def rank(percentile: float) -> str:
+    """Rounded down, so that it never claims more than is so."""
+    return f"{min(math.floor(percentile), 99)}%"
+
+
+def verdict(result: Result) -> str:
+    shape = "this shape" if result.hardness.reference.exact else "the nearest shape"
+    if result.measured and result.hardness.source == "measured":
+        right = round(result.measured.accuracy * result.measured.queries)
+        score = f"{right:,} of {result.measured.queries:,} correct"
+    else:
+        score = f"expect {expected(result)} correct"
+    return f"Harder than {rank(result.hardness.percentile)} of benchmark tasks of {shape}; {score}"
+
+
+def expected(result: Result) -> str:
+    low, high = (round(100 * end) for end in result.forecast.accuracy_interval)
+    return f"{low}%" if low == high else f"{low}–{high}%"
+
+
+def title(episode: Episode) -> str:
+    return episode.name or f"Episode {episode.id[:8]}"
+
+
+def finding_title(kind: str) -> str:
+    return _FINDINGS.get(kind, kind.replace("_", " ").capitalize())
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 1.5 * length:
+            return counted(round(seconds / length), unit)
+    return counted(round(seconds), "second")
+
+
+def ago(moment: datetime) -> str:
+    seconds = (now() - moment).total_seconds()
+    return "just now" if seconds < 90 else f"{duration(seconds)} ago"
+
+
+def percent(share: float, decimals: int = 0) -> str:
+    return f"{share:.{decimals}%}"
+
+
+def signed(share: float) -> str:
+    """A difference in percentage points."""
+    return f"{round(100 * share, 1) + 0:+.1f}".replace("-", "−")
+
+
+FILTERS: dict[str, Callable[..., str]] = {
+    each.__name__: each for each in (level, rank, counted, duration, ago, percent, signed)
+}
