@@ -29,6 +29,6 @@ $(BIN)/pip:
 
 # qpth, the SVM tests' oracle, pins a numpy that it does not need.
 .venv/tools: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[heic,dev]'
+	$(BIN)/pip install --editable '.[heic,s3,dev]'
 	$(BIN)/pip install --no-deps 'qpth==0.0.18'
 	touch .venv/product $@

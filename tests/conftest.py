@@ -10,7 +10,7 @@ from tests.needs import lacking
 @pytest.fixture(scope="session", autouse=True)
 def _away_from_the_users_own_service(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("HARDSHOT_")]:
+        for name in [name for name in os.environ if name.startswith(("HARDSHOT_", "AWS_"))]:
             patch.delenv(name)
         patch.setenv("HARDSHOT_DATA_DIR", str(tmp_path_factory.mktemp("data")))
         patch.setenv("HARDSHOT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+PARTIAL_SUFFIX = ".partial"
+
 
 @contextlib.contextmanager
 def replacing(path: Path, *, durable: bool = True, mode: int = 0o666) -> Iterator[IO[bytes]]:
     """A new file that takes the place of `path` when the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         partial.touch(mode)
         with partial.open("wb") as file:

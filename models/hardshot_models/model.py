@@ -56,10 +56,16 @@ class Model(nn.Module):
     @torch.no_grad()
     def embed(self, pixels: Tensor) -> Tensor:
         """Embeddings (images, dimension) of bytes (images, size, size, 3), on the CPU."""
-        batch = max(1, 2**18 // self.encoder.image_size**2)
-        return torch.cat(
-            [self.encode(to_images(part.to(self.device))).cpu() for part in pixels.split(batch)]
-        )
+        batch, parts, done = max(1, 2**18 // self.encoder.image_size**2), [], 0
+        while done < len(pixels):
+            part = pixels[done : done + batch]
+            try:
+                parts.append(self.encode(to_images(part.to(self.device))).cpu())
+                done += len(part)
+            except torch.OutOfMemoryError:
+                if (batch := len(part) // 2) == 0:
+                    raise
+        return torch.cat(parts)
 
     @torch.no_grad()
     def adapt(self, embeddings: Tensor) -> Tensor:

@@ -7,27 +7,30 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
+from starlette.types import ASGIApp
 
 from hardshot import web
 from hardshot.actions.keys import install_admin_key
 from hardshot.actions.models import install_shipped
 from hardshot.api import admin, episodes, health, models, problems, training
+from hardshot.api.observed import Observed
 from hardshot.core.backend import Backend
 from hardshot.core.background import in_background
 from hardshot.core.dispatch import Dispatcher
-from hardshot.core.sweeper import sweep_until
+from hardshot.core.sweeper import clear_out_until, sweep_until
 
 
-def create_app(backend: Backend, dispatcher: Dispatcher, admin_key: str | None) -> FastAPI:
+def create_app(backend: Backend, dispatcher: Dispatcher, admin_key: str | None) -> ASGIApp:
     """Bring the database and the store up to date, and build the app on them."""
-    backend.db.migrate()
+    backend.prepare()
     install_admin_key(backend, admin_key)
     install_shipped(backend)
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         sweep = functools.partial(sweep_until, backend, dispatcher)
-        with dispatcher.running(), in_background(sweep):
+        clear_out = functools.partial(clear_out_until, backend)
+        with dispatcher.running(), in_background(sweep), in_background(clear_out):
             yield
 
     app = FastAPIOffline(
@@ -43,4 +46,4 @@ def create_app(backend: Backend, dispatcher: Dispatcher, admin_key: str | None) 
     for router in (episodes.router, models.router, admin.router, training.router, health.router):
         app.include_router(router, responses=problems.DOCUMENTED)
     app.include_router(web.router)
-    return app
+    return Observed(app)

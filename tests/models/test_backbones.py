@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 
@@ -7,7 +9,7 @@ from hardshot_models.backbones.resnet12 import _DropBlock
 from hardshot_models.card import Architecture
 from hardshot_models.catalogue import BACKBONES
 from hardshot_models.errors import EncoderUnavailableError, ModelsError
-from hardshot_models.model import Model
+from hardshot_models.model import Model, load_model
 
 
 def build(backbone, size, pretrained=None):
@@ -95,3 +97,31 @@ def test_a_folder_without_an_encoder_names_the_files(tmp_path):
 def test_an_unknown_backbone_lists_the_choices():
     with pytest.raises(ModelsError, match="conv4, conv4-wide, resnet12, pretrained"):
         build("vgg", 32)
+
+
+def test_out_of_gpu_memory_a_model_embeds_in_smaller_batches(monkeypatch):
+    model = load_model("conv4-r2d2")
+    pixels = torch.randint(256, (21, 32, 32, 3), dtype=torch.uint8)
+    expected, encode = model.embed(pixels), model.encode
+
+    def within(room):
+        def encode_or_fail(images):
+            if len(images) > room:
+                raise torch.OutOfMemoryError
+            return encode(images)
+
+        monkeypatch.setattr(model, "encode", encode_or_fail)
+        return model.embed(pixels)
+
+    torch.testing.assert_close(within(3), expected)
+    with pytest.raises(torch.OutOfMemoryError):
+        within(0)
+
+
+@pytest.mark.parametrize("backbone", ["conv4", "resnet12"])
+def test_anils_steps_do_not_overshoot_on_a_new_encoder(backbone):
+    torch.manual_seed(0)
+    model = Model(Architecture(backbone=backbone, learner="anil", image_size=32)).train()
+    support, labels = model.encode(torch.rand(10, 3, 32, 32))[None], torch.arange(10) // 7
+    logits = model.head(support, torch.eye(2)[labels], support)[0]
+    assert torch.nn.functional.cross_entropy(logits, labels) < math.log(2)

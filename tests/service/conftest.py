@@ -1,23 +1,15 @@
 import uuid
 
-import psycopg
 import pytest
 
-from tests.service import processes
+from tests.service import servers
 from tests.service.processes import Deployment, free_port
 
 
 @pytest.fixture(scope="session")
 def new_postgresql_database():
-    with processes.postgresql() as server:
-
-        def create():
-            name = f"test_{uuid.uuid4().hex}"
-            with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-                connection.execute(f"CREATE DATABASE {name}")
-            return f"{server}/{name}"
-
-        yield create
+    with servers.PostgreSQL() as server:
+        yield server.new_database
 
 
 @pytest.fixture(scope="session")
@@ -31,7 +23,7 @@ def embedded(tmp_path_factory):
 def scaled_out(tmp_path_factory, new_postgresql_database):
     folder, port = tmp_path_factory.mktemp("scaled-out"), free_port()
     urls = {"database_url": new_postgresql_database(), "broker_url": f"redis://127.0.0.1:{port}/0"}
-    with processes.redis(folder, port), Deployment(folder, **urls) as deployment:
+    with servers.redis(folder, port), Deployment(folder, **urls) as deployment:
         deployment.start("worker", "--queue", "evaluate")
         deployment.start("worker", "--queue", "train")
         deployment.listen("api")
@@ -44,7 +36,7 @@ def celery(tmp_path, new_postgresql_database):
     port = free_port()
     urls = {"database_url": new_postgresql_database(), "broker_url": f"redis://127.0.0.1:{port}/0"}
     with Deployment(tmp_path, lease_seconds=3, **urls) as deployment:
-        deployment.redis = lambda: processes.redis(tmp_path, port)
+        deployment.redis = lambda: servers.redis(tmp_path, port)
         yield deployment
 
 

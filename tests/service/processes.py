@@ -1,22 +1,18 @@
-"""Real processes for the tests: Hardshot's commands, Redis and PostgreSQL."""
+"""Hardshot's commands as real processes, and talking to them."""
 
 import contextlib
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 import httpx
 
 from hardshot.core.backend import open_backend
 from hardshot.core.settings import Settings
-from tests.needs import program
 from tests.pictures import zipped
 
 ADMIN_KEY = "the-tests-admin-key"
@@ -76,6 +72,7 @@ class Process:
 
     def stop(self, how=signal.SIGTERM):
         self.popen.send_signal(how)
+        self.popen.send_signal(signal.SIGCONT)  # In case a test has left it frozen.
         try:
             return self.popen.wait(60)
         finally:
@@ -92,8 +89,9 @@ class Deployment:
             "admin_key": ADMIN_KEY,
             "simulated_episodes": 30,
         } | settings
-        self.url = None
-        self._stack, self._started = contextlib.ExitStack(), 0
+        self.url, self.temporary = None, folder / "tmp"
+        self.temporary.mkdir(exist_ok=True)
+        self._stack, self._started, self._backend = contextlib.ExitStack(), 0, None
 
     def __enter__(self):
         return self
@@ -101,14 +99,14 @@ class Deployment:
     def __exit__(self, *_):
         self._stack.close()
 
-    def start(self, *arguments):
+    def start(self, *arguments, **settings):
         self._started += 1
         log = self.folder / f"{self._started}-{arguments[0]}.log"
-        process = Process([*HARDSHOT, *arguments], log, env=environment(self.settings))
-        return self._stack.enter_context(process)
+        variables = environment(self.settings | settings) | {"TMPDIR": str(self.temporary)}
+        return self._stack.enter_context(Process([*HARDSHOT, *arguments], log, env=variables))
 
-    def listen(self, command="serve"):
-        self.server = self.start(command, "--port", "0")
+    def listen(self, command="serve", port=0):
+        self.server = self.start(command, "--port", str(port))
         self.url = self.server.wait_for(r"serving at (http://[\d.:]+\d)")[1]
         return self.server
 
@@ -121,9 +119,10 @@ class Deployment:
         return self.http().post("/v1/admin/keys", json={"user": user}).json()["key"]
 
     def backend(self):
-        backend = open_backend(Settings(**self.settings))
-        self._stack.callback(backend.db.engine.dispose)
-        return backend
+        if self._backend is None:
+            self._backend = open_backend(Settings(**self.settings))
+            self._stack.callback(self._backend.db.engine.dispose)
+        return self._backend
 
     def stored_files(self):
         return {path.name for path in (self.folder / "data" / "blobs").glob("*/*")}
@@ -158,32 +157,3 @@ def result_of(http, files, **params):
     episode = finished(http, response.json()["id"])
     assert episode["status"] == "succeeded", episode["error"]
     return episode["result"]
-
-
-@contextlib.contextmanager
-def redis(folder, port):
-    command = [program("redis-server"), "--port", str(port), "--bind", "127.0.0.1", "--save", ""]
-    with Process(command, folder / "redis.log", cwd=folder) as server:
-        server.wait_for("Ready to accept connections")
-        yield server
-
-
-@contextlib.contextmanager
-def postgresql():
-    """Gives the server's URL, without a database name."""
-    initdb, postgres, port = program("initdb"), program("postgres"), free_port()
-    with tempfile.TemporaryDirectory() as name:
-        options = {"cwd": name}
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
-            shutil.chown(name, "nobody")
-            options["user"] = "nobody"
-        setup = [initdb, "-D", "data", "-U", "hardshot", "-A", "trust", "-E", "UTF8", "--no-sync"]
-        subprocess.run([*setup, "--no-locale"], check=True, capture_output=True, **options)
-        command = [postgres, "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", name, "-F"]
-        # A zone other than UTC, so that a time that depends on it shows.
-        with Process(
-            [*command, "-c", "timezone=Asia/Tokyo"], Path(name, "log"), **options
-        ) as server:
-            server.wait_for("ready to accept connections")
-            yield f"postgresql://hardshot@127.0.0.1:{port}"
-            server.stop(signal.SIGINT)

@@ -78,7 +78,7 @@ def test_keys_are_made_listed_and_revoked(service):
 def test_no_key_is_stored_or_logged(embedded):
     key = embedded.new_key("careful")
     assert embedded.http(None).get("/sign-in", params={"key": key}).status_code == 303
-    embedded.server.wait_for("sign-in\\?key=")
+    embedded.server.wait_for("GET /sign-in 303")
     files = [path for path in embedded.folder.rglob("*") if path.is_file()]
     assert not [p for p in files for each in (key, ADMIN_KEY) if each.encode() in p.read_bytes()]
 

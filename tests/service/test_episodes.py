@@ -14,7 +14,15 @@ from hardshot.core.blobs import content_key
 from hardshot.core.tables import EmbeddingRow
 from hardshot_models.card import DEFAULT_MODEL, shipped_models
 from tests.pictures import pattern, sample, tiny_episode, zipped
-from tests.service.processes import MODEL, assert_problem, finished, result_of, until, upload
+from tests.service.processes import (
+    MODEL,
+    Deployment,
+    assert_problem,
+    finished,
+    result_of,
+    until,
+    upload,
+)
 
 
 def test_an_upload_gets_predictions_hardness_and_a_percentile(user):
@@ -154,6 +162,24 @@ def test_the_csv_has_a_row_a_query_and_no_formula(user):
     assert float(rows[1]["p(dog)"]) == episode["result"]["predictions"][1]["probabilities"]["dog"]
 
 
+def test_a_semicolon_starts_no_formula_either(user):
+    files = {name.replace("cat", "a; =1"): content for name, content in tiny_episode().items()}
+    table = user.get(upload(user, files).headers["location"] + "/predictions.csv").text
+    assert table.count("a;' =1") == table.count("=1") > 0
+
+
+def test_a_chunked_body_is_refused_at_the_limit(tmp_path):
+    with Deployment(tmp_path, max_episode_bytes="1MB") as deployment:
+        deployment.listen()
+        chunks, headers = (bytes(10**5) for _ in range(50)), {"Content-Type": "application/zip"}
+        response = deployment.http().post("/v1/episodes", content=chunks, headers=headers)
+        assert (
+            "HARDSHOT_MAX_EPISODE_BYTES"
+            in assert_problem(response, 413, "episode_too_large")["detail"]
+        )
+        assert list(deployment.temporary.glob("hardshot-*")) == []
+
+
 def test_images_are_listed_with_thumbnails(user):
     episode = upload(user, tiny_episode(shots=1)).json()
     items = user.get(f"/v1/episodes/{episode['id']}/images").json()["items"]
@@ -205,7 +231,7 @@ def test_an_image_is_embedded_once_for_each_encoder(service, user):
     files = tiny_episode(seed=73)
     first = result_of(user, files)
     blobs, key = service.backend().blobs, content_key(files["support/cat/0.png"])
-    blobs.delete(key)
+    blobs.delete([key])
     blobs.put(key, io.BytesIO(b"would fail if it were decoded again"))
     assert result_of(user, files) == first
     assert upload(user, files, model="conv4-protonet").json()["status"] == "failed"

@@ -3,41 +3,18 @@ import random
 import unicodedata
 import zipfile
 
-import httpx
 import pytest
 
 from hardshot.core.errors import ServiceError
 from hardshot.core.settings import Settings
-from hardshot.intake.body import read_body
 from hardshot.intake.changes import apply_changes
 from hardshot.intake.files import Inheritance
-from hardshot.intake.spool import Spool
 from hardshot.schemas import Revision
 from tests.pictures import pattern, tiny_episode, zipped
+from tests.service.intake import form, meaning, read, zipped_as
 
 EPISODE = tiny_episode(shots=1)
 IMAGE = pattern(5, 5)
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, content_type="application/zip", parent=None, **limits):
-        settings = Settings(**limits)
-        spool = Spool(tmp_path, settings)
-        body = spool.new_path()
-        body.write_bytes(content if isinstance(content, bytes) else zipped(content))
-        return read_body(body, content_type, spool, settings, parent)
-
-    return read
-
-
-def form(fields, data=None):
-    request = httpx.Request("POST", "http://localhost", files=fields, data=data)
-    return request.read(), request.headers["content-type"]
-
-
-def meaning(manifest):
-    return sorted((image.role, image.label, image.key) for image in manifest.images)
 
 
 @pytest.mark.parametrize(
@@ -53,25 +30,67 @@ def meaning(manifest):
         lambda name: name.removesuffix(".png"),
     ],
 )
-def test_ordinary_layouts_mean_the_same(read, rename):
+def test_ordinary_layouts_mean_the_same(rename):
     clutter = {"__MACOSX/support/cat/._0.png": b"x", ".DS_Store": b"x", "query/Thumbs.db": b"x"}
     manifest = read({rename(name): content for name, content in EPISODE.items()} | clutter)
     assert (meaning(manifest), manifest.warnings) == (meaning(read(EPISODE)), [])
 
 
-def test_class_names_come_back_as_written(read):
+def test_class_names_come_back_as_written():
     names = ["10", "2", "query", "support", unicodedata.normalize("NFD", "Äpfel")]
     content = zipped({f"support/{name}/0.png": IMAGE for name in [*names, "XXXXXX"]})
     unflagged = content.replace(b"XXXXXX", "苹果".encode())
     assert read(unflagged).classes == ["10", "2", "query", "support", "Äpfel", "苹果"]
 
 
-def test_other_files_are_skipped_with_a_warning(read):
+@pytest.mark.parametrize(
+    ("encoding", "classes"),
+    [
+        ("cp437", ["Birnen", "Äpfel"]),
+        ("cp437", ["Größe", "Süßes", "niño", "élève"]),
+        ("gbk", ["狗", "猫"]),
+        ("gbk", ["苹果", "蘋果"]),
+        ("utf-8", ["кот", "猫"]),
+    ],
+)
+def test_names_in_a_systems_own_encoding_come_back_as_written(encoding, classes):
+    files = {f"support/{name}/0.png": IMAGE for name in classes}
+    assert read(zipped_as(files, encoding)).classes == classes
+
+
+@pytest.mark.parametrize("wrapper", ["", "pets/", "2026/pets/"])
+def test_class_folders_alone_are_support(wrapper):
+    support = {name: content for name, content in EPISODE.items() if name.startswith("support/")}
+    alone = {name.replace("support/", wrapper): content for name, content in support.items()}
+    assert meaning(read(alone)) == meaning(read(support))
+    with pytest.raises(ServiceError, match="no support images: bird"):
+        read(alone | {f"{wrapper}bird/": b""})
+    with pytest.raises(ServiceError, match=r"no class or query folder: .*loose\.png"):
+        read(alone | {f"{wrapper}loose.png": IMAGE})
+
+
+def test_a_zip_that_understates_a_size_yields_no_more_than_it_states():
+    with zipfile.ZipFile(output := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in EPISODE:
+            archive.writestr(name, IMAGE + bytes(10**7))
+            archive.infolist()[-1].file_size = len(IMAGE)
+    with pytest.raises(ServiceError, match="damaged inside the zip"):
+        read(output.getvalue())
+
+
+def test_a_flood_of_entries_is_refused_before_the_directory_is_read(monkeypatch):
+    flood = zipped({str(n): b"" for n in range(500)})
+    monkeypatch.delattr(zipfile, "ZipFile")
+    with pytest.raises(ServiceError, match="too many files"):
+        read(flood, max_support_images=2, max_queries=2)
+
+
+def test_other_files_are_skipped_with_a_warning():
     (warning,) = read(EPISODE | {"notes.txt": b"hi", "support/cat/a.csv": b""}).warnings
     assert (warning.code, warning.files) == ("skipped_file", ["notes.txt", "support/cat/a.csv"])
 
 
-def test_form_files_of_one_name_get_a_suffix_and_a_warning(read):
+def test_form_files_of_one_name_get_a_suffix_and_a_warning():
     names = ["a.png", "C:\\photos\\a.png", "a-2.png"]
     fields = [("support[dog]", ("b.png", IMAGE))] + [("support[Ä]", (n, IMAGE)) for n in names]
     manifest = read(*form(fields))
@@ -108,14 +127,14 @@ def encrypted():
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )  # fmt: skip
-def test_a_bad_zip_names_the_cause(read, content, code, named):
+def test_a_bad_zip_names_the_cause(content, code, named):
     with pytest.raises(ServiceError) as refusal:
         read(content)
     assert (refusal.value.status, refusal.value.code) == (422, code)
     assert named in refusal.value.detail
 
 
-def test_a_bad_form_names_the_cause(read):
+def test_a_bad_form_names_the_cause():
     content, content_type = form([("support[cat]", ("0.png", IMAGE))])
     for arguments, reason in [
         ((content[:-20], content_type), "cut short"),
@@ -138,13 +157,13 @@ def test_a_bad_form_names_the_cause(read):
         ("max_episode_bytes", 2000, "episode_too_large"),
     ],
 )
-def test_a_limit_names_its_setting(read, limit, value, code):
+def test_a_limit_names_its_setting(limit, value, code):
     with pytest.raises(ServiceError, match=f"HARDSHOT_{limit.upper()}") as refusal:
         read(EPISODE, **{limit: value})
     assert refusal.value.code == code
 
 
-def test_a_revision_counts_its_parents_images_against_the_limits(read):
+def test_a_revision_counts_its_parents_images_against_the_limits():
     parent = read(EPISODE)
     inherited = Inheritance(parent.images, append_queries=True)
     for limit, value in [("max_queries", 2), ("max_episode_bytes", parent.stored_bytes + 1)]:
@@ -155,14 +174,14 @@ def test_a_revision_counts_its_parents_images_against_the_limits(read):
         apply_changes(parent.images, changes, Settings(max_support_images=2))
 
 
-def test_too_many_pixels_are_refused_at_upload(read):
+def test_too_many_pixels_are_refused_at_upload():
     with pytest.raises(ServiceError, match="16 x 16 pixels") as refusal:
         read(EPISODE, max_image_pixels=255)
     assert (refusal.value.status, len(refusal.value.files)) == (413, 4)
 
 
 @pytest.mark.parametrize("kind", ["zip", "form"])
-def test_damage_anywhere_is_either_harmless_or_a_clear_refusal(read, kind):
+def test_damage_anywhere_is_either_harmless_or_a_clear_refusal(kind):
     fields = [(f"support[{name}]", ("0.png", pattern(0, 0, size=4))) for name in "ab"]
     files = {f"support/{name}/0.png": pattern(0, 0, size=4) for name in "ab"}
     content, content_type = form(fields) if kind == "form" else (zipped(files), "application/zip")

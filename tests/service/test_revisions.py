@@ -139,7 +139,7 @@ def test_a_revision_embeds_nothing_twice_and_outlives_its_parent(service, user):
     before, files = service.stored_files(), tiny_episode(seed=81)
     parent = upload(user, files).json()
     blobs, key = service.backend().blobs, content_key(files["support/cat/0.png"])
-    blobs.delete(key)
+    blobs.delete([key])
     blobs.put(key, io.BytesIO(b"would fail if it were decoded again"))
     child = revise(user, parent).json()
     user.delete(f"/v1/episodes/{parent['id']}")

@@ -1,4 +1,4 @@
-"""`hardshot worker`: a Celery worker with one child process, which runs one job a message."""
+"""`hardshot worker`: a Celery worker with one child process, which a message sets to work."""
 
 import contextlib
 import functools
@@ -33,14 +33,13 @@ _STOPPING = _SharedFlag()
 
 
 def run_worker(settings: Settings, queue: Queue) -> int:
-    """Work until stopped, and return the exit code. On SIGTERM an episode is finished, and a
-    training job, which may take hours, is given back."""
+    """Work until stopped, and return the exit code. On SIGTERM the running job is given back."""
     app = celery_app(settings)
-    db = open_backend(settings).db
-    db.migrate()
-    db.engine.dispose()  # The forked child must not inherit a connection.
-    if queue == Queue.TRAIN:
-        signals.worker_shutting_down.connect(lambda **_: _STOPPING.set(), weak=False)
+    backend = open_backend(settings)
+    backend.prepare()
+    backend.db.engine.dispose()  # The forked child must not inherit a connection.
+    signals.worker_shutting_down.connect(lambda **_: _STOPPING.set(), weak=False)
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # Ours stays as it is.
     app.task(name=RUN_NEXT)(_run_next)
     worker = app.Worker(
         hostname=f"{queue}-{os.getpid()}@{socket.gethostname()}",
@@ -65,7 +64,8 @@ def run_worker(settings: Settings, queue: Queue) -> int:
 
 
 def _run_next(queue: str) -> None:
-    _runner(Queue(queue)).run_next()
+    while not _STOPPING.is_set() and _runner(Queue(queue)).run_next():
+        pass
 
 
 @functools.cache

@@ -1,22 +1,24 @@
 """The child process of `hardshot serve`: `python -m hardshot_worker.embedded QUEUE LOG_LEVEL`.
 
 Anything on its standard input means "look for jobs". The end of that input means "stop", and it
-comes even when the parent is killed.
+comes even when the parent is killed. A byte a second on its output shows that it is not frozen.
 """
 
+import contextlib
 import os
 import signal
 import sys
 import threading
+import time
 
 from hardshot.core.logs import configure_logging
 from hardshot.core.queues import Queue
-from hardshot.core.settings import load_settings
+from hardshot.core.settings import Settings, load_settings
 from hardshot_worker.presence import present
 from hardshot_worker.runner import Runner
 
 
-def main(queue: Queue) -> None:
+def main(settings: Settings, queue: Queue) -> None:
     woken, stopping = threading.Event(), threading.Event()
 
     def stop(*_: object) -> None:
@@ -28,9 +30,14 @@ def main(queue: Queue) -> None:
             woken.set()
         stop()
 
+    def pulse() -> None:
+        with contextlib.suppress(BrokenPipeError):
+            while os.write(sys.stdout.fileno(), b"."):
+                time.sleep(1)
+
     signal.signal(signal.SIGTERM, stop)  # A service manager may signal every process at once.
-    threading.Thread(target=listen, daemon=True).start()
-    settings = load_settings()
+    for work in (listen, pulse):
+        threading.Thread(target=work, daemon=True).start()
     with present(settings, queue):
         runner = Runner(settings, queue, stopping)
         if queue == Queue.EVALUATE:
@@ -42,5 +49,5 @@ def main(queue: Queue) -> None:
 
 
 if __name__ == "__main__":
-    configure_logging(int(sys.argv[2]))
-    main(Queue(sys.argv[1]))
+    configure_logging(settings := load_settings(), int(sys.argv[2]))
+    main(settings, Queue(sys.argv[1]))

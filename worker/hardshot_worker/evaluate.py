@@ -10,6 +10,7 @@ from sqlalchemy import select, update
 from hardshot.core import holds, jobs
 from hardshot.core.backend import Backend
 from hardshot.core.blobs import content_key
+from hardshot.core.errors import UnavailableError
 from hardshot.core.tables import EpisodeRow, ImageRow, ScoreRow
 from hardshot.schemas import Result
 from hardshot_models.examples import Example
@@ -24,7 +25,12 @@ class Evaluate:
         self._predictors = Predictors(backend, device)
 
     def __call__(self, attempt: Attempt) -> None:
-        _evaluate(attempt, self._predictors)
+        try:
+            _evaluate(attempt, self._predictors)
+        except torch.OutOfMemoryError as error:
+            self._predictors.get.cache_clear()
+            detail = "The worker's GPU has no memory left for even one image. Try again later."
+            raise UnavailableError("out_of_memory", detail) from error
 
 
 def _evaluate(attempt: Attempt, predictors: Predictors) -> None:

@@ -6,13 +6,16 @@ import os
 import pkgutil
 import time
 from collections.abc import Callable
+from typing import TypeVar
 
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.orm import Session
 
 from hardshot.core import jobs
 from hardshot.core.backend import open_backend
 from hardshot.core.background import in_background
 from hardshot.core.errors import ServiceError
+from hardshot.core.logs import log_fields
+from hardshot.core.outages import as_outage, cause
 from hardshot.core.queues import Queue
 from hardshot.core.settings import Settings
 from hardshot_worker.attempt import Attempt, Flag, StoppingError, heartbeat
@@ -20,6 +23,7 @@ from hardshot_worker.presence import worker_name
 
 log = logging.getLogger(__name__)
 
+Outcome = TypeVar("Outcome")
 
 _JOBS = {
     Queue.EVALUATE: "hardshot_worker.evaluate:Evaluate",
@@ -49,42 +53,58 @@ class Runner:
 
     def run_next(self) -> bool:
         """Run the most deserving job of the queue. Returns whether there may be more."""
-        backend = self._backend
-        try:
-            with backend.db.write() as session:
-                claim = jobs.claim_next(
-                    session, self._queue, self._name, backend.settings.lease_seconds
-                )
-            if claim is None:
-                return False
-            with in_background(functools.partial(heartbeat, backend, claim)):
-                self._run(Attempt(backend, claim, self._stopping))
-        except jobs.ClaimLostError:
-            log.info("Left a job that was deleted, cancelled, timed out or given to another worker")
-        except OperationalError as error:
-            log.error("The database is unavailable; the sweeper will retry the job: %s", error.orig)
+        backend, lease = self._backend, self._backend.settings.lease_seconds
+        claim = self._patiently(lambda s: jobs.claim_next(s, self._queue, self._name, lease))
+        if claim is None:
             return False
+        with log_fields(job_id=claim.job_id, attempt=claim.attempt, request_id=claim.request_id):
+            try:
+                with in_background(functools.partial(heartbeat, backend, claim)):
+                    self._run(Attempt(backend, claim, self._stopping))
+            except jobs.ClaimLostError:
+                log.info("Job %s was deleted, cancelled, timed out or taken over", claim.job_id)
         return True
 
     def _run(self, attempt: Attempt) -> None:
         claim, started = attempt.claim, time.monotonic()
+        give_back = functools.partial(jobs.give_back, claim=claim)
         try:
             self.warm_up()(attempt)
-        except (jobs.ClaimLostError, OperationalError):
+        except jobs.ClaimLostError:
             raise
         except StoppingError:
-            with self._backend.db.write() as session:
-                jobs.give_back(session, claim)
+            self._patiently(give_back)
         except ServiceError as error:
             self._fail(claim, error)
-        except Exception:
+        except Exception as error:
+            if as_outage(error):
+                log.error("Job %s will be tried again: %s", claim.job_id, cause(error))
+                self._patiently(give_back)
+                self._pause()
+                return
             log.exception("Job %s hit a fault", claim.job_id)
             detail = "The worker failed on this job. Its log has the details."
             self._fail(claim, ServiceError("internal_error", detail))
         else:
             log.info("Job %s succeeded in %.2f s", claim.job_id, time.monotonic() - started)
 
+    def _patiently(self, write: Callable[[Session], Outcome]) -> Outcome | None:
+        """One transaction, once the database is back. None if the worker must stop before that."""
+        while True:
+            try:
+                with self._backend.db.write() as session:
+                    return write(session)
+            except Exception as error:
+                if as_outage(error) is None:
+                    raise
+                log.error("Waiting for the database: %s", cause(error))
+            if self._stopping.is_set():
+                return None
+            self._pause()
+
+    def _pause(self) -> None:
+        time.sleep(self._backend.settings.lease_seconds / 6)
+
     def _fail(self, claim: jobs.Claim, error: ServiceError) -> None:
-        with self._backend.db.write() as session:
-            jobs.fail(session, claim, error)
+        self._patiently(lambda session: jobs.fail(session, claim, error))
         log.info("Job %s failed: %s", claim.job_id, error.code)

@@ -1,13 +1,11 @@
 """The train job: from a stored data set to a new, unpromoted model version."""
 
 import functools
-import shutil
-import tempfile
 from pathlib import Path
 
 import torch
 
-from hardshot.core import holds, versions
+from hardshot.core import holds, scratch, versions
 from hardshot.core.backend import Backend
 from hardshot.core.errors import InvalidError, UnavailableError
 from hardshot.core.plan import Plan
@@ -31,12 +29,16 @@ class Train:
         keep_freed_memory()
 
     def __call__(self, attempt: Attempt) -> None:
-        prefix = f"hardshot-train-{attempt.claim.job_id}-"
-        for left_by_a_crash in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
-            shutil.rmtree(left_by_a_crash, ignore_errors=True)
+        scratch.remove_abandoned()
         try:
-            with tempfile.TemporaryDirectory(prefix=prefix) as folder:
-                self._train(attempt, Path(folder))
+            with scratch.scratch_folder() as folder:
+                self._train(attempt, folder)
+        except torch.OutOfMemoryError as error:
+            detail = (
+                "A training step does not fit in the GPU's memory, and a smaller one would change "
+                "the result. Ask for smaller images or fewer shots, or free the GPU and resume."
+            )
+            raise UnavailableError("out_of_memory", detail) from error
         except EncoderUnavailableError as error:
             raise UnavailableError("encoder_unavailable", str(error)) from error
         except ModelsError as error:

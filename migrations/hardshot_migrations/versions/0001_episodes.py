@@ -89,6 +89,7 @@ def upgrade() -> None:
         sa.Column("allowed_seconds", sa.Double(), nullable=False),
         sa.Column("error", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("worker", sa.Text(), nullable=True),
+        sa.Column("request_id", sa.Text(), nullable=True),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("published_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("started_at", sa.DateTime(timezone=True), nullable=True),
@@ -97,6 +98,7 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="fk_jobs_user_id"),
         sa.PrimaryKeyConstraint("id", name="pk_jobs"),
     )
+    op.create_index("ix_jobs_finished_at", "jobs", ["finished_at"], unique=False)
     op.create_index(
         "ix_jobs_status_queue_rank_created_at",
         "jobs",
@@ -178,6 +180,12 @@ def upgrade() -> None:
     op.create_index(
         "ix_episodes_user_id_images_digest", "episodes", ["user_id", "images_digest"], unique=False
     )
+    op.create_index(
+        "ix_episodes_user_id_name_created_at",
+        "episodes",
+        ["user_id", "name", "created_at"],
+        unique=False,
+    )
     op.create_table(
         "reference_losses",
         sa.Column("model_version_id", sa.Text(), nullable=False),
@@ -257,13 +265,19 @@ def upgrade() -> None:
     op.create_index(
         "ix_episode_scores_hardness",
         "episode_scores",
-        ["percentile", "loss", "accuracy", "user_id", "model", "ways", "shots", "day"],
+        ["percentile", "loss", "accuracy", "forecast", "user_id", "model", "ways", "shots", "day"],
         unique=False,
     )
     op.create_index("ix_episode_scores_shape", "episode_scores", ["ways", "shots"], unique=False)
     op.create_index(
-        "ix_episode_scores_user",
+        "ix_episode_scores_user_day",
         "episode_scores",
-        ["user_id", "model", "ways", "shots", "day", "percentile", "accuracy", "forecast"],
+        ["user_id", "day", "percentile", "model", "ways", "shots"],
+        unique=False,
+    )
+    op.create_index(
+        "ix_episode_scores_user_hardness",
+        "episode_scores",
+        ["user_id", "percentile", "loss", "accuracy", "forecast", "model", "ways", "shots", "day"],
         unique=False,
     )

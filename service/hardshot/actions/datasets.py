@@ -33,9 +33,7 @@ def admit_dataset(backend: Backend, name: str) -> None:
 def create_dataset(backend: Backend, name: str, content: ClassImages) -> Dataset:
     paths = {image.content.key: image.content.path for image in content.images}
     with holds.holding(backend, paths) as holder:
-        for key, path in paths.items():
-            with path.open("rb") as file:
-                backend.blobs.put(key, file)
+        backend.blobs.put_files(paths)
         with backend.db.exclusive() as session:
             _check_free(session, name)
             holds.keep(session, holder)

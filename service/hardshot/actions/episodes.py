@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter
-from sqlalchemy import Select, delete, select
+from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from hardshot.actions.keys import Caller
@@ -12,6 +12,7 @@ from hardshot.core import holds
 from hardshot.core.backend import Backend
 from hardshot.core.blobs import thumbnail_key
 from hardshot.core.errors import NotFoundError
+from hardshot.core.retention import remove_episode
 from hardshot.core.tables import EpisodeRow, ImageRow, JobRow, ModelVersionRow
 from hardshot.schemas import Episode, EpisodeImage, Page, Prediction, Status
 
@@ -88,9 +89,7 @@ def delete_episode(backend: Backend, caller: Caller, episode_id: str) -> None:
     """Delete the episode, and every image, thumbnail and embedding that nothing else uses."""
     with backend.db.write() as session:
         find_episode(session, caller, episode_id)
-        # The job goes first: a worker that is storing its result finishes before files are listed.
-        session.execute(delete(JobRow).where(JobRow.id == episode_id))
-        freed = holds.release(session, episode_id)
+        freed = remove_episode(session, episode_id)
     holds.collect(backend, freed)
 
 

@@ -2,12 +2,14 @@
 
 import csv
 import io
+import re
 
 from hardshot.core.errors import ConflictError
 from hardshot.schemas import Episode
 
 _COLUMNS = ("file", "label", "probability", "true_label", "label_set", "unknown", "nearest_support")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# Also after a semicolon, where a spreadsheet in much of Europe starts a new cell.
+_FORMULA_START = re.compile(r'(^|;)(?=[\s"]*[=+@-])')
 
 
 def predictions_csv(episode: Episode) -> str:
@@ -16,7 +18,7 @@ def predictions_csv(episode: Episode) -> str:
         raise ConflictError("no_result", detail)
     output = io.StringIO()
     table = csv.writer(output)
-    table.writerow([*_COLUMNS, *(f"p({name})" for name in episode.classes)])
+    table.writerow([*_COLUMNS, *(_as_text(f"p({name})") for name in episode.classes)])
     for prediction in episode.result.predictions or []:
         table.writerow(
             [
@@ -35,4 +37,4 @@ def predictions_csv(episode: Episode) -> str:
 
 def _as_text(cell: str) -> str:
     """Keep a spreadsheet from running a name as a formula."""
-    return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
+    return _FORMULA_START.sub(r"\1'", cell)

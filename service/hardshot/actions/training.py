@@ -14,6 +14,7 @@ from hardshot.core import jobs
 from hardshot.core.backend import Backend
 from hardshot.core.dispatch import Dispatcher
 from hardshot.core.errors import ConflictError, InvalidError, NotFoundError, listing
+from hardshot.core.logs import request_id
 from hardshot.core.plan import Plan
 from hardshot.core.queues import Queue
 from hardshot.core.tables import DatasetRow, HolderRow, JobRow, ModelVersionRow, TrainingRow, new_id
@@ -44,6 +45,7 @@ def start_training(
             id=job_id,
             queue=Queue.TRAIN,
             user_id=caller.user_id,
+            request_id=request_id(),
             rank=jobs.waiting(session, caller.user_id, Queue.TRAIN),
             total=plan.recipe.steps,
             allowed_seconds=_ALLOWED_SECONDS_TO_FINISH

@@ -14,6 +14,7 @@ from hardshot.core import holds, jobs
 from hardshot.core.backend import Backend
 from hardshot.core.dispatch import Dispatcher
 from hardshot.core.errors import InvalidError, TooLargeError, TooManyError
+from hardshot.core.logs import request_id
 from hardshot.core.queues import Queue
 from hardshot.core.settings import Settings
 from hardshot.core.tables import EpisodeRow, ImageRow, JobRow, UserRow
@@ -69,9 +70,7 @@ def create_episode(
     )
     digest = _request_digest(request, manifest)
     with holds.holding(backend, keys) as episode_id:
-        for key, path in manifest.uploaded.items():
-            with path.open("rb") as file:
-                backend.blobs.put(key, file)
+        backend.blobs.put_files(manifest.uploaded)
         with backend.db.write() as session:
             # One user's uploads pass here in turn, so none slips by a quota or a twin retry.
             session.get(UserRow, request.caller.user_id, with_for_update={"key_share": True})
@@ -107,6 +106,7 @@ def _job(job_id: str, caller: Caller, waiting: int, images: int, settings: Setti
         id=job_id,
         queue=Queue.EVALUATE,
         user_id=caller.user_id,
+        request_id=request_id(),
         rank=waiting,
         total=images,
         allowed_seconds=settings.deadline_seconds + images * settings.deadline_seconds_per_image,

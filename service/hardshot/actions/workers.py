@@ -43,6 +43,13 @@ def queue_states(backend: Backend) -> dict[Queue, QueueState]:
     return states
 
 
+def is_alive_on(backend: Backend, host: str, queue: Queue) -> bool:
+    here = select(WorkerRow.name).where(WorkerRow.name.startswith(f"{host}:", autoescape=True))
+    with backend.db.read() as session:
+        alive = here.where(WorkerRow.queue == queue, WorkerRow.seen_at > _lately(backend))
+        return session.scalar(alive) is not None
+
+
 def _lately(backend: Backend) -> datetime:
     return now() - timedelta(seconds=backend.settings.lease_seconds)
 

@@ -4,8 +4,6 @@ Given a body parameter, FastAPI would read the whole body first, however large a
 """
 
 import contextlib
-import shutil
-import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +15,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 
 from hardshot.core.errors import TooLargeError
+from hardshot.core.scratch import scratch_folder
 from hardshot.core.settings import Settings
 from hardshot.intake.body import check_content_type, media_type, read_body, read_dataset_body
 from hardshot.intake.dataset import ClassImages, check_dataset_size
@@ -93,9 +92,9 @@ async def _spooled(
     request: Request, settings: Settings, check_size: SizeCheck
 ) -> AsyncIterator[tuple[Path, Spool]]:
     check_size(int(request.headers.get("content-length", 0)), settings)
-    folder = Path(tempfile.mkdtemp(prefix="hardshot-upload-"))
+    scratch = contextlib.ExitStack()
     try:
-        spool = Spool(folder, settings, check_size)
+        spool = Spool(scratch.enter_context(scratch_folder()), settings, check_size)
         body, size = spool.new_path(), 0
         async with await anyio.open_file(body, "wb") as file:
             async for chunk in request.stream():
@@ -103,7 +102,7 @@ async def _spooled(
                 await file.write(chunk)
         yield body, spool
     finally:
-        await run_in_threadpool(shutil.rmtree, folder, ignore_errors=True)
+        await run_in_threadpool(scratch.close)
 
 
 def _documented(schemas: dict[str, Any]) -> dict[str, Any]:

@@ -1,9 +1,12 @@
-"""Probes for whatever supervises the service. They need no key."""
+"""Probes and metrics, for whatever supervises the service."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from sqlalchemy import select
 
-from hardshot.api.dependencies import TheBackend
+from hardshot.actions.metrics import ServiceState
+from hardshot.api.dependencies import TheBackend, TheCaller
 
 router = APIRouter(tags=["health"])
 
@@ -15,7 +18,15 @@ async def alive() -> dict[str, str]:
 
 @router.get("/readyz")
 def ready(backend: TheBackend) -> dict[str, str]:
-    """Whether the database answers. Uploads are accepted even while the broker is down."""
+    """Whether the database and the file store answer. Uploads do not need the broker."""
     with backend.db.read() as session:
         session.execute(select(1))
+    backend.blobs.check()
     return {"status": "ok"}
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+def metrics(backend: TheBackend, caller: TheCaller) -> Response:
+    """For Prometheus. Any key will do, since they name no user and no episode."""
+    content = generate_latest(ServiceState(backend)) + generate_latest()
+    return Response(content, media_type=CONTENT_TYPE_PLAIN_0_0_4)

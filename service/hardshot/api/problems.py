@@ -1,21 +1,17 @@
 """Every error, the framework's own too, as an RFC 9457 problem document."""
 
-import errno
-import logging
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from sqlalchemy.exc import OperationalError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from hardshot.core.errors import InvalidError, ServiceError, UnavailableError
+from hardshot.core.errors import InvalidError, ServiceError
+from hardshot.core.outages import as_outage
 from hardshot.schemas import Problem
-
-log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
@@ -43,14 +39,7 @@ def install(app: FastAPI, page: Callable[[Request, Problem], Response]) -> None:
         headers = headers or _HEADERS.get(problem.status)
         return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
 
-    expected = (
-        ServiceError,
-        RequestValidationError,
-        HTTPException,
-        OperationalError,
-        ClientDisconnect,
-    )
-    for kind in (*expected, Exception):
+    for kind in (RequestValidationError, HTTPException, ServiceError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, handle)
 
 
@@ -74,13 +63,6 @@ def _explain(error: Exception) -> ServiceError:
             return InvalidError("invalid_request", " ".join(faults))
         case ClientDisconnect():
             return InvalidError("upload_interrupted", "The connection closed during the upload.")
-        case OperationalError():
-            log.error("The database is unavailable: %s", error.orig)
-            return UnavailableError(
-                "database_unavailable", "The database is unavailable. Try again."
-            )
-        case OSError(errno=errno.ENOSPC | errno.EDQUOT):
-            return UnavailableError(
-                "disk_full", "The service's disk is full. Tell whoever runs it."
-            )
+    if outage := as_outage(error):
+        return outage
     return ServiceError("internal_error", "The service failed. Its log has the details.")

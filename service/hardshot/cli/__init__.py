@@ -7,7 +7,7 @@ import typer
 from hardshot.cli import admin, demo, models, predict, service, store
 from hardshot.cli.terminal import complain
 from hardshot.client import HardshotError
-from hardshot.core.errors import ServiceError, SetupError
+from hardshot.core.errors import ServiceError, SetupError, StorageError
 from hardshot_models.errors import ModelsError
 
 app = typer.Typer(
@@ -18,7 +18,13 @@ app = typer.Typer(
 )
 for panel, commands in {
     "Classify": (demo.demo, predict.predict, predict.models),
-    "Run the service": (service.serve, service.api, service.worker, service.migrate),
+    "Run the service": (
+        service.serve,
+        service.api,
+        service.worker,
+        service.migrate,
+        service.healthcheck,
+    ),
     "Make models": (models.train, models.evaluate),
 }.items():
     for command in commands:
@@ -31,6 +37,6 @@ app.add_typer(store.model, name="model", rich_help_panel="Run the service")
 def main() -> None:
     try:
         app(prog_name="hardshot")
-    except (HardshotError, ModelsError, ServiceError, SetupError, OSError) as error:
+    except (HardshotError, ModelsError, ServiceError, SetupError, StorageError, OSError) as error:
         complain(str(error))
         sys.exit(1)

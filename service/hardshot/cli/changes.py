@@ -1,14 +1,15 @@
 """Changes to a stored episode, from the command line's words."""
 
-import csv
-import io
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import typer
 
+from hardshot.cli.terminal import complain
 from hardshot.client import Episode, EpisodeImage, Fix
+from hardshot.intake.spreadsheet import decode, read_rows
+from hardshot_models.images import SUFFIXES
 
 
 def file_finder(images: Iterable[EpisodeImage]) -> Callable[[str], str]:
@@ -53,22 +54,14 @@ def given_labels(pairs: list[str], table: Path | None) -> Iterator[tuple[str, st
         yield file, label.strip() or None
 
 
-def _table_labels(table: Path) -> Iterator[tuple[str, str]]:
-    """From what --csv printed, after a spreadsheet has filled in `true_label`."""
-    try:
-        text = table.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise typer.BadParameter(f"Save {table} as CSV in UTF-8.", param_hint="--labels") from None
-    for separator in ",;\t":
-        rows = csv.DictReader(io.StringIO(text), delimiter=separator, restval="")
-        if {"file", "true_label"} <= set(rows.fieldnames or ()):
-            cells = [(_plain(row["file"]), _plain(row["true_label"].strip())) for row in rows]
-            if labels := [(file, label) for file, label in cells if label]:
-                return iter(labels)
-    detail = f"{table} needs the columns 'file' and 'true_label', with some labels filled in."
-    raise typer.BadParameter(detail, param_hint="--labels")
-
-
-def _plain(cell: str) -> str:
-    """Without the apostrophe that the export puts before what looks like a formula."""
-    return cell[1:] if cell.startswith(("'=", "'+", "'-", "'@")) else cell
+def _table_labels(table: Path) -> list[tuple[str, str]]:
+    """From a label table, such as what --csv printed once `true_label` has been filled in."""
+    text, guessed = decode(table.read_bytes(), table.name)
+    if guessed:
+        complain(
+            f"{table} was read as {guessed}. If names look wrong, save it in UTF-8.", "Warning"
+        )
+    rows = read_rows(text, table.name, lambda cell: Path(cell).suffix.lower() in SUFFIXES)
+    if labels := [(row.file, row.label) for row in rows if row.label]:
+        return labels
+    raise typer.BadParameter(f"{table} has no label filled in.", param_hint="--labels")

@@ -29,8 +29,7 @@ def demo(
     """Start the service, and classify an easy and a hard Fashion-MNIST sample."""
     from hardshot.cli.server import announce, embedded, listen  # noqa: PLC0415 - slow to import
 
-    configure_logging(logging.WARNING)
-    settings = load_settings()
+    configure_logging(settings := load_settings(), logging.WARNING)
     try:
         listener = listen(host, DEFAULT_PORT if port is None else port)
     except SetupError:

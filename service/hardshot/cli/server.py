@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from hardshot.actions.keys import local_admin_key
 from hardshot.app import create_app
 from hardshot.cli.terminal import out
 from hardshot.core.backend import open_backend
-from hardshot.core.dispatch import EmbeddedDispatcher
+from hardshot.core.children import EmbeddedDispatcher
 from hardshot.core.errors import SetupError
 from hardshot.core.settings import Settings
 from hardshot.web.sign_in import sign_in_link
@@ -51,9 +51,13 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 @contextlib.contextmanager
-def running(app: FastAPI, listener: socket.socket) -> Iterator[Running]:
+def running(app: ASGIApp, listener: socket.socket) -> Iterator[Running]:
     config = uvicorn.Config(
-        app, log_config=None, lifespan="on", timeout_graceful_shutdown=_SECONDS_TO_FINISH_REQUESTS
+        app,
+        log_config=None,
+        access_log=False,
+        lifespan="on",
+        timeout_graceful_shutdown=_SECONDS_TO_FINISH_REQUESTS,
     )
     server, stopped = uvicorn.Server(config), threading.Event()
 
@@ -82,7 +86,7 @@ def embedded(settings: Settings, listener: socket.socket) -> Iterator[tuple[Runn
     check_device(settings)
     backend = open_backend(settings)
     key = local_admin_key(settings)
-    app = create_app(backend, EmbeddedDispatcher(), key)
+    app = create_app(backend, EmbeddedDispatcher(settings), key)
     write_atomically(settings.url_file, _url(listener).encode())
     try:
         with running(app, listener) as server:

@@ -4,11 +4,15 @@ The server's modules are imported where they are used, so that other commands st
 """
 # ruff: noqa: PLC0415
 
+import logging
+import socket
 from typing import Annotated
 
+import httpx
 import typer
 
 from hardshot.cli.terminal import out
+from hardshot.core.errors import SetupError
 from hardshot.core.logs import configure_logging
 from hardshot.core.queues import Queue
 from hardshot.core.settings import DEFAULT_HOST, DEFAULT_PORT, load_settings
@@ -21,8 +25,7 @@ def serve(host: Host = DEFAULT_HOST, port: Port = DEFAULT_PORT) -> None:
     """Run the whole service on this machine: API, database and workers."""
     from hardshot.cli.server import announce, embedded, listen
 
-    configure_logging()
-    settings = load_settings()
+    configure_logging(settings := load_settings())
     with embedded(settings, listen(host, port)) as (server, key):
         announce(settings, server.url, key)
         server.wait()
@@ -35,12 +38,11 @@ def api(host: Host = DEFAULT_HOST, port: Port = DEFAULT_PORT) -> None:
     from hardshot.core.backend import open_backend
     from hardshot.core.dispatch import CeleryDispatcher
 
-    configure_logging()
-    settings = load_settings()
+    configure_logging(settings := load_settings())
     dispatcher, listener = CeleryDispatcher(settings), listen(host, port)
     key = settings.admin_key.get_secret_value() if settings.admin_key else None
     with running(create_app(open_backend(settings), dispatcher, key), listener) as server:
-        out.print(f"Hardshot's API is serving at {server.url}", soft_wrap=True)
+        logging.getLogger(__name__).info("Hardshot's API is serving at %s", server.url)
         server.wait()
 
 
@@ -51,8 +53,7 @@ def worker(
     from hardshot.cli.server import check_device
     from hardshot_worker.celery_worker import run_worker
 
-    configure_logging()
-    settings = load_settings()
+    configure_logging(settings := load_settings())
     check_device(settings)
     raise typer.Exit(run_worker(settings, queue))
 
@@ -63,3 +64,20 @@ def migrate() -> None:
 
     open_backend(load_settings()).db.migrate()
     out.print("The database is up to date.")
+
+
+def healthcheck(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The API's.")] = DEFAULT_PORT,
+    queue: Annotated[Queue | None, typer.Option(help="Ask about a worker instead.")] = None,
+) -> None:
+    """Exit with 0 if this machine's API is ready, or its worker has reported in."""
+    from hardshot.actions.workers import is_alive_on
+    from hardshot.core.backend import open_backend
+
+    if queue is None:
+        try:
+            httpx.get(f"http://{DEFAULT_HOST}:{port}/readyz", trust_env=False).raise_for_status()
+        except httpx.HTTPError as error:
+            raise SetupError(f"The API is not ready: {error}") from None
+    elif not is_alive_on(open_backend(load_settings()), socket.gethostname(), queue):
+        raise SetupError(f"No {queue} worker on this machine has reported in lately.")

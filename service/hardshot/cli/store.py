@@ -54,5 +54,5 @@ def _backend() -> "Backend":
     from hardshot.core.backend import open_backend
 
     backend = open_backend(load_settings())
-    backend.db.migrate()
+    backend.prepare()
     return backend

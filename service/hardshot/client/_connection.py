@@ -18,7 +18,7 @@ from hardshot.schemas import Page, Problem
 from hardshot_models.progress import Progress
 
 _Item = TypeVar("_Item", bound=BaseModel)
-_RETRY_AFTER_SECONDS = (0.5, 1, 2)
+_RETRY_AFTER_SECONDS, _OUTAGES = (0.5, 1, 2), (502, 503, 504)
 
 
 class HardshotError(Exception):
@@ -77,7 +77,7 @@ class Connection:
         json: object = None,
         body: Callable[[], Iterator[bytes]] | None = None,
     ) -> httpx.Response:
-        """Send a request, again after a broken connection if that can do no harm."""
+        """Send a request, again after a broken connection or an outage if that can do no harm."""
         repeatable = method == "GET" or "Idempotency-Key" in (headers or {})
         pauses = list(_RETRY_AFTER_SECONDS if repeatable else ())
         given = {name: value for name, value in (params or {}).items() if value is not None}
@@ -94,9 +94,10 @@ class Connection:
                         f"No Hardshot service answers at {self.url} ({error}). "
                         "Start one with `hardshot serve`, or set HARDSHOT_URL.",
                     ) from error
-                time.sleep(pauses.pop(0))
             else:
-                return _checked(response)
+                if not (pauses and response.status_code in _OUTAGES):
+                    return _checked(response)
+            time.sleep(pauses.pop(0))
 
 
 def _checked(response: httpx.Response) -> httpx.Response:

@@ -1,14 +1,19 @@
 """The file store. Files are reached by key, never by path."""
 
+import contextlib
 import hashlib
 import shutil
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
-from urllib.parse import unquote, urlsplit
 
-from hardshot.core.errors import SetupError
-from hardshot.core.settings import Settings
-from hardshot_models.files import replacing
+from hardshot_models.files import PARTIAL_SUFFIX, replacing
+
+WRITERS = 8
+_PARTIAL_SECONDS = 3600
 
 
 def content_key(content: bytes) -> str:
@@ -20,31 +25,67 @@ def thumbnail_key(image_key: str) -> str:
     return f"{image_key}.thumbnail"
 
 
-class BlobStore:
-    """A folder that the API and the workers share."""
-
-    def __init__(self, settings: Settings) -> None:
-        url = urlsplit(settings.blob_url or (settings.data_dir / "blobs").as_uri())
-        if url.scheme not in ("", "file") or url.netloc:
-            raise SetupError("HARDSHOT_BLOB_URL must name a folder, as in file:///srv/hardshot.")
-        self._root = Path(unquote(url.path) if url.scheme else url.path)
-
+class BlobStore(ABC):
+    @abstractmethod
     def put(self, key: str, source: IO[bytes]) -> None:
-        """Store a file durably. One already there is kept: a key's content never changes."""
-        if not (path := self._path(key)).exists():
-            with replacing(path) as file:
-                shutil.copyfileobj(source, file)
+        """Store a file durably. A key's content never changes."""
 
+    @abstractmethod
     def open(self, key: str) -> IO[bytes]:
         """Raises FileNotFoundError if there is no such file."""
-        return self._path(key).open("rb")
+
+    @abstractmethod
+    def delete(self, keys: Sequence[str]) -> None:
+        """Those that are not there are no error."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raises if the store cannot be reached."""
+
+    def tidy(self) -> None:  # noqa: B027 - few stores need it
+        """Remove what writers that crashed left behind."""
 
     def read(self, key: str) -> bytes:
         with self.open(key) as file:
             return file.read()
 
-    def delete(self, key: str) -> None:
-        self._path(key).unlink(missing_ok=True)
+    def put_files(self, paths: Mapping[str, Path]) -> None:
+        """Several at a time, since each mostly waits for a disk or the network."""
+
+        def put(key: str) -> None:
+            with paths[key].open("rb") as file:
+                self.put(key, file)
+
+        with ThreadPoolExecutor(WRITERS) as writers:
+            list(writers.map(put, paths))
+
+
+class FolderStore(BlobStore):
+    """A folder that the API and the workers share."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def put(self, key: str, source: IO[bytes]) -> None:
+        if not (path := self._path(key)).exists():
+            with replacing(path) as file:
+                shutil.copyfileobj(source, file)
+
+    def open(self, key: str) -> IO[bytes]:
+        return self._path(key).open("rb")
+
+    def delete(self, keys: Sequence[str]) -> None:
+        for key in keys:
+            self._path(key).unlink(missing_ok=True)
+
+    def check(self) -> None:
+        self._root.mkdir(parents=True, exist_ok=True)
+
+    def tidy(self) -> None:
+        for path in self._root.glob(f"*/.*{PARTIAL_SUFFIX}"):
+            with contextlib.suppress(FileNotFoundError):
+                if path.stat().st_mtime < time.time() - _PARTIAL_SECONDS:
+                    path.unlink()
 
     def _path(self, key: str) -> Path:
         return self._root / key[:2] / key

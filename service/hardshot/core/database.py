@@ -4,6 +4,7 @@ import contextlib
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from alembic import command
 from alembic.config import Config
@@ -19,11 +20,12 @@ from hardshot.core.settings import Settings
 from hardshot.core.tables import Table
 
 _EXCLUSIVE_LOCK = 0x68617264
+_LEAST_PATIENCE_SECONDS = 5
 
 
 class Database:
     def __init__(self, settings: Settings) -> None:
-        self.engine = _engine(_url(settings))
+        self.engine = _engine(_url(settings), settings.lease_seconds)
         self._writer = self.engine.execution_options(writes=True)
 
     def read(self) -> Session:
@@ -82,9 +84,23 @@ def _url(settings: Settings) -> URL:
     raise SetupError("HARDSHOT_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME.")
 
 
-def _engine(url: URL) -> Engine:
-    if url.get_backend_name() == "postgresql":
-        return create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+def _engine(url: URL, lease_seconds: float) -> Engine:
+    if url.get_backend_name() == "sqlite":
+        return _sqlite(url)
+    timeouts = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
+    engine = create_engine(url, pool_pre_ping=True, connect_args=timeouts)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, record: object) -> None:
+        # Or a process that freezes within a transaction would keep its job's row locked for good.
+        milliseconds = round(1000 * max(lease_seconds, _LEAST_PATIENCE_SECONDS))
+        connection.execute(f"SET idle_in_transaction_session_timeout = {milliseconds}")
+        connection.commit()
+
+    return engine
+
+
+def _sqlite(url: URL) -> Engine:
     engine = create_engine(url, connect_args={"timeout": 30, "isolation_level": None})
 
     @event.listens_for(engine, "connect")

@@ -6,9 +6,6 @@ claim does nothing.
 
 import contextlib
 import logging
-import os
-import subprocess
-import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +13,6 @@ from typing import Protocol
 
 from celery import Celery
 
-from hardshot.core.background import in_background
 from hardshot.core.errors import SetupError
 from hardshot.core.queues import Queue
 from hardshot.core.settings import Settings
@@ -24,7 +20,8 @@ from hardshot.core.settings import Settings
 log = logging.getLogger(__name__)
 
 RUN_NEXT = "hardshot.run_next"
-_SECONDS_TO_STOP = 10
+# A woken worker empties its queue, so more wake-ups than workers add nothing.
+_MOST_UNSENT, _MOST_UNREAD = 16, 200
 
 
 class Dispatcher(Protocol):
@@ -35,71 +32,13 @@ class Dispatcher(Protocol):
         """Never blocks and never raises."""
 
 
-class EmbeddedDispatcher:
-    """One supervised child process for each queue, woken through its standard input."""
-
-    def __init__(self) -> None:
-        self._children: dict[Queue, subprocess.Popen[bytes]] = {}
-        self._lock = threading.Lock()
-
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        self._children = {queue: _spawn(queue) for queue in Queue}
-        try:
-            with in_background(self._supervise):
-                yield
-        finally:
-            self._stop_children()
-
-    def wake(self, queue: Queue) -> None:
-        # A full pipe means the child is already due to look; a new child looks when it starts.
-        with self._lock, contextlib.suppress(OSError, ValueError):
-            if pipe := self._children[queue].stdin:
-                pipe.write(b"\n")
-
-    def _stop_children(self) -> None:
-        for child in self._children.values():
-            try:
-                child.communicate(timeout=_SECONDS_TO_STOP)  # Closing its input asks it to stop.
-            except subprocess.TimeoutExpired:
-                child.kill()
-                child.wait()
-
-    def _supervise(self, stopping: threading.Event) -> None:
-        while not stopping.wait(1):
-            for queue, child in self._children.items():
-                if (code := child.poll()) is not None:
-                    log.warning("The %s worker ended with code %d; starting another", queue, code)
-                    with self._lock:
-                        child.communicate()
-                        self._children[queue] = _spawn(queue)
-
-
-def _spawn(queue: Queue) -> subprocess.Popen[bytes]:
-    child = subprocess.Popen(
-        [
-            sys.executable,
-            "-P",
-            "-m",
-            "hardshot_worker.embedded",
-            queue,
-            str(log.getEffectiveLevel()),
-        ],
-        stdin=subprocess.PIPE,
-        bufsize=0,
-        start_new_session=True,  # Ctrl-C is for the parent, which then stops the child in order.
-    )
-    assert child.stdin is not None
-    os.set_blocking(child.stdin.fileno(), False)
-    return child
-
-
 class CeleryDispatcher:
     """Publishes from a thread of its own, so that a slow broker never holds up an upload."""
 
     def __init__(self, settings: Settings) -> None:
         self._app = celery_app(settings)
         self._publisher = ThreadPoolExecutor(max_workers=1)
+        self._room = threading.Semaphore(_MOST_UNSENT)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -110,13 +49,21 @@ class CeleryDispatcher:
             self._app.close()
 
     def wake(self, queue: Queue) -> None:
-        self._publisher.submit(self._publish, queue)
+        if self._room.acquire(blocking=False):
+            self._publisher.submit(self._publish, queue)
 
     def _publish(self, queue: Queue) -> None:
         try:
-            self._app.send_task(RUN_NEXT, args=[queue.value], queue=queue.value, retry=False)
+            with self._app.producer_or_acquire() as producer:
+                producer.connection.ensure_connection(max_retries=0)
+                if producer.channel.client.llen(queue.value) < _MOST_UNREAD:
+                    self._app.send_task(
+                        RUN_NEXT, [queue.value], queue=queue.value, producer=producer, retry=False
+                    )
         except Exception as error:
             log.warning("The broker took no message (%s); the sweeper will try again", error)
+        finally:
+            self._room.release()
 
 
 def celery_app(settings: Settings) -> Celery:

@@ -66,6 +66,10 @@ class UnavailableError(ServiceError):
     status = HTTPStatus.SERVICE_UNAVAILABLE
 
 
+class StorageError(Exception):
+    """The file store did not answer, or refused. The message is for the log."""
+
+
 class SetupError(Exception):
     """The service cannot start as it is configured."""
 

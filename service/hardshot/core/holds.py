@@ -5,6 +5,7 @@ an episode cannot take a file from under an upload or a running job that shares 
 """
 
 import contextlib
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 
@@ -14,11 +15,14 @@ from sqlalchemy.orm import Session
 from hardshot.core.backend import Backend
 from hardshot.core.blobs import thumbnail_key
 from hardshot.core.database import insert
-from hardshot.core.tables import BlobRow, HolderRow, HoldRow, new_id, now
+from hardshot.core.outages import as_outage, cause
+from hardshot.core.tables import BlobRow, EmbeddingRow, HolderRow, HoldRow, new_id, now
+
+log = logging.getLogger(__name__)
 
 # How long the files of an upload or job outlive a process that dies without letting go of them.
 _ABANDONED_AFTER = timedelta(days=1)
-_BATCH = 500
+_BATCH = 200
 _UNHELD = ~exists().where(HoldRow.key == BlobRow.key)
 
 
@@ -43,10 +47,11 @@ def holding(backend: Backend, keys: Iterable[str]) -> Iterator[str]:
     try:
         yield holder
     finally:
-        with backend.db.write() as session:
-            is_temporary = session.get_one(HolderRow, holder).expires_at is not None
-            freed = release(session, holder) if is_temporary else []
-        collect(backend, freed)
+        with _or_later():
+            with backend.db.write() as session:
+                expiry = select(HolderRow.expires_at).where(HolderRow.id == holder)
+                freed = release(session, holder) if session.scalar(expiry) else []
+            collect(backend, freed)
 
 
 def keep(session: Session, holder: str) -> None:
@@ -69,17 +74,37 @@ def release(session: Session, holder: str) -> Sequence[str]:
 
 def collect(backend: Backend, keys: Sequence[str]) -> None:
     """Delete those of these files that nothing holds, with their thumbnails and embeddings."""
-    for start in range(0, len(keys), _BATCH):
-        batch = keys[start : start + _BATCH]
-        with backend.db.write() as session:
-            candidates = select(BlobRow.key).where(_UNHELD, BlobRow.key.in_(batch))
-            locked = session.scalars(candidates.with_for_update(skip_locked=True)).all()
-            # Asked again in a new statement, which sees holds committed before the lock was ours.
-            doomed = delete(BlobRow).where(_UNHELD, BlobRow.key.in_(locked))
-            # Files go before the commit: whoever holds one next waits for it, then writes it anew.
-            for key in session.scalars(doomed.returning(BlobRow.key)).all():
-                backend.blobs.delete(key)
-                backend.blobs.delete(thumbnail_key(key))
+    with _or_later():
+        for start in range(0, len(keys), _BATCH):
+            _collect(backend, keys[start : start + _BATCH])
+
+
+def _collect(backend: Backend, keys: Sequence[str]) -> None:
+    candidates = select(BlobRow.key).where(_UNHELD, BlobRow.key.in_(keys))
+    with backend.db.read() as session:
+        if not session.scalar(candidates.limit(1)):
+            return
+    # In a commit of their own: an embedding stands for a thumbnail, so it must never outlast one.
+    with backend.db.write() as session:
+        session.execute(delete(EmbeddingRow).where(EmbeddingRow.image_key.in_(candidates)))
+    with backend.db.write() as session:
+        locked = session.scalars(candidates.with_for_update(skip_locked=True)).all()
+        # Asked again in a new statement, which sees holds committed before the lock was ours.
+        doomed = delete(BlobRow).where(_UNHELD, BlobRow.key.in_(locked))
+        gone = session.scalars(doomed.returning(BlobRow.key)).all()
+        # Files go before the commit: whoever holds one next waits for it, then writes it anew.
+        backend.blobs.delete([*gone, *map(thumbnail_key, gone)])
+
+
+@contextlib.contextmanager
+def _or_later() -> Iterator[None]:
+    """Tidying up must not fail work that is done. `collect_abandoned` finishes it."""
+    try:
+        yield
+    except Exception as error:
+        if as_outage(error) is None:
+            raise
+        log.warning("Some files are left for later collection: %s", cause(error))
 
 
 def collect_abandoned(backend: Backend) -> None:

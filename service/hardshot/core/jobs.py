@@ -6,7 +6,7 @@ afterwards is conditional on that attempt, so a worker that was given up for dea
 
 import logging
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from sqlalchemy import case, func, select, update
@@ -21,12 +21,14 @@ log = logging.getLogger(__name__)
 MAX_CRASHES = 3
 UNFINISHED = ("queued", "running")
 _REPUBLISHED_A_SWEEP = 20
+_LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 
 @dataclass(frozen=True)
 class Claim:
     job_id: str
     attempt: int
+    request_id: str | None = None
 
 
 class ClaimLostError(Exception):
@@ -57,7 +59,7 @@ def claim_next(session: Session, queue: Queue, worker: str, lease_seconds: float
             started_at=now(),
             lease_ends_at=now() + timedelta(seconds=lease_seconds),
         )
-        .returning(JobRow.id, JobRow.attempt)
+        .returning(JobRow.id, JobRow.attempt, JobRow.request_id)
     ).first()
     return Claim(*claimed) if claimed else None
 
@@ -86,8 +88,8 @@ def fail(session: Session, claim: Claim, error: ServiceError) -> None:
 
 
 def give_back(session: Session, claim: Claim) -> None:
-    """Requeue a job because its worker is stopping, which is no crash."""
-    _update(session, claim, status="queued")
+    """Requeue a job because its worker is stopping or met an outage, which is no crash."""
+    _update(session, claim, status="queued", published_at=_LONG_AGO)  # For the next sweep to wake.
 
 
 def cancel(session: Session, job_id: str) -> None:

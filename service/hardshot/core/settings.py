@@ -31,6 +31,8 @@ class Settings(BaseSettings):
     blob_url: str | None = None
     admin_key: SecretStr | None = None
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    log_format: Literal["text", "json"] = "text"
+    retention_days: float | None = Field(default=None, gt=0, le=36_500)
 
     # What a client talks to.
     url: str | None = None

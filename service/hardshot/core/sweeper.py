@@ -1,29 +1,47 @@
-"""Recovering jobs and collecting abandoned files. Any number of sweepers may run at once."""
+"""Recovering jobs, and clearing out what is old. Any number of processes may do so at once."""
 
+import contextlib
 import logging
 import threading
-import time
+from collections.abc import Iterator
 
-from hardshot.core import holds, jobs
+from hardshot.core import holds, jobs, retention, scratch
 from hardshot.core.backend import Backend
 from hardshot.core.dispatch import Dispatcher
+from hardshot.core.outages import as_outage, cause
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_COLLECTIONS = 3600
+_SECONDS_BETWEEN_CLEARINGS = 3600
 
 
 def sweep_until(backend: Backend, dispatcher: Dispatcher, stop: threading.Event) -> None:
     lease = backend.settings.lease_seconds
-    next_collection = time.monotonic()
     while not stop.wait(lease / 6):
-        try:
+        with _surviving("A sweep"):
             with backend.db.write() as session:
                 queues = jobs.sweep(session, lease)
             for queue in queues:
                 dispatcher.wake(queue)
-            if time.monotonic() >= next_collection:
-                next_collection = time.monotonic() + _SECONDS_BETWEEN_COLLECTIONS
-                holds.collect_abandoned(backend)
-        except Exception:
-            log.exception("A sweep failed; the next one will try again")
+
+
+def clear_out_until(backend: Backend, stop: threading.Event) -> None:
+    """Apart from the sweeps, because it can take long."""
+    days = backend.settings.retention_days
+    while not stop.is_set():
+        with _surviving("Clearing out"):
+            scratch.remove_abandoned()
+            backend.blobs.tidy()
+            holds.collect_abandoned(backend)
+            while days and not stop.is_set() and retention.remove_some_expired(backend, days):
+                pass
+        stop.wait(_SECONDS_BETWEEN_CLEARINGS)
+
+
+@contextlib.contextmanager
+def _surviving(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        trace = as_outage(error) is None
+        log.error("%s failed, and will be tried again: %s", what, cause(error), exc_info=trace)

@@ -183,11 +183,13 @@ class JobRow(Table):
     """For each attempt."""
     error: Mapped[dict[str, Any] | None]
     worker: Mapped[str | None]
+    request_id: Mapped[str | None]
+    """Of the request that made it, for the worker's log."""
     created_at: Mapped[datetime] = mapped_column(default=now)
     published_at: Mapped[datetime] = mapped_column(default=now)
     started_at: Mapped[datetime | None]
     lease_ends_at: Mapped[datetime | None]
-    finished_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None] = mapped_column(index=True)
 
 
 class EpisodeRow(Table):
@@ -198,6 +200,7 @@ class EpisodeRow(Table):
         UniqueConstraint("user_id", "idempotency_key"),
         Index(None, "user_id", "created_at"),
         Index(None, "user_id", "images_digest"),
+        Index(None, "user_id", "name", "created_at"),
     )
 
     id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
@@ -224,7 +227,7 @@ class EpisodeRow(Table):
     model_version: Mapped[ModelVersionRow] = relationship(lazy="joined", innerjoin=True)
 
 
-_FILTERED_BY = ("user_id", "model", "ways", "shots", "day")
+_FIGURES, _KINDS = ("percentile", "loss", "accuracy", "forecast"), ("model", "ways", "shots")
 
 
 class ScoreRow(Table):
@@ -232,9 +235,10 @@ class ScoreRow(Table):
 
     __tablename__ = "episode_scores"
     __table_args__ = (  # Each answers one of the overview's questions without sorting.
-        Index("ix_episode_scores_hardness", "percentile", "loss", "accuracy", *_FILTERED_BY),
-        Index("ix_episode_scores_day", "day", "percentile", "user_id", "model", "ways", "shots"),
-        Index("ix_episode_scores_user", *_FILTERED_BY, "percentile", "accuracy", "forecast"),
+        Index("ix_episode_scores_hardness", *_FIGURES, "user_id", *_KINDS, "day"),
+        Index("ix_episode_scores_day", "day", "percentile", "user_id", *_KINDS),
+        Index("ix_episode_scores_user_hardness", "user_id", *_FIGURES, *_KINDS, "day"),
+        Index("ix_episode_scores_user_day", "user_id", "day", "percentile", *_KINDS),
         Index("ix_episode_scores_shape", "ways", "shots"),
     )
 

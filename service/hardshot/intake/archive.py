@@ -36,7 +36,7 @@ def open_archive(file: IO[bytes], check_count: Callable[[int], None]) -> Tree:
     files = [(name, member) for name, member in members if not name.endswith("/")]
     _check_readable(files)
     entries = [
-        Entry(name, None, None, functools.partial(_chunks, archive, member, name))
+        Entry(name, None, None, functools.partial(_chunks, archive, member, name), member.file_size)
         for name, member in files
     ]
     return Tree(entries, [name for name, _ in members if name.endswith("/")])

@@ -40,6 +40,7 @@ def read_dataset_zip(file: IO[bytes], spool: Spool, settings: Settings) -> Class
     if not pictures:
         raise InvalidError("no_images", f"The zip has no images. {_LAYOUT}")
     _check_count(len(pictures), settings)
+    check_dataset_size(sum(entry.size for entry in pictures), settings)
     root = wrapper(pictures)
     placed, layout = _place(pictures, root)
     classes = {label for label, _ in placed.values()}

@@ -27,6 +27,8 @@ class Entry:
     role: Role | None
     label: str | None
     chunks: Callable[[], Iterator[bytes]]
+    size: int
+    """As stated: too much is refused at once, but the bytes are still counted as they come."""
 
     def is_image(self) -> bool:
         return images.is_meant_as_image(self.file, lambda: next(self.chunks(), b""))

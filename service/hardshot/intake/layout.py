@@ -50,7 +50,7 @@ def _by_roles(images: list[Entry], folders: Sequence[str], root: list[str]) -> U
         found = ROLES.get((role or "").lower())
         return found, label if found else None
 
-    entries = [Entry(entry.file, *place(entry.file), entry.chunks) for entry in images]
+    entries = [Entry(entry.file, *place(entry.file), entry.chunks, entry.size) for entry in images]
     named = {label for role, label in map(place, folders) if role == "support" and label}
     return Upload(entries, frozenset(named))
 

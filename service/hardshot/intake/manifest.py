@@ -10,7 +10,7 @@ from pathlib import Path
 from hardshot.core.errors import InvalidError, TooLargeError, listing
 from hardshot.core.settings import Settings
 from hardshot.intake.entries import Entry
-from hardshot.intake.spool import check_episode_size
+from hardshot.intake.spool import check_episode_size, check_image_sizes
 from hardshot.schemas import Notice, Role
 
 LAYOUT = (
@@ -55,7 +55,8 @@ def check_episode(
     """Refuse what is no episode. `named` are classes that must have support images."""
     _check_classes(images, named, settings)
     _check_counts(images, settings)
-    check_episode_size(sum(each.size for each in images if isinstance(each, Image)), settings)
+    check_image_sizes({e.file: e.size for e in images if isinstance(e, Entry)}, settings)
+    check_episode_size(sum(each.size for each in images), settings)
 
 
 def new_classes(parent: Sequence[Image], images: Sequence[Image]) -> list[Notice]:

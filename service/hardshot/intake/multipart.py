@@ -70,7 +70,7 @@ def read_fields(parts: list[Part]) -> Upload:
             classes.add(label)
         if not is_clutter(name):
             file = "/".join(filter(None, (role, label, name)))
-            entries.append(Entry(file, role, label, functools.partial(_chunks, part.path)))
+            entries.append(_entry(file, role, label, part.path))
     images, others = sift(entries)
     return Upload(images, frozenset(classes), [entry.file for entry in others])
 
@@ -78,13 +78,11 @@ def read_fields(parts: list[Part]) -> Upload:
 def read_folder(parts: list[Part]) -> Tree:
     """Each part's file name is its path."""
     named = ((clean_path(part.filename or "image"), part.path) for part in parts)
-    return Tree(
-        [
-            Entry(name, None, None, functools.partial(_chunks, path))
-            for name, path in named
-            if not is_clutter(name)
-        ]
-    )
+    return Tree([_entry(name, None, None, path) for name, path in named if not is_clutter(name)])
+
+
+def _entry(file: str, role: Role | None, label: str | None, path: Path) -> Entry:
+    return Entry(file, role, label, functools.partial(_chunks, path), path.stat().st_size)
 
 
 def _chunks(path: Path) -> Iterator[bytes]:

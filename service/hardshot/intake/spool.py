@@ -1,11 +1,11 @@
 """Temporary files for an upload, so that none of it is held in memory."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from hardshot.core.errors import TooLargeError
+from hardshot.core.errors import TooLargeError, listing
 from hardshot.core.settings import Settings
 
 SizeCheck = Callable[[int, Settings], None]
@@ -45,10 +45,15 @@ class Spool:
         return Spooled(path, digest.hexdigest(), size)
 
     def _check(self, name: str, size: int) -> None:
-        if size > self._settings.max_image_bytes:
-            limit = self._settings.limit("max_image_bytes")
-            raise TooLargeError("image_too_large", f"{name} is larger than {limit}.", [name])
+        check_image_sizes({name: size}, self._settings)
         self._check_total(self._bytes, self._settings)
+
+
+def check_image_sizes(sizes: Mapping[str, int], settings: Settings) -> None:
+    if large := [name for name, size in sizes.items() if size > settings.max_image_bytes]:
+        limit = settings.limit("max_image_bytes")
+        detail = f"An image may be {limit}. Shrink or remove: {listing(large)}."
+        raise TooLargeError("image_too_large", detail, dict.fromkeys(large, "is too large"))
 
 
 def check_episode_size(size: int, settings: Settings) -> None:

@@ -22,8 +22,14 @@ _HEADERS = {
     "split": "split role set subset partition",
 }
 _SEPARATORS = ",;\t|"
+# The apostrophe that our own export puts before what looks like a formula.
+_FORMULA_GUARD = re.compile(r"""(^|;)'(?=[\s"]*[=+@-])""")
 _LINES_TO_SEARCH = 30
 _CODE_PAGES = ["cp1252", "gb18030", "cp1251", "cp932"]
+
+
+Line = tuple[int, list[str]]
+"""Its number, and its cells."""
 
 
 @dataclass(frozen=True)
@@ -47,49 +53,58 @@ def decode(content: bytes, name: str) -> tuple[str, str | None]:
 def read_rows(text: str, name: str, is_file: Callable[[str], bool]) -> list[Row]:
     """The rows below the header. Without one, the columns are file, label and split."""
     try:
-        separator, start, columns = _layout(text, name, is_file)
-        lines = list(islice(_lines(text, separator), start, None))
+        header, lines = _split(text, name, is_file)
     except csv.Error as error:
         raise _refusal(name, f"cannot be read ({error}). Check its quotation marks") from None
-    rows = []
+    columns, rows = _columns(header), []
     for line, cells in lines:
         found = {key: cells[at] if at < len(cells) else "" for key, at in columns.items()}
-        if any(found.values()) and _header(cells) != columns:
-            rows.append(Row(line, found["file"], found["label"], found.get("split", "")))
+        if any(cells[len(header) :]):
+            raise _refusal(name, f"has more cells than headers in line {line}. Quote its names")
+        if any("\n" in cell or "\r" in cell for cell in found.values()):
+            raise _refusal(name, f"has a line break in line {line}. Check its quotation marks")
+        if any(found.values()) and cells != header:
+            file, label, split = (_plain(found.get(key, "")) for key in _HEADERS)
+            rows.append(Row(line, file, label, split))
     return rows
 
 
-def _layout(
-    text: str, name: str, is_file: Callable[[str], bool]
-) -> tuple[str, int, dict[str, int]]:
-    """The separator, how many lines come before the data, and the columns' places."""
+def _split(text: str, name: str, is_file: Callable[[str], bool]) -> tuple[list[str], list[Line]]:
+    """The header, and the lines below it."""
     for separator in _SEPARATORS:
-        for at, (_, cells) in enumerate(islice(_lines(text, separator), _LINES_TO_SEARCH)):
-            if columns := _header(cells):
-                return separator, at + 1, columns
+        lines = _lines(text, separator)
+        for _, cells in islice(lines, _LINES_TO_SEARCH):
+            if {"file", "label"} <= _columns(cells).keys():
+                return cells, list(lines)
     for separator in _SEPARATORS:
         _, cells = next(_lines(text, separator), (0, []))
         if len(cells) in (2, 3) and is_file(cells[0]):
-            return separator, 0, {"file": 0, "label": 1, "split": 2}
+            return list(_HEADERS), list(_lines(text, separator))
     raise _refusal(name, "must be a CSV file with the headers 'file', 'label' and perhaps 'split'")
 
 
-def _lines(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Those that are not blank, each with its number."""
+def _lines(text: str, separator: str) -> Iterator[Line]:
+    """Those that are not blank."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    number = 1
     for cells in reader:
-        if any(plain := [clean_name(cell.strip()) for cell in cells]):
-            yield reader.line_num, plain
+        if any(stripped := [cell.rstrip("\0").strip() for cell in cells]):
+            yield number, stripped
+        number = reader.line_num + 1
 
 
-def _header(cells: list[str]) -> dict[str, int] | None:
-    words = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
+def _plain(cell: str) -> str:
+    return clean_name(_FORMULA_GUARD.sub(r"\1", cell))
+
+
+def _columns(header: list[str]) -> dict[str, int]:
+    words = [re.sub(r"[\W_]", "", cell.casefold()) for cell in header]
     columns = {}
     for key, spellings in _HEADERS.items():
         wanted = (each for spelling in spellings.split() for each in (spelling, f"{spelling}s"))
         if found := next((each for each in wanted if each in words), None):
             columns[key] = words.index(found)
-    return columns if {"file", "label"} <= columns.keys() else None
+    return columns
 
 
 def _refusal(name: str, fault: str) -> InvalidError:

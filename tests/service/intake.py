@@ -1,0 +1,40 @@
+"""What the tests of the intake share."""
+
+import tempfile
+from pathlib import Path
+
+import httpx
+
+from hardshot.core.settings import Settings
+from hardshot.intake.body import read_body
+from hardshot.intake.spool import Spool
+from tests.pictures import zipped
+
+
+def read(content, content_type="application/zip", parent=None, **limits):
+    with tempfile.TemporaryDirectory() as folder:
+        settings = Settings(**limits)
+        spool = Spool(Path(folder), settings)
+        body = spool.new_path()
+        body.write_bytes(content if isinstance(content, bytes) else zipped(content))
+        return read_body(body, content_type, spool, settings, parent)
+
+
+def form(fields, data=None):
+    request = httpx.Request("POST", "http://localhost", files=fields, data=data)
+    return request.read(), request.headers["content-type"]
+
+
+def meaning(manifest):
+    return sorted((image.role, image.label or "", image.key) for image in manifest.images)
+
+
+def zipped_as(files, encoding):
+    """With names in this encoding and no flag for it, as most systems write them."""
+    stand_ins = {
+        name: f"{n:03d}".ljust(len(name.encode(encoding)), "~") for n, name in enumerate(files)
+    }
+    content = zipped({stand_ins[name]: data for name, data in files.items()})
+    for name, stand_in in stand_ins.items():
+        content = content.replace(stand_in.encode(), name.encode(encoding))
+    return content

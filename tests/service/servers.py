@@ -1,0 +1,104 @@
+"""Real servers for the tests, on loopback: Redis, PostgreSQL, and SeaweedFS for S3."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+import boto3
+import psycopg
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from tests.needs import program
+from tests.service.processes import Process, free_port, until
+
+
+@contextlib.contextmanager
+def redis(folder, port):
+    command = [program("redis-server"), "--port", str(port), "--bind", "127.0.0.1", "--save", ""]
+    with Process(command, folder / "redis.log", cwd=folder) as server:
+        server.wait_for("Ready to accept connections")
+        yield server
+
+
+class PostgreSQL:
+    def __init__(self, password="password"):
+        self.port, self._password = free_port(), password
+
+    def __enter__(self):
+        initdb, self._folder = program("initdb"), Path(tempfile.mkdtemp())
+        self._options = {"cwd": self._folder}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            shutil.chown(self._folder, "nobody")
+            self._options["user"] = "nobody"
+        (self._folder / "password").write_text(self._password)
+        access = ["-U", "hardshot", "-A", "password", "--pwfile", "password"]
+        setup = [initdb, "-D", "data", *access, "-E", "UTF8", "--no-sync", "--no-locale"]
+        subprocess.run(setup, check=True, capture_output=True, **self._options)
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def start(self):
+        address = ["-h", "127.0.0.1", "-p", str(self.port), "-k", self._folder]
+        # A zone other than UTC, so that a time that depends on it shows.
+        command = [program("postgres"), "-D", "data", *address, "-F", "-c", "timezone=Asia/Tokyo"]
+        self._server = Process(command, self._folder / "log", **self._options)
+        self._server.wait_for("ready to accept connections")
+
+    def stop(self):
+        """At once, as a crash would."""
+        self._server.stop(signal.SIGQUIT)
+
+    def new_database(self, name=None):
+        name = name or f"test_{uuid.uuid4().hex}"
+        server = f"postgresql://hardshot:{self._password}@127.0.0.1:{self.port}"
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{server}/{name}"
+
+
+@contextlib.contextmanager
+def s3(folder, bucket):
+    """Gives a client, and the environment variables that reach the server."""
+    keys = {"accessKey": "hardshot", "secretKey": uuid.uuid4().hex}
+    identity = {"name": "hardshot", "credentials": [keys], "actions": ["Admin", "Read", "Write"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    parts = ("master", "volume", "filer", "s3")
+    ports = {f"{part}.port{kind}": free_port() for part in parts for kind in ("", ".grpc")}
+    command = [
+        program("weed"), "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3",
+        "-s3.config=s3.json", "-s3.port.iceberg=0", "-master.telemetry=false",
+        "-master.volumeSizeLimitMB=64", "-volume.max=30", "-volume.preStopSeconds=0",
+        "-volume.minFreeSpace=0", *(f"-{name}={port}" for name, port in ports.items()),
+    ]  # fmt: skip
+    variables = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
+        "AWS_ACCESS_KEY_ID": keys["accessKey"],
+        "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
+        "AWS_DEFAULT_REGION": "us-east-1",
+    }
+    client = boto3.Session(*keys.values(), region_name="us-east-1").client(
+        "s3",
+        endpoint_url=variables["AWS_ENDPOINT_URL"],
+        config=Config(retries={"total_max_attempts": 1}, proxies={}),
+    )
+
+    def created():
+        assert server.popen.poll() is None, server.log
+        with contextlib.suppress(BotoCoreError, ClientError):
+            return client.create_bucket(Bucket=bucket)
+
+    with Process(command, folder / "s3.log", cwd=folder) as server:
+        until(created, pause=0.3)
+        yield client, variables
+        server.stop(signal.SIGKILL)

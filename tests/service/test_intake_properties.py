@@ -1,0 +1,78 @@
+"""Seeded properties of the intake."""
+
+import csv
+import hashlib
+import io
+import unicodedata
+
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from hardshot.core.errors import ServiceError
+from hardshot_models.images import is_clutter
+from tests.pictures import pattern
+from tests.service.intake import form, meaning, read, zipped_as
+
+seeded = settings(
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=150,
+    suppress_health_check=list(HealthCheck),
+)
+IMAGES = [pattern(0, n, size=4) for n in range(12)]
+NAMES = st.text(st.sampled_from("abZ019 _,;'&=[]%é苹Ä"), min_size=1, max_size=6).filter(
+    lambda name: name == name.strip() and "'=" not in name.replace(" ", "")
+)
+PATHS = st.lists(
+    st.sampled_from(["support", "query", "Test", "cat", "dog", "..", "", ".git", "é", "a\\b"]),
+    max_size=4,
+).map("/".join)
+
+
+@st.composite
+def episodes(draw):
+    """A role, a label and an image for each file."""
+    classes = draw(st.lists(NAMES, min_size=2, max_size=4, unique=True))
+    more = st.tuples(st.sampled_from(["support", "query"]), st.sampled_from(classes))
+    places = [("support", name) for name in classes]
+    places += draw(st.lists(more | st.just(("query", "")), max_size=8))
+    return [(*place, image) for place, image in zip(places, IMAGES, strict=False)]
+
+
+@seeded
+@given(episodes(), st.sampled_from(["NFC", "NFD"]), st.sampled_from(",;\t"), st.randoms())
+def test_every_way_to_send_an_episode_means_that_episode(episode, accents, separator, random):
+    meant = sorted((role, name, hashlib.sha256(image).hexdigest()) for role, name, image in episode)
+    random.shuffle(episode)
+    spelt = [(role, unicodedata.normalize(accents, name), image) for role, name, image in episode]
+    files = {f"wrap/{role}/{name}/{n}.png": image for n, (role, name, image) in enumerate(spelt)}
+    fields = [(f"{role}[{name}]" if name else role, ("a.png", data)) for role, name, data in spelt]
+    rows = [(f"{n}.png", name, role) for n, (role, name, _) in enumerate(spelt)]
+    csv.writer(table := io.StringIO(), delimiter=separator).writerows(
+        [("file", "label", "split"), *rows]
+    )
+    flat = {f"{n}.png": image for n, (_, _, image) in enumerate(spelt)}
+    for arguments in (
+        [files],
+        [zipped_as({name.replace("/", "\\"): data for name, data in files.items()}, "utf-8")],
+        form(fields),
+        form([("folder", each) for each in files.items()]),
+        [flat | {"labels.csv": table.getvalue().encode()}],
+    ):
+        assert meaning(read(*arguments)) == meant
+
+
+@seeded
+@given(
+    st.lists(PATHS, max_size=8),
+    st.none() | st.binary(max_size=30) | st.text('01.png,\n"x').map(str.encode),
+)
+def test_any_tree_is_refused_clearly_or_keeps_every_image(folders, rows):
+    files = {f"{folder}/{n}.png": IMAGES[n] for n, folder in enumerate(folders)}
+    table = {} if rows is None else {"labels.csv": b"file,label\n" + rows}
+    try:
+        outcome = len(read(files | table).images)
+    except ServiceError as refusal:
+        outcome = refusal.status
+    assert outcome in (422, sum(not is_clutter(name) for name in files))
