@@ -48,7 +48,7 @@ def fill(backend: Backend) -> None:
         rows.append({
             "id": episode_id, "episode_id": episode_id, "created_at": created,
             "user_id": rng.choice([min(users), rng.choice(users)]),
-            "queue": "evaluate", "status": "succeeded", "rank": 0, "total": 40,
+            "queue": "evaluate", "status": "succeeded", "total": 40,
             "allowed_seconds": 600, "model_version_id": version_id, "benchmark": "mixed",
             "classes": ["a", "b"], "warnings": [], "stored_bytes": 0,
             "request_digest": episode_id, "images_digest": episode_id,

@@ -1,6 +1,7 @@
 """The one image loader, for training and serving alike. Free of torch."""
 
 import contextlib
+import errno
 import functools
 import io
 import struct
@@ -73,6 +74,13 @@ def is_clutter(path: str) -> bool:
         or part.lower() in ("__macosx", "thumbs.db", "desktop.ini")
         for part in path.split("/")
     )
+
+
+def is_hidden_image(path: str) -> bool:
+    """Clutter that may yet be someone's image, unlike the `._` twin that macOS gives each file."""
+    name = PurePosixPath(path.lower())
+    is_twin = name.name.startswith("._") or "__macosx" in name.parts
+    return is_clutter(path) and name.suffix in SUFFIXES and not is_twin
 
 
 def sniff_format(head: bytes) -> str | None:
@@ -167,6 +175,8 @@ def _decoding() -> Iterator[None]:
     except Image.DecompressionBombError as error:
         raise ImageTooLargeError(f"is too large to decode ({error})") from error
     except _DECODER_ERRORS as error:
+        if isinstance(error, OSError) and error.errno in (errno.EIO, errno.ESTALE):
+            raise  # The disk's fault, not the file's.
         raise ImageError(f"is damaged or cut short ({str(error).strip()})") from error
 
 

@@ -1,3 +1,4 @@
+import errno
 import io
 import struct
 import zlib
@@ -224,3 +225,12 @@ def test_heic_without_the_extra_names_it(monkeypatch):
     monkeypatch.setattr(images, "HEIC_SUPPORTED", False)
     with pytest.raises(ImageError, match="'heic' extra"):
         load_image(encode(SCENE, "HEIF"), SIZE)
+
+
+def test_a_failing_disk_is_not_blamed_on_the_image():
+    class Failing(io.BytesIO):
+        def read(self, size=-1):
+            raise OSError(errno.EIO, "Input/output error")
+
+    with pytest.raises(OSError, match="Input/output"):
+        load_image(Failing(), 16)

@@ -59,5 +59,5 @@ def backend(request, tmp_path):
         urls["database_url"] = request.getfixturevalue("new_postgresql_database")()
     with Deployment(tmp_path, **urls) as deployment:
         backend = deployment.backend()
-        backend.db.migrate()
+        backend.prepare()
         yield backend

@@ -5,12 +5,13 @@ import zipfile
 
 import pytest
 
+from hardshot.client._packing import as_zip
 from hardshot.core.errors import ServiceError
 from hardshot.core.settings import Settings
 from hardshot.intake.changes import apply_changes
 from hardshot.intake.files import Inheritance
 from hardshot.schemas import Revision
-from tests.pictures import pattern, tiny_episode, zipped
+from tests.pictures import pattern, tiny_episode, write_files, zipped
 from tests.service.intake import form, meaning, read, zipped_as
 
 EPISODE = tiny_episode(shots=1)
@@ -26,6 +27,7 @@ IMAGE = pattern(5, 5)
         lambda name: name.replace("/", "\\"),
         lambda name: name.replace("support", "Support").replace("query", "QUERY"),
         lambda name: name.replace("support", "train").replace("query", "test"),
+        lambda name: name.replace("support", "Training").replace("query", "Testing"),
         lambda name: name.replace("cat/", "cat/monday/"),
         lambda name: name.removesuffix(".png"),
     ],
@@ -90,6 +92,16 @@ def test_other_files_are_skipped_with_a_warning():
     assert (warning.code, warning.files) == ("skipped_file", ["notes.txt", "support/cat/a.csv"])
 
 
+def test_a_hidden_image_is_skipped_with_a_warning_however_it_is_sent(tmp_path):
+    hidden = ["support/.22cal/0.png", "support/cat/.2.png"]
+    files = EPISODE | dict.fromkeys([*hidden, "support/cat/._0.png"], IMAGE)
+    with as_zip(write_files(tmp_path, files)) as packed:
+        packed.seek(0)
+        sent = [[files], [packed.read()], form([("folder", each) for each in files.items()])]
+    for arguments in sent:
+        assert [(w.code, w.files) for w in read(*arguments).warnings] == [("hidden_file", hidden)]
+
+
 def test_form_files_of_one_name_get_a_suffix_and_a_warning():
     names = ["a.png", "C:\\photos\\a.png", "a-2.png"]
     fields = [("support[dog]", ("b.png", IMAGE))] + [("support[Ä]", (n, IMAGE)) for n in names]
@@ -116,6 +128,8 @@ def encrypted():
         (zipped(EPISODE)[:-30], "bad_archive", "cut short"),
         (encrypted(), "encrypted_archive", "support/cat/0.png"),
         (zipped(EPISODE, zipfile.ZIP_BZIP2), "unsupported_compression", "query/dog/1.png"),
+        ({f"seg_{name}": IMAGE for name in EPISODE}, "ambiguous_layout", "share: cat, dog"),
+        ({"a.png": IMAGE, "labels.xlsx": b"PK"}, "misplaced_image", "labels.csv"),
         ({"notes.txt": b"hi"}, "no_images", "support/<class>/"),
         (EPISODE | {"support/loose.png": IMAGE}, "misplaced_image", "support/loose.png"),
         (EPISODE | {"val/cat/0.png": IMAGE}, "misplaced_image", "val/cat/0.png"),

@@ -12,20 +12,20 @@ from hardshot.core.tables import JobRow, UserRow
 class Board:
     def __init__(self, backend):
         self._db = backend.db
-        self.do(lambda session: session.add(UserRow(id=1, name="user")))
+        self.do(lambda session: session.add_all(UserRow(id=n, name=str(n)) for n in (1, 2)))
 
     def do(self, action, *arguments):
         with self._db.write() as session:
             return action(session, *arguments)
 
-    def add(self, job_id, rank=0, allowed_seconds=600):
+    def add(self, job_id, user=1, allowed_seconds=600):
         fields = {
             "queue": "evaluate",
-            "user_id": 1,
+            "user_id": user,
             "total": 10,
             "allowed_seconds": allowed_seconds,
         }
-        self.do(lambda session: session.add(JobRow(id=job_id, rank=rank, **fields)))
+        self.do(lambda session: session.add(JobRow(id=job_id, **fields)))
 
     def claim(self, lease=600):
         return self.do(jobs.claim_next, Queue.EVALUATE, "worker", lease)
@@ -50,10 +50,20 @@ def test_each_job_is_claimed_once_however_many_workers_race(board):
     assert sorted(int(claim.job_id) for claim in claims if claim) == list(range(40))
 
 
-def test_the_lowest_rank_goes_first_and_then_the_oldest(board):
-    for job_id, rank in (("a", 0), ("b", 1), ("c", 2), ("other user", 0)):
-        board.add(job_id, rank)
-    assert [board.claim().job_id for _ in range(4)] == ["a", "other user", "b", "c"]
+def test_users_take_turns_and_each_ones_jobs_go_in_order(board):
+    for job_id in ("a1", "a2", "a3", "a4"):
+        board.add(job_id)
+    assert board.claim().job_id == "a1"
+    for job_id in ("b1", "b2"):
+        board.add(job_id, user=2)
+    assert [board.claim().job_id for _ in range(5)] == ["b1", "a2", "b2", "a3", "a4"]
+
+
+def test_a_job_that_is_always_given_back_holds_up_no_other(board):
+    for job_id in ("stuck", "sound"):
+        board.add(job_id)
+    board.do(jobs.give_back, board.claim())
+    assert board.claim().job_id == "sound"
 
 
 def test_a_worker_given_up_for_dead_can_write_nothing(board):

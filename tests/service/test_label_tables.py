@@ -28,6 +28,7 @@ def labelled(table, folder="", **options):
         "sep=;\n" + TABLE.replace(",", ";"),
         "Tiles, week 3\n\n" + TABLE,
         TABLE + TABLE,
+        TABLE.replace("split", "data set"),
         TABLE.replace("file,label,split", "File Name,CLASS, Set "),
         TABLE.replace("Äpfel", '"A\u0308pfel"')
         .replace("support", "Train")
@@ -41,8 +42,22 @@ def test_a_table_means_the_same_however_it_was_saved(table):
     assert labelled(table) == labelled(table, folder="images/") == (MEANT, [])
 
 
-def test_a_code_page_is_read_with_a_warning_that_it_was_guessed():
-    assert labelled(TABLE.encode("cp1252")) == (MEANT, ["guessed_encoding"])
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("Äpfel", "cp1252"), ("niño", "cp1252"), ("Größe", "cp1252"), ("苹果", "gbk"), ("狗", "gbk")],
+)
+def test_a_code_page_is_read_with_a_warning_that_it_was_guessed(name, encoding):
+    table = TABLE.replace("Äpfel", name).encode(encoding)
+    assert labelled(table) == ([("support", name), *MEANT[1:]], ["guessed_encoding"])
+
+
+def test_beside_class_folders_a_table_must_agree_unless_it_is_something_else():
+    support = {f"train/{name}/{name}.png": pattern(9, n) for n, name in enumerate("xy")}
+    with pytest.raises(ServiceError, match="unlike its folder"):
+        read(support | {"labels.csv": b"file,label\nx.png,y"})
+    (warning,) = read(support | {"labels.csv": b"number,meaning\n0,x"}).warnings
+    assert warning.code == "skipped_file"
+    assert labelled(TABLE, folder="train/images/") == (MEANT, [])
 
 
 def test_without_a_split_labelled_images_are_support_and_the_rest_queries():
@@ -73,6 +88,7 @@ def test_in_a_revision_or_a_query_folder_a_table_labels_queries():
         (TABLE + ",10,query", "line 6 names no file"),
         (TABLE.replace("10,query", '"10,query'), "line 4"),
         (TABLE.replace("label", "colour"), "the headers 'file', 'label'"),
+        (TABLE + "a.png,x\n" * 30_000, "over 30,000 rows"),
         (b"", "the headers 'file', 'label'"),
         (pattern(1, 1), "labels.csv"),
     ],
@@ -88,5 +104,7 @@ def test_a_name_that_fits_two_images_needs_its_folder():
     files = {f"{day}/a.png": pattern(0, n) for n, day in enumerate(("mon", "tue"))}
     with pytest.raises(ServiceError, match=r"could be mon/a\.png or tue/a\.png"):
         read(files | {"labels.csv": b"file,label\na.png,x"})
+    with pytest.raises(ServiceError, match=r"only has mon/a\.png"):
+        read({"mon/a.png": files["mon/a.png"], "labels.csv": b"file,label\ntue/a.png,x"})
     manifest = read(files | {"labels.csv": b"file,label\nD:/2026/tue/a.png,x\nmon/a.png,y"})
     assert [image.label for image in manifest.images] == ["y", "x"]

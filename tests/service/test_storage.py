@@ -10,7 +10,7 @@ from sqlalchemy import text
 from hardshot.actions import keys, models
 from hardshot.actions.paging import Paging
 from hardshot.core import holds
-from hardshot.core.errors import SetupError, UnauthorizedError
+from hardshot.core.errors import SetupError, StorageError, UnauthorizedError
 from hardshot.core.tables import HolderRow, Table, now
 from hardshot_models.card import SHIPPED, read_card
 
@@ -81,3 +81,17 @@ def test_a_new_admin_key_replaces_the_last_configured_one(backend):
     assert keys.authenticate(backend, "new") == admin
     with pytest.raises(UnauthorizedError):
         keys.authenticate(backend, "old")
+
+
+def test_a_folder_that_has_lost_its_mount_is_an_outage_and_takes_no_file(backend):
+    backend.blobs.put("kept", io.BytesIO(b"content"))
+    root = backend.settings.data_dir / "blobs"
+    root.rename(root.with_name("elsewhere"))
+    root.mkdir()
+    for use in (
+        backend.blobs.check,
+        lambda: backend.blobs.read("kept"),
+        lambda: backend.blobs.put("new", io.BytesIO(b"")),
+    ):
+        with pytest.raises(StorageError, match="mounted"):
+            use()

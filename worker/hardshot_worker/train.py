@@ -1,5 +1,6 @@
 """The train job: from a stored data set to a new, unpromoted model version."""
 
+import contextlib
 import functools
 from pathlib import Path
 
@@ -55,7 +56,8 @@ class Train:
         )
         out.mkdir()
         if row.checkpoint_key:
-            (out / run.CHECKPOINT_FILE).write_bytes(backend.blobs.read(row.checkpoint_key))
+            with contextlib.suppress(FileNotFoundError):  # A backup may lack it: start again.
+                (out / run.CHECKPOINT_FILE).write_bytes(backend.blobs.read(row.checkpoint_key))
 
         reporter, keep = Reporter(attempt, row), functools.partial(kept_embeddings, attempt)
         card = run.train(

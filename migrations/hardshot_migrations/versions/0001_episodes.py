@@ -81,7 +81,6 @@ def upgrade() -> None:
         sa.Column("queue", sa.Text(), nullable=False),
         sa.Column("user_id", sa.Integer(), nullable=False),
         sa.Column("status", sa.Text(), nullable=False),
-        sa.Column("rank", sa.Integer(), nullable=False),
         sa.Column("attempt", sa.Integer(), nullable=False),
         sa.Column("crashes", sa.Integer(), nullable=False),
         sa.Column("done", sa.Integer(), nullable=False),
@@ -99,11 +98,9 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_jobs"),
     )
     op.create_index("ix_jobs_finished_at", "jobs", ["finished_at"], unique=False)
+    op.create_index("ix_jobs_status_queue", "jobs", ["status", "queue"], unique=False)
     op.create_index(
-        "ix_jobs_status_queue_rank_created_at",
-        "jobs",
-        ["status", "queue", "rank", "created_at"],
-        unique=False,
+        "ix_jobs_user_id_queue_started_at", "jobs", ["user_id", "queue", "started_at"], unique=False
     )
     op.create_index("ix_jobs_user_id_status", "jobs", ["user_id", "status"], unique=False)
     op.create_table(

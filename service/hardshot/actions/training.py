@@ -46,7 +46,6 @@ def start_training(
             queue=Queue.TRAIN,
             user_id=caller.user_id,
             request_id=request_id(),
-            rank=jobs.waiting(session, caller.user_id, Queue.TRAIN),
             total=plan.recipe.steps,
             allowed_seconds=_ALLOWED_SECONDS_TO_FINISH
             + plan.recipe.steps * _ALLOWED_SECONDS_A_STEP

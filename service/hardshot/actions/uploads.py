@@ -78,10 +78,10 @@ def create_episode(
                 return _replayed(earlier, digest)
             if parent:  # Still there, so none of its images went before they were held.
                 find_episode(session, request.caller, parent.id)
-            waiting = _check_quota(session, backend.settings, request.caller, size)
+            _check_quota(session, backend.settings, request.caller, size)
             holds.keep(session, episode_id)
             episode = EpisodeRow(
-                job=_job(episode_id, request.caller, waiting, len(keys), backend.settings),
+                job=_job(episode_id, request.caller, len(keys), backend.settings),
                 user_id=request.caller.user_id,
                 name=request.name or (parent and parent.name),
                 parent_id=parent and parent.id,
@@ -101,13 +101,12 @@ def create_episode(
     return episode_id
 
 
-def _job(job_id: str, caller: Caller, waiting: int, images: int, settings: Settings) -> JobRow:
+def _job(job_id: str, caller: Caller, images: int, settings: Settings) -> JobRow:
     return JobRow(
         id=job_id,
         queue=Queue.EVALUATE,
         user_id=caller.user_id,
         request_id=request_id(),
-        rank=waiting,
         total=images,
         allowed_seconds=settings.deadline_seconds + images * settings.deadline_seconds_per_image,
     )
@@ -154,9 +153,8 @@ def _request_digest(request: UploadRequest, manifest: Manifest) -> str:
     return hashlib.sha256(json.dumps(asked).encode()).hexdigest()
 
 
-def _check_quota(session: Session, settings: Settings, caller: Caller, adding: int) -> int:
-    """Returns how many episodes the caller has waiting."""
-    waiting = jobs.waiting(session, caller.user_id)
+def _check_quota(session: Session, settings: Settings, caller: Caller, adding: int) -> None:
+    waiting = jobs.waiting(session, caller.user_id, Queue.EVALUATE)
     if waiting >= settings.max_waiting_episodes:
         raise TooManyError(
             "too_many_waiting",
@@ -170,4 +168,3 @@ def _check_quota(session: Session, settings: Settings, caller: Caller, adding: i
             f"Your episodes would take more than {settings.limit('max_stored_bytes')}. "
             "Delete some, and upload again.",
         )
-    return waiting

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from hardshot_models.images import SUFFIXES, is_clutter
+from hardshot_models.images import SUFFIXES, is_clutter, is_hidden_image
 from hardshot_models.progress import Progress
 
 _CHUNK_BYTES = 2**18
@@ -27,7 +27,10 @@ def as_zip(path: Path) -> Iterator[IO[bytes]]:
         with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
             for member in members:
                 name = os.fsencode(member.relative_to(root)).decode(errors="replace")
-                archive.write(member, name)
+                if not is_clutter(name):
+                    archive.write(member, name)
+                elif is_hidden_image(name):
+                    archive.writestr(name, b"")  # Only its name, for the service's warning.
         yield file
 
 
@@ -41,7 +44,6 @@ def chunks(file: IO[bytes], size: int, progress: Progress) -> Iterator[bytes]:
 def _walk(folder: Path) -> Iterator[Path]:
     """Everything under a folder, through links, and empty folders too: each may be a class."""
     for path in sorted(folder.iterdir()):
-        if not is_clutter(path.name):
-            yield path
-            if path.is_dir():
-                yield from _walk(path)
+        yield path
+        if path.is_dir():
+            yield from path.rglob("*") if is_clutter(path.name) else _walk(path)

@@ -20,7 +20,7 @@ class Backend:
         """As a process starts: bring the schema up to date, and see that the store answers."""
         self.db.migrate()
         try:
-            self.blobs.check()
+            self.blobs.prepare()
         except (OSError, StorageError) as error:
             raise SetupError(f"{error}. Check HARDSHOT_BLOB_URL.") from error
 

@@ -10,10 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
 
+from hardshot.core.errors import StorageError
 from hardshot_models.files import PARTIAL_SUFFIX, replacing
 
 WRITERS = 8
 _PARTIAL_SECONDS = 3600
+_MARKER = "hardshot-store"  # Tells the folder from the bare mount point that it may leave.
 
 
 def content_key(content: bytes) -> str:
@@ -42,6 +44,9 @@ class BlobStore(ABC):
     def check(self) -> None:
         """Raises if the store cannot be reached."""
 
+    def prepare(self) -> None:
+        self.check()
+
     def tidy(self) -> None:  # noqa: B027 - few stores need it
         """Remove what writers that crashed left behind."""
 
@@ -68,18 +73,30 @@ class FolderStore(BlobStore):
 
     def put(self, key: str, source: IO[bytes]) -> None:
         if not (path := self._path(key)).exists():
+            self.check()
             with replacing(path) as file:
                 shutil.copyfileobj(source, file)
 
     def open(self, key: str) -> IO[bytes]:
-        return self._path(key).open("rb")
+        try:
+            return self._path(key).open("rb")
+        except FileNotFoundError:
+            self.check()
+            raise
 
     def delete(self, keys: Sequence[str]) -> None:
+        self.check()
         for key in keys:
             self._path(key).unlink(missing_ok=True)
 
     def check(self) -> None:
+        if not (self._root / _MARKER).exists():
+            raise StorageError(f"{self._root} is not the file store any more. Is it mounted?")
+
+    def prepare(self) -> None:
         self._root.mkdir(parents=True, exist_ok=True)
+        if not (marker := self._root / _MARKER).exists():
+            marker.touch()
 
     def tidy(self) -> None:
         for path in self._root.glob(f"*/.*{PARTIAL_SUFFIX}"):

@@ -9,7 +9,7 @@ from typing import Any
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select, text
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, OperationalError
 from sqlalchemy.orm import Session
@@ -70,6 +70,12 @@ def insert(session: Session, table: type[Table]) -> postgresql.Insert | sqlite.I
     dialect = postgresql if session.get_bind().dialect.name == "postgresql" else sqlite
     statement: postgresql.Insert | sqlite.Insert = dialect.insert(table)
     return statement
+
+
+def allow_long_pause(session: Session) -> None:
+    """Keep this transaction's locks for longer than any call to the file store can take."""
+    if session.get_bind().dialect.name == "postgresql":
+        session.execute(text("SET LOCAL idle_in_transaction_session_timeout = '5min'"))
 
 
 def _url(settings: Settings) -> URL:

@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 
 from hardshot.core.backend import Backend
 from hardshot.core.blobs import thumbnail_key
-from hardshot.core.database import insert
+from hardshot.core.database import allow_long_pause, insert
 from hardshot.core.outages import as_outage, cause
 from hardshot.core.tables import BlobRow, EmbeddingRow, HolderRow, HoldRow, new_id, now
 
@@ -93,6 +93,7 @@ def _collect(backend: Backend, keys: Sequence[str]) -> None:
         doomed = delete(BlobRow).where(_UNHELD, BlobRow.key.in_(locked))
         gone = session.scalars(doomed.returning(BlobRow.key)).all()
         # Files go before the commit: whoever holds one next waits for it, then writes it anew.
+        allow_long_pause(session)
         backend.blobs.delete([*gone, *map(thumbnail_key, gone)])
 
 

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from sqlalchemy import case, func, select, update
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
 from hardshot.core.errors import ServiceError
 from hardshot.core.queues import Queue
@@ -35,17 +35,25 @@ class ClaimLostError(Exception):
     """The job was deleted or cancelled, failed at its deadline, or given to another worker."""
 
 
-def waiting(session: Session, user_id: int, queue: Queue = Queue.EVALUATE) -> int:
+def waiting(session: Session, user_id: int, queue: Queue) -> int:
     theirs = (JobRow.user_id == user_id, JobRow.queue == queue, JobRow.status.in_(UNFINISHED))
     return session.scalar(select(func.count()).where(*theirs)) or 0
 
 
 def claim_next(session: Session, queue: Queue, worker: str, lease_seconds: float) -> Claim | None:
-    """Take the queued job whose user had the fewest waiting, and of those the oldest."""
+    """Users take turns, and each one's jobs go in order. A job that has been tried goes to the
+    rear, so one that cannot be done holds up no other."""
+    theirs = aliased(JobRow)
+    last_served = select(func.max(theirs.started_at)).where(
+        theirs.user_id == JobRow.user_id, theirs.queue == queue
+    )
     first = (
         select(JobRow.id)
         .where(JobRow.status == "queued", JobRow.queue == queue)
-        .order_by(JobRow.rank, JobRow.created_at)
+        .order_by(
+            last_served.scalar_subquery().nulls_first(),
+            func.coalesce(JobRow.started_at, JobRow.created_at),
+        )
         .limit(1)
         .with_for_update(skip_locked=True)
     )

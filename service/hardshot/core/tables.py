@@ -164,7 +164,8 @@ class ReferenceRow(Table):
 class JobRow(Table):
     __tablename__ = "jobs"
     __table_args__ = (
-        Index(None, "status", "queue", "rank", "created_at"),
+        Index(None, "status", "queue"),
+        Index(None, "user_id", "queue", "started_at"),
         Index(None, "user_id", "status"),
     )
 
@@ -172,8 +173,6 @@ class JobRow(Table):
     queue: Mapped[str]
     user_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
     status: Mapped[JobStatus] = mapped_column(default="queued")
-    rank: Mapped[int]
-    """How many jobs its user already had waiting. Lower goes first."""
     attempt: Mapped[int] = mapped_column(default=0)
     crashes: Mapped[int] = mapped_column(default=0)
     """Since the job last made progress."""

@@ -9,8 +9,15 @@ from typing import IO
 
 from hardshot.core.errors import InvalidError, listing
 from hardshot.core.settings import Settings
-from hardshot.intake.encodings import name_encoding
-from hardshot.intake.entries import CHUNK_BYTES, Entry, Tree, check_file_count, clean_path
+from hardshot.intake.encodings import doubts, guess_encoding
+from hardshot.intake.entries import (
+    CHUNK_BYTES,
+    Entry,
+    Tree,
+    check_file_count,
+    clean_path,
+    hidden_images,
+)
 from hardshot_models.images import is_clutter
 
 _ENCRYPTED_FLAG, _UTF8_FLAG = 0x1, 0x800
@@ -31,7 +38,8 @@ def open_archive(file: IO[bytes], check_count: Callable[[int], None]) -> Tree:
             "bad_archive", f"The upload is not a zip file, or is cut short ({error})."
         ) from None
     check_count(len(archive.infolist()))
-    named = zip(_names(archive.infolist()), archive.infolist(), strict=True)
+    names, encoding = _names(archive.infolist())
+    named = zip(names, archive.infolist(), strict=True)
     members = [(name, member) for name, member in named if name and not is_clutter(name)]
     files = [(name, member) for name, member in members if not name.endswith("/")]
     _check_readable(files)
@@ -39,7 +47,10 @@ def open_archive(file: IO[bytes], check_count: Callable[[int], None]) -> Tree:
         Entry(name, None, None, functools.partial(_chunks, archive, member, name), member.file_size)
         for name, member in files
     ]
-    return Tree(entries, [name for name, _ in members if name.endswith("/")])
+    guessed = doubts(encoding, [name for name, _ in files if not name.isascii()])
+    return Tree(
+        entries, guessed + hidden_images(names), [name for name, _ in members if name.endswith("/")]
+    )
 
 
 def _directory_bytes(file: IO[bytes]) -> int:
@@ -49,7 +60,7 @@ def _directory_bytes(file: IO[bytes]) -> int:
     return int(end[zipfile._ECD_SIZE]) if end else 0  # type: ignore[attr-defined]
 
 
-def _names(members: list[zipfile.ZipInfo]) -> list[str]:
+def _names(members: list[zipfile.ZipInfo]) -> tuple[list[str], str]:
     """A zip only says whether a name is UTF-8. macOS and Linux do not even say that, and Windows
     writes its own code page: one encoding is chosen for all such names."""
     unstated = {
@@ -57,11 +68,11 @@ def _names(members: list[zipfile.ZipInfo]) -> list[str]:
         for member in members
         if not member.flag_bits & _UTF8_FLAG and member.filename == _as_stored(member)
     }
-    encoding = name_encoding(unstated.values())
+    encoding = guess_encoding(b"\n".join(unstated.values()), "cp437")
     return [
         clean_path(unstated[each].decode(encoding) if each in unstated else each.filename)
         for each in members
-    ]
+    ], encoding
 
 
 def _as_stored(member: zipfile.ZipInfo) -> str:

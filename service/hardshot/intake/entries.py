@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from hardshot.core.errors import TooLargeError, listing
@@ -14,8 +14,11 @@ CHUNK_BYTES = 2**18
 ROLES: dict[str, Role] = {
     "support": "support",
     "train": "support",
+    "training": "support",
     "query": "query",
+    "queries": "query",
     "test": "query",
+    "testing": "query",
 }
 
 
@@ -39,6 +42,7 @@ class Tree:
     """The files of a zip or folder, as yet without roles. Clutter is left out."""
 
     files: list[Entry]
+    warnings: Sequence[Notice] = ()
     folders: Sequence[str] = ()
     """Those that it lists, each ending in a slash. One may be empty."""
 
@@ -86,6 +90,11 @@ def notices(by_code: Mapping[str, tuple[str, Sequence[str]]]) -> list[Notice]:
         for code, (text, files) in by_code.items()
         if files
     ]
+
+
+def hidden_images(names: Iterable[str]) -> list[Notice]:
+    why = "Skipped images that a leading dot hides, in their name or their folder's"
+    return notices({"hidden_file": (why, list(filter(images.is_hidden_image, names)))})
 
 
 def check_file_count(count: int, settings: Settings) -> None:

@@ -1,22 +1,25 @@
 """From a tree of files to an upload: which images are support or queries, and of which class."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from hardshot.core.errors import InvalidError, listing
 from hardshot.intake.entries import ROLES, Entry, Tree, Upload, notices, sift, wrapper
 from hardshot.intake.label_table import find_table, label_from_table
+from hardshot.intake.manifest import LAYOUT
 from hardshot.schemas import Role
 
 
 def arrange(tree: Tree, parent_classes: Collection[str] | None) -> Upload:
-    """By support and query folders, and a label table for what they leave open. With neither, by
-    class folders; but in a revision those hold queries."""
+    """By support and query folders, and by a label table. With neither, by class folders; but in a
+    revision those hold queries."""
     images, others = sift(tree.files)
     root = _root([entry.file for entry in images])
     in_folders = _by_roles(images, tree.folders, root or [])
-    table = find_table(others)
-    if table and not all(entry.label for entry in in_folders.entries):
-        others.remove(table)
+    table = find_table(others, needed=not all(entry.label for entry in in_folders.entries))
+    if table:
+        others = [entry for entry in others if entry.file != table.file]
         upload = label_from_table(table, in_folders.entries, revision=parent_classes is not None)
     elif root is not None:
         upload = in_folders
@@ -24,19 +27,20 @@ def arrange(tree: Tree, parent_classes: Collection[str] | None) -> Upload:
         upload = _as_queries(images, parent_classes)
     else:
         upload = _as_support(images, tree.folders)
-    return replace(upload, skipped=[entry.file for entry in others])
+    skipped = [entry.file for entry in others]
+    return replace(upload, skipped=skipped, warnings=[*tree.warnings, *upload.warnings])
 
 
 def _root(names: list[str]) -> list[str] | None:
     """The folders that wrap the shallowest support folder that has class folders in it, or
     without one, as in a revision, the shallowest query folder."""
     paths = [name.split("/") for name in names]
-    # In this order, because in train/support/cat/1.png "train" is only a wrapper.
-    for marker, below in (("support", 2), ("train", 2), ("query", 1), ("test", 1)):
+    # In their order, because in train/support/cat/1.png "train" is only a wrapper.
+    for marker, role in ROLES.items():
         roots = [
             parts[:depth]
             for parts in paths
-            for depth, folder in enumerate(parts[:-below])
+            for depth, folder in enumerate(parts[: -2 if role == "support" else -1])
             if folder.lower() == marker
         ]
         if roots:
@@ -63,6 +67,13 @@ def _as_support(images: list[Entry], folders: Sequence[str]) -> Upload:
         for entry in images
     ]
     named = {below[0] for folder in folders if (below := _below(folder, root))}
+    inner = {tuple(below[:2]) for entry in images if len(below := _below(entry.file, root)) > 1}
+    if len(shared := [name for name, n in Counter(name for _, name in inner).items() if n > 1]) > 1:
+        raise InvalidError(
+            "ambiguous_layout",
+            f"The classes could be {listing(sorted({outer for outer, _ in inner}))}, or the "
+            f"folders that they share: {listing(sorted(shared))}. {LAYOUT}",
+        )
     return Upload(entries, frozenset(named))
 
 

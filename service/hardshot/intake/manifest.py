@@ -15,7 +15,8 @@ from hardshot.schemas import Notice, Role
 
 LAYOUT = (
     "Put each class's labelled images in support/<class>/, and the images to classify in "
-    "query/ or, if you know their classes, in query/<class>/."
+    "query/ or, if you know their classes, in query/<class>/. A folder named train or test is "
+    "taken for one of those two. Or label the images in a table named labels.csv."
 )
 
 

@@ -21,6 +21,7 @@ from hardshot.intake.entries import (
     check_file_count,
     clean_name,
     clean_path,
+    hidden_images,
     sift,
 )
 from hardshot.intake.spool import Spool
@@ -71,14 +72,16 @@ def read_fields(parts: list[Part]) -> Upload:
         if not is_clutter(name):
             file = "/".join(filter(None, (role, label, name)))
             entries.append(_entry(file, role, label, part.path))
+    hidden = hidden_images(part.filename or "" for part in parts)
     images, others = sift(entries)
-    return Upload(images, frozenset(classes), [entry.file for entry in others])
+    return Upload(images, frozenset(classes), [entry.file for entry in others], hidden)
 
 
 def read_folder(parts: list[Part]) -> Tree:
     """Each part's file name is its path."""
-    named = ((clean_path(part.filename or "image"), part.path) for part in parts)
-    return Tree([_entry(name, None, None, path) for name, path in named if not is_clutter(name)])
+    files = [_entry(clean_path(part.filename or "image"), None, None, part.path) for part in parts]
+    hidden = hidden_images(entry.file for entry in files)
+    return Tree([entry for entry in files if not is_clutter(entry.file)], hidden)
 
 
 def _entry(file: str, role: Role | None, label: str | None, path: Path) -> Entry:

@@ -1,7 +1,6 @@
 """Reading a table of files and labels, as people and their spreadsheets save one."""
 
 import codecs
-import contextlib
 import csv
 import io
 import re
@@ -9,10 +8,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-import charset_normalizer
-
 from hardshot.core.errors import InvalidError
-from hardshot.intake.entries import clean_name
+from hardshot.intake.encodings import guess_encoding
+from hardshot.intake.entries import ROLES, clean_name
 
 # Each column's headers, without case, spaces or punctuation. An earlier one wins.
 _HEADERS = {
@@ -25,7 +23,7 @@ _SEPARATORS = ",;\t|"
 # The apostrophe that our own export puts before what looks like a formula.
 _FORMULA_GUARD = re.compile(r"""(^|;)'(?=[\s"]*[=+@-])""")
 _LINES_TO_SEARCH = 30
-_CODE_PAGES = ["cp1252", "gb18030", "cp1251", "cp932"]
+_MOST_LINES, _MOST_SPLITS = 30_000, 4
 
 
 Line = tuple[int, list[str]]
@@ -40,14 +38,11 @@ class Row:
     split: str
 
 
-def decode(content: bytes, name: str) -> tuple[str, str | None]:
-    """The text, and its encoding if that had to be guessed."""
-    with contextlib.suppress(UnicodeDecodeError):
-        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return content.decode("utf-16" if is_wide else "utf-8-sig"), None
-    if match := charset_normalizer.from_bytes(content, cp_isolation=_CODE_PAGES).best():
-        return str(match), match.encoding
-    raise _refusal(name, "is not text in a known encoding. Save it as CSV in UTF-8")
+def decode(content: bytes) -> tuple[str, str]:
+    """The text, and its encoding."""
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding = "utf-16" if is_wide else guess_encoding(content, "cp1252")
+    return content.decode(encoding, "replace").removeprefix("\ufeff"), encoding
 
 
 def read_rows(text: str, name: str, is_file: Callable[[str], bool]) -> list[Row]:
@@ -56,7 +51,13 @@ def read_rows(text: str, name: str, is_file: Callable[[str], bool]) -> list[Row]
         header, lines = _split(text, name, is_file)
     except csv.Error as error:
         raise _refusal(name, f"cannot be read ({error}). Check its quotation marks") from None
+    if len(lines) > _MOST_LINES:
+        raise _refusal(name, f"has over {_MOST_LINES:,} rows. Keep those of this upload's images")
     columns, rows = _columns(header), []
+    for at in set(range(len(header))) - set(columns.values()):  # A split under any other header.
+        values = {cells[at].lower() for _, cells in lines if any(cells[at : at + 1])}
+        if values & ROLES.keys() and len(values) <= _MOST_SPLITS:
+            columns.setdefault("split", at)
     for line, cells in lines:
         found = {key: cells[at] if at < len(cells) else "" for key, at in columns.items()}
         if any(cells[len(header) :]):
@@ -69,17 +70,24 @@ def read_rows(text: str, name: str, is_file: Callable[[str], bool]) -> list[Row]
     return rows
 
 
+def has_header(text: str) -> bool:
+    try:
+        return bool(_split(text, "", lambda cell: False))
+    except (InvalidError, csv.Error):
+        return False
+
+
 def _split(text: str, name: str, is_file: Callable[[str], bool]) -> tuple[list[str], list[Line]]:
     """The header, and the lines below it."""
     for separator in _SEPARATORS:
         lines = _lines(text, separator)
         for _, cells in islice(lines, _LINES_TO_SEARCH):
             if {"file", "label"} <= _columns(cells).keys():
-                return cells, list(lines)
+                return cells, list(islice(lines, _MOST_LINES + 1))
     for separator in _SEPARATORS:
         _, cells = next(_lines(text, separator), (0, []))
         if len(cells) in (2, 3) and is_file(cells[0]):
-            return list(_HEADERS), list(_lines(text, separator))
+            return list(_HEADERS), list(islice(_lines(text, separator), _MOST_LINES + 1))
     raise _refusal(name, "must be a CSV file with the headers 'file', 'label' and perhaps 'split'")
 
 

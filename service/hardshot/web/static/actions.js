@@ -11,8 +11,9 @@ import { call, complain, say } from "./api.js";
 import { element } from "./dom.js";
 import { refresh } from "./live.js";
 
-document.addEventListener("click", ({ target }) => {
-  const button = target.closest("button");
+document.addEventListener("click", ({ target, detail: clicks }) => {
+  // By the second click of two, another button may have taken this one's place.
+  const button = clicks > 1 ? null : target.closest("button");
   if (button?.dataset.sample) trySample(button);
   if (button?.dataset.url) {
     const { url, body, confirm: question } = button.dataset;
@@ -43,6 +44,7 @@ async function act(button, options, url, body) {
     location.assign(filled(options.then, encodeURIComponent));
   } else if (answer) {
     await refresh();
+    button.ariaBusy = null;
     if (options.say) {
       const notice = { className: "notice succeeded", role: "status" };
       say(button, element("p", notice, filled(options.say, String)));

@@ -4,7 +4,15 @@ import { element } from "./dom.js";
 
 const UNREACHABLE = "The service does not answer. Check your connection, and try again.";
 
-/** Gives {answer} or {problem}, or nothing if the button is still busy with its last call. */
+// Coming back to a page that the browser has kept.
+addEventListener("pageshow", () => {
+  for (const button of document.querySelectorAll("[aria-busy]")) button.ariaBusy = null;
+});
+
+/**
+ * Gives {answer} or {problem}, or nothing if the button is still busy with its last call.
+ * After an answer it stays busy, since the page is about to change.
+ */
 export async function call(button, method, url, body) {
   if (button.ariaBusy) return {};
   button.ariaBusy = "true";
@@ -16,9 +24,11 @@ export async function call(button, method, url, body) {
     bar.value = share;
     status.textContent = share < 1 ? `Uploading: ${Math.floor(100 * share)}%` : "Checking the files…";
   });
-  button.ariaBusy = null;
   feedback.remove();
-  if (outcome.problem) complain(button, outcome.problem.detail);
+  if (outcome.problem) {
+    button.ariaBusy = null;
+    complain(button, outcome.problem.detail);
+  }
   return outcome;
 }
 

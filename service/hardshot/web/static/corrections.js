@@ -18,10 +18,12 @@ function option(text, change) {
 function fill(select) {
   if (select.length > 1) return;
   const group = (label, options) => element("optgroup", { label }, ...options);
-  select.append(group("It is", classes.map((label) => option(label, { label }))));
+  const others = classes.filter((label) => label !== select.dataset.label);
+  select.append(group("It is", others.map((label) => option(label, { label }))));
   if (select.dataset.role === "query") {
     const moves = classes.map((label) => option(`Example of ${label}`, { label, move: true }));
-    select.append(group("Learn from it", moves), option("No label", { label: null }));
+    select.append(group("Learn from it", moves));
+    if (select.dataset.label) select.append(option("No label", { label: null }));
   }
   select.append(option("Remove it", { drop: true }));
 }
@@ -29,6 +31,9 @@ function fill(select) {
 function show() {
   sessionStorage.setItem(episode, JSON.stringify([...pending]));
   bar.hidden = !pending.size;
+  for (const fix of document.querySelectorAll(".finding button")) {
+    fix.dataset.confirm = pending.size ? "The fix leaves out your unsaved changes. Go on?" : "";
+  }
   bar.querySelector("[role=status]").textContent = counted(pending.size, "change");
   for (const select of selects) {
     const change = pending.get(select.dataset.file);
@@ -57,6 +62,7 @@ for (const select of selects) {
 discard.onclick = () => {
   pending.clear();
   show();
+  selects[0]?.focus({ preventScroll: true });
 };
 
 save.onclick = async () => {

@@ -1,9 +1,10 @@
 // Files from a drop or a file input, as items: {path, blob}, where blob() gives the content.
 
-const CLUTTER = /(^|\/)(\.|__MACOSX\/|thumbs\.db$|desktop\.ini$)/i;
+// Other hidden files are sent, so that the service can warn of any image among them.
+const CLUTTER = /(^|\/)(\._|\.DS_Store$|\.git\/|__MACOSX\/|thumbs\.db$|desktop\.ini$)/i;
 
 export function isClutter(path) {
-  return CLUTTER.test(path.replace(/^\.\//, ""));
+  return CLUTTER.test(path);
 }
 
 /** Calls `take` with the items that are dropped on `zone` or chosen in its file inputs. */

@@ -37,14 +37,22 @@ export async function refresh() {
 function update(part) {
   const old = document.getElementById(part.id);
   rendered.set(part.id, part.outerHTML);
-  if (part.dataset.figure) old.dataset.figure = part.dataset.figure;
-  else patch(old, part);
+  if (part.dataset.figure) return (old.dataset.figure = part.dataset.figure);
+  const focused = old.contains(document.activeElement);
+  patch(old, part);
+  if (focused && document.activeElement === document.body) {
+    Object.assign(document.getElementById(part.id), { tabIndex: -1 }).focus({ preventScroll: true });
+  }
+}
+
+function purpose(node) {
+  return `${[node.nodeName, node.id, node.dataset?.url, node.dataset?.body]}`;
 }
 
 /** Changes as little as it can, so that focus, and a click that is under way, survive. */
 function patch(old, fresh) {
   if (old.isEqualNode(fresh)) return;
-  const alike = old.nodeName === fresh.nodeName && old.id === fresh.id && old.attributes;
+  const alike = old.attributes && purpose(old) === purpose(fresh);
   if (!alike || old.childNodes.length !== fresh.childNodes.length) return old.replaceWith(fresh);
   for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) old.setAttribute(name, value);

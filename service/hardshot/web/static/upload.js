@@ -43,9 +43,15 @@ async function takeWhole(items) {
   const tops = new Set(items.map(({ path }) => path.split("/")[0]));
   const title = tops.size === 1 ? [...tops][0] : "";
   whole = { title, zip, items: zip ? await listZip(zip) : items };
-  if ($("[name=name]")) $("[name=name]").value ||= title.replace(/\.zip$/i, "").slice(0, 200);
+  suggestName(title.replace(/\.zip$/i, "").slice(0, 200));
   show();
   $("#chosen button").focus();
+}
+
+/** Unless one has been typed. */
+function suggestName(name) {
+  const field = $("[name=name]");
+  if (field) field.defaultValue = name;
 }
 
 function show() {
@@ -84,20 +90,43 @@ function requestBody() {
     if (!whole.zip) body.append("folder", item.file, item.path);
   }
   if (whole) return whole.zip ?? body;
+  const labels = new Set();
   for (const [box, items] of boxes) {
     const label = $("[type=text]", box)?.value.trim().normalize();
     if (label === "" && items.length) throw new RangeError("Give each class a name.");
     if (label && !items.length && !inherited.includes(label)) {
       throw new RangeError(`Add examples of “${label}”, or remove that class.`);
     }
-    for (const item of items) {
-      item.sentAs = `${label ? `support/${label}` : "query"}/${item.file.name.normalize()}`;
-      body.append(label ? `support[${label}]` : "query", item.file);
+    if (label && labels.has(label)) throw new RangeError(`Two classes are called “${label}”.`);
+    labels.add(label);
+    for (const [name, item] of byUniqueName(items)) {
+      item.sentAs = `${label ? `support/${label}` : "query"}/${name}`;
+      body.append(label ? `support[${label}]` : "query", item.file, name);
     }
   }
   if (body.keys().next().done) throw new RangeError("Add some images first.");
   return body;
 }
+
+function byUniqueName(items) {
+  const named = new Map();
+  for (const item of items) {
+    const given = item.file.name.normalize();
+    let name = given;
+    for (let n = 2; named.has(name); n++) name = given.replace(/(\.[^.]*)?$/, `-${n}$1`);
+    named.set(name, item);
+  }
+  return named;
+}
+
+function chosenItems() {
+  return whole?.items ?? [...boxes.values()].flat();
+}
+
+// A browser brings back what was typed, but not the files.
+onbeforeunload = (event) => {
+  if (chosenItems().length) event.preventDefault();
+};
 
 form.onsubmit = async (event) => {
   event.preventDefault();
@@ -110,11 +139,14 @@ form.onsubmit = async (event) => {
   }
   const url = `${form.action}?${new URLSearchParams(new FormData(form))}`;
   const { answer, problem } = await call(button, "POST", url, body);
-  if (answer) location.assign(`/episodes/${answer.id}`);
+  if (answer) {
+    onbeforeunload = null;
+    location.assign(`/episodes/${answer.id}`);
+  }
   if (!problem) return;
   const faults = new Map(problem.files.map((file) => [file, "is at fault: see the message below"]));
   for (const [file, reason] of Object.entries(problem.reasons)) faults.set(file, reason);
-  for (const item of whole?.items ?? [...boxes.values()].flat()) item.fault = faults.get(item.sentAs);
+  for (const item of chosenItems()) item.fault = faults.get(item.sentAs);
   show();
   $(".fault")?.scrollIntoView({ block: "center" });
 };
@@ -122,6 +154,7 @@ form.onsubmit = async (event) => {
 $("#add-class").onclick = () => $("[type=text]", addClass()).focus();
 $("#chosen button").onclick = () => {
   whole = null;
+  suggestName("");
   show();
   $("#whole input").focus();
 };
