@@ -190,7 +190,8 @@ def test_a_fix_is_applied_images_are_added_models_compared_and_the_episode_delet
     original = next(name for name in files if name.startswith("support/"))
     first = open_episode(page, files | {"query/copy.png": files[original]}, name="shop")
     before = page.url
-    click(page.locator(".finding", has_text="The same image appears twice"), "Apply the fix")
+    finding = page.locator(".finding", has_text="The same image appears twice")
+    finding.get_by_role("button", name="Apply the fix").dblclick()
     fixed = shown_episode(page, before)
     assert (fixed["parent_id"], images(page, fixed).keys()) == (first["id"], files.keys())
     expect(page.get_by_text("1 image removed.")).to_be_visible()
@@ -210,6 +211,18 @@ def test_a_fix_is_applied_images_are_added_models_compared_and_the_episode_delet
     expect(row).to_contain_text(f"{rival['result']['measured']['accuracy']:.0%} measured")
     click(page, "Delete")
     expect(page.locator("#list tbody tr")).to_have_count(3)
+
+
+def test_of_two_files_of_one_name_the_faulty_one_is_marked(page):
+    page.refusals = ["422"]
+    page.goto("/new")
+    for name, box in zip("ab", page.locator("#classes .box").all(), strict=True):
+        box.get_by_label("Class name").fill(name)
+        drop(box, {"image.png": pattern(0, 0)})
+    drop(box, {"image.png": b"<html>"})
+    click(page, "Classify")
+    expect(page.locator(".fault")).to_have_count(1)
+    expect(page.locator(".previews li:not(.fault) img")).to_have_count(2)
 
 
 def test_a_large_class_is_shown_a_page_at_a_time(page):

@@ -1,4 +1,5 @@
 from datetime import date
+from types import SimpleNamespace as Fields
 
 import plotly.graph_objects as go
 import pytest
@@ -8,7 +9,7 @@ from hardshot.actions.keys import authenticate
 from hardshot.actions.overview import Gap, Group, ScoreFilter, get_overview
 from hardshot.core.tables import ScoreRow
 from hardshot.schemas import Prediction
-from hardshot.web import gallery
+from hardshot.web import gallery, words
 from hardshot_models import figures
 from tests.pictures import tiny_episode
 from tests.service.processes import ADMIN_KEY, MODEL, upload
@@ -51,6 +52,22 @@ def test_the_overview_aggregates_what_its_caller_may_see(service):
     http.delete(f"/v1/episodes/{ids[-1]}")
     tuesday = get_overview(backend, admin, ScoreFilter(since=TUESDAY, until=TUESDAY))
     assert tuesday.users == {(analyst.user_id, "analyst"): Group(1, 95)}
+
+
+@pytest.mark.parametrize(
+    ("percentile", "source", "place", "score"),
+    [
+        (93.9, "forecast", "Harder than 93%", "expect 68–81% correct"),
+        (0, "measured", "Easier than 99%", "2 of 3 correct"),
+    ],
+)
+def test_the_verdict_never_claims_more_than_is_so(percentile, source, place, score):
+    result = Fields(
+        hardness=Fields(percentile=percentile, source=source, reference=Fields(exact=True)),
+        measured=Fields(accuracy=0.666666667, queries=3),
+        forecast=Fields(accuracy_interval=(0.68, 0.81)),
+    )
+    assert words.verdict(result) == f"{place} of benchmark tasks of this shape; {score}"
 
 
 def guess(file, true_label, label):

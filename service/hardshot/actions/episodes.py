@@ -109,6 +109,7 @@ def render_episode(row: EpisodeRow) -> Episode:
         {
             "id": row.id,
             "name": row.name,
+            "user": row.user.name,
             "parent_id": row.parent_id,
             "created_at": row.created_at,
             "status": row.job.status,

@@ -8,7 +8,7 @@ from hardshot.core import versions
 from hardshot.core.backend import Backend
 from hardshot.core.errors import ConflictError, NotFoundError
 from hardshot.core.tables import DefaultModelRow, ModelVersionRow, TrainingRow, now
-from hardshot.schemas import ModelRef, ModelVersion
+from hardshot.schemas import ModelVersion
 from hardshot.schemas.admin import Comparison, Promotion
 
 
@@ -34,14 +34,15 @@ def promote(backend: Backend, name: str, version: int, asked: Promotion) -> Mode
         return render_version(session, row)
 
 
-def predecessor(session: Session, row: ModelVersionRow, *, as_default: bool) -> ModelRef | None:
+def predecessor(
+    session: Session, row: ModelVersionRow, *, as_default: bool
+) -> ModelVersionRow | None:
     """What to promote in order to roll this version back."""
     since = ModelVersionRow.default_at if as_default else ModelVersionRow.promoted_at
     others = select(ModelVersionRow).where(since.is_not(None), ModelVersionRow.id != row.id)
     if not as_default:
         others = others.where(ModelVersionRow.name == row.name)
-    last = session.scalar(others.order_by(since.desc()).limit(1))
-    return ModelRef(name=last.name, version=last.version) if last else None
+    return session.scalar(others.order_by(since.desc()).limit(1))
 
 
 def _check_gate(row: ModelVersionRow, comparison: Comparison, *, as_default: bool) -> None:

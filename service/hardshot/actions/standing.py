@@ -20,6 +20,7 @@ class Standing:
     card: ModelCard
     predecessor: ModelRef | None
     """For a promoted version: the default before it, or else its name's version before it."""
+    newer_than_predecessor: bool
     job_id: str | None
 
 
@@ -29,9 +30,11 @@ def get_standing(backend: Backend, model: str) -> Standing:
         if row is None:
             raise NotFoundError("model_not_found", f"There is no model {model}.")
         version = render_version(session, row)
+        before = predecessor(session, row, as_default=version.default) if row.promoted else None
         return Standing(
             version,
             ModelCard.model_validate(row.card),
-            predecessor(session, row, as_default=version.default) if row.promoted else None,
+            ModelRef(name=before.name, version=before.version) if before else None,
+            before is not None and before.created_at < row.created_at,
             session.scalar(select(TrainingRow.id).where(TrainingRow.model_version_id == row.id)),
         )

@@ -223,6 +223,7 @@ class EpisodeRow(Table):
     reference_key: Mapped[str | None]
 
     job: Mapped[JobRow] = relationship(lazy="joined", innerjoin=True)
+    user: Mapped[UserRow] = relationship(lazy="joined", innerjoin=True)
     model_version: Mapped[ModelVersionRow] = relationship(lazy="joined", innerjoin=True)
 
 

@@ -155,6 +155,7 @@ class Progress(BaseModel):
 class Episode(BaseModel):
     id: str
     name: str | None
+    user: str = Field(description="Whose it is.")
     parent_id: str | None
     created_at: datetime
     status: Status

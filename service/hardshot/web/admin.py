@@ -71,6 +71,7 @@ def show_keys(request: Request, backend: TheBackend, cursor: Text = "") -> Respo
 def _charts(job: TrainingJob) -> dict[str, Figure]:
     curves, along = job.curves, Axis("Epoch", "d")
     epochs, groups = [point.epoch for point in curves], extremes(job.tracked or [])
+    accuracy = [point.validation_accuracy for point in curves]
 
     def tracked(which: str) -> list[float]:
         return [fmean(episode.accuracy[epoch] for episode in groups[which]) for epoch in epochs]
@@ -84,8 +85,8 @@ def _charts(job: TrainingJob) -> dict[str, Figure]:
         ),
         "accuracy": figure(
             along,
-            Axis("Validation accuracy", ".1%"),
-            line("Validation", epochs, [point.validation_accuracy for point in curves]),
+            Axis("Validation accuracy", ".1%", (min(accuracy) - 0.01, max(accuracy) + 0.01)),
+            line("Validation", epochs, accuracy),
         ),
         "forgetting": figure(
             along,

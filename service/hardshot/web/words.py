@@ -43,7 +43,11 @@ def verdict(result: Result) -> str:
         score = f"{right:,} of {result.measured.queries:,} correct"
     else:
         score = f"expect {expected(result)} correct"
-    return f"Harder than {rank(result.hardness.percentile)} of benchmark tasks of {shape}; {score}"
+    percentile = result.hardness.percentile
+    place = f"Harder than {rank(percentile)}"
+    if percentile < 50:
+        place = f"Easier than {rank(100 - percentile)}"
+    return f"{place} of benchmark tasks of {shape}; {score}"
 
 
 def expected(result: Result) -> str:
