@@ -8,7 +8,7 @@ import html
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class Axis:
     format: str = ".2f"
     """Of its values, in d3's notation."""
     range: tuple[float, float] | None = None
-    dates: bool = False
+    kind: Literal["linear", "date", "category"] = "linear"
 
     @classmethod
     def share(cls, title: str, range: tuple[float, float] | None = None) -> Self:
@@ -33,7 +33,7 @@ class Axis:
     def layout(self) -> dict[str, Any]:
         return {
             "title": {"text": _text(self.title), "standoff": 10},
-            "type": "date" if self.dates else "linear",
+            "type": self.kind,
             "tickformat": self.format.replace("f", "~f"),
             "hoverformat": self.format,
             "range": self.range,
@@ -53,7 +53,7 @@ def figure(x: Axis, y: Axis, *traces: Trace) -> Figure:
         "hovermode": "closest",
     }
     for name, axis in (("x", x), ("y", y)):  # Whole numbers get no tick between two of them.
-        values = [value for trace in traces for value in trace[name] if value is not None]
+        values = (value for trace in traces for value in trace[name] if value is not None)
         if axis.format == "d" and axis.range is None and max(values, default=0) < 8:
             layout[f"{name}axis"] |= {"dtick": 1}
     return {"data": list(traces), "layout": layout}
@@ -84,6 +84,23 @@ def line(name: str, x: Sequence[Any], y: Sequence[float | None], colour: str = B
         "line": {"color": colour, "width": 2},
         "hovertemplate": "%{x}: %{y}<extra></extra>",
     }
+
+
+def curve(name: str, x: Sequence[float], y: Sequence[float], colour: str) -> Trace:
+    return line(name, x, y, colour) | {"mode": "lines"}
+
+
+def cloud(name: str, x: Sequence[float], y: Sequence[float]) -> Trace:
+    """Many points, none of which matters alone."""
+    marker = {"color": BLUE, "size": 4, "opacity": 0.4}
+    return line(name, x, y) | {"mode": "markers", "marker": marker}
+
+
+def intervals(name: str, estimates: Sequence[tuple[str, float, float]]) -> Trace:
+    """Each is a label, a value, and half the width of its interval."""
+    labels, values, halves = zip(*estimates, strict=True)
+    errors = {"mode": "markers", "error_y": {"type": "data", "array": halves, "color": BLUE}}
+    return line(name, [_text(label) for label in labels], values) | errors
 
 
 def guide(name: str, x: Sequence[Any], y: Sequence[float]) -> Trace:

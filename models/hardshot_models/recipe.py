@@ -21,7 +21,7 @@ SIMULATED_EPISODES = 10_800
 
 Adversarial = Literal["at", "act"]
 Weighted = Literal["uniform", "easy", "hard", "curriculum"]
-Strategy = Literal["baseline", Adversarial, Weighted]
+Strategy = Literal["baseline", Adversarial, "resplit", Weighted]
 
 
 class Recipe(BaseModel):

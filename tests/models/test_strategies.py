@@ -18,6 +18,8 @@ from hardshot_models.training.adversarial import choose_episodes
 from hardshot_models.training.forgetting import forgetting
 from hardshot_models.training.history import Difficulty, Epoch
 from hardshot_models.training.importance import C, online_weights, weight, weighted_loss
+from hardshot_models.training.objective import sample_losses
+from hardshot_models.training.resplit import hardest_split
 
 STANDARD = Difficulty(mean=0, variance=1)
 
@@ -58,6 +60,21 @@ def test_at_takes_the_hardest_and_act_the_easiest_for_half_of_the_epochs(strateg
     assert chosen.equal(losses.amax(dim=0) if hardest else losses.amin(dim=0))
     losses, chosen, *_ = choose(strategy, step, pooled=True)
     assert chosen.equal(losses.flatten().sort(descending=hardest).values[:8])
+
+
+def test_resplit_finds_the_hardest_split_of_the_same_images():
+    torch.manual_seed(0)
+    head, features = build_head("protonet"), torch.randn(6, 2, 2, 3, requires_grad=True)
+    recipe = get_recipe("finetune", strategy="resplit", shots=[1])
+    chosen = hardest_split(head, features, recipe)
+    assert chosen.requires_grad
+    assert chosen.sort(dim=2).values.equal(features.sort(dim=2).values)
+    first, second = ([each, each.flip(1)] for each in features.unbind(dim=1))
+    all_four = torch.stack(
+        [sample_losses(head, torch.stack([a, b], dim=1), recipe) for a in first for b in second]
+    )
+    assert (all_four.amax(dim=0) > all_four.mean(dim=0) + 1e-3).all()
+    torch.testing.assert_close(sample_losses(head, chosen, recipe), all_four.amax(dim=0))
 
 
 def test_uniform_has_the_published_weights():
@@ -135,7 +152,7 @@ def test_every_strategy_and_option_trains_in_its_own_way(monkeypatch):
         for _ in range(5):
             training._step()
         digests.add(training.model.encoder.digest())
-    assert len(digests) == 9
+    assert len(digests) == 10
 
 
 def test_offline_weights_come_from_the_frozen_model_alone():
@@ -151,7 +168,7 @@ def test_offline_weights_come_from_the_frozen_model_alone():
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [
-        ({"strategy": "hardest"}, "'baseline', 'at', 'act', 'uniform'"),
+        ({"strategy": "hardest"}, "'baseline', 'at', 'act', 'resplit'"),
         ({"strategy": "uniform", "pooled": True}, "pooled only goes with at, act"),
         ({"strategy": "at", "offline": True}, "offline only goes with uniform"),
     ],

@@ -10,8 +10,16 @@ from playwright.sync_api import expect, sync_playwright
 
 from hardshot_models.card import DEFAULT_MODEL
 from tests.needs import program
-from tests.pictures import class_files, pattern, sample, tiny_episode, write_files, zipped
-from tests.service.processes import ADMIN_KEY, MODEL, Deployment, upload
+from tests.pictures import (
+    class_files,
+    pattern,
+    sample,
+    tiny_episode,
+    write_classes,
+    write_files,
+    zipped,
+)
+from tests.service.processes import ADMIN_KEY, MODEL, Deployment, hardshot, upload
 
 HOSTILE = '<img src=x onerror="alert(1)"><b>&amp;\'{id}'
 DROP = """(zone, files) => {
@@ -303,6 +311,17 @@ def test_an_admin_retrains_promotes_rolls_back_and_manages_keys(page, site):
     click(page.get_by_role("row", name="the lab"), "Revoke")
     expect(page.get_by_role("row", name="the lab")).to_have_count(0)
     assert lab.get("/v1/models").status_code == 401
+
+
+def test_a_studys_report_draws_from_its_one_file(page, tmp_path):
+    data, out = write_classes(tmp_path / HOSTILE, 6, 8), tmp_path / "study"
+    run = hardshot("study", "models", data, "--model", MODEL, "--episodes", 20, "--out", out)
+    assert (run.returncode, "Hardest 3%" in run.stdout) == (0, True), run.stderr
+    page.goto("about:blank")
+    page.set_content((out / "report.html").read_text())
+    expect(page.locator("h1")).to_have_text(f"Hard episodes of {HOSTILE}")
+    expect(page.locator("[data-figure] .cartesianlayer")).to_have_count(6)
+    expect(page.locator("img.wrong").first).to_be_visible()
 
 
 def test_no_page_is_wider_than_a_phone(page):

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,13 +36,15 @@ def default_cache() -> Path:
 @dataclass(frozen=True)
 class Loader:
     """Reads data sets for one model. A frozen encoder's embeddings are kept under `cache`, unless
-    the caller has a `keep` of its own that makes and keeps them."""
+    the caller has a `keep` of its own that makes and keeps them. Loaders of the same files may
+    share a `memory`, so that several runs read what they train on only once."""
 
     model: Model
     datasets: Sequence[Dataset]
     progress: Progress = silent
     cache: Path = field(default_factory=default_cache)
     keep: Keep | None = None
+    memory: dict[Hashable, Pool] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         names = Counter(dataset.name for dataset in self.datasets)
@@ -61,9 +63,15 @@ class Loader:
 
     def trainable(self, part: Part, limit: int | None = None) -> Pool:
         """The input of the model's first trainable layer: pixels, or kept embeddings."""
-        if self.model.encoder.frozen:
-            return self.embeddings(part, limit)
-        return self._pool(part, limit, "Reading", self._pixels)
+        encoder, names = self.model.encoder, [dataset.name for dataset in self.datasets]
+        key = (encoder.digest() if encoder.frozen else encoder.image_size, part, limit, *names)
+        if key not in self.memory:
+            self.memory[key] = (
+                self.embeddings(part, limit)
+                if encoder.frozen
+                else self._pool(part, limit, "Reading", self._pixels)
+            )
+        return self.memory[key]
 
     def embeddings(self, part: Part, limit: int | None = None) -> Pool:
         if self.model.encoder.frozen:

@@ -18,7 +18,7 @@ def sample_losses(classify: Classifier, features: Tensor, recipe: Recipe) -> Ten
     """Each sample's loss, the mean over its splits into support and queries, from features
     (episodes, ways, images a class, dimension)."""
     episodes, ways, size, _ = features.shape
-    views = min(recipe.views, size)
+    views = 1 if recipe.strategy == "resplit" else min(recipe.views, size)  # It chose its split.
     turned = torch.cat([features.roll(view * size // views, dims=2) for view in range(views)])
     losses = []
     for shots in recipe.shots:

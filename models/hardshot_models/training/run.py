@@ -42,6 +42,32 @@ class Host:
     seconds_between_checkpoints: float
 
 
+@dataclass(frozen=True)
+class Start:
+    """All about a run but its data and its recipe. `train` explains the fields."""
+
+    backbone: str | None = None
+    learner: str | None = None
+    encoder: str | None = None
+    image_size: int | None = None
+    base: str | Path | None = None
+    scorer: str | Path | None = None
+    solver: str | None = None
+    images_per_class: int | None = None
+    seed: int = 0
+    device: str = "auto"
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A model at its start, within the loader of its data."""
+
+    start: Start
+    loader: Loader
+    base_card: ModelCard | None
+    keeps_head: bool
+
+
 def train(
     datasets: Sequence[Dataset],
     out: str | Path,
@@ -73,52 +99,74 @@ def train(
     `simulated_episodes` from the test classes of `datasets` and of any further `forecast_data`.
     """
     out = Path(out)
-    checkpoint = out / CHECKPOINT_FILE
-    if (out / CARD_FILE).exists() and not checkpoint.exists():
+    resuming = (out / CHECKPOINT_FILE).exists()
+    if (out / CARD_FILE).exists() and not resuming:
         raise TrainingError(f"{out} already holds a model. Choose another folder.")
-    base_card = None if base is None else read_card(find_model(base))
-    architecture = _architecture(base_card, backbone, learner, encoder, image_size)
-    with seeded(seed, torch.device("cpu")):
-        model = Model(architecture, solver)
-    keeps_head = base is not None and _inherit(model, load_model(base))
-    model.to(choose_device(device))
-
-    loader = Loader(model, datasets, progress, keep=_host.keep if _host else None)
-    loader.require("train", "val", "test")
+    start = Start(
+        backbone, learner, encoder, image_size, base, scorer, solver, images_per_class, seed, device
+    )
+    prepared = prepare(datasets, start, progress, _host.keep if _host else None)
+    loader = prepared.loader
     if forecast_data:
-        Loader(model, [*datasets, *forecast_data])  # Refuses a name that is used twice.
-        Loader(model, forecast_data).require("test")
-    if not checkpoint.exists():
+        Loader(loader.model, [*datasets, *forecast_data])  # Refuses a name that is used twice.
+        Loader(loader.model, forecast_data).require("test")
+    if not resuming:
         loader.trainable("test")  # A broken image should stop the run now, and not at its end.
-    pools = [loader.trainable(part, images_per_class) for part in ("train", "val")]
-    scorer = (scorer or base) if recipe.offline else None
-    scoring = _scorer(loader, scorer, images_per_class) if recipe.offline else None
-    trainer = Trainer(model, pools[0], pools[1], recipe, seed, scoring)
-    run = {
-        "architecture": architecture.model_dump(mode="json"),
-        "base": base_card and base_card.weights.sha256,
-        "data": _fingerprint(datasets, images_per_class),
-        "recipe": recipe.model_dump(mode="json"),
-        "scorer": scorer and read_card(find_model(scorer)).weights.sha256,
-        "seed": seed,
-    }
-    if checkpoint.exists():
-        load_checkpoint(checkpoint, trainer, run)
-    elif not keeps_head:
-        trainer.start_head()
-    _train_to_end(trainer, out, run, progress, on_epoch, _host)
-
-    model.load_state_dict(trainer.best_weights)
-    phases = [*(base_card.training if base_card else []), _phase(trainer)]
+        loader.memory.clear()
+    trainer = fit(prepared, out, recipe, on_epoch, _host)
     return package(
         loader,
         out,
-        phases,
+        [*(prepared.base_card.training if prepared.base_card else []), _phase(trainer)],
         base=None if base is None else find_model(base),
         forecast_data=forecast_data,
         simulated_episodes=simulated_episodes,
         notes=notes,
     )
+
+
+def prepare(
+    datasets: Sequence[Dataset], start: Start, progress: Progress, keep: Keep | None = None
+) -> Prepared:
+    base_card = None if start.base is None else read_card(find_model(start.base))
+    with seeded(start.seed, torch.device("cpu")):
+        model = Model(_architecture(base_card, start), start.solver)
+    keeps_head = start.base is not None and _inherit(model, load_model(start.base))
+    loader = Loader(model.to(choose_device(start.device)), datasets, progress, keep=keep)
+    loader.require("train", "val", "test")
+    return Prepared(start, loader, base_card, keeps_head)
+
+
+def fit(
+    prepared: Prepared,
+    out: Path,
+    recipe: Recipe,
+    on_epoch: Callable[[Epoch], None] = lambda epoch: None,
+    host: Host | None = None,
+) -> Trainer:
+    """Train from the checkpoint in `out`, if it has one, and leave the model at its best epoch."""
+    start, loader, checkpoint = prepared.start, prepared.loader, out / CHECKPOINT_FILE
+    model, limit = loader.model, start.images_per_class
+    pools = [loader.trainable(part, limit) for part in ("train", "val")]
+    scorer = (start.scorer or start.base) if recipe.offline else None
+    scoring = _scorer(loader, scorer, limit) if recipe.offline else None
+    trainer = Trainer(model, pools[0], pools[1], recipe, start.seed, scoring)
+    run = {
+        "architecture": model.architecture.model_dump(mode="json"),
+        "base": prepared.base_card and prepared.base_card.weights.sha256,
+        "data": fingerprint(loader.datasets, limit),
+        "recipe": recipe.model_dump(mode="json"),
+        "scorer": scorer and read_card(find_model(scorer)).weights.sha256,
+        "seed": start.seed,
+    }
+    if checkpoint.exists():
+        load_checkpoint(checkpoint, trainer, run)
+    elif not prepared.keeps_head:
+        trainer.start_head()
+    _train_to_end(trainer, out, run, loader.progress, on_epoch, host)
+    model.load_state_dict(trainer.best_weights)
+    model.eval()
+    return trainer
 
 
 def _scorer(
@@ -132,15 +180,10 @@ def _scorer(
     return scorer.head, scorer.adapt(replace(loader, model=scorer).embeddings("train", limit).items)
 
 
-def _architecture(
-    base: ModelCard | None,
-    backbone: str | None,
-    learner: str | None,
-    encoder: str | None,
-    image_size: int | None,
-) -> Architecture:
+def _architecture(base: ModelCard | None, start: Start) -> Architecture:
+    backbone, learner, encoder = start.backbone, start.learner, start.encoder
     if base:
-        if backbone or encoder or image_size:
+        if backbone or encoder or start.image_size:
             raise TrainingError("A base model brings its own backbone, encoder and image size.")
         if base.architecture.learner == MAML and learner not in (None, MAML):
             raise TrainingError("A maml model keeps no batch-norm statistics for another learner.")
@@ -150,7 +193,7 @@ def _architecture(
     if encoder and backbone != PRETRAINED:
         raise TrainingError(f"An encoder goes with the backbone '{PRETRAINED}', not '{backbone}'.")
     frozen = backbone == PRETRAINED
-    size = image_size or (224 if frozen else 32)
+    size = start.image_size or (224 if frozen else 32)
     return Architecture(
         backbone=backbone,
         learner=learner or "protonet",
@@ -167,7 +210,7 @@ def _inherit(model: Model, base: Model) -> bool:
     return same_head
 
 
-def _fingerprint(datasets: Sequence[Dataset], limit: int | None) -> str:
+def fingerprint(datasets: Sequence[Dataset], limit: int | None) -> str:
     """Changes with the images that training reads, but not when their folder moves."""
     listing = [
         (

@@ -22,6 +22,7 @@ from hardshot_models.training.history import Difficulty, Epoch, History
 from hardshot_models.training.importance import online_weights, weight, weighted_loss
 from hardshot_models.training.new_head import suit_head
 from hardshot_models.training.objective import rows_by_class, sample_losses
+from hardshot_models.training.resplit import hardest_split
 
 TRACKED_EPISODES, _SCORED_EPISODES = 160, 1000
 _WAYS, _QUERIES = 5, 15  # Of validation and tracked episodes, as in the published tests.
@@ -114,6 +115,8 @@ class Trainer:
             group["lr"] = group["peak"] * self.recipe.rate_factor(step)
         with seeded(int(rng.integers(2**63)), self.model.device):
             features, head = self._features(sample), self.model.head
+            if self.recipe.strategy == "resplit":
+                features = hardest_split(head, features, self.recipe)
             losses = sample_losses(head, features, self.recipe)
             extra = torch.stack([head.auxiliary_loss(features, n) for n in self.recipe.shots])
         totals = losses + extra.mean(dim=0)

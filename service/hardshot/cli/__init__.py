@@ -4,7 +4,8 @@ import sys
 
 import typer
 
-from hardshot.cli import admin, demo, models, predict, service, store
+from hardshot.cli import admin, demo, predict, service, store
+from hardshot.cli.models import study, train
 from hardshot.cli.terminal import complain
 from hardshot.client import HardshotError
 from hardshot.core.errors import ServiceError, SetupError, StorageError
@@ -25,10 +26,11 @@ for panel, commands in {
         service.migrate,
         service.healthcheck,
     ),
-    "Make models": (models.train, models.evaluate),
+    "Make models": (train.train, train.evaluate),
 }.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+app.add_typer(study.app, name="study", rich_help_panel="Make models")
 app.add_typer(admin.app, name="admin", rich_help_panel="Run the service")
 app.add_typer(store.dataset, name="dataset", rich_help_panel="Run the service")
 app.add_typer(store.model, name="model", rich_help_panel="Run the service")

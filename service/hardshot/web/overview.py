@@ -56,7 +56,7 @@ def _charts(overview: Overview) -> dict[str, Figure]:
     accuracy, accuracy_axis = [p.accuracy for p in measured], Axis.share("Measured accuracy", whole)
     days = [day.isoformat() for day in overview.days]
     over_time = figure(
-        Axis("Day (UTC)", "%-d %b %Y", dates=True),
+        Axis("Day (UTC)", "%-d %b %Y", kind="date"),
         Axis("Mean percentile", "d", (0, 102)),
         line("Uploaded", days, [round(group.percentile) for group in overview.days.values()]),
         guide(

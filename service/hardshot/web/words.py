@@ -19,6 +19,7 @@ _FINDINGS = {
 STRATEGIES = {
     "at": "AT: train on the hardest of five episodes",
     "act": "ACT: the easiest at first, then the hardest",
+    "resplit": "Resplit: the hardest of 32 splits of an episode",
     "uniform": "Uniform: weigh every difficulty equally",
     "hard": "Hard: weigh the harder half",
     "easy": "Easy: weigh the easier half",

@@ -1,5 +1,4 @@
-"""Commands on folders of images and models. The only part of the service that loads torch, and
-only once one of them runs."""
+"""`hardshot train` and `hardshot evaluate`."""
 # ruff: noqa: PLC0415
 
 import json
@@ -10,46 +9,32 @@ from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 
+from hardshot.cli.models.options import (
+    DATA,
+    MODEL,
+    RECIPE,
+    Change,
+    Data,
+    Device,
+    Seed,
+    Solver,
+    Splits,
+    choose_recipe,
+    open_data,
+)
 from hardshot.cli.terminal import err, out, progress_bar, table
-from hardshot_models.card import Figures, find_model, read_card
+from hardshot_models.card import Figures
 from hardshot_models.catalogue import LEARNERS, PRETRAINED
-from hardshot_models.progress import Progress
-from hardshot_models.recipe import RECIPES, SIMULATED_EPISODES, Strategy, get_recipe, usual_recipe
+from hardshot_models.recipe import RECIPES, SIMULATED_EPISODES, Strategy
 
 if TYPE_CHECKING:
-    from hardshot_models.data.folders import Dataset
     from hardshot_models.training.history import Epoch
-
-_CIFAR_FS = "cifar-fs"
-_MODEL, _RECIPE, _DATA = "Model", "Changes to the recipe", "Data"
 
 
 class PartName(StrEnum):
     train = "train"
     val = "val"
     test = "test"
-
-
-Data = Annotated[
-    list[Path],
-    typer.Argument(
-        help=f"Folders of class folders, each one domain. '{_CIFAR_FS}' downloads CIFAR-100."
-    ),
-]
-Splits = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--split",
-        help="A split file or published split, once for each data folder; 'auto' finds it.",
-        rich_help_panel=_DATA,
-    ),
-]
-Device = Annotated[str, typer.Option(envvar="HARDSHOT_DEVICE", help="auto, cpu or cuda.")]
-Solver = Annotated[
-    str | None, typer.Option(help="MetaOptNet's: admm or qpth.", rich_help_panel=_MODEL)
-]
-Seed = Annotated[int, typer.Option(min=0)]
-_Change = Annotated[int | None, typer.Option(rich_help_panel=_RECIPE)]
 
 
 def train(
@@ -67,7 +52,7 @@ def train(
         typer.Option(
             help="conv4, conv4-wide, resnet12 or pretrained.",
             show_default="conv4",
-            rich_help_panel=_MODEL,
+            rich_help_panel=MODEL,
         ),
     ] = None,
     learner: Annotated[
@@ -75,7 +60,7 @@ def train(
         typer.Option(
             help=f"{', '.join(LEARNERS)}.",
             show_default="the base's, else protonet",
-            rich_help_panel=_MODEL,
+            rich_help_panel=MODEL,
         ),
     ] = None,
     encoder: Annotated[
@@ -83,16 +68,16 @@ def train(
         typer.Option(
             help="The pretrained encoder's Hugging Face name or folder.",
             show_default="facebook/dinov2-small",
-            rich_help_panel=_MODEL,
+            rich_help_panel=MODEL,
         ),
     ] = None,
     image_size: Annotated[
         int | None,
-        typer.Option(min=16, show_default="224 if pretrained, else 32", rich_help_panel=_MODEL),
+        typer.Option(min=16, show_default="224 if pretrained, else 32", rich_help_panel=MODEL),
     ] = None,
     base: Annotated[
         str | None,
-        typer.Option(help="Start from a shipped model or a folder.", rich_help_panel=_MODEL),
+        typer.Option(help="Start from a shipped model or a folder.", rich_help_panel=MODEL),
     ] = None,
     solver: Solver = None,
     strategy: Annotated[
@@ -100,7 +85,7 @@ def train(
         typer.Option(
             help=f"{', '.join(get_args(Strategy))}.",
             show_default="baseline",
-            rich_help_panel=_RECIPE,
+            rich_help_panel=RECIPE,
         ),
     ] = None,
     pooled: Annotated[
@@ -108,7 +93,7 @@ def train(
         typer.Option(
             "--pooled",
             help="at, act: choose among all candidates at once.",
-            rich_help_panel=_RECIPE,
+            rich_help_panel=RECIPE,
         ),
     ] = False,
     offline: Annotated[
@@ -116,23 +101,23 @@ def train(
         typer.Option(
             "--offline",
             help="uniform, easy, hard, curriculum: a frozen model rates episodes.",
-            rich_help_panel=_RECIPE,
+            rich_help_panel=RECIPE,
         ),
     ] = False,
     scorer: Annotated[
         str | None,
-        typer.Option(help="That frozen model.", show_default="the base", rich_help_panel=_RECIPE),
+        typer.Option(help="That frozen model.", show_default="the base", rich_help_panel=RECIPE),
     ] = None,
-    epochs: _Change = None,
-    steps_per_epoch: _Change = None,
-    episodes_per_step: _Change = None,
-    ways: _Change = None,
+    epochs: Change = None,
+    steps_per_epoch: Change = None,
+    episodes_per_step: Change = None,
+    ways: Change = None,
     shots: Annotated[
-        list[int] | None, typer.Option(help="May be repeated.", rich_help_panel=_RECIPE)
+        list[int] | None, typer.Option(help="May be repeated.", rich_help_panel=RECIPE)
     ] = None,
-    queries: _Change = None,
-    learning_rate: Annotated[float | None, typer.Option(rich_help_panel=_RECIPE)] = None,
-    validation_episodes: _Change = None,
+    queries: Change = None,
+    learning_rate: Annotated[float | None, typer.Option(rich_help_panel=RECIPE)] = None,
+    validation_episodes: Change = None,
     splits: Splits = None,
     images_per_class: Annotated[
         int | None,
@@ -140,7 +125,7 @@ def train(
             min=2,
             help="Of training and validation classes.",
             show_default="100 if pretrained, else all",
-            rich_help_panel=_DATA,
+            rich_help_panel=DATA,
         ),
     ] = None,
     forecast_data: Annotated[
@@ -148,11 +133,11 @@ def train(
         typer.Option(
             help="A further data folder, whose test classes only help to fit the forecast. "
             "May be repeated. Its --split comes after the others.",
-            rich_help_panel=_DATA,
+            rich_help_panel=DATA,
         ),
     ] = None,
     simulated_episodes: Annotated[
-        int, typer.Option(min=1, help="To fit the forecast on.", rich_help_panel=_DATA)
+        int, typer.Option(min=1, help="To fit the forecast on.", rich_help_panel=DATA)
     ] = SIMULATED_EPISODES,
     seed: Seed = 0,
     notes: Annotated[str | None, typer.Option(help="Text for the model's card.")] = None,
@@ -175,20 +160,10 @@ def train(
         "learning_rate": learning_rate,
         "validation_episodes": validation_episodes,
     }
-    start = read_card(find_model(base)).architecture if base else None
-    pretrained = bool(encoder or backbone == PRETRAINED or (start and start.pretrained))
-    chosen = get_recipe(
-        recipe
-        or usual_recipe(
-            learner or (start.learner if start else None),
-            pretrained=pretrained,
-            from_base=bool(base),
-        ),
-        **{name: value for name, value in changes.items() if value is not None},
-    )
+    chosen = choose_recipe(recipe, base, PRETRAINED if encoder else backbone, learner, **changes)
     keep_freed_memory()
     with progress_bar() as bar:
-        datasets = _open([*data, *(forecast_data or [])], splits, bar)
+        datasets = open_data([*data, *(forecast_data or [])], splits, bar)
         card = run.train(
             datasets[: len(data)],
             out_folder,
@@ -226,7 +201,7 @@ def evaluate(
     splits: Splits = None,
     images_per_class: Annotated[
         int | None,
-        typer.Option(min=2, show_default="100 if pretrained, else all", rich_help_panel=_DATA),
+        typer.Option(min=2, show_default="100 if pretrained, else all", rich_help_panel=DATA),
     ] = None,
     solver: Solver = None,
     seed: Seed = 0,
@@ -241,7 +216,7 @@ def evaluate(
     loaded = load_model(model, solver).to(choose_device(device))
     keep_freed_memory()
     with progress_bar() as bar:
-        datasets = _open(data, splits, bar)
+        datasets = open_data(data, splits, bar)
         figures = evaluation.evaluate(
             loaded,
             datasets,
@@ -258,24 +233,6 @@ def evaluate(
         print(json.dumps([each.model_dump() for each in figures], indent=2))
     else:
         _print_figures({" + ".join(dataset.name for dataset in datasets): figures})
-
-
-def _open(data: list[Path], splits: list[str] | None, progress: Progress) -> "list[Dataset]":
-    from hardshot_models.data.folders import open_dataset
-    from hardshot_models.data.loading import default_cache
-
-    if splits and len(splits) != len(data):
-        raise typer.BadParameter("Give --split once for each data folder, in the same order.")
-    datasets = []
-    for path, split in zip(data, splits or ["auto"] * len(data), strict=True):
-        folder = path
-        if str(path) == _CIFAR_FS and not path.exists():
-            from hardshot_models.data.cifar import fetch_cifar_fs
-
-            folder = fetch_cifar_fs(default_cache(), progress)
-        # A seeded split ignores --seed, so `evaluate` never tests on classes that `train` used.
-        datasets.append(open_dataset(folder, None if split == "auto" else split))
-    return datasets
 
 
 def _print_epoch(epoch: "Epoch") -> None:

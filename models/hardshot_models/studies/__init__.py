@@ -1,0 +1,1 @@
+"""The analyses of the two papers, on any model and data set."""

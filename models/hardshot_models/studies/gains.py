@@ -1,0 +1,117 @@
+"""What one training strategy gains over another, with intervals over paired seeds."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
+from statistics import fmean, stdev
+
+from pydantic import BaseModel
+from scipy import stats
+
+from hardshot_models.figures import Axis, figure, intervals
+from hardshot_models.studies.hardness import FRESH_HARD_TAIL, HARD_TAIL, MEAN
+from hardshot_models.studies.report import MODEL, SHOTS, Column, Row, Section
+from hardshot_models.training.history import History
+
+
+class Finished(BaseModel):
+    """One run, and its figures on each data set's test classes."""
+
+    history: History
+    by_domain: dict[str, dict[str, float]]
+
+
+Runs = Mapping[tuple[str, int, str], Sequence[Finished]]
+"""By model, shots and strategy, each seed's run."""
+
+_RUN = (MODEL, SHOTS, Column("strategy", "Strategy"))
+_TESTED = (MEAN, HARD_TAIL, FRESH_HARD_TAIL)
+
+
+def paired(differences: Sequence[float]) -> tuple[float, float | None, float | None]:
+    """Their mean, half the width of its 95% interval, and the least true difference that such a
+    comparison would find four times in five."""
+    if (count := len(differences)) < 2:
+        return fmean(differences), None, None
+    error, t = stdev(differences) / math.sqrt(count), stats.t(count - 1)
+    return fmean(differences), float(error * t.ppf(0.975)), float(error * t.ppf([0.975, 0.8]).sum())
+
+
+def on_test_classes(runs: Runs, against: str) -> Section:
+    def rows_of(data: str) -> Iterator[Row]:
+        for row in _compared(runs, against, _TESTED, lambda run: run.by_domain[data]):
+            yield {"data": data} | row
+
+    rows = [row for data in next(iter(runs.values()))[0].by_domain for row in rows_of(data)]
+    contested = [row for row in rows if row["strategy"] != against]
+    figures = {
+        "{}: {}, {}-shot".format(*key): figure(
+            Axis("", kind="category"),
+            Axis("Gain in mean accuracy", "+.2%"),
+            intervals(
+                "Gain", [(r["strategy"], r["mean_gain"], r["mean_interval"] or 0) for r in group]
+            ),
+        )
+        for key, group in groupby(contested, itemgetter("data", "model", "shots"))
+    }
+    return Section(
+        "strategies",
+        "Strategies",
+        f"Means over seeds, and gains over {against} with 95% t intervals. A seed's runs share "
+        "their start and their test episodes, so the intervals cover training and the draw of "
+        "episodes, but not other test classes. Each run's hardest episodes are its own. "
+        "“Detectable” is the least gain in the mean that would show four times in five.",
+        [
+            Column("data", "Data"),
+            *_RUN,
+            *_with_gains(_TESTED),
+            Column("mean_detectable", "Detectable", ".2%"),
+        ],
+        rows,
+        figures,
+    )
+
+
+def on_validation_classes(runs: Runs, against: str) -> Section:
+    def measure(run: Finished) -> dict[str, float]:
+        return {
+            "mean": run.history.best.validation_accuracy,
+            "start": run.history.epochs[0].validation_accuracy,
+            "cpu_seconds": run.history.cpu_seconds,
+        }
+
+    others = (Column("start", "Before training", ".1%"), Column("cpu_seconds", "CPU s", ".0f"))
+    return Section(
+        "validation",
+        "Validation and cost",
+        "The best epoch's accuracy on validation classes, which is what to choose a strategy by, "
+        "and the processor time of a run with its validations.",
+        [*_RUN, *_with_gains([MEAN]), *others],
+        list(_compared(runs, against, [MEAN, *others], measure)),
+    )
+
+
+def _compared(
+    runs: Runs,
+    against: str,
+    columns: Sequence[Column],
+    measure: Callable[[Finished], Mapping[str, float]],
+) -> Iterator[Row]:
+    for (model, shots, strategy), by_seed in runs.items():
+        row: Row = {"model": model, "shots": shots, "strategy": strategy}
+        for key in (column.key for column in columns):
+            own = [measure(run)[key] for run in by_seed]
+            theirs = [measure(run)[key] for run in runs[model, shots, against]]
+            gain = paired([a - b for a, b in zip(own, theirs, strict=True)])
+            row |= {key: fmean(own), f"{key}_by_seed": own}
+            for suffix, value in zip(("gain", "interval", "detectable"), gain, strict=True):
+                row[f"{key}_{suffix}"] = None if strategy == against else value
+        yield row
+
+
+def _with_gains(columns: Sequence[Column]) -> Iterator[Column]:
+    for column in columns:
+        yield column
+        yield Column(f"{column.key}_gain", "Gain", "+.2%")
+        yield Column(f"{column.key}_interval", "±", ".2%")

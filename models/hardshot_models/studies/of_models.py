@@ -1,0 +1,137 @@
+"""The study of trained models: every analysis that needs no training."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hardshot_models.card import find_model, read_card
+from hardshot_models.catalogue import MAML
+from hardshot_models.data.folders import Dataset
+from hardshot_models.data.loading import Loader
+from hardshot_models.devices import choose_device
+from hardshot_models.model import load_model
+from hardshot_models.progress import Progress, silent
+from hardshot_models.studies import hardness, pictures
+from hardshot_models.studies.corruptions import load_corrupted
+from hardshot_models.studies.episode_lists import (
+    EPISODES_FILE,
+    read_episodes,
+    write_episodes,
+)
+from hardshot_models.studies.report import Section, write_report
+from hardshot_models.studies.solved import Solved
+from hardshot_models.studies.trial import Domain, Trial
+from hardshot_models.studies.workbook import Workbook
+
+_CHUNK = 100
+
+
+def study_models(
+    models: Sequence[str],
+    datasets: Sequence[Dataset],
+    out: Path,
+    trial: Trial,
+    *,
+    seed: int = 0,
+    replay: Path | None = None,
+    corrupt: bool = True,
+    device: str = "auto",
+    progress: Progress = silent,
+) -> list[Section]:
+    """On the first data set, whose episodes may come from `replay`; and across all of them."""
+    weights = {name: read_card(find_model(name)).weights.sha256 for name in models}
+    first, *others = (Domain.drawn(dataset, trial, seed) for dataset in datasets)
+    if replay:
+        first = replace(first, by_shots=read_episodes(replay, first.images))
+    write_episodes(out / EPISODES_FILE, first.images, first.by_shots)
+
+    book, damaged = Workbook(out), {}
+    by_domain: dict[str, dict[tuple[str, int], Solved]] = {each.name: {} for each in datasets}
+    for name in models:
+        loader = Loader(load_model(name).to(choose_device(device)), datasets, progress)
+        solver = _Solver(loader, weights[name], book, trial.images_per_class, seed)
+        for domain in (first, *others):
+            for shots in domain.by_shots:
+                by_domain[domain.name][name, shots] = solver.solve(domain, shots)
+        for shots in first.by_shots if corrupt else ():
+            damaged[name, shots] = solver.solve(first, shots, corrupt=True)
+
+    results = by_domain[first.name]
+    sections = [
+        hardness.gap(results),
+        hardness.loss_against_accuracy(results),
+        hardness.distribution(results),
+        pictures.extremes(results, first.by_shots, first.images),
+        *([hardness.transfer(results)] if len(weights) > 1 else []),
+        *([hardness.corrupted(results, damaged)] if corrupt else []),
+        *([hardness.cross_domain(by_domain)] if others else []),
+    ]
+    settings = {
+        "models": weights,
+        "episodes": {each.name: each.shapes() for each in (first, *others)},
+        "images_per_class": trial.images_per_class,
+        "seed": seed,
+        "replayed": replay is not None,
+    }
+    write_report(out, f"Hard episodes of {first.name}", settings, sections)
+    return sections
+
+
+@dataclass(frozen=True)
+class _Solver:
+    """Solves episodes with one model, and keeps what is slow to make."""
+
+    loader: Loader
+    weights: str
+    book: Workbook
+    limit: int
+    seed: int
+
+    def solve(self, domain: Domain, shots: int, *, corrupt: bool = False) -> Solved:
+        model, twins = self.loader.model, domain.by_shots[shots]
+
+        def compute() -> dict[str, Tensor]:
+            embeddings, asked = self._clean(domain), twins
+            if corrupt:  # The corrupted images follow the clean ones, and only supports use them.
+                asked = twins.with_support_moved(len(embeddings))
+                embeddings = torch.cat([embeddings, self._corrupted(domain)])
+            return vars(Solved.of(model.head, model.adapt(embeddings), asked))
+
+        inputs = (self.weights, domain.images.digest, twins.digest, corrupt and [self.seed])
+        return Solved(**self.book.kept(compute, "solved", *inputs))
+
+    @functools.cached_property
+    def _encoder(self) -> list[str | bool]:
+        """Models that share one share its embeddings. MAML's are the images themselves."""
+        model = self.loader.model
+        return [model.encoder.digest(), model.architecture.learner == MAML]
+
+    def _clean(self, domain: Domain) -> Tensor:
+        def embed() -> dict[str, Tensor]:
+            loader = replace(self.loader, datasets=[domain.dataset])
+            return {"rows": loader.embeddings("test", self.limit).items}
+
+        return self.book.kept(embed, "clean", self._encoder, domain.images.digest)["rows"]
+
+    def _corrupted(self, domain: Domain) -> Tensor:
+        model, files, parts = self.loader.model, domain.images.files, []
+
+        def embed(rows: range) -> dict[str, Tensor]:
+            size = model.encoder.image_size
+            pixels = [
+                load_corrupted(files[n].read_bytes(), size, np.random.default_rng([self.seed, n]))
+                for n in rows
+            ]
+            return {"rows": model.embed(torch.from_numpy(np.stack(pixels)))}
+
+        inputs = ("corrupted", self._encoder, domain.images.digest, self.seed)
+        for start in range(0, len(files), _CHUNK):
+            rows = range(start, min(start + _CHUNK, len(files)))
+            parts.append(self.book.kept(functools.partial(embed, rows), *inputs, start)["rows"])
+            self.loader.progress("Embedding corrupted images", rows.stop, len(files))
+        return torch.cat(parts)

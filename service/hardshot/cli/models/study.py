@@ -1,0 +1,194 @@
+"""`hardshot study`: the papers' analyses."""
+# ruff: noqa: PLC0415
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hardshot.cli.models.options import (
+    DATA,
+    MODEL,
+    RECIPE,
+    Change,
+    Data,
+    Device,
+    Seed,
+    Splits,
+    choose_recipe,
+    open_data,
+)
+from hardshot.cli.terminal import err, out, progress_bar, table
+from hardshot_models.catalogue import check_backbone, check_learner
+
+if TYPE_CHECKING:
+    from hardshot_models.studies.report import Section
+
+app = typer.Typer(help="Run the papers' analyses, and write a report.", no_args_is_help=True)
+
+Out = Annotated[Path, typer.Option("--out", help="For the report. The same command again resumes.")]
+Shots = Annotated[
+    list[int] | None, typer.Option(min=1, help="May be repeated.", show_default="1 and 5")
+]
+Episodes = Annotated[int, typer.Option(min=2, help="To test on, for each number of shots.")]
+TestImages = Annotated[
+    int, typer.Option(min=2, help="At most, of each test class.", rich_help_panel=DATA)
+]
+_Several = Annotated[list[str] | None, typer.Option(help="May be repeated.", rich_help_panel=MODEL)]
+_USUAL_SHOTS = (1, 5)
+
+
+@app.command()
+def models(
+    data: Data,
+    out_folder: Out,
+    model: Annotated[list[str], typer.Option(help="A shipped model or a folder. May be repeated.")],
+    shots: Shots = None,
+    episodes: Episodes = 1000,
+    replay: Annotated[
+        Path | None, typer.Option(exists=True, help="Another study's episodes.json.")
+    ] = None,
+    corrupt: Annotated[bool, typer.Option(help="Also with corrupted supports.")] = True,
+    splits: Splits = None,
+    test_images: TestImages = 100,
+    seed: Seed = 0,
+    device: Device = "auto",
+) -> None:
+    """Which episodes of the first data set are hard for these models, and how each does on all."""
+    from hardshot_models.devices import keep_freed_memory
+    from hardshot_models.studies.of_models import study_models
+    from hardshot_models.studies.trial import Trial
+
+    keep_freed_memory()
+    with progress_bar() as bar:
+        sections = study_models(
+            model,
+            open_data(data, splits, bar),
+            out_folder,
+            Trial(tuple(shots or _USUAL_SHOTS), episodes, test_images),
+            seed=seed,
+            replay=replay,
+            corrupt=corrupt,
+            device=device,
+            progress=bar,
+        )
+    _print(sections, out_folder)
+
+
+@app.command()
+def training(
+    data: Data,
+    out_folder: Out,
+    strategy: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="As in at, at+pooled, uniform+offline, or resplit@2.5 for 2.5 times the steps. "
+            "May be repeated.",
+            show_default="at and act",
+        ),
+    ] = None,
+    against: Annotated[str, typer.Option(help="The strategy to compare them with.")] = "baseline",
+    seeds: Annotated[int, typer.Option(min=1, help="How many runs of each.")] = 5,
+    shots: Shots = None,
+    episodes: Episodes = 1000,
+    base: Annotated[
+        str | None,
+        typer.Option(help="Start from a shipped model or a folder.", rich_help_panel=MODEL),
+    ] = None,
+    backbone: _Several = None,
+    learner: _Several = None,
+    image_size: Annotated[int | None, typer.Option(min=16, rich_help_panel=MODEL)] = None,
+    recipe: Annotated[str | None, typer.Option(rich_help_panel=RECIPE)] = None,
+    epochs: Change = None,
+    steps_per_epoch: Change = None,
+    episodes_per_step: Change = None,
+    ways: Change = None,
+    queries: Change = None,
+    learning_rate: Annotated[float | None, typer.Option(rich_help_panel=RECIPE)] = None,
+    validation_episodes: Change = None,
+    scorer: Annotated[
+        str | None,
+        typer.Option(help="For +offline.", show_default="the base", rich_help_panel=RECIPE),
+    ] = None,
+    test_data: Annotated[
+        list[Path] | None,
+        typer.Option(
+            help="A further data folder, only to test on. May be repeated. Its --split comes last.",
+            rich_help_panel=DATA,
+        ),
+    ] = None,
+    splits: Splits = None,
+    images_per_class: Annotated[
+        int | None,
+        typer.Option(min=2, help="Of training and validation classes.", rich_help_panel=DATA),
+    ] = None,
+    test_images: TestImages = 100,
+    device: Device = "auto",
+) -> None:
+    """Train each backbone and learner under each strategy, and compare them over several seeds."""
+    from hardshot_models.devices import keep_freed_memory
+    from hardshot_models.studies.of_training import Contestant, study_training
+    from hardshot_models.studies.trial import Trial
+    from hardshot_models.training.run import Start
+
+    changes = {
+        "epochs": epochs,
+        "steps_per_epoch": steps_per_epoch,
+        "episodes_per_step": episodes_per_step,
+        "ways": ways,
+        "queries": queries,
+        "learning_rate": learning_rate,
+        "validation_episodes": validation_episodes,
+    }
+    for names, check in ((backbone, check_backbone), (learner, check_learner)):
+        for name in names or ():  # Now, and not hours in, when its turn comes.
+            check(name)
+    unnamed: Sequence[str | None] = [None]
+    contestants = [
+        Contestant(
+            " ".join(filter(None, (base or body or "conv4", head))),
+            Start(
+                body,
+                head,
+                image_size=image_size,
+                base=base,
+                scorer=scorer,
+                images_per_class=images_per_class,
+                device=device,
+            ),
+            choose_recipe(recipe, base, body, head, **changes),
+        )
+        for body, head in itertools.product(backbone or unnamed, learner or unnamed)
+    ]
+    keep_freed_memory()
+    with progress_bar() as bar:
+        datasets = open_data([*data, *(test_data or [])], splits, bar)
+        sections = study_training(
+            contestants,
+            strategy or ["at", "act"],
+            datasets[: len(data)],
+            out_folder,
+            Trial(tuple(shots or _USUAL_SHOTS), episodes, test_images),
+            seeds=seeds,
+            against=against,
+            further=datasets[len(data) :],
+            progress=bar,
+            on_run=err.print,
+        )
+    _print(sections, out_folder)
+
+
+def _print(sections: "Sequence[Section]", folder: Path) -> None:
+    from hardshot_models.studies.report import HTML_FILE, JSON_FILE
+
+    first = sections[0]
+    figures = tuple(column.title for column in first.columns if column.format)
+    rows = table(*(column.title for column in first.columns), numeric=figures)
+    for cells in first.cells():
+        rows.add_row(*cells)
+    out.print(rows)
+    out.print(
+        f"\nThe report is {folder / HTML_FILE}, and its figures are in {JSON_FILE}.", soft_wrap=True
+    )
