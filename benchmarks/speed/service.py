@@ -1,0 +1,52 @@
+"""A service on loopback, and episodes of real images for it."""
+
+import contextlib
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from hardshot_models import open_dataset
+from tests.pictures import zipped
+from tests.service.processes import Deployment, upload
+
+
+@contextlib.contextmanager
+def served() -> Iterator[Any]:
+    with tempfile.TemporaryDirectory() as folder, Deployment(Path(folder)) as deployment:
+        deployment.listen()
+        yield deployment
+
+
+class Images:
+    """Hands out mini-ImageNet's images, each only once, so that none is in a cache."""
+
+    def __init__(self, data: Path) -> None:
+        self._classes = iter(open_dataset(data / "mini-imagenet-subset").files.items())
+
+    def episode(self, ways: int, shots: int, queries: int) -> dict[str, bytes]:
+        return {
+            f"{'support' if n < shots else 'query'}/{name}/{file.name}": file.read_bytes()
+            for name, files in (next(self._classes) for _ in range(ways))
+            for n, file in enumerate(files[: shots + queries])
+        }
+
+
+def packed(files: dict[str, bytes]) -> bytes:
+    content: bytes = zipped(files, zipfile.ZIP_STORED)
+    return content
+
+
+def classify(http: httpx.Client, content: bytes, model: str) -> dict[str, Any]:
+    return succeeded(http, upload(http, content, model=model))
+
+
+def succeeded(http: httpx.Client, response: httpx.Response) -> dict[str, Any]:
+    episode: dict[str, Any] = response.raise_for_status().json()
+    while episode["status"] in ("queued", "running"):
+        episode = http.get(f"/v1/episodes/{episode['id']}", headers={"Prefer": "wait=60"}).json()
+    assert episode["status"] == "succeeded", episode["error"]
+    return episode

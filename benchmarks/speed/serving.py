@@ -1,0 +1,77 @@
+"""What the service adds to the encoder's own time, and what its caches save."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+import transformers
+
+from hardshot_models.backbones.pretrained import DEFAULT_SOURCE
+from hardshot_models.card import DEFAULT_MODEL, find_model, read_card
+
+from .service import Images, classify, packed, served, succeeded
+from .timing import in_turn, seconds
+
+ROUNDS, BATCHES = 3, (1, 4, 20)
+
+
+def against_the_encoder(data: Path) -> Iterator[str]:
+    pretrained = read_card(find_model(DEFAULT_MODEL)).architecture.pretrained
+    assert pretrained is not None
+    encoder = transformers.AutoModel.from_pretrained(DEFAULT_SOURCE, revision=pretrained.revision)
+    pixels, images = torch.randn(100, 3, 224, 224), Images(data)
+
+    @torch.inference_mode()
+    def forward(count: int, batch: int) -> None:
+        for part in pixels[:count].split(batch):
+            encoder(part)
+
+    forward(1, 1)
+    quickest = min(BATCHES, key=lambda batch: seconds(forward, max(BATCHES), batch))
+    warm_up, *episodes = (images.episode(5, 5, 15) for _ in range(ROUNDS + 1))
+    contents, made = [packed(files) for files in episodes], list[dict[str, Any]]()
+    with served() as deployment:
+        http = deployment.http()
+        classify(http, packed(warm_up), DEFAULT_MODEL)
+
+        def revise(number: int) -> None:
+            first, second = [file for file in episodes[number] if file.startswith("support")][::20]
+            swap = {first: second.split("/")[1], second: first.split("/")[1]}
+            url, wait = f"/v1/episodes/{made[number]['id']}/revisions", {"Prefer": "wait=60"}
+            succeeded(http, http.post(url, json={"labels": swap}, headers=wait))
+
+        bare, new, revision, cached = in_turn(
+            ROUNDS,
+            lambda _: forward(100, quickest),
+            lambda n: made.append(classify(http, contents[n], DEFAULT_MODEL)),
+            revise,
+            lambda n: classify(http, contents[n], DEFAULT_MODEL),
+        )
+        api = psutil.Process(deployment.server.popen.pid)
+        worker = next(child for child in api.children() if "evaluate" in child.cmdline())
+        peaks = f"API {_peak_megabytes(api.pid)} MB, worker {_peak_megabytes(worker.pid)} MB"
+    yield f"100 new images: {new:.2f} s, the bare encoder {bare:.2f} s, {new / bare:.3f}× its time"
+    yield f"A revision: {revision:.3f} s, {new / revision:.0f}× faster"
+    yield f"The same images again: {cached:.3f} s, {new / cached:.0f}× faster"
+    yield f"Peak memory: {peaks}"
+
+
+def first_percentile(data: Path) -> Iterator[str]:
+    """The whole request, with the images embedded before under another shape."""
+    files = Images(data).episode(10, 10, 15)
+    places = ["support/a", "support/b", *["query"] * (len(files) - 2)]
+    other_shape = {f"{places[n]}/{n}.jpg": content for n, content in enumerate(files.values())}
+    with served() as deployment:
+        http = deployment.http()
+        for backbone in ("conv4", "dinov2"):
+            for model in (f"{backbone}-{head}" for head in ("protonet", "r2d2", "metaoptnet")):
+                classify(http, packed(other_shape), model)
+                first, again = (seconds(classify, http, packed(files), model) for _ in range(2))
+                yield f"{model}, the first 10-way 10-shot: {first:.2f} s; the next {again:.2f} s"
+
+
+def _peak_megabytes(pid: int) -> int:
+    kibibytes = Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]
+    return round(int(kibibytes) * 1024 / 1e6)

@@ -1,0 +1,66 @@
+"""The SVM head's forward and backward pass against qpth's, on the shipped models' embeddings."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+import cvxpy
+import numpy as np
+import torch
+from torch import Tensor
+
+from hardshot_models import load_model
+from hardshot_models.card import find_model, read_card, read_file
+from hardshot_models.data.episodes import Shape, sample_episodes
+from hardshot_models.hardness.banks import read_banks
+from hardshot_models.hardness.measures import Measures
+from hardshot_models.learners.base import regularised_kernel
+from hardshot_models.learners.metaoptnet import SOLVERS, MetaOptNet
+
+from .timing import in_turn
+
+
+def measure(data: Path) -> Iterator[str]:
+    for name in ("conv4-metaoptnet", "dinov2-metaoptnet"):
+        yield _compare(name, episodes=8, ways=5, rounds=21)
+        yield _compare(name, episodes=1, ways=20, rounds=3)
+
+
+def _compare(name: str, episodes: int, ways: int, rounds: int) -> str:
+    folder, model, shape = find_model(name), load_model(name), Shape.even(ways, 5, 6)
+    bank = read_banks({"cifar-fs": read_file(folder, read_card(folder).banks["cifar-fs"])})
+    features, labels = model.adapt(bank.items), shape.support_labels().float()
+    drawn = [
+        sample_episodes(bank, shape, episodes, np.random.default_rng(n)) for n in range(rounds)
+    ]
+    head = model.head
+    assert isinstance(head, MetaOptNet)
+
+    def step(solver: str, number: int) -> None:
+        head.solver = solver
+        support = features[drawn[number].support].requires_grad_()
+        logits = head(support, labels, features[drawn[number].query].requires_grad_())
+        Measures.of(logits, shape.query_labels()).loss.mean().backward()
+
+    ours, theirs = in_turn(rounds, *(functools.partial(step, each) for each in ("admm", "qpth")))
+    c = head.log_c.detach().exp()
+    kernels = regularised_kernel(features[drawn[0].support], head.log_ridge.detach().exp())
+    exact = torch.stack([_converged(kernel, labels, c) for kernel in kernels])
+    found = SOLVERS["admm"](kernels, labels, c)
+    error = ((found - exact).norm(dim=(1, 2)) / exact.norm(dim=(1, 2))).max()
+    return (
+        f"{name}, {episodes} × {ways}-way 5-shot: {1000 * ours:.1f} ms, qpth {1000 * theirs:.0f} "
+        f"ms, {theirs / ours:.1f}× faster; {(found >= c * labels).float().mean():.0%} of the "
+        f"constraints active, at most {error:.4%} from the converged solution"
+    )
+
+
+def _converged(kernel: Tensor, labels: Tensor, c: Tensor) -> Tensor:
+    """By a third solver, in double precision."""
+    dual, y = cvxpy.Variable(tuple(labels.shape)), labels.double().numpy()
+    root = np.linalg.cholesky(kernel.double().numpy()).T
+    objective = cvxpy.sum_squares(root @ dual) / 2 - cvxpy.vdot(y, dual)
+    constraints = [dual <= c.item() * y, cvxpy.sum(dual, axis=1) == 0]
+    problem = cvxpy.Problem(cvxpy.Minimize(objective), constraints)
+    problem.solve(cvxpy.CLARABEL, tol_gap_abs=1e-12, tol_gap_rel=1e-12, tol_feas=1e-12)
+    return torch.from_numpy(dual.value)
