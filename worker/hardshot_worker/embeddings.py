@@ -1,22 +1,21 @@
-"""The embeddings of stored images: from the cache, or made now along with thumbnails."""
+"""The embeddings of stored images: from the cache, or made now."""
 
-import io
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from hardshot.core.blobs import thumbnail_key
 from hardshot.core.database import insert
 from hardshot.core.errors import UnavailableError, unreadable_images
 from hardshot.core.tables import EmbeddingRow
 from hardshot_models.errors import EncoderUnavailableError, ImageError
 from hardshot_models.examples import Embedded, Embedder
-from hardshot_models.images import Pixels, decode_image
+from hardshot_models.images import Pixels
 from hardshot_worker.attempt import Attempt
+from hardshot_worker.decoding import decoded
 
 # New embeddings are committed this often: it is what a crash loses, and how progress is seen.
 _SECONDS_BETWEEN_SAVES = 0.5
@@ -52,7 +51,7 @@ def embed_images(
         fresh.clear()
 
     saved_at = time.monotonic()
-    for batch in _decoded(attempt, embedder, [k for k in keys if k not in embeddings], faults):
+    for batch in decoded(attempt, embedder, [k for k in keys if k not in embeddings], faults):
         if not faults:  # After a fault the rest are only decoded, to find any others.
             fresh |= zip(batch, _embed(embedder, list(batch.values())), strict=True)
         if time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
@@ -75,27 +74,6 @@ def _cached(attempt: Attempt, digest: str, keys: list[str]) -> dict[str, Embedde
                 ours.where(EmbeddingRow.image_key.in_(keys[start : start + _KEYS_A_QUERY]))
             )
         }
-
-
-def _decoded(
-    attempt: Attempt, embedder: Embedder, keys: list[str], faults: dict[str, ImageError]
-) -> Iterator[dict[str, Pixels]]:
-    """Batches of pixels by key. Stores each image's thumbnail, or else its fault in `faults`."""
-    blobs, limits = attempt.backend.blobs, attempt.backend.settings.pixel_limits
-    size = embedder.image_size
-    for start in range(0, len(keys), embedder.batch_size):
-        attempt.stop_if_asked()
-        batch = {}
-        for key in keys[start : start + embedder.batch_size]:
-            try:
-                with blobs.open(key) as file:
-                    image = decode_image(file, size, limits)
-            except ImageError as error:
-                faults[key] = ImageError(str(error))  # Without the frames that hold its pixels.
-            else:
-                blobs.put(thumbnail_key(key), io.BytesIO(image.thumbnail()))
-                batch[key] = image.pixels(size)
-        yield batch
 
 
 def _embed(embedder: Embedder, pixels: list[Pixels]) -> list[Embedded]:

@@ -10,7 +10,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from hardshot_models.learners.base import squared_distances
+from hardshot_models.learners.base import squared_distances, squared_lengths
 
 TINY = 1e-4
 _RIDGE, _INTERCEPT = 0.2, 10.0
@@ -18,8 +18,7 @@ _RIDGE, _INTERCEPT = 0.2, 10.0
 
 def mean_where(values: Tensor, mask: Tensor, dim: int | tuple[int, ...] = -1) -> Tensor:
     """The mean of the values under the mask, or 0 where there are none."""
-    mask = mask.expand_as(values)
-    return values.where(mask, 0).sum(dim) / mask.sum(dim).clamp_min(1)
+    return values.where(mask, 0).sum(dim) / mask.to(values).expand_as(values).sum(dim).clamp_min(1)
 
 
 def min_where(values: Tensor, mask: Tensor, otherwise: float = 1.0) -> Tensor:
@@ -64,7 +63,7 @@ class Geometry:
     @cached_property
     def length(self) -> Tensor:
         """(E,): the mean squared length of the features."""
-        return self.support.square().sum(dim=-1).mean(dim=1) + 1e-12
+        return squared_lengths(self.support).mean(dim=1) + 1e-12
 
     @cached_property
     def unit(self) -> Tensor:

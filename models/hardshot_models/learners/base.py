@@ -36,9 +36,15 @@ class Head(nn.Module):
         return nn.Parameter(torch.tensor(value).log(), requires_grad=self.learn_constants)
 
 
+def squared_lengths(rows: Tensor) -> Tensor:
+    """By way of the norm, which reads the rows once and copies nothing."""
+    lengths: Tensor = torch.linalg.vector_norm(rows, dim=-1)
+    return lengths.square()
+
+
 def squared_distances(first: Tensor, second: Tensor) -> Tensor:
     """(episodes, A, B), from (episodes, A, dimension) and (episodes, B, dimension)."""
-    norms = first.square().sum(dim=-1, keepdim=True) + second.square().sum(dim=-1).unsqueeze(-2)
+    norms = squared_lengths(first).unsqueeze(-1) + squared_lengths(second).unsqueeze(-2)
     return torch.baddbmm(norms, first, second.mT, alpha=-2).clamp_min(0)
 
 

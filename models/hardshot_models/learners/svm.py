@@ -9,7 +9,7 @@ the one support × support matrix K, and each row of A lies on a shifted simplex
 import torch
 from torch import Tensor
 
-_RELAXATION = 1.6
+_RELAXATION = 1.7
 _CHECK_EVERY = 10
 _MAX_ITERATIONS = 2000
 
@@ -28,27 +28,31 @@ def solve_admm(kernel: Tensor, labels: Tensor, c: Tensor) -> Tensor:
 
 
 def _admm(kernel: Tensor, labels: Tensor, c: Tensor) -> Tensor:
-    """Alternate between the quadratic, whose matrix is inverted once, and the constraints."""
-    tolerance = 1e-7 if kernel.dtype == torch.float64 else 1e-4
+    """Alternate between the bounds and the rest, whose matrix is inverted once.
+
+    The classes share K, so the rows' sums only ask for centring, and no iteration sorts. `state`
+    is the iterate plus its scaled multiplier, as (episodes, ways, support).
+    """
+    tolerance = 1e-8 if kernel.dtype == torch.float64 else 3e-5
     identity = torch.eye(kernel.shape[-1], dtype=kernel.dtype, device=kernel.device)
     rho = _penalty(kernel)
-    inverse = torch.linalg.inv(kernel + rho * identity)
-    # Centring Y changes nothing, since A's rows sum to 0, but leaves the multiplier less to learn.
-    offset, gain = inverse @ (labels - 1 / labels.shape[-1]), rho * inverse
-    feasible = multiplier = torch.zeros_like(offset)
+    gain = torch.linalg.inv(kernel / rho + identity)
+    ways = labels.shape[-1]
+    centring = torch.eye(ways, dtype=kernel.dtype, device=kernel.device) - 1 / ways
+    offset, bounds = centring @ labels.T @ gain / rho, (c * labels.T).contiguous()
+    centring = centring.expand(len(kernel), -1, -1)
+    state = torch.zeros_like(offset)
     for iteration in range(1, _MAX_ITERATIONS + 1):
-        previous = feasible
-        unconstrained = torch.baddbmm(offset, gain, feasible - multiplier)
-        target = torch.lerp(feasible, unconstrained, _RELAXATION) + multiplier
-        feasible = _project_rows(target, labels, c)
-        multiplier = target - feasible
+        bounded = state.minimum(bounds)
+        centred = centring.bmm(state.lerp(bounded, 2))
+        residual = offset.baddbmm(centred, gain).sub_(bounded)
+        state.add_(residual, alpha=_RELAXATION)
         if iteration % _CHECK_EVERY == 0:
-            residual = (unconstrained - feasible).abs() + (feasible - previous).abs()
-            allowed = tolerance * feasible.abs().amax(dim=(1, 2), keepdim=True)
+            allowed = tolerance * bounded.abs().amax(dim=(1, 2), keepdim=True)
             # Phrased so that NaNs, from a diverged run, end the loop too.
-            if not (residual > allowed).any():
+            if not (residual.abs() > allowed).any():
                 break
-    return feasible
+    return _project_rows(state.mT, labels, c)
 
 
 def _penalty(kernel: Tensor) -> Tensor:
@@ -59,7 +63,7 @@ def _penalty(kernel: Tensor) -> Tensor:
     diagonal, mean = kernel.diagonal(dim1=1, dim2=2).mean(dim=1), kernel.mean(dim=(1, 2))
     usual = (diagonal - mean).maximum(1e-6 * diagonal)
     large = usual.maximum(kernel.shape[-1] * mean)
-    return (usual * large).sqrt()[:, None, None] / 12
+    return (usual * large).sqrt()[:, None, None] / 3
 
 
 def _project_rows(values: Tensor, labels: Tensor, c: Tensor) -> Tensor:

@@ -26,6 +26,7 @@ from hardshot.intake.spool import SizeCheck, Spool, check_episode_size
 Body = TypeVar("Body", bound=BaseModel)
 
 _JSON, _MAX_JSON_BYTES = "application/json", 10**7
+_BYTES_A_WRITE = 2**20  # Each write is a trip to a thread, which costs more than a small one.
 _FILE = {"type": "string", "format": "binary"}
 _FORM = {
     "type": "object",
@@ -95,11 +96,15 @@ async def _spooled(
     scratch = contextlib.ExitStack()
     try:
         spool = Spool(scratch.enter_context(scratch_folder()), settings, check_size)
-        body, size = spool.new_path(), 0
+        body, size, pending = spool.new_path(), 0, bytearray()
         async with await anyio.open_file(body, "wb") as file:
             async for chunk in request.stream():
                 check_size(size := size + len(chunk), settings)
-                await file.write(chunk)
+                pending += chunk
+                if len(pending) >= _BYTES_A_WRITE:
+                    await file.write(pending)
+                    pending.clear()
+            await file.write(pending)
         yield body, spool
     finally:
         await run_in_threadpool(scratch.close)
