@@ -1,8 +1,13 @@
-"""The SVM head's forward and backward pass against qpth's, on the shipped models' embeddings."""
+"""The SVM head's forward and backward pass against qpth's, on the shipped models' embeddings.
+
+qpth gets the fewest iterations and the least precision that bring it within the same 0.1%.
+"""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 import cvxpy
 import numpy as np
@@ -15,14 +20,17 @@ from hardshot_models.data.episodes import Shape, sample_episodes
 from hardshot_models.hardness.banks import read_banks
 from hardshot_models.hardness.measures import Measures
 from hardshot_models.learners.base import regularised_kernel
-from hardshot_models.learners.metaoptnet import SOLVERS, MetaOptNet
+from hardshot_models.learners.metaoptnet import SOLVERS, MetaOptNet, Solver
+from hardshot_models.learners.svm_qpth import solve_qpth
 
 from .timing import in_turn
+
+TOLERANCE = 1e-3
 
 
 def measure(data: Path) -> Iterator[str]:
     for name in ("conv4-metaoptnet", "dinov2-metaoptnet"):
-        yield _compare(name, episodes=8, ways=5, rounds=21)
+        yield _compare(name, episodes=8, ways=5, rounds=11)
         yield _compare(name, episodes=1, ways=20, rounds=3)
 
 
@@ -42,16 +50,25 @@ def _compare(name: str, episodes: int, ways: int, rounds: int) -> str:
         logits = head(support, labels, features[drawn[number].query].requires_grad_())
         Measures.of(logits, shape.query_labels()).loss.mean().backward()
 
-    ours, theirs = in_turn(rounds, *(functools.partial(step, each) for each in ("admm", "qpth")))
-    c = head.log_c.detach().exp()
-    kernels = regularised_kernel(features[drawn[0].support], head.log_ridge.detach().exp())
+    c, supports = head.log_c.detach().exp(), torch.cat([each.support for each in drawn])
+    kernels = regularised_kernel(features[supports], head.log_ridge.detach().exp())
     exact = torch.stack([_converged(kernel, labels, c) for kernel in kernels])
-    found = SOLVERS["admm"](kernels, labels, c)
-    error = ((found - exact).norm(dim=(1, 2)) / exact.norm(dim=(1, 2))).max()
+
+    def error(solve: Solver, count: int) -> float:
+        found = torch.cat([solve(each, labels, c) for each in kernels[:count].split(episodes)])
+        wrong = (found - exact[:count]).norm(dim=(1, 2)) / exact[:count].norm(dim=(1, 2))
+        return float(wrong.max())
+
+    settings = itertools.product(range(3, 51), (torch.float32, torch.float64))
+    peers = (functools.partial(solve_qpth, iterations=n, precision=p) for n, p in settings)
+    peer = next(each for each in peers if error(each, episodes) < TOLERANCE)  # In the first round.
+    with mock.patch.dict(SOLVERS, qpth=peer):
+        ours, theirs = in_turn(rounds, *(functools.partial(step, each) for each in SOLVERS))
+    active = (SOLVERS["admm"](kernels, labels, c) >= c * labels).float().mean()
     return (
         f"{name}, {episodes} × {ways}-way 5-shot: {1000 * ours:.1f} ms, qpth {1000 * theirs:.0f} "
-        f"ms, {theirs / ours:.1f}× faster; {(found >= c * labels).float().mean():.0%} of the "
-        f"constraints active, at most {error:.4%} from the converged solution"
+        f"ms with {peer.keywords}, {theirs / ours:.1f}× faster; {active:.0%} of the constraints "
+        f"active, at most {error(SOLVERS['admm'], len(kernels)):.4%} from the converged solution"
     )
 
 

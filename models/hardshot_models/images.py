@@ -119,6 +119,14 @@ def check_image(source: ImageSource, limits: PixelLimits = DEFAULT_LIMITS) -> No
         _open(stream, limits)
 
 
+def decodes_reduced(stream: IO[bytes]) -> bool:
+    """Whether decoding never holds the image at its full size: a JPEG that is not progressive."""
+    try:
+        return "progressive" not in _read_header(stream, "JPEG").info
+    except _DECODER_ERRORS:
+        return False
+
+
 def load_image(source: ImageSource, size: int, limits: PixelLimits = DEFAULT_LIMITS) -> Pixels:
     """Read an image as a model sees it: upright sRGB, the whole frame as (size, size, 3) bytes."""
     return decode_image(source, size, limits).pixels(size)

@@ -9,11 +9,12 @@ from hardshot_models import ModelsError, get_recipe, open_dataset
 from hardshot_models.model import Model
 from hardshot_models.studies import dynamics, hardness
 from hardshot_models.studies.corruptions import CORRUPTIONS
+from hardshot_models.studies.episode_lists import write_episodes
 from hardshot_models.studies.gains import paired
 from hardshot_models.studies.of_models import study_models
 from hardshot_models.studies.of_training import Contestant, study_training
 from hardshot_models.studies.solved import Solved
-from hardshot_models.studies.trial import Trial
+from hardshot_models.studies.trial import Trial, draw_domains
 from hardshot_models.training.history import Epoch
 from hardshot_models.training.run import Start
 from hardshot_models.training.trainer import Trainer
@@ -76,7 +77,8 @@ def test_a_study_of_training_pairs_its_seeds_and_resumes(patterns, tmp_path, mon
 
     def study(*strategies, **options):
         trial = Trial((1,), 40, 100)
-        study_training(contestants, strategies, [patterns], tmp_path, trial, seeds=2, **options)
+        options = {"seeds": [0, 1]} | options
+        study_training(contestants, strategies, [patterns], tmp_path, trial, **options)
         return results(tmp_path)
 
     baseline, at, uniform = study("at+pooled", "uniform")["strategies"]
@@ -87,10 +89,16 @@ def test_a_study_of_training_pairs_its_seeds_and_resumes(patterns, tmp_path, mon
     study("resplit@1.5")
     histories = [json.loads(path.read_text()) for path in tmp_path.glob("parts/*/history.json")]
     assert sorted(each["step"] for each in histories) == [4] * 6 + [6] * 2
-    monkeypatch.delattr(Trainer, "steps")
+    monkeypatch.delattr(Trainer, "_step")
     _, turned = study("baseline", against="at+pooled")["strategies"]
     assert turned["mean_gain"] == pytest.approx(-at["mean_gain"])
     assert study("uniform")["strategies"] == [baseline, uniform]
+    with pytest.raises(ModelsError, match="Two data sets are called"):
+        study(further=[patterns])
+    (replayed,) = study(seeds=[1], replay=tmp_path / "episodes-1.json")["strategies"]
+    assert replayed["mean"] == baseline["mean_by_seed"][1]
+    (swapped,) = study(seeds=[0], replay=tmp_path / "episodes-1.json")["strategies"]
+    assert swapped["mean"] != baseline["mean_by_seed"][0]
     for mistake, reason in (("at+wide", "is no strategy"), ("hard+offline", "needs a base")):
         with pytest.raises(ModelsError, match=reason):
             study(mistake)
@@ -105,6 +113,21 @@ def test_the_extremes_go_by_loss_and_are_scored_again_on_fresh_queries():
     summary = solved([0.5, 2, 0.1], [0.1, 0.3, 0.9], [0.0, 0.6, 0.8]).summary()
     wanted = {"gap": 0.6, "fresh_gap": 0.2, "hard_tail": 0.3, "fresh_hard_tail": 0.6}
     assert {name: summary[name] for name in wanted} == pytest.approx(wanted)
+
+
+def test_rivals_are_scored_on_the_episodes_that_were_hardest_for_both():
+    first, second = solved([2, 0, 1.5], fresh=[0.1, 0.2, 0.3]), solved([0, 2, 1.5])
+    assert first.summary(second)["fresh_hard_tail"] == pytest.approx(0.3)
+
+
+def test_a_study_needs_fresh_queries_and_replays_with_its_lists_shots(tmp_path):
+    small = [open_dataset(write_classes(tmp_path / "small", 5, 6))]
+    with pytest.raises(ModelsError, match="at least 7 images"):
+        draw_domains(small, TRIAL, 0)
+    (domain,) = draw_domains(small, Trial((2,), 10, 100), 0)
+    write_episodes(tmp_path / "list.json", domain.images, domain.by_shots)
+    (again,) = draw_domains(small, TRIAL, 1, tmp_path / "list.json")
+    assert {n: each.digest for n, each in again.by_shots.items()} == {2: domain.by_shots[2].digest}
 
 
 def test_each_fit_wins_on_losses_of_its_own_kind():
@@ -135,6 +158,10 @@ def test_forgetting_is_counted_by_thirds_for_the_hard_and_the_easy():
         (0, 0, 0),
     ]
     assert counts[0.03, "easiest"] == (0, 0, 0)
+
+    falling = [epoch(number, 0.9 - 0.2 * number) for number in range(5)]
+    steady = dynamics.forgetting_events({"run": [falling]}).rows[0]
+    assert (steady["local"], steady["first_third"], steady["last_third"]) == (4, 1, 1)
 
 
 @pytest.mark.parametrize("kind", CORRUPTIONS)

@@ -5,12 +5,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from hardshot.core.blobs import thumbnail_key
 from hardshot_models import load_image
+from hardshot_models.images import decodes_reduced
 from hardshot_worker.attempt import Attempt
 from hardshot_worker.decoding import decoded
-from tests.pictures import pattern
+from tests.pictures import encode, pattern
 
 
 @pytest.mark.parametrize(("threads", "batch_size"), [(1, 1), (3, 1), (3, 32)])
@@ -36,3 +38,9 @@ def test_each_key_gets_its_own_pixels_or_fault_on_any_number_of_threads(
         "empty": "is empty",
         "page": "is a web page, not an image",
     }
+
+
+def test_only_a_baseline_jpeg_is_decoded_beside_others():
+    image = Image.new("RGB", (8, 8))
+    files = [encode(image, "JPEG"), encode(image, "JPEG", progressive=True), encode(image), b""]
+    assert [decodes_reduced(io.BytesIO(each)) for each in files] == [True, False, False, False]

@@ -9,15 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from hardshot.core.backend import Backend
 from hardshot.core.blobs import thumbnail_key
 from hardshot_models.errors import ImageError
 from hardshot_models.examples import Embedder
-from hardshot_models.images import SNIFF_BYTES, Pixels, decode_image, sniff_format
+from hardshot_models.images import Pixels, decode_image, decodes_reduced
 from hardshot_worker.attempt import Attempt
 
 _MAX_THREADS, _IMAGES_A_THREAD = 4, 4
-# Only a JPEG is decoded at reduced size. Any other image may take gigabytes, so they take turns.
+# An image that is decoded at its full size may take gigabytes, so those take turns.
 _at_full_size = threading.Lock()
 
 
@@ -25,7 +24,7 @@ def decoded(
     attempt: Attempt, embedder: Embedder, keys: list[str], faults: dict[str, ImageError]
 ) -> Iterator[dict[str, Pixels]]:
     """Batches of pixels by key. Stores each image's thumbnail, or else its fault in `faults`."""
-    decode = functools.partial(_decode, attempt.backend, embedder.image_size)
+    decode = functools.partial(_decode, attempt, embedder.image_size)
     threads = min(torch.get_num_threads(), _MAX_THREADS)
     for group in _batched(keys, max(embedder.batch_size, threads * _IMAGES_A_THREAD)):
         with ThreadPoolExecutor(threads) as pool:
@@ -36,16 +35,19 @@ def decoded(
             yield {key: each for key in batch if not isinstance(each := results[key], ImageError)}
 
 
-def _decode(backend: Backend, size: int, key: str) -> Pixels | ImageError:
-    with backend.blobs.open(key) as file:
-        reduced = sniff_format(file.read(SNIFF_BYTES)) == "JPEG"
-        with contextlib.nullcontext() if reduced else _at_full_size:
-            try:
-                image = decode_image(file, size, backend.settings.pixel_limits)
-            except ImageError as error:
-                return ImageError(str(error))  # Without the frames that hold its pixels.
-            pixels, thumbnail = image.pixels(size), image.thumbnail()
-            del image
+def _decode(attempt: Attempt, size: int, key: str) -> Pixels | ImageError:
+    backend = attempt.backend
+    with (
+        backend.blobs.open(key) as file,
+        contextlib.nullcontext() if decodes_reduced(file) else _at_full_size,
+    ):
+        attempt.stop_if_asked()
+        try:
+            image = decode_image(file, size, backend.settings.pixel_limits)
+        except ImageError as error:
+            return ImageError(str(error))  # Without the frames that hold its pixels.
+        pixels, thumbnail = image.pixels(size), image.thumbnail()
+        del image
     backend.blobs.put(thumbnail_key(key), io.BytesIO(thumbnail))
     return pixels
 

@@ -1,5 +1,7 @@
 """MetaOptNet (Lee et al., 2019): a multi-class SVM fitted to the support set."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 
 from hardshot_models.errors import ModelsError
@@ -7,7 +9,8 @@ from hardshot_models.learners.base import Head, regularised_kernel
 from hardshot_models.learners.svm import solve_admm
 from hardshot_models.learners.svm_qpth import solve_qpth
 
-SOLVERS = {"admm": solve_admm, "qpth": solve_qpth}
+Solver = Callable[[Tensor, Tensor, Tensor], Tensor]
+SOLVERS: dict[str, Solver] = {"admm": solve_admm, "qpth": solve_qpth}
 
 
 class MetaOptNet(Head):

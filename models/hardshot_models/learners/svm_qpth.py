@@ -6,7 +6,13 @@ from torch import Tensor
 from hardshot_models.errors import ModelsError
 
 
-def solve_qpth(kernel: Tensor, labels: Tensor, c: Tensor) -> Tensor:
+def solve_qpth(
+    kernel: Tensor,
+    labels: Tensor,
+    c: Tensor,
+    iterations: int = 50,
+    precision: torch.dtype = torch.float64,
+) -> Tensor:
     """A (episodes, support, ways), from K (episodes, support, support) and Y (support, ways)."""
     try:
         from qpth.qp import QPFunction  # noqa: PLC0415 - optional
@@ -17,15 +23,15 @@ def solve_qpth(kernel: Tensor, labels: Tensor, c: Tensor) -> Tensor:
         ) from error
 
     def eye(size: int) -> Tensor:
-        return torch.eye(size, dtype=torch.float64, device=kernel.device)
+        return torch.eye(size, dtype=precision, device=kernel.device)
 
     def each(tensor: Tensor) -> Tensor:
-        return tensor.double().expand(len(kernel), *tensor.shape)
+        return tensor.to(precision).expand(len(kernel), *tensor.shape)
 
     support, ways = labels.shape
     # The variables are A's entries, row by row.
-    solution: Tensor = QPFunction(verbose=-1, maxIter=50)(
-        torch.kron(kernel.double().contiguous(), eye(ways)),
+    solution: Tensor = QPFunction(verbose=-1, maxIter=iterations)(
+        torch.kron(kernel.to(precision).contiguous(), eye(ways)),
         each(-labels.flatten()),
         each(eye(support * ways)),
         each(c * labels.flatten()),

@@ -51,7 +51,8 @@ def forgetting_events(runs: Runs) -> Section:
 
 def _events(seeds: Sequence[Sequence[Epoch]], alpha: float) -> list[Row]:
     groups: dict[str, list[Tracked]] = defaultdict(list)
-    third = (len(seeds[0]) - 1) / 3
+    last = len(seeds[0]) - 1
+    third = last // 3
     for epochs in seeds:
         for which, group in extremes(forgetting(epochs, alpha)).items():
             groups[which] += group
@@ -61,7 +62,7 @@ def _events(seeds: Sequence[Sequence[Epoch]], alpha: float) -> list[Row]:
             "episodes": which,
             "local": fmean(len(each.local_events) for each in group),
             "first_third": fmean(sum(j <= third for j in each.local_events) for each in group),
-            "last_third": fmean(sum(j > 2 * third for j in each.local_events) for each in group),
+            "last_third": fmean(sum(j > last - third for j in e.local_events) for e in group),
             "global": fmean(each.global_event for each in group),
             "best_minus_final": fmean(max(each.accuracy) - each.accuracy[-1] for each in group),
         }

@@ -31,6 +31,11 @@ class Twins:
     @classmethod
     def draw(cls, pool: Pool, shots: int, count: int, seed: int) -> Self:
         shape = pool.fit(WAYS, shots, 2 * QUERIES)
+        if shape.queries[0] < 2:
+            raise DataError(
+                f"A {shots}-shot study needs test classes of at least {shots + 2} images, to have "
+                f"fresh queries, which {', '.join(pool.domains)} lacks. Use fewer shots."
+            )
         return cls(*sample_episodes(pool, shape, count, np.random.default_rng(seed)).halves())
 
     @functools.cached_property

@@ -2,24 +2,26 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
 from statistics import fmean, stdev
 
-from pydantic import BaseModel
 from scipy import stats
 
 from hardshot_models.figures import Axis, figure, intervals
 from hardshot_models.studies.hardness import FRESH_HARD_TAIL, HARD_TAIL, MEAN
 from hardshot_models.studies.report import MODEL, SHOTS, Column, Row, Section
+from hardshot_models.studies.solved import Solved
 from hardshot_models.training.history import History
 
 
-class Finished(BaseModel):
-    """One run, and its figures on each data set's test classes."""
+@dataclass(frozen=True)
+class Finished:
+    """One run, and its answers on each data set's test classes."""
 
     history: History
-    by_domain: dict[str, dict[str, float]]
+    by_domain: Mapping[str, Solved]
 
 
 Runs = Mapping[tuple[str, int, str], Sequence[Finished]]
@@ -40,8 +42,10 @@ def paired(differences: Sequence[float]) -> tuple[float, float | None, float | N
 
 def on_test_classes(runs: Runs, against: str) -> Section:
     def rows_of(data: str) -> Iterator[Row]:
-        for row in _compared(runs, against, _TESTED, lambda run: run.by_domain[data]):
-            yield {"data": data} | row
+        def measure(run: Finished, rival: Finished) -> dict[str, float]:
+            return run.by_domain[data].summary(rival.by_domain[data])
+
+        return ({"data": data} | row for row in _compared(runs, against, _TESTED, measure))
 
     rows = [row for data in next(iter(runs.values()))[0].by_domain for row in rows_of(data)]
     contested = [row for row in rows if row["strategy"] != against]
@@ -60,7 +64,8 @@ def on_test_classes(runs: Runs, against: str) -> Section:
         "Strategies",
         f"Means over seeds, and gains over {against} with 95% t intervals. A seed's runs share "
         "their start and their test episodes, so the intervals cover training and the draw of "
-        "episodes, but not other test classes. Each run's hardest episodes are its own. "
+        "episodes, but not other test classes. Each run's hardest 3% are its own, as in the paper. "
+        "On fresh queries, both runs of a pair get the episodes that were hardest for the two. "
         "“Detectable” is the least gain in the mean that would show four times in five.",
         [
             Column("data", "Data"),
@@ -74,7 +79,7 @@ def on_test_classes(runs: Runs, against: str) -> Section:
 
 
 def on_validation_classes(runs: Runs, against: str) -> Section:
-    def measure(run: Finished) -> dict[str, float]:
+    def measure(run: Finished, _: Finished) -> dict[str, float]:
         return {
             "mean": run.history.best.validation_accuracy,
             "start": run.history.epochs[0].validation_accuracy,
@@ -96,13 +101,14 @@ def _compared(
     runs: Runs,
     against: str,
     columns: Sequence[Column],
-    measure: Callable[[Finished], Mapping[str, float]],
+    measure: Callable[[Finished, Finished], Mapping[str, float]],
 ) -> Iterator[Row]:
     for (model, shots, strategy), by_seed in runs.items():
         row: Row = {"model": model, "shots": shots, "strategy": strategy}
+        pairs = list(zip(by_seed, runs[model, shots, against], strict=True))
         for key in (column.key for column in columns):
-            own = [measure(run)[key] for run in by_seed]
-            theirs = [measure(run)[key] for run in runs[model, shots, against]]
+            own = [measure(run, rival)[key] for run, rival in pairs]
+            theirs = [measure(rival, run)[key] for run, rival in pairs]
             gain = paired([a - b for a, b in zip(own, theirs, strict=True)])
             row |= {key: fmean(own), f"{key}_by_seed": own}
             for suffix, value in zip(("gain", "interval", "detectable"), gain, strict=True):

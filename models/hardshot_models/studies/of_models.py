@@ -18,14 +18,10 @@ from hardshot_models.model import load_model
 from hardshot_models.progress import Progress, silent
 from hardshot_models.studies import hardness, pictures
 from hardshot_models.studies.corruptions import load_corrupted
-from hardshot_models.studies.episode_lists import (
-    EPISODES_FILE,
-    read_episodes,
-    write_episodes,
-)
+from hardshot_models.studies.episode_lists import EPISODES_FILE, write_episodes
 from hardshot_models.studies.report import Section, write_report
 from hardshot_models.studies.solved import Solved
-from hardshot_models.studies.trial import Domain, Trial
+from hardshot_models.studies.trial import Domain, Trial, draw_domains
 from hardshot_models.studies.workbook import Workbook
 
 _CHUNK = 100
@@ -45,15 +41,13 @@ def study_models(
 ) -> list[Section]:
     """On the first data set, whose episodes may come from `replay`; and across all of them."""
     weights = {name: read_card(find_model(name)).weights.sha256 for name in models}
-    first, *others = (Domain.drawn(dataset, trial, seed) for dataset in datasets)
-    if replay:
-        first = replace(first, by_shots=read_episodes(replay, first.images))
+    first, *others = draw_domains(datasets, trial, seed, replay)
     write_episodes(out / EPISODES_FILE, first.images, first.by_shots)
 
-    book, damaged = Workbook(out), {}
+    book, damaged, chosen = Workbook(out), {}, choose_device(device)
     by_domain: dict[str, dict[tuple[str, int], Solved]] = {each.name: {} for each in datasets}
     for name in models:
-        loader = Loader(load_model(name).to(choose_device(device)), datasets, progress)
+        loader = Loader(load_model(name).to(chosen), datasets, progress)
         solver = _Solver(loader, weights[name], book, trial.images_per_class, seed)
         for domain in (first, *others):
             for shots in domain.by_shots:
@@ -76,6 +70,7 @@ def study_models(
         "episodes": {each.name: each.shapes() for each in (first, *others)},
         "images_per_class": trial.images_per_class,
         "seed": seed,
+        "device": chosen.type,
         "replayed": replay is not None,
     }
     write_report(out, f"Hard episodes of {first.name}", settings, sections)
@@ -103,13 +98,13 @@ class _Solver:
             return vars(Solved.of(model.head, model.adapt(embeddings), asked))
 
         inputs = (self.weights, domain.images.digest, twins.digest, corrupt and [self.seed])
-        return Solved(**self.book.kept(compute, "solved", *inputs))
+        return Solved(**self.book.kept(compute, "solved", model.device.type, *inputs))
 
     @functools.cached_property
     def _encoder(self) -> list[str | bool]:
         """Models that share one share its embeddings. MAML's are the images themselves."""
         model = self.loader.model
-        return [model.encoder.digest(), model.architecture.learner == MAML]
+        return [model.encoder.digest(), model.architecture.learner == MAML, model.device.type]
 
     def _clean(self, domain: Domain) -> Tensor:
         def embed() -> dict[str, Tensor]:

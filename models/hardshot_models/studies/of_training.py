@@ -1,25 +1,30 @@
 """The study of training: strategies side by side, from the same starts and on the same episodes."""
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+from torch import Tensor
+
 from hardshot_models.card import find_model, read_card
 from hardshot_models.data.episodes import Pool
 from hardshot_models.data.folders import Dataset
+from hardshot_models.data.loading import Loader
 from hardshot_models.errors import TrainingError
-from hardshot_models.files import write_atomically
 from hardshot_models.progress import Progress, silent
 from hardshot_models.recipe import Recipe, get_recipe
 from hardshot_models.studies import dynamics, gains
+from hardshot_models.studies.episode_lists import write_episodes
 from hardshot_models.studies.gains import Finished
 from hardshot_models.studies.report import Row, Section, write_report
 from hardshot_models.studies.solved import Solved
-from hardshot_models.studies.trial import Domain, Trial
+from hardshot_models.studies.trial import Domain, Trial, draw_domains
 from hardshot_models.studies.workbook import Workbook
 from hardshot_models.training import run
+from hardshot_models.training.history import History
 
 _STRATEGY = re.compile(r"(?P<name>\w+)(\+(?P<option>pooled|offline))?(@(?P<steps>\d+(\.\d+)?))?")
 
@@ -40,7 +45,8 @@ def study_training(
     out: Path,
     trial: Trial,
     *,
-    seeds: int,
+    seeds: Sequence[int],
+    replay: Path | None = None,
     against: str = "baseline",
     further: Sequence[Dataset] = (),
     progress: Progress = silent,
@@ -48,19 +54,29 @@ def study_training(
 ) -> list[Section]:
     """One run for each contestant, number of shots, seed and strategy, `against` included. Each is
     tested on the test classes of `datasets` and of the `further` ones."""
-    entries = itertools.product(contestants, trial.shots, [against, *strategies])
+    tested = [each for each in datasets if each.split.part("test")] + list(further)
+    if not tested:
+        raise TrainingError(
+            "No data set has test classes. Give one a split, or add one to test on."
+        )
+    drawn = {seed: draw_domains(tested, trial, seed, replay) for seed in seeds}
+    entries = itertools.product(contestants, drawn[seeds[0]][0].by_shots, [against, *strategies])
     plans = {
         (each.name, shots, strategy): (each.start, _recipe(each, shots, strategy))
         for each, shots, strategy in entries
     }
-    tested = [each for each in datasets if each.split.part("test")] + list(further)
     runner = _Runner(Workbook(out), datasets, trial.images_per_class, progress)
     runs = {key: list[Finished]() for key in plans}
-    for seed in range(seeds):
-        domains = [Domain.drawn(each, trial, seed) for each in tested]
+    for seed, domains in drawn.items():
+        write_episodes(out / f"episodes-{seed}.json", domains[0].images, domains[0].by_shots)
         for key, (start, recipe) in plans.items():
-            on_run("{}, {}-shot, {}, seed {}".format(*key, seed))
-            runs[key].append(runner.finished(replace(start, seed=seed), recipe, domains))
+            on_run(title := "{}, {}-shot, {}, seed {}".format(*key, seed))
+            try:
+                runs[key].append(runner.finished(replace(start, seed=seed), recipe, domains))
+            except TrainingError as error:
+                raise TrainingError(
+                    f"{title}: {error} Without this one, the same command keeps the finished runs."
+                ) from error
 
     references = {
         f"{name}, {shots}-shot": [each.history.epochs for each in by_seed]
@@ -74,21 +90,24 @@ def study_training(
         dynamics.transfer_between_epochs(references),
     ]
     settings = {
-        "models": {
-            each.name: {"start": _identity(each.start), "recipe": each.recipe.model_dump()}
-            for each in contestants
+        "models": {each.name: _identity(each.start) | {"seed": None} for each in contestants},
+        "recipes": {
+            "{}, {}-shot, {}".format(*key): recipe.model_dump()
+            for key, (_, recipe) in plans.items()
         },
         "data": [each.name for each in datasets],
         "against": against,
-        "seeds": seeds,
-        "trial": asdict(trial),
+        "seeds": list(seeds),
+        "episodes": {each.name: each.shapes() for each in drawn[seeds[0]]},
+        "images_per_class": trial.images_per_class,
+        "replayed": replay is not None,
     }
     write_report(out, "Training strategies", settings, sections)
     return sections
 
 
 def _recipe(contestant: Contestant, shots: int, strategy: str) -> Recipe:
-    """With the papers' episodes: one number of shots, and one split into support and queries."""
+    """For one number of shots, with one split of each sample into support and queries."""
     if not (parts := _STRATEGY.fullmatch(strategy)):
         raise TrainingError(
             f"'{strategy}' is no strategy. Give a name, then if you like +pooled or +offline, "
@@ -127,17 +146,23 @@ class _Runner:
     def finished(self, start: run.Start, recipe: Recipe, domains: Sequence[Domain]) -> Finished:
         (shots,), data = recipe.shots, run.fingerprint(self.datasets, start.images_per_class)
         folder = self.book.folder(_identity(start), recipe.model_dump(), data)
-        tests = [(each.name, each.images.digest, each.by_shots[shots].digest) for each in domains]
-        path = self.book.folder(folder.name, tests).with_suffix(".json")
-        if not path.exists():
+
+        @functools.cache
+        def trained() -> Loader:
             prepared = run.prepare(self.datasets, start, self.progress)
             loader = replace(prepared.loader, memory=self.memory)
-            history = run.fit(replace(prepared, loader=loader), folder, recipe).history
-            finished = Finished(history=history, by_domain={})
-            for domain in domains:
-                images = replace(loader, datasets=[domain.dataset])
-                features = loader.model.adapt(images.embeddings("test", self.test_images).items)
-                solved = Solved.of(loader.model.head, features, domain.by_shots[shots])
-                finished.by_domain[domain.name] = solved.summary()
-            write_atomically(path, finished.model_dump_json().encode())
-        return Finished.model_validate_json(path.read_bytes())
+            run.fit(replace(prepared, loader=loader), folder, recipe)
+            return loader
+
+        def solved(domain: Domain) -> Solved:
+            def solve() -> dict[str, Tensor]:
+                loader = replace(trained(), datasets=[domain.dataset])
+                features = loader.model.adapt(loader.embeddings("test", self.test_images).items)
+                return vars(Solved.of(loader.model.head, features, domain.by_shots[shots]))
+
+            test = (domain.images.digest, domain.by_shots[shots].digest)
+            return Solved(**self.book.kept(solve, folder.name, *test))
+
+        by_domain = {domain.name: solved(domain) for domain in domains}
+        history = History.model_validate_json((folder / run.HISTORY_FILE).read_bytes())
+        return Finished(history, by_domain)

@@ -31,10 +31,11 @@ class Solved:
         fresh = measure(classify, features, twins.fresh)
         return cls(measures.loss, measures.accuracy, fresh.accuracy, logits.argmax(dim=-1))
 
-    def summary(self) -> dict[str, float]:
-        """Hardest and easiest go by loss."""
+    def summary(self, rival: Self | None = None) -> dict[str, float]:
+        """Hardest and easiest go by loss. A rival has an equal say in the fresh hard tail."""
         order = self.loss.argsort(descending=True, stable=True)
-        hard = order[: max(1, round(HARDEST_SHARE * len(order)))]
+        joint = (self.loss + (rival or self).loss).argsort(descending=True, stable=True)
+        few = max(1, round(HARDEST_SHARE * len(order)))
         own, fresh = self.accuracy, self.fresh_accuracy
         figures = {
             "mean": own.mean(),
@@ -42,7 +43,7 @@ class Solved:
             "hardest": own[order[0]],
             "gap": own[order[-1]] - own[order[0]],
             "fresh_gap": fresh[order[-1]] - fresh[order[0]],
-            "hard_tail": own[hard].mean(),
-            "fresh_hard_tail": fresh[hard].mean(),
+            "hard_tail": own[order[:few]].mean(),
+            "fresh_hard_tail": fresh[joint[:few]].mean(),
         }
         return {name: value.item() for name, value in figures.items()}

@@ -1,12 +1,12 @@
 """What a study tests on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from pathlib import Path
 
 from hardshot_models.data.folders import Dataset
 from hardshot_models.errors import DataError
-from hardshot_models.studies.episode_lists import HeldOut, Twins
+from hardshot_models.studies.episode_lists import HeldOut, Twins, read_episodes
 
 
 @dataclass(frozen=True)
@@ -24,14 +24,6 @@ class Domain:
     images: HeldOut
     by_shots: Mapping[int, Twins]
 
-    @classmethod
-    def drawn(cls, dataset: Dataset, trial: Trial, seed: int) -> Self:
-        if len(dataset.split.part("test")) < 2:
-            raise DataError(f"{dataset.name} has fewer than two test classes. Give it a split.")
-        images = HeldOut.of(dataset, trial.images_per_class)
-        by_shots = {n: Twins.draw(images.pool, n, trial.episodes, seed) for n in trial.shots}
-        return cls(dataset, images, by_shots)
-
     @property
     def name(self) -> str:
         return self.dataset.name
@@ -42,3 +34,24 @@ class Domain:
             for shots, twins in self.by_shots.items()
             for each in [twins.episodes]
         ]
+
+
+def draw_domains(
+    datasets: Sequence[Dataset], trial: Trial, seed: int, replay: Path | None = None
+) -> list[Domain]:
+    """A list to `replay` gives the first data set's episodes, and the shots of all."""
+    domains: dict[str, Domain] = {}
+    shots = trial.shots
+    for dataset in datasets:
+        if dataset.name in domains:
+            raise DataError(f"Two data sets are called {dataset.name}: name one in its split file.")
+        if len(dataset.split.part("test")) < 2:
+            raise DataError(f"{dataset.name} has fewer than two test classes. Give it a split.")
+        images = HeldOut.of(dataset, trial.images_per_class)
+        if replay and not domains:
+            by_shots = read_episodes(replay, images)
+            shots = tuple(by_shots)
+        else:
+            by_shots = {n: Twins.draw(images.pool, n, trial.episodes, seed) for n in shots}
+        domains[dataset.name] = Domain(dataset, images, by_shots)
+    return list(domains.values())

@@ -21,7 +21,7 @@ from hardshot.cli.models.options import (
     open_data,
 )
 from hardshot.cli.terminal import err, out, progress_bar, table
-from hardshot_models.catalogue import check_backbone, check_learner
+from hardshot_models.catalogue import PRETRAINED, check_backbone, check_learner
 
 if TYPE_CHECKING:
     from hardshot_models.studies.report import Section
@@ -36,6 +36,9 @@ Episodes = Annotated[int, typer.Option(min=2, help="To test on, for each number 
 TestImages = Annotated[
     int, typer.Option(min=2, help="At most, of each test class.", rich_help_panel=DATA)
 ]
+Replay = Annotated[
+    Path | None, typer.Option(exists=True, dir_okay=False, help="Another study's list of episodes.")
+]
 _Several = Annotated[list[str] | None, typer.Option(help="May be repeated.", rich_help_panel=MODEL)]
 _USUAL_SHOTS = (1, 5)
 
@@ -47,9 +50,7 @@ def models(
     model: Annotated[list[str], typer.Option(help="A shipped model or a folder. May be repeated.")],
     shots: Shots = None,
     episodes: Episodes = 1000,
-    replay: Annotated[
-        Path | None, typer.Option(exists=True, help="Another study's episodes.json.")
-    ] = None,
+    replay: Replay = None,
     corrupt: Annotated[bool, typer.Option(help="Also with corrupted supports.")] = True,
     splits: Splits = None,
     test_images: TestImages = 100,
@@ -91,14 +92,19 @@ def training(
     ] = None,
     against: Annotated[str, typer.Option(help="The strategy to compare them with.")] = "baseline",
     seeds: Annotated[int, typer.Option(min=1, help="How many runs of each.")] = 5,
+    seed: Annotated[int, typer.Option(min=0, help="The first of them.")] = 0,
     shots: Shots = None,
     episodes: Episodes = 1000,
+    replay: Replay = None,
     base: Annotated[
         str | None,
         typer.Option(help="Start from a shipped model or a folder.", rich_help_panel=MODEL),
     ] = None,
     backbone: _Several = None,
     learner: _Several = None,
+    encoder: Annotated[
+        str | None, typer.Option(help="For the pretrained backbone.", rich_help_panel=MODEL)
+    ] = None,
     image_size: Annotated[int | None, typer.Option(min=16, rich_help_panel=MODEL)] = None,
     recipe: Annotated[str | None, typer.Option(rich_help_panel=RECIPE)] = None,
     epochs: Change = None,
@@ -142,6 +148,8 @@ def training(
         "learning_rate": learning_rate,
         "validation_episodes": validation_episodes,
     }
+    if encoder and PRETRAINED not in (backbone or ()):
+        backbone = [*(backbone or ()), PRETRAINED]
     for names, check in ((backbone, check_backbone), (learner, check_learner)):
         for name in names or ():  # Now, and not hours in, when its turn comes.
             check(name)
@@ -152,6 +160,7 @@ def training(
             Start(
                 body,
                 head,
+                encoder=encoder if body == PRETRAINED else None,
                 image_size=image_size,
                 base=base,
                 scorer=scorer,
@@ -171,7 +180,8 @@ def training(
             datasets[: len(data)],
             out_folder,
             Trial(tuple(shots or _USUAL_SHOTS), episodes, test_images),
-            seeds=seeds,
+            seeds=range(seed, seed + seeds),
+            replay=replay,
             against=against,
             further=datasets[len(data) :],
             progress=bar,
