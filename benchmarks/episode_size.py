@@ -2,8 +2,9 @@
 
     python -m benchmarks.episode_size [MODEL]
 
-Each size gets a new `hardshot serve` on loopback, one thread, and an episode that warms it up. The
-images are made-up JPEGs of 640 by 480 pixels, in five classes.
+Each size gets a new `hardshot serve` on loopback, one thread, and a tiny episode that warms it up.
+Then it gets two episodes, of which the first also pays for its shape's reference. The images
+are made-up JPEGs of 640 by 480 pixels, in five classes.
 """
 
 import contextlib
@@ -24,6 +25,8 @@ from PIL import Image
 from hardshot.core.background import in_background
 from tests.pictures import encode, pattern, tiny_episode, zipped
 from tests.service.processes import ADMIN_KEY, MODEL, Deployment, finished, upload
+
+from .speed.service import classify
 
 WAYS = 5
 
@@ -51,10 +54,11 @@ def service() -> Iterator[Any]:
 
 
 def cost(model: str, shots: int, queries: int) -> str:
-    content, peaks = photos(shots, queries, seed=1), {"API": 0, "worker": 0}
+    contents = [photos(shots, queries, seed) for seed in (1, 2)]
+    peaks, seconds = {"API": 0, "worker": 0}, []
     with service() as deployment:
         http, api = deployment.http(), psutil.Process(deployment.server.popen.pid)
-        finished(http, upload(http, photos(5, 15, seed=0), model=model).json()["id"])
+        finished(http, upload(http, photos(1, 1, seed=0), model=model).json()["id"])
         worker = next(child for child in api.children() if "evaluate" in child.cmdline())
 
         def watch(stop: threading.Event) -> None:
@@ -63,16 +67,13 @@ def cost(model: str, shots: int, queries: int) -> str:
                     peaks[name] = max(peaks[name], process.memory_info().rss)
 
         with in_background(watch):
-            started = time.monotonic()
-            episode = upload(http, content, model=model).json()
-            while episode["status"] in ("queued", "running"):
-                episode = http.get(
-                    f"/v1/episodes/{episode['id']}", headers={"Prefer": "wait=60"}
-                ).json()
-            seconds = time.monotonic() - started
-    assert episode["status"] == "succeeded", episode["error"]
+            for content in contents:
+                started = time.monotonic()
+                classify(http, content, model)
+                seconds.append(time.monotonic() - started)
     memory = ", ".join(f"{name} {size / 1e6:.0f} MB" for name, size in peaks.items())
-    return f"{WAYS * (shots + queries):5} images: {seconds:6.2f} s; {memory}"
+    first, then = seconds
+    return f"{WAYS * (shots + queries):5} images: {first:.2f} s, then {then:.2f} s; {memory}"
 
 
 def largest_page() -> str:

@@ -17,6 +17,7 @@ from hardshot.api.observed import Observed
 from hardshot.core.backend import Backend
 from hardshot.core.background import in_background
 from hardshot.core.dispatch import Dispatcher
+from hardshot.core.memory import release_memory_until
 from hardshot.core.sweeper import clear_out_until, sweep_until
 
 
@@ -30,7 +31,12 @@ def create_app(backend: Backend, dispatcher: Dispatcher, admin_key: str | None) 
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         sweep = functools.partial(sweep_until, backend, dispatcher)
         clear_out = functools.partial(clear_out_until, backend)
-        with dispatcher.running(), in_background(sweep), in_background(clear_out):
+        with (
+            dispatcher.running(),
+            in_background(sweep),
+            in_background(clear_out),
+            in_background(release_memory_until),
+        ):
             yield
 
     app = FastAPIOffline(

@@ -11,6 +11,7 @@ from sqlalchemy.orm import QueryableAttribute, Session
 from hardshot.actions.episodes import render_episode
 from hardshot.actions.keys import Caller
 from hardshot.core.backend import Backend
+from hardshot.core.database import plan_each_time
 from hardshot.core.tables import EpisodeRow, ScoreRow, UserRow
 from hardshot.schemas import Episode
 
@@ -82,6 +83,7 @@ def get_overview(backend: Backend, caller: Caller, wanted: ScoreFilter) -> Overv
     visible = [] if caller.admin else [ScoreRow.user_id == caller.user_id]
     where = [*visible, *_conditions(wanted)]
     with backend.db.read() as session:
+        plan_each_time(session)
         episodes, measured, percentile, error, *below = session.execute(
             select(
                 func.count(),

@@ -72,6 +72,12 @@ def insert(session: Session, table: type[Table]) -> postgresql.Insert | sqlite.I
     return statement
 
 
+def plan_each_time(session: Session) -> None:
+    """PostgreSQL would soon settle on one plan for a query, however much its values select."""
+    if session.get_bind().dialect.name == "postgresql":
+        session.execute(text("SET LOCAL plan_cache_mode = force_custom_plan"))
+
+
 def allow_long_pause(session: Session) -> None:
     """Keep this transaction's locks for longer than any call to the file store can take."""
     if session.get_bind().dialect.name == "postgresql":
