@@ -316,7 +316,7 @@ def test_an_admin_retrains_promotes_rolls_back_and_manages_keys(page, site):
 def test_a_studys_report_draws_from_its_one_file(page, tmp_path):
     data, out = write_classes(tmp_path / HOSTILE, 6, 8), tmp_path / "study"
     run = hardshot("study", "models", data, "--model", MODEL, "--episodes", 20, "--out", out)
-    assert (run.returncode, "Hardest 3%" in run.stdout) == (0, True), run.stderr
+    assert (run.returncode, "Easiest" in run.stdout) == (0, True), run.stderr
     page.goto("about:blank")
     page.set_content((out / "report.html").read_text())
     expect(page.locator("h1")).to_have_text(f"Hard episodes of {HOSTILE}")

@@ -41,6 +41,7 @@ Replay = Annotated[
 ]
 _Several = Annotated[list[str] | None, typer.Option(help="May be repeated.", rich_help_panel=MODEL)]
 _USUAL_SHOTS = (1, 5)
+_COLUMNS_IN_A_TERMINAL = 7
 
 
 @app.command()
@@ -194,10 +195,11 @@ def _print(sections: "Sequence[Section]", folder: Path) -> None:
     from hardshot_models.studies.report import HTML_FILE, JSON_FILE
 
     first = sections[0]
-    figures = tuple(column.title for column in first.columns if column.format)
-    rows = table(*(column.title for column in first.columns), numeric=figures)
+    columns = first.columns[:_COLUMNS_IN_A_TERMINAL]
+    figures = tuple(column.title for column in columns if column.format)
+    rows = table(*(column.title for column in columns), numeric=figures)
     for cells in first.cells():
-        rows.add_row(*cells)
+        rows.add_row(*cells[: len(columns)])
     out.print(rows)
     out.print(
         f"\nThe report is {folder / HTML_FILE}, and its figures are in {JSON_FILE}.", soft_wrap=True
