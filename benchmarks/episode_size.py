@@ -26,8 +26,6 @@ from hardshot.core.background import in_background
 from tests.pictures import encode, pattern, tiny_episode, zipped
 from tests.service.processes import ADMIN_KEY, MODEL, Deployment, finished, upload
 
-from .speed.service import classify
-
 WAYS = 5
 
 
@@ -69,8 +67,12 @@ def cost(model: str, shots: int, queries: int) -> str:
         with in_background(watch):
             for content in contents:
                 started = time.monotonic()
-                classify(http, content, model)
+                episode = upload(http, content, model=model).json()
+                while episode["status"] in ("queued", "running"):
+                    url = f"/v1/episodes/{episode['id']}"
+                    episode = http.get(url, headers={"Prefer": "wait=60"}).json()
                 seconds.append(time.monotonic() - started)
+                assert episode["status"] == "succeeded", episode["error"]
     memory = ", ".join(f"{name} {size / 1e6:.0f} MB" for name, size in peaks.items())
     first, then = seconds
     return f"{WAYS * (shots + queries):5} images: {first:.2f} s, then {then:.2f} s; {memory}"
