@@ -90,6 +90,9 @@ def test_a_study_of_training_pairs_its_seeds_and_resumes(patterns, tmp_path, mon
     histories = [json.loads(path.read_text()) for path in tmp_path.glob("parts/*/history.json")]
     assert sorted(each["step"] for each in histories) == [4] * 6 + [6] * 2
     monkeypatch.delattr(Trainer, "_step")
+    (swapped,) = study(seeds=[0], replay=tmp_path / "episodes-1.json")["strategies"]
+    assert swapped["mean"] != baseline["mean_by_seed"][0]
+    monkeypatch.delattr(Trainer, "steps")
     _, turned = study("baseline", against="at+pooled")["strategies"]
     assert turned["mean_gain"] == pytest.approx(-at["mean_gain"])
     assert study("uniform")["strategies"] == [baseline, uniform]
@@ -97,8 +100,6 @@ def test_a_study_of_training_pairs_its_seeds_and_resumes(patterns, tmp_path, mon
         study(further=[patterns])
     (replayed,) = study(seeds=[1], replay=tmp_path / "episodes-1.json")["strategies"]
     assert replayed["mean"] == baseline["mean_by_seed"][1]
-    (swapped,) = study(seeds=[0], replay=tmp_path / "episodes-1.json")["strategies"]
-    assert swapped["mean"] != baseline["mean_by_seed"][0]
     for mistake, reason in (("at+wide", "is no strategy"), ("hard+offline", "needs a base")):
         with pytest.raises(ModelsError, match=reason):
             study(mistake)

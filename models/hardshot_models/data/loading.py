@@ -33,6 +33,13 @@ def default_cache() -> Path:
     return Path(os.environ.get("HARDSHOT_CACHE_DIR") or user_cache_path("hardshot"))
 
 
+def check_names(datasets: Sequence[Dataset]) -> None:
+    """Domains go by their data sets' names, so no two may share one."""
+    names = Counter(dataset.name for dataset in datasets)
+    if twice := [name for name, count in names.items() if count > 1]:
+        raise DataError(f"Two data sets are called {twice[0]}: name one in its split file.")
+
+
 @dataclass(frozen=True)
 class Loader:
     """Reads data sets for one model. A frozen encoder's embeddings are kept under `cache`, unless
@@ -47,9 +54,7 @@ class Loader:
     memory: dict[Hashable, Pool] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        names = Counter(dataset.name for dataset in self.datasets)
-        if twice := [name for name, count in names.items() if count > 1]:
-            raise DataError(f"Two data sets are called {twice[0]}: name one in its split file.")
+        check_names(self.datasets)
 
     def require(self, *parts: Part) -> None:
         """Fail now, before any long work, unless each of these parts has classes."""

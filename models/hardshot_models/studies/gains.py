@@ -105,11 +105,11 @@ def _compared(
 ) -> Iterator[Row]:
     for (model, shots, strategy), by_seed in runs.items():
         row: Row = {"model": model, "shots": shots, "strategy": strategy}
-        pairs = list(zip(by_seed, runs[model, shots, against], strict=True))
+        pairs = zip(by_seed, runs[model, shots, against], strict=True)
+        measured = [(measure(run, rival), measure(rival, run)) for run, rival in pairs]
         for key in (column.key for column in columns):
-            own = [measure(run, rival)[key] for run, rival in pairs]
-            theirs = [measure(rival, run)[key] for run, rival in pairs]
-            gain = paired([a - b for a, b in zip(own, theirs, strict=True)])
+            own = [ours[key] for ours, _ in measured]
+            gain = paired([ours[key] - theirs[key] for ours, theirs in measured])
             row |= {key: fmean(own), f"{key}_by_seed": own}
             for suffix, value in zip(("gain", "interval", "detectable"), gain, strict=True):
                 row[f"{key}_{suffix}"] = None if strategy == against else value

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hardshot_models.data.folders import Dataset
+from hardshot_models.data.loading import check_names
 from hardshot_models.errors import DataError
 from hardshot_models.studies.episode_lists import HeldOut, Twins, read_episodes
 
@@ -40,11 +41,10 @@ def draw_domains(
     datasets: Sequence[Dataset], trial: Trial, seed: int, replay: Path | None = None
 ) -> list[Domain]:
     """A list to `replay` gives the first data set's episodes, and the shots of all."""
-    domains: dict[str, Domain] = {}
+    check_names(datasets)
+    domains: list[Domain] = []
     shots = trial.shots
     for dataset in datasets:
-        if dataset.name in domains:
-            raise DataError(f"Two data sets are called {dataset.name}: name one in its split file.")
         if len(dataset.split.part("test")) < 2:
             raise DataError(f"{dataset.name} has fewer than two test classes. Give it a split.")
         images = HeldOut.of(dataset, trial.images_per_class)
@@ -53,5 +53,5 @@ def draw_domains(
             shots = tuple(by_shots)
         else:
             by_shots = {n: Twins.draw(images.pool, n, trial.episodes, seed) for n in shots}
-        domains[dataset.name] = Domain(dataset, images, by_shots)
-    return list(domains.values())
+        domains.append(Domain(dataset, images, by_shots))
+    return domains
