@@ -10,8 +10,10 @@ import pytest
 from PIL import Image
 from sqlalchemy import func, select
 
+from hardshot.actions.export import episode_json
 from hardshot.core.blobs import content_key
 from hardshot.core.tables import EmbeddingRow
+from hardshot.schemas import Episode, Notice
 from hardshot_models.card import DEFAULT_MODEL, shipped_models
 from tests.pictures import pattern, sample, tiny_episode, zipped
 from tests.service.processes import (
@@ -160,6 +162,19 @@ def test_the_csv_has_a_row_a_query_and_no_formula(user):
     )
     assert not any(cell.startswith("=") for row in rows for cell in row.values())
     assert float(rows[1]["p(dog)"]) == episode["result"]["predictions"][1]["probabilities"]["dog"]
+
+
+@pytest.mark.parametrize("queries", [0, 1, 3])
+def test_json_written_in_parts_is_that_of_the_whole_episode(user, queries):
+    response = upload(user, tiny_episode(queries=queries), name='"predictions":null')
+    whole = Episode.model_validate(finished(user, response.json()["id"]))
+    assert user.get(response.headers["location"]).text == whole.model_dump_json()
+    predictions, whole.result.predictions = whole.result.predictions, None
+    assert len(predictions) == queries * len(whole.classes)
+
+    whole.warnings = [Notice(code="odd", message="", files=['"predictions":'])]
+    written = Episode.model_validate_json(episode_json(whole, predictions))
+    assert (written.warnings, written.result.predictions) == (whole.warnings, predictions)
 
 
 def test_a_semicolon_starts_no_formula_either(user):

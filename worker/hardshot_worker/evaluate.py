@@ -81,7 +81,7 @@ def _score(episode: EpisodeRow, result: Result, shots: Counter[str | None]) -> S
 
 def _store(attempt: Attempt, holder: str, result: Result, score: ScoreRow, reference: str) -> None:
     backend, episode_id = attempt.backend, attempt.claim.job_id
-    content = to_json(result.predictions)
+    content = b"\n".join(map(to_json, result.predictions or []))
     key = content_key(content)
     with backend.db.write() as session:
         holds.hold(session, holder, [key])

@@ -40,6 +40,7 @@ class Change:
 @dataclass(frozen=True)
 class Details:
     episode: Episode
+    """Its predictions keep only the probability of the predicted class."""
     images: list[Listed]
     reference_losses: list[float]
     change: Change | None
@@ -49,7 +50,12 @@ class Details:
 
 
 def get_details(backend: Backend, caller: Caller, episode_id: str) -> Details:
-    episode = get_episode(backend, caller, episode_id, predictions=True)
+    episode, predictions = get_episode(backend, caller, episode_id)
+    if episode.result:
+        episode.result.predictions = [
+            each.model_copy(update={"probabilities": {each.label: each.probabilities[each.label]}})
+            for each in predictions
+        ]
     with backend.db.read() as session:
         images, row = _images(session, episode_id), find_episode(session, caller, episode_id)
         key = (row.model_version_id, row.reference_key)

@@ -1,8 +1,8 @@
 """Reading and deleting episodes. Another user's episode does not exist, unless for an admin."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pydantic import TypeAdapter
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
@@ -16,8 +16,6 @@ from hardshot.core.retention import remove_episode
 from hardshot.core.tables import EpisodeRow, ImageRow, JobRow, ModelVersionRow
 from hardshot.schemas import Episode, EpisodeImage, Page, Prediction, Status
 
-_PREDICTIONS = TypeAdapter(list[Prediction])
-
 
 @dataclass(frozen=True)
 class EpisodeFilter:
@@ -27,19 +25,27 @@ class EpisodeFilter:
     mine: bool = False
 
 
-def get_episode(backend: Backend, caller: Caller, episode_id: str, *, predictions: bool) -> Episode:
+def get_episode(
+    backend: Backend, caller: Caller, episode_id: str
+) -> tuple[Episode, Iterator[Prediction]]:
+    """The episode, and its predictions to read one by one: together they may hold half a million
+    probabilities."""
     with backend.db.read() as session:
         row = find_episode(session, caller, episode_id)
-    episode = render_episode(row)
-    if predictions and episode.result and row.predictions_key:
+
+    def predictions() -> Iterator[Prediction]:
+        if row.predictions_key is None:
+            return
         try:
-            content = backend.blobs.read(row.predictions_key)
+            file = backend.blobs.open(row.predictions_key)
         except FileNotFoundError:
             with backend.db.read() as session:
                 find_episode(session, caller, episode_id)  # Not found, if it was deleted just now.
             raise
-        episode.result.predictions = _PREDICTIONS.validate_json(content)
-    return episode
+        with file:
+            yield from map(Prediction.model_validate_json, file)
+
+    return render_episode(row), predictions()
 
 
 def list_episodes(

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from hardshot.actions import episodes, revisions, uploads
-from hardshot.actions.export import predictions_csv
+from hardshot.actions.export import episode_json, predictions_csv
 from hardshot.actions.keys import Caller
 from hardshot.api.bodies import is_json, read_json, read_upload, upload_body
 from hardshot.api.dependencies import Id, Text, TheBackend, TheCaller, ThePaging, WaitSeconds
@@ -35,27 +35,31 @@ def _upload_request(
 Asked = Annotated[uploads.UploadRequest, Depends(_upload_request)]
 
 
-@router.post("", status_code=201, openapi_extra=upload_body())
+@router.post("", status_code=201, response_model=Episode, openapi_extra=upload_body())
 async def upload_episode(
-    request: Request, response: Response, backend: TheBackend, asked: Asked, wait: WaitSeconds
-) -> Episode:
+    request: Request, backend: TheBackend, asked: Asked, wait: WaitSeconds
+) -> Response:
     """Upload a zip of `support/<class>/…` and `query/<class>/…` or unlabelled `query/…`; or a form
     with that zip as `archive`, or with images in `support[<class>]`, `query[<class>]` and `query`.
     """
     episode_id = await _accept_upload(request, backend, asked)
-    return await _created(response, backend, asked.caller, episode_id, wait)
+    return await _created(backend, asked.caller, episode_id, wait)
 
 
-@router.post("/{episode_id}/revisions", status_code=201, openapi_extra=upload_body(Revision))
+@router.post(
+    "/{episode_id}/revisions",
+    status_code=201,
+    response_model=Episode,
+    openapi_extra=upload_body(Revision),
+)
 async def revise_episode(
     request: Request,
-    response: Response,
     backend: TheBackend,
     asked: Asked,
     episode_id: Id,
     wait: WaitSeconds,
     queries: Literal["replace", "append"] = "replace",
-) -> Episode:
+) -> Response:
     """A new episode from this one's images, name, model version and benchmark. The body is JSON
     changes, such as a finding's `fix`; or an upload, whose support is added and whose queries, if
     it has any, replace the old ones.
@@ -68,7 +72,7 @@ async def revise_episode(
     else:
         inheritance = Inheritance(parent.images, append_queries=queries == "append")
         new = await _accept_upload(request, backend, asked, inheritance)
-    return await _created(response, backend, asked.caller, new, wait)
+    return await _created(backend, asked.caller, new, wait)
 
 
 @router.get("")
@@ -86,14 +90,14 @@ def list_episodes(
     return episodes.list_episodes(backend, caller, wanted, paging)
 
 
-@router.get("/{episode_id}")
+@router.get("/{episode_id}", response_model=Episode)
 async def get_episode(
     backend: TheBackend,
     caller: TheCaller,
     episode_id: Id,
     wait: WaitSeconds,
     predictions: bool = True,
-) -> Episode:
+) -> Response:
     return await _wait_for(backend, caller, episode_id, wait, predictions=predictions)
 
 
@@ -109,9 +113,9 @@ def delete_episode(backend: TheBackend, caller: TheCaller, episode_id: Id) -> No
     responses={200: {"content": {"text/csv": {}}}},
 )
 def get_predictions_csv(backend: TheBackend, caller: TheCaller, episode_id: Id) -> Response:
-    episode = episodes.get_episode(backend, caller, episode_id, predictions=True)
+    episode, predictions = episodes.get_episode(backend, caller, episode_id)
     headers = {"Content-Disposition": f'attachment; filename="predictions-{episode.id}.csv"'}
-    return Response(predictions_csv(episode), headers=headers, media_type="text/csv")
+    return Response(predictions_csv(episode, predictions), headers=headers, media_type="text/csv")
 
 
 @router.get("/{episode_id}/images")
@@ -150,23 +154,26 @@ async def _accept_upload(
         )
 
 
-async def _created(
-    response: Response, backend: Backend, caller: Caller, episode_id: str, wait: float
-) -> Episode:
-    response.headers["Location"] = f"{router.prefix}/{episode_id}"
-    return await _wait_for(backend, caller, episode_id, wait, predictions=True)
+async def _created(backend: Backend, caller: Caller, episode_id: str, wait: float) -> Response:
+    response = await _wait_for(backend, caller, episode_id, wait, predictions=True)
+    response.status_code, response.headers["Location"] = 201, f"{router.prefix}/{episode_id}"
+    return response
 
 
 async def _wait_for(
     backend: Backend, caller: Caller, episode_id: str, seconds: float, *, predictions: bool
-) -> Episode:
+) -> Response:
     """Poll the row, more slowly as time passes. A waiting request holds no thread."""
     started = time.monotonic()
     while True:
-        episode = await run_in_threadpool(
-            episodes.get_episode, backend, caller, episode_id, predictions=predictions
-        )
+        episode, stored = await run_in_threadpool(episodes.get_episode, backend, caller, episode_id)
         waited = time.monotonic() - started
         if episode.finished or waited >= seconds:
-            return episode
+            break
         await asyncio.sleep(min(0.02 + waited / 20, 0.5, seconds - waited))
+    content = (
+        await run_in_threadpool(episode_json, episode, stored)
+        if predictions
+        else episode.model_dump_json()
+    )
+    return Response(content, media_type="application/json")

@@ -218,7 +218,7 @@ class EpisodeRow(Table):
     """Equal for episodes that differ only in their model, benchmark or name."""
     created_at: Mapped[datetime] = mapped_column(default=now, index=True)
     result: Mapped[dict[str, Any] | None]
-    """Without its predictions, which are a file."""
+    """Without its predictions, which are a file of one JSON object a line."""
     predictions_key: Mapped[str | None]
     reference_key: Mapped[str | None]
 

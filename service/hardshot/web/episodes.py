@@ -43,7 +43,7 @@ def new_episode(request: Request, backend: TheBackend) -> Response:
 
 @router.get("/episodes/{episode_id}/add")
 def add_images(request: Request, backend: TheBackend, visitor: Visitor, episode_id: Id) -> Response:
-    parent = episodes.get_episode(backend, visitor, episode_id, predictions=False)
+    parent, _ = episodes.get_episode(backend, visitor, episode_id)
     return render(request, "upload.html", parent=parent)
 
 
