@@ -16,7 +16,7 @@ from hardshot_models.assessment.signs import (
     support_signs,
 )
 from hardshot_models.assessment.simulation import MAX_QUERIES
-from hardshot_models.hardness.measures import Classifier
+from hardshot_models.learners.base import Head
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,10 @@ class Assessment:
 
 @torch.no_grad()
 def assess(
-    classify: Classifier, assessor: Assessor, support: Tensor, labels: Tensor, query: Tensor
+    head: Head, assessor: Assessor, support: Tensor, labels: Tensor, query: Tensor
 ) -> Assessment:
     """From features (S, dimension) and (Q, dimension), and one-hot labels (S, W)."""
-    solved = Solved.by(classify, support[None], labels, query[None])
+    solved = Solved.by(head, support[None], labels, query[None])
     geometry = solved.geometry
     of_support, of_queries = support_signs(geometry), query_signs(solved)
     logits = assessor.temperature.logits(of_support, of_queries, solved.scores)

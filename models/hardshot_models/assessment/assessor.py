@@ -13,7 +13,7 @@ from hardshot_models.assessment.label_check import LabelCheck
 from hardshot_models.assessment.observation import Observation
 from hardshot_models.assessment.simulation import simulate
 from hardshot_models.data.episodes import Pool
-from hardshot_models.hardness.measures import Classifier
+from hardshot_models.learners.base import Head
 from hardshot_models.progress import Progress, silent
 
 Part = TypeVar("Part")
@@ -48,14 +48,14 @@ class Assessor:
 
 
 def observe(
-    classify: Classifier, features: Pool, episodes: int, progress: Progress = silent
+    head: Head, features: Pool, episodes: int, progress: Progress = silent
 ) -> list[Observation]:
     """About this many seeded episodes, as many from each domain, solved on the CPU."""
     observations, done = [], 0
     for index, domain in enumerate(features.domains):
         rng = np.random.default_rng(index)
         for batch in simulate(features, domain, episodes // len(features.domains), rng):
-            observations.append(Observation.of(classify, batch, domain, rng))
+            observations.append(Observation.of(head, batch, domain, rng))
             done += len(batch.support)
             progress("Simulating episodes", min(done, episodes), episodes)
     return observations

@@ -28,6 +28,7 @@ from hardshot_models.assessment.signs import (
 )
 from hardshot_models.assessment.simulation import MAX_WAYS
 from hardshot_models.hardness.measures import Classifier
+from hardshot_models.learners.base import Head
 
 _COVERAGE = 0.9
 _MAX_LOGIT_GAP = 50.0  # Keeps every probability above zero, and so every loss finite.
@@ -45,9 +46,9 @@ class Temperature:
     def logits(self, support: Signs, queries: Signs, scores: Tensor) -> Tensor:
         return _sharpen(scores, self.network(beside(support, queries)))
 
-    def calibrate(self, classify: Classifier) -> Classifier:
+    def calibrate(self, head: Head) -> Classifier:
         def calibrated(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-            solved = Solved.by(classify, support, labels, query)
+            solved = Solved.by(head, support, labels, query)
             return self.logits(support_signs(solved.geometry), query_signs(solved), solved.scores)
 
         return calibrated

@@ -17,13 +17,15 @@ _RIDGE, _INTERCEPT = 0.2, 10.0
 
 
 def mean_where(values: Tensor, mask: Tensor, dim: int | tuple[int, ...] = -1) -> Tensor:
-    """The mean of the values under the mask, or 0 where there are none."""
-    return values.where(mask, 0).sum(dim) / mask.to(values).expand_as(values).sum(dim).clamp_min(1)
+    """The mean of the values under the mask, or 0 where there are none. All values are finite, and
+    the mask has each of the dimensions `dim`, which count from the last."""
+    weights = mask.to(values)  # A product is several times as fast as `where` on a CPU.
+    return (values * weights).sum(dim) / weights.sum(dim).clamp_min(1)
 
 
 def min_where(values: Tensor, mask: Tensor, otherwise: float = 1.0) -> Tensor:
     """The least of each row's values under the mask."""
-    return values.where(mask, torch.inf).amin(dim=-1).nan_to_num(posinf=otherwise)
+    return (values + torch.where(mask, 0, torch.inf)).amin(dim=-1).nan_to_num(posinf=otherwise)
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Geometry:
     @cached_property
     def unit(self) -> Tensor:
         """(E, 1, 1): the mean squared distance between images of different classes."""
-        between = mean_where(self._plain_distances, self.rivals, (1, 2))
+        between = mean_where(self._plain_distances, self.rivals, (-2, -1))
         return (between + TINY * self.length)[:, None, None]
 
     @cached_property

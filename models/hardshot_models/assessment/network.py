@@ -33,7 +33,7 @@ class Network:
 
     def members(self, signs: Signs) -> Tensor:
         """(members, …, outputs)."""
-        values = torch.stack([signs[name] for name in self.inputs], dim=-1)
+        values = torch.stack([signs[name] for name in self.inputs]).movedim(0, -1)
         held = values.clamp(self.low.to(values), self.high.to(values))
         rows = ((held - self.mean.to(values)) / self.deviation.to(values)).flatten(end_dim=-2)
         outputs = self.forward(rows.expand(len(self.first), -1, -1))

@@ -19,7 +19,7 @@ from hardshot_models.assessment.signs import (
     support_signs,
 )
 from hardshot_models.assessment.simulation import Batch
-from hardshot_models.hardness.measures import Classifier
+from hardshot_models.learners.base import Head
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,9 @@ class Observation:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, classify: Classifier, batch: Batch, domain: str, rng: np.random.Generator) -> Self:
+    def of(cls, head: Head, batch: Batch, domain: str, rng: np.random.Generator) -> Self:
         images = torch.cat([batch.query, batch.strangers], dim=1)
-        solved = Solved.by(classify, batch.support, batch.labels, images)
+        solved = Solved.by(head, batch.support, batch.labels, images)
         signs, count = query_signs(solved), batch.query.shape[1]
         ordinary, geometry = solved.only(torch.arange(count)), solved.geometry
         support, places = batch.mislabelled(rng)

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hardshot_models.assessment.geometry import TINY, Geometry, mean_where, min_where
-from hardshot_models.hardness.measures import Classifier
+from hardshot_models.learners.base import Head
 
 Signs = dict[str, Tensor]
 
@@ -30,10 +30,9 @@ class Solved:
     """(E, Q, S)."""
 
     @classmethod
-    def by(cls, classify: Classifier, support: Tensor, labels: Tensor, query: Tensor) -> Self:
+    def by(cls, head: Head, support: Tensor, labels: Tensor, query: Tensor) -> Self:
         geometry = Geometry(support, labels)
-        both = classify(support, labels, torch.cat([support, query], dim=1))
-        fitted, logits = both.tensor_split([len(labels)], dim=1)
+        fitted, logits = map(head.fit(support, labels), (support, query))
         margin = fitted.amax(dim=-1).mean(dim=1) - fitted.mean(dim=(1, 2))
         unit = margin + TINY * fitted.abs().mean(dim=(1, 2)) + 1e-9
         scores = (logits - logits.amax(dim=-1, keepdim=True)) / unit[:, None, None]
@@ -103,7 +102,7 @@ def support_signs(g: Geometry) -> Signs:
         "single_shots": one * (g.shots == 1).sum() / ways,
         "mates_known": one * (count - ways) / (count - ways + 4),
         "spread": (g.unit.flatten() / g.length).log(),
-        "unevenness": deviation(log(g.distances), g.rivals, (1, 2)),
+        "unevenness": deviation(log(g.distances), g.rivals, (-2, -1)),
         "class_gap": log(nearest_class).mean(dim=1),
         "least_class_gap": log(nearest_class).amin(dim=1),
         "to_mates": mean_where(to_mates, known),

@@ -6,6 +6,7 @@ from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding
 
 from hardshot_models.card import Figures, Histogram, Part
 from hardshot_models.data.episodes import Episodes
@@ -43,10 +44,10 @@ def batches(features: Tensor, episodes: Episodes) -> Iterator[tuple[Tensor, Tens
     """The episodes as a classifier's arguments, a cache-sized batch at a time."""
     labels = episodes.shape.support_labels(features.device).to(features.dtype)
     size = max(1, _FLOATS_A_BATCH // (sum(episodes.shape.sizes) * features.shape[1]))
-    for support, query in zip(
-        episodes.support.split(size), episodes.query.split(size), strict=True
-    ):
-        yield features[support], labels, features[query]
+    parts = (rows.to(features.device).split(size) for rows in (episodes.support, episodes.query))
+    for support, query in zip(*parts, strict=True):
+        # As features[support], but by whole rows, which is quicker.
+        yield embedding(support, features), labels, embedding(query, features)
 
 
 @torch.no_grad()

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from hardshot_models.learners.base import Head
+from hardshot_models.learners.base import Head, Scorer
 
 INNER_STEPS = 5
 STABLE_LENGTH = 5.0
@@ -18,7 +18,7 @@ class Anil(Head):
         super().__init__(learn_constants=learn_constants)
         self.log_rate = self._log_constant(0.1)
 
-    def scores(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+    def scorer(self, support: Tensor, labels: Tensor) -> Scorer:
         # Each step adds a combination of the support's rows to the weights, so only its
         # coefficients are kept. The 1 is the bias.
         kernel = support @ support.mT + 1
@@ -26,4 +26,5 @@ class Anil(Head):
         for _ in range(INNER_STEPS):
             errors = (kernel @ coefficients).softmax(dim=-1) - labels
             coefficients = coefficients - self.log_rate.exp() * errors / len(labels)
-        return query @ (support.mT @ coefficients) + coefficients.sum(dim=1, keepdim=True)
+        weights, bias = support.mT @ coefficients, coefficients.sum(dim=1, keepdim=True)
+        return lambda query: query @ weights + bias

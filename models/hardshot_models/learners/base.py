@@ -1,7 +1,12 @@
 """What every head offers."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
+
+Scorer = Callable[[Tensor], Tensor]
+"""Queries to a score for each class."""
 
 
 class Head(nn.Module):
@@ -22,10 +27,15 @@ class Head(nn.Module):
         self.scale = nn.Parameter(torch.ones(()))
 
     def forward(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-        return self.scale * self.scores(support, labels.to(support.dtype), query)
+        return self.fit(support, labels)(query)
 
-    def scores(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-        """The logits before the learned scale."""
+    def fit(self, support: Tensor, labels: Tensor) -> Scorer:
+        """Solve the support set once, for the logits of any queries."""
+        scores = self.scorer(support, labels.to(support.dtype))
+        return lambda query: self.scale * scores(query)
+
+    def scorer(self, support: Tensor, labels: Tensor) -> Scorer:
+        """As `fit`, before the learned scale."""
         raise NotImplementedError
 
     def auxiliary_loss(self, features: Tensor, shots: int) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hardshot_models.errors import ModelsError
-from hardshot_models.learners.base import Head, squared_distances
+from hardshot_models.learners.base import Head, Scorer, squared_distances
 from hardshot_models.learners.protonet import prototypes
 
 _PUBLISHED_DIMENSION = 64
@@ -26,9 +26,10 @@ class Feat(Head):
         for parameter in self.merge.parameters():  # Keeps what a trained backbone has learned.
             nn.init.zeros_(parameter)
 
-    def scores(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+    def scorer(self, support: Tensor, labels: Tensor) -> Scorer:
         _, temperature, _ = _constants(len(labels) / labels.shape[1], support.shape[-1])
-        return -squared_distances(query, self._transform(prototypes(support, labels))) / temperature
+        means = self._transform(prototypes(support, labels))
+        return lambda query: -squared_distances(query, means) / temperature
 
     def auxiliary_loss(self, features: Tensor, shots: int) -> Tensor:
         """λ × the loss of classifying each image by centres of whole classes, transformed."""

@@ -8,7 +8,7 @@ from torch.nn import functional
 from hardshot_models.backbones.base import Encoder
 from hardshot_models.errors import ModelsError
 from hardshot_models.learners.anil import INNER_STEPS
-from hardshot_models.learners.base import Head
+from hardshot_models.learners.base import Head, Scorer
 
 _RATE = 0.01
 
@@ -26,13 +26,15 @@ class Maml(Head):
         self._encoder = (encoder,)  # In a tuple, or its weights would be stored twice.
         self._norms = _normalise_by_support(encoder)
 
-    def scores(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-        for norm in self._norms:
-            norm.support = len(labels)
-        episodes = zip(support, query, strict=True)
-        return torch.stack([self._adapt(one, labels, other) for one, other in episodes])
+    def scorer(self, support: Tensor, labels: Tensor) -> Scorer:
+        # Adapted only when asked, or every episode's weights would be in memory at once.
+        return lambda query: torch.stack(
+            [self._adapt(one, labels, other) for one, other in zip(support, query, strict=True)]
+        )
 
     def _adapt(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+        for norm in self._norms:
+            norm.support = len(labels)
         (encoder,), learning = self._encoder, torch.is_grad_enabled()
         names, body = zip(*encoder.named_parameters(), strict=True)
         head = support.new_zeros(encoder.dimension + 1, labels.shape[1]).requires_grad_()

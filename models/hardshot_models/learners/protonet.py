@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn import functional
 
-from hardshot_models.learners.base import Head
+from hardshot_models.learners.base import Head, Scorer, squared_distances
 
 
 def prototypes(support: Tensor, labels: Tensor) -> Tensor:
@@ -14,19 +14,14 @@ def prototypes(support: Tensor, labels: Tensor) -> Tensor:
 class ProtoNet(Head):
     """−‖q − class mean‖² / dimension."""
 
-    def scores(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+    def scorer(self, support: Tensor, labels: Tensor) -> Scorer:
         means = prototypes(support, labels)
-        squared_distances = (
-            query.square().sum(dim=-1, keepdim=True)
-            - 2 * query @ means.mT
-            + means.square().sum(dim=-1).unsqueeze(-2)
-        )
-        return -squared_distances / support.shape[-1]
+        return lambda query: -squared_distances(query, means) / support.shape[-1]
 
 
 class CosineProtoNet(Head):
     """cos(q, class mean)."""
 
-    def scores(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+    def scorer(self, support: Tensor, labels: Tensor) -> Scorer:
         means = functional.normalize(prototypes(support, labels), dim=-1)
-        return functional.normalize(query, dim=-1) @ means.mT
+        return lambda query: functional.normalize(query, dim=-1) @ means.mT

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from hardshot_models.learners.base import Head, regularised_kernel
+from hardshot_models.learners.base import Head, Scorer, regularised_kernel
 
 
 class R2D2(Head):
@@ -13,7 +13,8 @@ class R2D2(Head):
         super().__init__(learn_constants=learn_constants)
         self.log_lambda = self._log_constant(50.0)
 
-    def scores(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+    def scorer(self, support: Tensor, labels: Tensor) -> Scorer:
         kernel = regularised_kernel(support, self.log_lambda.exp())
         dual: Tensor = torch.linalg.solve(kernel, labels.expand(len(support), -1, -1))
-        return query @ (support.mT @ dual)
+        weights = support.mT @ dual
+        return lambda query: query @ weights

@@ -27,7 +27,8 @@ def suit_head(model: Model, features: Tensor, episodes: Episodes) -> None:
         length = next(f for f in _LENGTHS if accuracy[f] > max(accuracy.values()) - 0.001)
         model.encoder.rescale(length)
         features = length * features
-    scores = torch.cat([model.head.scores(*batch) for batch in batches(features, episodes)])
+    model.head.scale.fill_(1)
+    scores = torch.cat([model.head(*batch) for batch in batches(features, episodes)])
     labels = episodes.shape.query_labels(scores.device)
     best = min(_SCALES, key=lambda scale: Measures.of(scale * scores, labels).loss.mean().item())
     model.head.scale.fill_(best)
