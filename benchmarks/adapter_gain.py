@@ -1,6 +1,6 @@
 """What meta-training adds to the bare pretrained encoder, domain by domain.
 
-    python benchmarks/adapter_gain.py DATA
+    python -m benchmarks.adapter_gain DATA
 
 DATA is the folder that training/ship.sh reads. Each shipped dinov2 model is set against the same
 head, untrained, on the encoder's own embeddings, over the same 1,000 test episodes of each shape.
@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from domains import open_domains
 
+from benchmarks.domains import open_domains
 from hardshot_models import load_model
 from hardshot_models.card import read_card, shipped_models
 from hardshot_models.data.episodes import Episodes, Pool, Shape, sample_episodes

@@ -1,6 +1,6 @@
 """Forecasts, probabilities, label sets and findings, on domains left out of the assessor's fit.
 
-    python benchmarks/assessment.py [--model NAME] [--data DATA] [--part val] [--episodes N]
+    python -m benchmarks.assessment [--model NAME] [--data DATA] [--part val] [--episodes N]
 
 For each domain in turn, an assessor is fitted on the other eight as `hardshot train` would fit it,
 and a predictor with that assessor, and without that domain's bank, is given episodes from it. The
@@ -19,12 +19,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import trials
-from domains import open_domains
 from numpy.typing import NDArray
 from scipy import stats
-from trials import BINS, WAYS, Numbers, Task
 
+from benchmarks import trials
+from benchmarks.domains import open_domains
+from benchmarks.trials import BINS, WAYS, Numbers, Task
 from hardshot_models.assessment.assessor import Assessor, observe
 from hardshot_models.assessment.observation import Observation
 from hardshot_models.assessment.storage import write_assessor

@@ -10,21 +10,14 @@ are made-up JPEGs of 640 by 480 pixels, in five classes.
 import contextlib
 import io
 import sys
-import tempfile
-import threading
-import time
-import zipfile
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-import psutil
 from PIL import Image
 
-from hardshot.core.background import in_background
+from benchmarks.service import classify, packed, peak_memory, served
+from benchmarks.timing import seconds
 from tests.pictures import encode, pattern, tiny_episode, zipped
-from tests.service.processes import ADMIN_KEY, MODEL, Deployment, finished, upload
+from tests.service.processes import ADMIN_KEY, MODEL, upload
 
 WAYS = 5
 
@@ -36,62 +29,36 @@ def photos(shots: int, queries: int, seed: int) -> bytes:
             small = Image.fromarray(rng.integers(256, size=(48, 64, 3), dtype=np.uint8))
             role = "support" if n < shots else "query"
             files[f"{role}/{way}/{n}.jpg"] = encode(small.resize((640, 480)), "JPEG")
-    content: bytes = zipped(files, zipfile.ZIP_STORED)
-    return content
-
-
-@contextlib.contextmanager
-def service() -> Iterator[Any]:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        contextlib.redirect_stdout(io.StringIO()),
-        Deployment(Path(folder)) as deployment,
-    ):
-        deployment.listen()
-        yield deployment
+    return packed(files)
 
 
 def cost(model: str, shots: int, queries: int) -> str:
     contents = [photos(shots, queries, seed) for seed in (1, 2)]
-    peaks, seconds = {"API": 0, "worker": 0}, []
-    with service() as deployment:
-        http, api = deployment.http(), psutil.Process(deployment.server.popen.pid)
-        finished(http, upload(http, photos(1, 1, seed=0), model=model).json()["id"])
-        worker = next(child for child in api.children() if "evaluate" in child.cmdline())
-
-        def watch(stop: threading.Event) -> None:
-            while not stop.wait(0.02):
-                for name, process in (("API", api), ("worker", worker)):
-                    peaks[name] = max(peaks[name], process.memory_info().rss)
-
-        with in_background(watch):
-            for content in contents:
-                started = time.monotonic()
-                episode = upload(http, content, model=model).json()
-                while episode["status"] in ("queued", "running"):
-                    url = f"/v1/episodes/{episode['id']}"
-                    episode = http.get(url, headers={"Prefer": "wait=60"}).json()
-                seconds.append(time.monotonic() - started)
-                assert episode["status"] == "succeeded", episode["error"]
-    memory = ", ".join(f"{name} {size / 1e6:.0f} MB" for name, size in peaks.items())
-    first, then = seconds
+    with served() as deployment:
+        http = deployment.http()
+        classify(http, photos(1, 1, seed=0), model)
+        first, then = (seconds(classify, http, content, model) for content in contents)
+        memory = peak_memory(deployment)
     return f"{WAYS * (shots + queries):5} images: {first:.2f} s, then {then:.2f} s; {memory}"
 
 
-def largest_page() -> str:
+def at_the_limits() -> list[str]:
     files = {
         f"{'support' if n < 20 else 'query'}/{way}/{n}.png": pattern(way, n)
         for way in range(100)
         for n in range(70)
     }
-    with service() as deployment:
+    with served() as deployment:
         http = deployment.http()
-        episode = finished(http, upload(http, files).json()["id"])
+        episode = f"/episodes/{classify(http, packed(files), MODEL)['id']}"
         http.get("/sign-in", params={"key": ADMIN_KEY})
-        page = [http.get(f"/episodes/{episode['id']}").raise_for_status() for _ in range(3)][-1]
-        held = psutil.Process(deployment.server.popen.pid).memory_info().rss / 1e6
-    seconds, size = page.elapsed.total_seconds(), len(page.content) / 1e3
-    return f"A page at the limits: {seconds:.2f} s, {size:.0f} kB; API {held:.0f} MB"
+        urls = {"page": episode, "JSON": f"/v1{episode}", "CSV": f"/v1{episode}/predictions.csv"}
+        lines = []
+        for name, url in urls.items():
+            last = [http.get(url).raise_for_status() for _ in range(3)][-1]
+            took, size = last.elapsed.total_seconds(), len(last.content) / 1e6
+            lines.append(f"At the limits, the {name}: {took:.2f} s, {size:.1f} MB")
+        return [*lines, f"Peak memory: {peak_memory(deployment)}"]
 
 
 def refusals() -> list[str]:
@@ -106,7 +73,7 @@ def refusals() -> list[str]:
             tiny_episode() | {"query/a.png": encode(Image.new("1", (10**4, 10**4)))}
         ),
     }
-    with service() as deployment:
+    with served() as deployment:
         answers = {name: upload(deployment.http(), body) for name, body in bodies.items()}
     return [
         f"{n}: {r.json()['code']} in {r.elapsed.total_seconds():.2f} s" for n, r in answers.items()
@@ -114,10 +81,11 @@ def refusals() -> list[str]:
 
 
 def main(model: str = MODEL) -> None:
-    for shots, queries in ((5, 15), (50, 150)):
-        print(cost(model, shots, queries), flush=True)
-    if model == MODEL:
-        print(largest_page(), *refusals(), sep="\n")
+    with contextlib.redirect_stdout(io.StringIO()):  # The processes' logs.
+        lines = [cost(model, shots, queries) for shots, queries in ((5, 15), (50, 150))]
+        if model == MODEL:
+            lines += [*at_the_limits(), *refusals()]
+    print(*lines, sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """How long the hardness overview takes at 100,000 episodes.
 
-    python benchmarks/overview.py
+    python -m benchmarks.overview
 
 It fills a temporary SQLite database with made-up scores, or the empty one that
 HARDSHOT_DATABASE_URL names, and times whole pages from a running API over loopback.

@@ -1,6 +1,6 @@
 """Are the percentiles of benchmark episodes uniform, through a running service?
 
-    python benchmarks/percentiles.py CIFAR_100_FOLDER [--model NAME ...] [--episodes N]
+    python -m benchmarks.percentiles CIFAR_100_FOLDER [--model NAME ...] [--episodes N]
 
 Episodes are drawn from the CIFAR-FS test images that are not in the bank, and uploaded to the
 service that `hardshot predict` would use. Prints the Kolmogorov–Smirnov distance of their

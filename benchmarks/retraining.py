@@ -1,6 +1,6 @@
 """How long a default retraining job takes once its embeddings are kept, and what it gains.
 
-    python benchmarks/retraining.py DATASET
+    python -m benchmarks.retraining DATASET
 
 DATASET is one that the service of `hardshot admin` has, and has trained on once before. The job is
 2,000 steps of AT from the default dinov2 model, and leaves an unpromoted version of `timed`.

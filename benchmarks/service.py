@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+import psutil
 
 from hardshot_models import open_dataset
 from tests.pictures import zipped
@@ -15,10 +16,25 @@ from tests.service.processes import Deployment, upload
 
 
 @contextlib.contextmanager
-def served() -> Iterator[Any]:
-    with tempfile.TemporaryDirectory() as folder, Deployment(Path(folder)) as deployment:
+def served(threads: int = 1) -> Iterator[Any]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Deployment(Path(folder), threads=threads) as deployment,
+    ):
         deployment.listen()
         yield deployment
+
+
+def peak_memory(deployment: Any) -> str:
+    """Of the API and the evaluating worker, since they started. Needs Linux."""
+
+    def megabytes(process: psutil.Process) -> int:
+        kibibytes = Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]
+        return round(int(kibibytes) * 1024 / 1e6)
+
+    api = psutil.Process(deployment.server.popen.pid)
+    worker = next(child for child in api.children() if "evaluate" in child.cmdline())
+    return f"API {megabytes(api)} MB, worker {megabytes(worker)} MB"
 
 
 class Images:

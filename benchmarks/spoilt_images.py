@@ -1,6 +1,6 @@
 """Do the findings notice near copies, and corrupted support?
 
-    python benchmarks/spoilt_images.py DATA [--model NAME] [--episodes N]
+    python -m benchmarks.spoilt_images DATA [--model NAME] [--episodes N]
 
 DATA is the folder that training/ship.sh reads. Episodes are 5-way 5-shot with 15 unlabelled queries
 a class. Neither finding is fitted, so the shipped model is used as it is.
@@ -13,10 +13,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from domains import open_domains
 from PIL import Image, ImageEnhance, ImageFilter
-from trials import WAYS, Task, unlabelled
 
+from benchmarks.domains import open_domains
+from benchmarks.trials import WAYS, Task, unlabelled
 from hardshot_models import Predictor, load_image, load_model
 from hardshot_models.card import DEFAULT_MODEL
 from hardshot_models.data.loading import Loader

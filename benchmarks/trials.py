@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 import torch
-from baselines import adaptshot_sets, cross_validation
 
+from benchmarks.baselines import adaptshot_sets, cross_validation
 from hardshot_models.examples import Example
 from hardshot_models.findings.finding import Fix
 from hardshot_models.model import Model

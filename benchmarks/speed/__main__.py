@@ -3,8 +3,8 @@
     python -m benchmarks.speed DATA [svm encoder photos percentile training workers]
 
 DATA is the folder that training/ship.sh reads, with any phone photo as `photo.jpg`. It needs Linux,
-the `bench` and `dev` extras, and `pip install --no-deps qpth`. All but `workers` are held
-to one core, together with the service and its client.
+the `bench` and `dev` extras, and `pip install --no-deps qpth`. The peer, the service and its client
+are held to the same cores: one, or two, or each in turn.
 """
 
 import contextlib
@@ -14,26 +14,29 @@ from pathlib import Path
 
 import torch
 
-from . import photos, serving, svm, training, workers
+from benchmarks.speed import photos, serving, svm, training, workers
 
+# Each with the numbers of cores that it runs on.
 MEASUREMENTS = {
-    "svm": svm.measure,
-    "encoder": serving.against_the_encoder,
-    "photos": photos.measure,
-    "percentile": serving.first_percentile,
-    "training": training.measure,
-    "workers": workers.measure,
+    "svm": (svm.measure, [1]),
+    "encoder": (serving.against_the_encoder, [1]),
+    "photos": (photos.measure, [1, 2]),
+    "percentile": (serving.first_percentile, [1, 2]),
+    "training": (training.measure, [1]),
+    "workers": (workers.measure, [2]),
 }
 
 
 def main(data: str, *names: str) -> None:
-    cores, results = os.sched_getaffinity(0), sys.stdout
-    torch.set_num_threads(1)
+    cores, results = sorted(os.sched_getaffinity(0)), sys.stdout
     for name in names or MEASUREMENTS:
-        os.sched_setaffinity(0, cores if name == "workers" else {max(cores)})
-        with contextlib.redirect_stdout(sys.stderr):  # The processes' logs.
-            for line in MEASUREMENTS[name](Path(data)):
-                print(line, file=results, flush=True)
+        measure, counts = MEASUREMENTS[name]
+        for count in (count for count in counts if count <= len(cores)):
+            os.sched_setaffinity(0, cores[-count:])
+            torch.set_num_threads(count)
+            with contextlib.redirect_stdout(sys.stderr):  # The processes' logs.
+                for line in measure(Path(data)):
+                    print(f"{count}-core: {line}", file=results, flush=True)
 
 
 if __name__ == "__main__":

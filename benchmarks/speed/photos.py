@@ -12,11 +12,10 @@ from PIL import Image
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
+from benchmarks.service import classify, packed, served
+from benchmarks.timing import in_turn
 from hardshot_models import load_model
 from tests.pictures import encode
-
-from .service import classify, packed, served
-from .timing import in_turn
 
 MODEL, WIDTH, HEIGHT = "conv4-protonet", 4032, 3024
 WAYS, SHOTS, QUERIES, ROUNDS = 5, 2, 3, 5
@@ -27,7 +26,7 @@ def measure(data: Path) -> Iterator[str]:
     warm_up, *episodes = (_episode(photo, rng) for _ in range(ROUNDS + 1))
     contents, peer = [packed(each) for each in episodes], load_model(MODEL).encoder
     to_input = transforms.Compose([transforms.Resize((32, 32)), transforms.ToTensor()])
-    with tempfile.TemporaryDirectory() as name, served() as deployment:
+    with tempfile.TemporaryDirectory() as name, served(torch.get_num_threads()) as deployment:
         folders, http = [Path(name, str(n)) for n in range(ROUNDS)], deployment.http()
         for folder, files in zip(folders, episodes, strict=True):
             for file, content in files.items():

@@ -4,15 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 import transformers
 
+from benchmarks.service import Images, classify, packed, peak_memory, served, succeeded
+from benchmarks.timing import in_turn, seconds
 from hardshot_models.backbones.pretrained import DEFAULT_SOURCE
 from hardshot_models.card import DEFAULT_MODEL, find_model, read_card
-
-from .service import Images, classify, packed, served, succeeded
-from .timing import in_turn, seconds
 
 ROUNDS, BATCHES = 3, (1, 4, 20)
 
@@ -49,9 +47,7 @@ def against_the_encoder(data: Path) -> Iterator[str]:
             revise,
             lambda n: classify(http, contents[n], DEFAULT_MODEL),
         )
-        api = psutil.Process(deployment.server.popen.pid)
-        worker = next(child for child in api.children() if "evaluate" in child.cmdline())
-        peaks = f"API {_peak_megabytes(api.pid)} MB, worker {_peak_megabytes(worker.pid)} MB"
+        peaks = peak_memory(deployment)
     yield f"100 new images: {new:.2f} s, the bare encoder {bare:.2f} s, {new / bare:.3f}× its time"
     yield f"A revision: {revision:.3f} s, {new / revision:.0f}× faster"
     yield f"The same images again: {cached:.3f} s, {new / cached:.0f}× faster"
@@ -63,15 +59,10 @@ def first_percentile(data: Path) -> Iterator[str]:
     files = Images(data).episode(10, 10, 15)
     places = ["support/a", "support/b", *["query"] * (len(files) - 2)]
     other_shape = {f"{places[n]}/{n}.jpg": content for n, content in enumerate(files.values())}
-    with served() as deployment:
+    with served(torch.get_num_threads()) as deployment:
         http = deployment.http()
         for backbone in ("conv4", "dinov2"):
             for model in (f"{backbone}-{head}" for head in ("protonet", "r2d2", "metaoptnet")):
                 classify(http, packed(other_shape), model)
                 first, again = (seconds(classify, http, packed(files), model) for _ in range(2))
                 yield f"{model}, the first 10-way 10-shot: {first:.2f} s; the next {again:.2f} s"
-
-
-def _peak_megabytes(pid: int) -> int:
-    kibibytes = Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]
-    return round(int(kibibytes) * 1024 / 1e6)

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from benchmarks.timing import in_turn
 from hardshot_models import load_model
 from hardshot_models.card import find_model, read_card, read_file
 from hardshot_models.data.episodes import Shape, sample_episodes
@@ -22,8 +23,6 @@ from hardshot_models.hardness.measures import Measures
 from hardshot_models.learners.base import regularised_kernel
 from hardshot_models.learners.metaoptnet import SOLVERS, MetaOptNet, Solver
 from hardshot_models.learners.svm_qpth import solve_qpth
-
-from .timing import in_turn
 
 TOLERANCE = 1e-3
 

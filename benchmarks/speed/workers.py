@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from benchmarks.service import Images, classify, packed
+from benchmarks.timing import seconds
 from hardshot_models.card import DEFAULT_MODEL
 from tests.service import servers
 from tests.service.processes import Deployment, free_port
-
-from .service import Images, classify, packed
-from .timing import seconds
 
 EPISODES, CLIENTS = 12, 4
 

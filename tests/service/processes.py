@@ -82,8 +82,8 @@ class Process:
 class Deployment:
     """One configuration of Hardshot, and the processes started with it."""
 
-    def __init__(self, folder, **settings):
-        self.folder = folder
+    def __init__(self, folder, *, threads=1, **settings):
+        self.folder, self.threads = folder, threads
         self.settings = {
             "data_dir": folder / "data",
             "admin_key": ADMIN_KEY,
@@ -102,7 +102,8 @@ class Deployment:
     def start(self, *arguments, **settings):
         self._started += 1
         log = self.folder / f"{self._started}-{arguments[0]}.log"
-        variables = environment(self.settings | settings) | {"TMPDIR": str(self.temporary)}
+        own = {"TMPDIR": str(self.temporary), "OMP_NUM_THREADS": str(self.threads)}
+        variables = environment(self.settings | settings) | own
         return self._stack.enter_context(Process([*HARDSHOT, *arguments], log, env=variables))
 
     def listen(self, command="serve", port=0):
