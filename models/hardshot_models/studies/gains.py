@@ -119,5 +119,5 @@ def _compared(
 def _with_gains(columns: Sequence[Column]) -> Iterator[Column]:
     for column in columns:
         yield column
-        yield Column(f"{column.key}_gain", "Gain", "+.2%")
+        yield Column(f"{column.key}_gain", "Gain", "+z.2%")
         yield Column(f"{column.key}_interval", "±", ".2%")
