@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from hardshot_models.learners.base import Head, Scorer
+from hardshot_models.learners.base import Fitted, Head
 
 INNER_STEPS = 5
 STABLE_LENGTH = 5.0
@@ -18,7 +18,7 @@ class Anil(Head):
         super().__init__(learn_constants=learn_constants)
         self.log_rate = self._log_constant(0.1)
 
-    def scorer(self, support: Tensor, labels: Tensor) -> Scorer:
+    def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
         # Each step adds a combination of the support's rows to the weights, so only its
         # coefficients are kept. The 1 is the bias.
         kernel = support @ support.mT + 1

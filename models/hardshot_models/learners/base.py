@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-Scorer = Callable[[Tensor], Tensor]
-"""Queries to a score for each class."""
+Fitted = Callable[[Tensor], Tensor]
+"""A classifier for one batch of support sets: queries to logits."""
 
 
 class Head(nn.Module):
@@ -29,12 +29,12 @@ class Head(nn.Module):
     def forward(self, support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
         return self.fit(support, labels)(query)
 
-    def fit(self, support: Tensor, labels: Tensor) -> Scorer:
+    def fit(self, support: Tensor, labels: Tensor) -> Fitted:
         """Solve the support set once, for the logits of any queries."""
-        scores = self.scorer(support, labels.to(support.dtype))
+        scores = self.fit_unscaled(support, labels.to(support.dtype))
         return lambda query: self.scale * scores(query)
 
-    def scorer(self, support: Tensor, labels: Tensor) -> Scorer:
+    def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
         """As `fit`, before the learned scale."""
         raise NotImplementedError
 

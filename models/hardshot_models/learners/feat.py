@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hardshot_models.errors import ModelsError
-from hardshot_models.learners.base import Head, Scorer, squared_distances
+from hardshot_models.learners.base import Fitted, Head, squared_distances
 from hardshot_models.learners.protonet import prototypes
 
 _PUBLISHED_DIMENSION = 64
@@ -26,7 +26,7 @@ class Feat(Head):
         for parameter in self.merge.parameters():  # Keeps what a trained backbone has learned.
             nn.init.zeros_(parameter)
 
-    def scorer(self, support: Tensor, labels: Tensor) -> Scorer:
+    def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
         _, temperature, _ = _constants(len(labels) / labels.shape[1], support.shape[-1])
         means = self._transform(prototypes(support, labels))
         return lambda query: -squared_distances(query, means) / temperature

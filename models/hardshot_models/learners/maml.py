@@ -8,7 +8,7 @@ from torch.nn import functional
 from hardshot_models.backbones.base import Encoder
 from hardshot_models.errors import ModelsError
 from hardshot_models.learners.anil import INNER_STEPS
-from hardshot_models.learners.base import Head, Scorer
+from hardshot_models.learners.base import Fitted, Head
 
 _RATE = 0.01
 
@@ -26,7 +26,7 @@ class Maml(Head):
         self._encoder = (encoder,)  # In a tuple, or its weights would be stored twice.
         self._norms = _normalise_by_support(encoder)
 
-    def scorer(self, support: Tensor, labels: Tensor) -> Scorer:
+    def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
         # Adapted only when asked, or every episode's weights would be in memory at once.
         return lambda query: torch.stack(
             [self._adapt(one, labels, other) for one, other in zip(support, query, strict=True)]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from hardshot_models.errors import ModelsError
-from hardshot_models.learners.base import Head, Scorer, regularised_kernel
+from hardshot_models.learners.base import Fitted, Head, regularised_kernel
 from hardshot_models.learners.svm import solve_admm
 from hardshot_models.learners.svm_qpth import solve_qpth
 
@@ -26,7 +26,7 @@ class MetaOptNet(Head):
         self.log_c = self._log_constant(0.1)
         self.log_ridge = self._log_constant(1.0)
 
-    def scorer(self, support: Tensor, labels: Tensor) -> Scorer:
+    def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
         kernel = regularised_kernel(support, self.log_ridge.exp())
         dual = SOLVERS[self.solver](kernel, labels, self.log_c.exp().to(kernel.dtype))
         weights = support.mT @ dual

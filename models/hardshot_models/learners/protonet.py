@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn import functional
 
-from hardshot_models.learners.base import Head, Scorer, squared_distances
+from hardshot_models.learners.base import Fitted, Head, squared_distances
 
 
 def prototypes(support: Tensor, labels: Tensor) -> Tensor:
@@ -14,7 +14,7 @@ def prototypes(support: Tensor, labels: Tensor) -> Tensor:
 class ProtoNet(Head):
     """−‖q − class mean‖² / dimension."""
 
-    def scorer(self, support: Tensor, labels: Tensor) -> Scorer:
+    def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
         means = prototypes(support, labels)
         return lambda query: -squared_distances(query, means) / support.shape[-1]
 
@@ -22,6 +22,6 @@ class ProtoNet(Head):
 class CosineProtoNet(Head):
     """cos(q, class mean)."""
 
-    def scorer(self, support: Tensor, labels: Tensor) -> Scorer:
+    def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
         means = functional.normalize(prototypes(support, labels), dim=-1)
         return lambda query: functional.normalize(query, dim=-1) @ means.mT

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from hardshot_models.learners.base import Head, Scorer, regularised_kernel
+from hardshot_models.learners.base import Fitted, Head, regularised_kernel
 
 
 class R2D2(Head):
@@ -13,7 +13,7 @@ class R2D2(Head):
         super().__init__(learn_constants=learn_constants)
         self.log_lambda = self._log_constant(50.0)
 
-    def scorer(self, support: Tensor, labels: Tensor) -> Scorer:
+    def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
         kernel = regularised_kernel(support, self.log_lambda.exp())
         dual: Tensor = torch.linalg.solve(kernel, labels.expand(len(support), -1, -1))
         weights = support.mT @ dual
