@@ -80,7 +80,7 @@ class Geometry:
 
     def distances_from(self, query: Tensor) -> Tensor:
         """(E, Q, S), squared."""
-        return squared_distances(query, self.support) / self.unit
+        return squared_distances(query, self.support).div_(self.unit)
 
     def by_class(self, distances: Tensor) -> Tensor:
         """The mean over each class's images: (E, Q, S) to (E, Q, W)."""
@@ -128,4 +128,4 @@ class Geometry:
         """Inner products about the support's mean, from distances, plus a constant feature."""
         usual = self.distances.mean(dim=1, keepdim=True)
         centred = usual - usual.mean(dim=2, keepdim=True) + distances.mean(dim=2, keepdim=True)
-        return centred - distances + _INTERCEPT
+        return centred.sub_(distances).add_(_INTERCEPT)

@@ -21,4 +21,8 @@ def _very_near(points: Tensor, share: float) -> Tensor:
     parts, rank = points.split(_ROWS_AT_ONCE, dim=1), min(_NEIGHBOUR + 1, points.shape[1])
     usual = squared_distances(parts[0], points).kthvalue(rank).values.median()
     limit = share * usual + 1e-9 * points.square().sum(dim=-1).mean()
-    return torch.cat([squared_distances(part, points)[0] <= limit for part in parts])
+    # Made first: small results between the large, freed distances would keep those from reuse.
+    near = torch.empty(points.shape[1], points.shape[1], dtype=torch.bool)
+    for part, rows in zip(parts, near.split(_ROWS_AT_ONCE), strict=True):
+        torch.le(squared_distances(part, points)[0], limit, out=rows)
+    return near

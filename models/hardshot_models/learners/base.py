@@ -55,7 +55,7 @@ def squared_lengths(rows: Tensor) -> Tensor:
 def squared_distances(first: Tensor, second: Tensor) -> Tensor:
     """(episodes, A, B), from (episodes, A, dimension) and (episodes, B, dimension)."""
     norms = squared_lengths(first).unsqueeze(-1) + squared_lengths(second).unsqueeze(-2)
-    return torch.baddbmm(norms, first, second.mT, alpha=-2).clamp_min(0)
+    return norms.baddbmm_(first, second.mT, alpha=-2).clamp_min_(0)
 
 
 def regularised_kernel(support: Tensor, ridge: Tensor) -> Tensor:
