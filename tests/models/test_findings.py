@@ -5,10 +5,12 @@ import io
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageOps
 
 from hardshot_models import Predictor, load_image
 from hardshot_models.examples import Example
+from hardshot_models.findings.copies import find_copies
 from hardshot_models.findings.finding import Fix, in_words
 from tests.pictures import encode, sample
 
@@ -158,3 +160,10 @@ def test_names_read_as_a_sentence():
     assert [in_words("abcde"[:count]) for count in (1, 2, 3, 5)] == [
         "a", "a and b", "a, b and c", "a, b, c and 2 more",
     ]  # fmt: skip
+
+
+def test_copies_are_found_among_more_images_than_are_compared_at_once():
+    features = torch.randn(1100, 32, generator=torch.Generator().manual_seed(0)).double()
+    features[[600, 1099]] = features[[3, 700]]
+    pairs = find_copies(features, torch.empty(1100, 0)).triu(1).nonzero().tolist()
+    assert pairs == [[3, 600], [700, 1099]]
