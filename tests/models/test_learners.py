@@ -57,6 +57,12 @@ def test_episodes_and_queries_do_not_affect_each_other(learner):
 
 
 @pytest.mark.parametrize("learner", HEADS)
+def test_logits_can_be_viewed_as_one_row_a_query(learner):
+    logits = build_head(learner, dimension=12).double()(*episodes())
+    torch.testing.assert_close(logits.view(-1, 3)[7], logits[1, 1])
+
+
+@pytest.mark.parametrize("learner", HEADS)
 @pytest.mark.parametrize("value", [0.0, 1.0, 10.0])
 def test_identical_support_gives_finite_logits_and_gradients(learner, value):
     _, labels, query = episodes(dimension=256, dtype=torch.float32)

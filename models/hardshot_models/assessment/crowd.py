@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from hardshot_models.algebra import squared_distances
 from hardshot_models.assessment.geometry import mean_where
 from hardshot_models.assessment.signs import Signs, Solved, lead, log, pick
-from hardshot_models.learners.base import squared_distances
 
 _NEIGHBOURS, _REACH, _ROUNDS = 8, 0.9, 6
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from hardshot_models.learners.base import squared_distances
+from hardshot_models.algebra import squared_distances
 
 # A copy is this much nearer than a typical image's third neighbour, in squared distance. The
 # third, because the first and second may be copies themselves.

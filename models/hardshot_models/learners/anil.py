@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from hardshot_models.learners.base import Fitted, Head
+from hardshot_models.learners.base import Fitted, Head, linear
 
 INNER_STEPS = 5
 STABLE_LENGTH = 5.0
@@ -26,5 +26,5 @@ class Anil(Head):
         for _ in range(INNER_STEPS):
             errors = (kernel @ coefficients).softmax(dim=-1) - labels
             coefficients = coefficients - self.log_rate.exp() * errors / len(labels)
-        weights, bias = support.mT @ coefficients, coefficients.sum(dim=1, keepdim=True)
-        return lambda query: query @ weights + bias
+        scores, bias = linear(support, coefficients), coefficients.sum(dim=1, keepdim=True)
+        return lambda query: scores(query) + bias

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from hardshot_models.algebra import squared_distances
+
 Fitted = Callable[[Tensor], Tensor]
 """A classifier for one batch of support sets: queries to logits."""
 
@@ -32,7 +34,7 @@ class Head(nn.Module):
     def fit(self, support: Tensor, labels: Tensor) -> Fitted:
         """Solve the support set once, for the logits of any queries."""
         scores = self.fit_unscaled(support, labels.to(support.dtype))
-        return lambda query: self.scale * scores(query)
+        return lambda query: self.scale * scores(query).contiguous()
 
     def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
         """As `fit`, before the learned scale."""
@@ -46,19 +48,15 @@ class Head(nn.Module):
         return nn.Parameter(torch.tensor(value).log(), requires_grad=self.learn_constants)
 
 
-def squared_lengths(rows: Tensor) -> Tensor:
-    """By way of the norm, which reads the rows once and copies nothing."""
-    lengths: Tensor = torch.linalg.vector_norm(rows, dim=-1)
-    return lengths.square()
+def linear(support: Tensor, dual: Tensor) -> Fitted:
+    """Q Sᵀ A, for a dual A (episodes, support, ways).
+
+    With the few classes as the rows of both products, a CPU can be four times as fast.
+    """
+    weights = dual.mT @ support
+    return lambda query: (weights @ query.mT).mT
 
 
-def squared_distances(first: Tensor, second: Tensor) -> Tensor:
-    """(episodes, A, B), from (episodes, A, dimension) and (episodes, B, dimension)."""
-    norms = squared_lengths(first).unsqueeze(-1) + squared_lengths(second).unsqueeze(-2)
-    return norms.baddbmm_(first, second.mT, alpha=-2).clamp_min_(0)
-
-
-def regularised_kernel(support: Tensor, ridge: Tensor) -> Tensor:
-    """S Sᵀ + ridge · I."""
-    identity = torch.eye(support.shape[-2], dtype=support.dtype, device=support.device)
-    return support @ support.mT + ridge * identity
+def nearest(means: Tensor, temperature: float) -> Fitted:
+    """−‖q − mean‖² / temperature, likewise with the classes as rows."""
+    return lambda query: squared_distances(means, query).mT / -temperature

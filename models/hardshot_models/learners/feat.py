@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hardshot_models.errors import ModelsError
-from hardshot_models.learners.base import Fitted, Head, squared_distances
+from hardshot_models.learners.base import Fitted, Head, nearest
 from hardshot_models.learners.protonet import prototypes
 
 _PUBLISHED_DIMENSION = 64
@@ -28,15 +28,14 @@ class Feat(Head):
 
     def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
         _, temperature, _ = _constants(len(labels) / labels.shape[1], support.shape[-1])
-        means = self._transform(prototypes(support, labels))
-        return lambda query: -squared_distances(query, means) / temperature
+        return nearest(self._transform(prototypes(support, labels)), temperature)
 
     def auxiliary_loss(self, features: Tensor, shots: int) -> Tensor:
         """λ × the loss of classifying each image by centres of whole classes, transformed."""
         episodes, ways, size, dimension = features.shape
         weight, _, temperature = _constants(shots, dimension)
         centres = self._transform(features.flatten(0, 1)).mean(dim=1).view(episodes, ways, -1)
-        logits = -squared_distances(features.flatten(1, 2), centres) / temperature
+        logits = nearest(centres, temperature)(features.flatten(1, 2))
         truth = torch.arange(ways, device=features.device).repeat_interleave(size)
         losses = functional.cross_entropy(logits.mT, truth.expand(episodes, -1), reduction="none")
         return weight * losses.mean(dim=1)

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from torch import Tensor
 
+from hardshot_models.algebra import regularised_kernel
 from hardshot_models.errors import ModelsError
-from hardshot_models.learners.base import Fitted, Head, regularised_kernel
+from hardshot_models.learners.base import Fitted, Head, linear
 from hardshot_models.learners.svm import solve_admm
 from hardshot_models.learners.svm_qpth import solve_qpth
 
@@ -29,5 +30,4 @@ class MetaOptNet(Head):
     def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
         kernel = regularised_kernel(support, self.log_ridge.exp())
         dual = SOLVERS[self.solver](kernel, labels, self.log_c.exp().to(kernel.dtype))
-        weights = support.mT @ dual
-        return lambda query: query @ weights
+        return linear(support, dual)

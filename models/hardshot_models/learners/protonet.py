@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn import functional
 
-from hardshot_models.learners.base import Fitted, Head, squared_distances
+from hardshot_models.learners.base import Fitted, Head, nearest
 
 
 def prototypes(support: Tensor, labels: Tensor) -> Tensor:
@@ -15,8 +15,7 @@ class ProtoNet(Head):
     """−‖q − class mean‖² / dimension."""
 
     def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
-        means = prototypes(support, labels)
-        return lambda query: -squared_distances(query, means) / support.shape[-1]
+        return nearest(prototypes(support, labels), support.shape[-1])
 
 
 class CosineProtoNet(Head):

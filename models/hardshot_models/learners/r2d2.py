@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from hardshot_models.learners.base import Fitted, Head, regularised_kernel
+from hardshot_models.algebra import regularised_kernel
+from hardshot_models.learners.base import Fitted, Head, linear
 
 
 class R2D2(Head):
@@ -16,5 +17,4 @@ class R2D2(Head):
     def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
         kernel = regularised_kernel(support, self.log_lambda.exp())
         dual: Tensor = torch.linalg.solve(kernel, labels.expand(len(support), -1, -1))
-        weights = support.mT @ dual
-        return lambda query: query @ weights
+        return linear(support, dual)

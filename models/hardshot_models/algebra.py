@@ -1,0 +1,22 @@
+"""Linear algebra over a batch of episodes, which is each argument's first dimension."""
+
+import torch
+from torch import Tensor
+
+
+def squared_lengths(rows: Tensor) -> Tensor:
+    """By way of the norm, which reads the rows once and copies nothing."""
+    lengths: Tensor = torch.linalg.vector_norm(rows, dim=-1)
+    return lengths.square()
+
+
+def squared_distances(first: Tensor, second: Tensor) -> Tensor:
+    """(episodes, A, B), from (episodes, A, dimension) and (episodes, B, dimension)."""
+    norms = squared_lengths(first).unsqueeze(-1) + squared_lengths(second).unsqueeze(-2)
+    return norms.baddbmm_(first, second.mT, alpha=-2).clamp_min_(0)
+
+
+def regularised_kernel(support: Tensor, ridge: Tensor) -> Tensor:
+    """S Sᵀ + ridge · I."""
+    identity = torch.eye(support.shape[-2], dtype=support.dtype, device=support.device)
+    return support @ support.mT + ridge * identity
