@@ -1,6 +1,7 @@
 """Hardshot's commands as real processes, and talking to them."""
 
 import contextlib
+import io
 import os
 import re
 import signal
@@ -131,7 +132,8 @@ class Deployment:
 
 def upload(http, files, *, wait=True, headers=None, **params):
     sent = {"Content-Type": "application/zip", "Prefer": f"wait={60 * wait}"} | (headers or {})
-    content = files if isinstance(files, bytes) else zipped(files)
+    # As a file, which is streamed. Given bytes, httpx copies all that is left after each send.
+    content = io.BytesIO(files if isinstance(files, bytes) else zipped(files))
     return http.post(
         "/v1/episodes", params={"model": MODEL} | params, content=content, headers=sent
     )
