@@ -42,7 +42,7 @@ def cost(model: str, shots: int, queries: int) -> str:
     return f"{WAYS * (shots + queries):5} images: {first:.2f} s, then {then:.2f} s; {memory}"
 
 
-def at_the_limits() -> list[str]:
+def at_the_limits(model: str) -> list[str]:
     files = {
         f"{'support' if n < 20 else 'query'}/{way}/{n}.png": pattern(way, n)
         for way in range(100)
@@ -50,7 +50,7 @@ def at_the_limits() -> list[str]:
     }
     with served() as deployment:
         http = deployment.http()
-        episode = f"/episodes/{classify(http, packed(files), MODEL)['id']}"
+        episode = f"/episodes/{classify(http, packed(files), model)['id']}"
         http.get("/sign-in", params={"key": ADMIN_KEY})
         urls = {"page": episode, "JSON": f"/v1{episode}", "CSV": f"/v1{episode}/predictions.csv"}
         lines = []
@@ -83,8 +83,7 @@ def refusals() -> list[str]:
 def main(model: str = MODEL) -> None:
     with contextlib.redirect_stdout(io.StringIO()):  # The processes' logs.
         lines = [cost(model, shots, queries) for shots, queries in ((5, 15), (50, 150))]
-        if model == MODEL:
-            lines += [*at_the_limits(), *refusals()]
+        lines += [*at_the_limits(model), *refusals()]
     print(*lines, sep="\n")
 
 
