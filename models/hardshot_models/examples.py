@@ -46,7 +46,9 @@ class Embedder:
 
     def __call__(self, images: Sequence[Pixels]) -> list[Embedded]:
         batches = torch.from_numpy(np.stack(images)).split(self.batch_size)
-        vectors = (row for batch in batches for row in self._model.embed(batch).numpy())
+        # Copied: a tensor that is kept lies among the encoder's freed blocks, and keeps a hundred
+        # times its size from being used again.
+        vectors = (row.copy() for batch in batches for row in self._model.embed(batch).numpy())
         return [Embedded(v, sketch(pixels)) for v, pixels in zip(vectors, images, strict=True)]
 
 

@@ -9,6 +9,7 @@ from hardshot_models.backbones.resnet12 import _DropBlock
 from hardshot_models.card import Architecture
 from hardshot_models.catalogue import BACKBONES
 from hardshot_models.errors import EncoderUnavailableError, ModelsError
+from hardshot_models.examples import Embedder
 from hardshot_models.model import Model, load_model
 
 
@@ -125,3 +126,10 @@ def test_anils_steps_do_not_overshoot_on_a_new_encoder(backbone):
     support, labels = model.encode(torch.rand(10, 3, 32, 32))[None], torch.arange(10) // 7
     logits = model.head(support, torch.eye(2)[labels], support)[0]
     assert torch.nn.functional.cross_entropy(logits, labels) < math.log(2)
+
+
+def test_an_embedded_image_keeps_no_tensor_alive():
+    model, pixels = build("conv4", 32), torch.randint(256, (1, 32, 32, 3), dtype=torch.uint8)
+    (embedded,) = Embedder(model)(list(pixels.numpy()))
+    assert embedded.vector.flags.owndata
+    assert embedded.vector.tolist() == model.embed(pixels)[0].tolist()
