@@ -1,0 +1,1 @@
+"""What a release promised, checked through the public surface alone."""

@@ -1,0 +1,103 @@
+"""The only file of this folder that may import internal names. When those move, change this file
+and leave the tests and what they have stored as they are."""
+
+import contextlib
+import io
+import typing
+import zipfile
+
+import pytest
+from PIL import Image, ImageOps
+
+from hardshot.cli.demo import SAMPLES
+from hardshot.core.settings import Settings
+from hardshot_models.card import shipped_models
+from hardshot_models.catalogue import BACKBONES, LEARNERS, PRETRAINED
+from hardshot_models.data.loading import default_cache
+from hardshot_models.recipe import RECIPES, Strategy
+from tests.service.processes import Deployment
+from tests.service.servers import PostgreSQL
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--record-outputs",
+        action="store_true",
+        help="Store the outputs of each shipped model that has none.",
+    )
+    parser.addoption(
+        "--record-surface",
+        action="store_true",
+        help="Add today's public surface to the snapshot, unless it has shrunk.",
+    )
+
+
+@pytest.fixture(scope="session")
+def shipped_model_names():
+    return list(shipped_models())
+
+
+@pytest.fixture(scope="session")
+def episode():
+    """Support images, queries and true labels, from the shipped Fashion-MNIST sample.
+
+    The last support image of `trouser` is a sneaker. The last two queries are a pullover in
+    colour, so that the order of the channels matters, and an unlabelled bag, which has no class.
+
+    Only one class has several support images. Cross-validation folds take one image from each such
+    class in the order of their embeddings' bytes, so with two the outcome depends on rounding.
+    """
+    images = {}
+    with zipfile.ZipFile(SAMPLES / "easy.zip") as archive:
+        for name in sorted(archive.namelist()):
+            images.setdefault(name.split("/")[1], []).append(archive.read(name))
+    classes = ["pullover", "sneaker", "trouser"]
+    support = {name: images[name][:1] for name in classes}
+    support["trouser"] = [*images["trouser"][:5], images["sneaker"][4]]
+    grey = Image.open(io.BytesIO(images["pullover"][6])).convert("L")
+    ImageOps.colorize(grey, "navy", "orange").save(coloured := io.BytesIO(), "PNG")
+    query = [*(images[name][5] for name in classes), coloured.getvalue(), images["bag"][0]]
+    return support, query, [*classes, "pullover", None]
+
+
+@pytest.fixture(scope="session")
+def settings_class():
+    return Settings
+
+
+@pytest.fixture(scope="session")
+def find_cache_folder():
+    """The function with which the library finds its cache."""
+    return default_cache
+
+
+@pytest.fixture(scope="session")
+def choices():
+    """The names that a user may give, by what they name."""
+    return {
+        "recipe": list(RECIPES),
+        "learner": list(LEARNERS),
+        "backbone": [*BACKBONES, PRETRAINED],
+        "strategy": list(typing.get_args(Strategy)),
+    }
+
+
+@pytest.fixture(scope="session")
+def start_service():
+    """A context manager that runs `hardshot COMMAND` on the data folder `folder / "data"`, with
+    any further settings. It gives a function from a key to an HTTP client."""
+
+    @contextlib.contextmanager
+    def start(command, folder, **settings):
+        with Deployment(folder, **settings) as deployment:
+            deployment.listen(command)
+            yield deployment.http
+
+    return start
+
+
+@pytest.fixture(scope="module")
+def empty_postgresql_database():
+    """A function that makes a database and returns its URL."""
+    with PostgreSQL() as server:
+        yield server.new_database
