@@ -1,0 +1,182 @@
+"""What users stored with a release opens whole, and gives the same answers.
+
+`record_data_folder.py` says how to add a release's data folder.
+"""
+
+import csv
+import hashlib
+import io
+from pathlib import Path
+from types import SimpleNamespace
+
+import psycopg
+import pytest
+
+import hardshot_migrations
+from tests.compatibility.record_data_folder import (
+    ARCHIVES,
+    DATABASES,
+    JOBS,
+    answer,
+    ended,
+    poll,
+    post_zip,
+    unpack,
+)
+
+RELEASES = sorted(path.name.removesuffix(".tar.xz") for path in ARCHIVES.glob("*.tar.xz"))
+FROZEN_MIGRATIONS = {
+    "0001_episodes.py": "e462f48a602e1f4209eb7be117d2c9996f7b80bf8a28716c6fe5426bcb1c87e3",
+}
+
+# For numbers that are computed again, perhaps on another processor.
+TOLERANCE = 0.005
+PERCENTILE_TOLERANCE = 2
+TRAINING_TOLERANCE = 0.02
+
+
+def differences(old, new, tolerance=0, path=""):
+    """Where `new` lacks or contradicts something in `old`. It may have more fields."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        missing = [f"{path}.{key} is missing" for key in old if key not in new]
+        pairs = [(f"{path}.{key}", old[key], new[key]) for key in old if key in new]
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        missing = []
+        pairs = [(f"{path}[{n}]", old[n], new[n]) for n in range(len(old))]
+    else:
+        close = isinstance(old, float) and new == pytest.approx(old, abs=tolerance)
+        return [] if close or old == new else [f"{path} was {old!r}, and is {new!r}"]
+    return missing + [line for at, a, b in pairs for line in differences(a, b, tolerance, at)]
+
+
+def assert_same_result(old, new):
+    """Findings are left out, since a later release may add kinds and reword them."""
+    assert new["status"] == "succeeded", new["error"]
+    assert (new["model"], new["classes"]) == (old["model"], old["classes"])
+    result = {key: value for key, value in old["result"].items() if key != "findings"}
+    result["hardness"] = dict(result["hardness"])
+    percentile = pytest.approx(result["hardness"].pop("percentile"), abs=PERCENTILE_TOLERANCE)
+    assert differences(result, new["result"], TOLERANCE) == []
+    assert new["result"]["hardness"]["percentile"] == percentile
+
+
+@pytest.fixture(
+    scope="module",
+    params=[(release, database) for release in RELEASES for database in DATABASES],
+    ids="-".join,
+)
+def opened(request, tmp_path_factory, start_service):
+    """Today's service on a release's data folder, and its answers before any test changes it."""
+    release, database = request.param
+    folder = tmp_path_factory.mktemp(database)
+    record = unpack(ARCHIVES / f"{release}.tar.xz", database, folder)
+    settings = {"admin_key": ""}  # The service finds its own in the data folder.
+    if database == "postgresql":
+        settings["database_url"] = request.getfixturevalue("empty_postgresql_database")()
+        with psycopg.connect(settings["database_url"]) as connection:
+            connection.execute((folder / "dump.sql").read_bytes())
+    with start_service("serve", folder, **settings) as client_for:
+        http = {name: client_for(key) for name, key in record["keys"].items()}
+        old = {each["route"] + " as " + each["key"]: each for each in record["answers"]}
+        new = {
+            asked: each | answer(http[each["key"]].get(each["route"]))
+            for asked, each in old.items()
+        }
+        yield SimpleNamespace(folder=folder, record=record, http=http, old=old, new=new)
+
+
+def test_the_first_release_has_a_stored_data_folder():
+    assert "0.1.0" in RELEASES
+
+
+def test_old_keys_work_and_a_revoked_one_stays_revoked(opened):
+    statuses = {name: http.get("/v1/episodes").status_code for name, http in opened.http.items()}
+    assert statuses == dict.fromkeys(opened.http, 200) | {"revoked": 401}
+
+
+def test_a_users_old_key_gives_no_more_access_than_it_did(opened):
+    bobs = opened.old["/v1/episodes as bob"]["body"]["items"][0]["id"]
+    assert opened.http["alice"].get(f"/v1/episodes/{bobs}").status_code == 404
+    assert opened.http["alice"].get("/v1/admin/keys").status_code == 403
+
+
+@pytest.mark.parametrize(
+    "route", ["/v1/episodes", "/v1/admin/keys", "/v1/admin/datasets", "/v1/admin/training-jobs"]
+)
+def test_stored_records_read_as_they_did(opened, route):
+    old = {
+        asked: each
+        for asked, each in opened.old.items()
+        if asked.startswith(route) and each["content_type"] == "application/json"
+    }
+    assert {each["status"] for each in old.values()} == {200}
+    assert differences(old, opened.new) == []
+
+
+def test_every_model_version_is_still_listed(opened):
+    old, new = (
+        {(each["name"], each["version"]): each for each in answers["body"]["items"]}
+        for answers in (opened.old["/v1/models as admin"], opened.new["/v1/models as admin"])
+    )
+    # A later release may ship a new version of a model, which is then the promoted one.
+    displaced = {name for name, _ in new.keys() - old.keys()} - {"retrained"}
+    old |= {key: each | {"promoted": False} for key, each in old.items() if key[0] in displaced}
+    assert differences(old, new) == []
+
+
+def test_thumbnails_are_the_same_files(opened):
+    old = {asked: each for asked, each in opened.old.items() if "/thumbnail" in asked}
+    assert {each["status"] for each in old.values()} == {200}
+    assert differences(old, opened.new) == []
+
+
+def test_csv_exports_keep_their_columns_and_values(opened):
+    exports = [asked for asked in opened.old if ".csv" in asked]
+    assert {opened.new[asked]["status"] for asked in exports} == {200}
+    for asked in exports:
+        old, new = (
+            list(csv.DictReader(io.StringIO(answers[asked]["body"])))
+            for answers in (opened.old, opened.new)
+        )
+        assert differences(old, new) == []
+
+
+def test_the_waiting_job_runs_and_gives_the_releases_answer(opened):
+    old = opened.record["waiting"]
+    assert_same_result(old, ended(opened.http["carol"], f"/v1/episodes/{old['id']}"))
+
+
+def test_the_promoted_retrained_model_answers_a_new_episode_as_it_did(opened):
+    http = opened.http["carol"]
+    queued = post_zip(http, "/v1/episodes", (opened.folder / "fresh.zip").read_bytes())
+    assert queued["model"]["name"] == "retrained"
+    assert_same_result(opened.record["fresh"], ended(http, f"/v1/episodes/{queued['id']}"))
+
+
+def test_a_cancelled_job_resumes_from_its_checkpoint_and_ends_as_an_unbroken_one(opened):
+    http, cancelled = opened.http["admin"], opened.record["cancelled"]
+    http.post(f"{JOBS}/{cancelled['id']}/resume").raise_for_status()
+    states = list(poll(http, f"{JOBS}/{cancelled['id']}"))
+    assert states[-1]["status"] == "succeeded", states[-1]["error"]
+    # A job that started again would show fewer epochs for a while.
+    assert min(len(state["curves"]) for state in states) == len(cancelled["curves"])
+    unbroken = opened.record["unbroken"]["curves"]
+    assert differences(unbroken, states[-1]["curves"], TRAINING_TOLERANCE) == []
+
+
+@pytest.mark.parametrize(
+    "new", [{}, {"a": []}, {"a": [{}]}, {"a": [{"b": 0.51}]}, {"a": [{"b": None}]}, {"a": None}]
+)
+def test_the_comparison_notices_what_is_lost_or_changed(new):
+    assert len(differences({"a": [{"b": 0.5}]}, new, TOLERANCE)) == 1
+
+
+def test_the_comparison_allows_new_fields():
+    assert differences({"a": [{"b": 0.5}]}, {"a": [{"b": 0.5, "c": 1}], "d": 2}) == []
+
+
+@pytest.mark.parametrize("name", FROZEN_MIGRATIONS)
+def test_a_released_migration_is_never_edited(name):
+    content = (Path(hardshot_migrations.__file__).parent / "versions" / name).read_bytes()
+    digest = hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()
+    assert digest == FROZEN_MIGRATIONS[name], "Databases have run it already. Add a new migration."
