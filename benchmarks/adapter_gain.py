@@ -2,7 +2,7 @@
 
     python -m benchmarks.adapter_gain DATA
 
-DATA is the folder that training/ship.sh reads. Each shipped dinov2 model is set against the same
+DATA is the folder that scripts/ship.sh reads. Each shipped dinov2 model is set against the same
 head, untrained, on the encoder's own embeddings, over the same 1,000 test episodes of each shape.
 The test episodes reuse few images, so the 95% interval of the difference resamples classes and
 images, not episodes.
@@ -16,11 +16,11 @@ import torch
 
 from benchmarks.domains import open_domains
 from hardshot_models import load_model
-from hardshot_models.card import read_card, shipped_models
 from hardshot_models.data.episodes import Episodes, Pool, Shape, sample_episodes
 from hardshot_models.data.loading import Loader
 from hardshot_models.hardness.measures import batches
 from hardshot_models.model import Model
+from hardshot_models.spec.card import read_card, shipped_models
 
 
 def right_answers(model: Model, embeddings: Pool, episodes: Episodes) -> np.ndarray:

@@ -6,7 +6,7 @@ For each domain in turn, an assessor is fitted on the other eight as `hardshot t
 and a predictor with that assessor, and without that domain's bank, is given episodes from it. The
 classifier is the shipped one, which may have been trained on other classes of the domain.
 The dinov2 models need no data: their banks hold the nine domains. The others, and `--part val`,
-read DATA, the folder of training/ship.sh. Needs the `bench` extra.
+read DATA, the folder of scripts/ship.sh. Needs the `bench` extra.
 """
 
 import argparse
@@ -28,14 +28,14 @@ from benchmarks.trials import BINS, WAYS, Numbers, Task
 from hardshot_models.assessment.assessor import Assessor, observe
 from hardshot_models.assessment.observation import Observation
 from hardshot_models.assessment.storage import write_assessor
-from hardshot_models.card import DEFAULT_MODEL, find_model, read_card, read_file
 from hardshot_models.data.episodes import Pool
 from hardshot_models.data.loading import Loader
-from hardshot_models.examples import Embedded, Example
-from hardshot_models.hardness.banks import IMAGES_PER_CLASS, read_banks
+from hardshot_models.hardness.benchmarks import IMAGES_PER_CLASS, read_banks
+from hardshot_models.inference.embedding import Embedded, Example
+from hardshot_models.inference.predictor import Predictor
 from hardshot_models.model import load_model
-from hardshot_models.predictor import Predictor
-from hardshot_models.recipe import SIMULATED_EPISODES
+from hardshot_models.spec.card import DEFAULT_MODEL, find_model, read_card, read_file
+from hardshot_models.spec.recipe import SIMULATED_EPISODES
 
 Column = NDArray[np.float64]
 KINDS = ("duplicate", "support_query_mismatch", "confusable_classes", "unlike_benchmark")

@@ -1,11 +1,11 @@
-"""The nine domains of `mixed`, from the folder that training/ship.sh reads."""
+"""The nine domains of `mixed`, from the folder that scripts/ship.sh reads."""
 
 from pathlib import Path
 
 from hardshot_models import open_dataset
-from hardshot_models.data.folders import Dataset
+from hardshot_models.spec.datasets import Dataset
 
-SPLITS = Path(__file__).parent.parent / "training" / "splits"
+SPLITS = Path(__file__).parent.parent / "scripts" / "splits"
 
 
 def open_domains(data: Path) -> list[Dataset]:

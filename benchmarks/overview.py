@@ -16,21 +16,13 @@ from pathlib import Path
 import httpx
 from sqlalchemy import insert, select, text
 
-from hardshot.actions.keys import create_key
+from hardshot.actions.auth import create_key
 from hardshot.app import create_app
 from hardshot.cli.server import listen, running
-from hardshot.core.backend import Backend, open_backend
-from hardshot.core.dispatch import CeleryDispatcher
-from hardshot.core.settings import Settings
-from hardshot.core.tables import (
-    EpisodeRow,
-    JobRow,
-    ModelVersionRow,
-    ScoreRow,
-    UserRow,
-    new_id,
-    now,
-)
+from hardshot.db.tables import EpisodeRow, JobRow, ModelVersionRow, ScoreRow, UserRow, new_id, now
+from hardshot.jobs.dispatch import CeleryDispatcher
+from hardshot.settings import Settings
+from hardshot.storage.backend import Backend, open_backend
 
 EPISODES, USERS, DAYS, REPEATS = 100_000, 50, 365, 11
 ADMIN_KEY = new_id()

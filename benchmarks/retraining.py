@@ -11,7 +11,7 @@ import time
 
 from hardshot.cli.training_report import print_job
 from hardshot.client import Client
-from hardshot_models.card import DEFAULT_MODEL
+from hardshot_models.spec.card import DEFAULT_MODEL
 
 
 def main(dataset: str) -> None:

@@ -26,7 +26,7 @@ import psutil
 from redis import Redis
 from sqlalchemy import text
 
-from hardshot.core.background import in_background
+from hardshot.process.background import in_background
 from tests.pictures import tiny_episode
 from tests.service import servers
 from tests.service.processes import Deployment, free_port, until, upload

@@ -2,7 +2,7 @@
 
     python -m benchmarks.spoilt_images DATA [--model NAME] [--episodes N]
 
-DATA is the folder that training/ship.sh reads. Episodes are 5-way 5-shot with 15 unlabelled queries
+DATA is the folder that scripts/ship.sh reads. Episodes are 5-way 5-shot with 15 unlabelled queries
 a class. Neither finding is fitted, so the shipped model is used as it is.
 """
 
@@ -18,9 +18,9 @@ from PIL import Image, ImageEnhance, ImageFilter
 from benchmarks.domains import open_domains
 from benchmarks.trials import WAYS, Task, unlabelled
 from hardshot_models import Predictor, load_image, load_model
-from hardshot_models.card import DEFAULT_MODEL
 from hardshot_models.data.loading import Loader
-from hardshot_models.examples import Embedded, Example, sketch
+from hardshot_models.inference.embedding import Embedded, Example, sketch
+from hardshot_models.spec.card import DEFAULT_MODEL
 
 Change = Callable[[Image.Image], Image.Image]
 

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from benchmarks.baselines import adaptshot_sets, cross_validation
-from hardshot_models.examples import Example
 from hardshot_models.findings.finding import Fix
+from hardshot_models.inference.embedding import Example
+from hardshot_models.inference.outcome import Outcome
+from hardshot_models.inference.predictor import Predictor
 from hardshot_models.model import Model
-from hardshot_models.outcome import Outcome
-from hardshot_models.predictor import Predictor
 
 WAYS, QUERIES, BINS = 5, 15, 15
 Numbers = dict[str, float]

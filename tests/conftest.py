@@ -3,7 +3,7 @@ import os
 import pytest
 
 from hardshot_models.backbones.pretrained import DEFAULT_SOURCE, describe_pretrained
-from hardshot_models.errors import EncoderUnavailableError
+from hardshot_models.spec.errors import EncoderUnavailableError
 from tests.needs import lacking
 
 

@@ -2,7 +2,7 @@
 
     python -m benchmarks.speed DATA [svm encoder photos percentile training workers]
 
-DATA is the folder that training/ship.sh reads, with any phone photo as `photo.jpg`. It needs Linux,
+DATA is the folder that scripts/ship.sh reads, with any phone photo as `photo.jpg`. It needs Linux,
 the `bench` and `dev` extras, and `pip install --no-deps qpth`. The peer, the service and its client
 are held to the same cores: one, or two, or each in turn.
 """

@@ -20,11 +20,11 @@ from torchvision import transforms
 
 from hardshot_models import get_recipe, open_dataset
 from hardshot_models.backbones.base import IMAGENET_MEAN, IMAGENET_STD
-from hardshot_models.card import Architecture
 from hardshot_models.data.episodes import Pool
 from hardshot_models.data.loading import Loader
 from hardshot_models.devices import keep_freed_memory
 from hardshot_models.model import Model
+from hardshot_models.spec.card import Architecture
 from hardshot_models.training.trainer import Trainer
 
 WAYS, SHOTS, QUERIES, STEPS, ROUNDS = 5, 5, 15, 30, 3

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.service import Images, classify, packed
 from benchmarks.timing import seconds
-from hardshot_models.card import DEFAULT_MODEL
+from hardshot_models.spec.card import DEFAULT_MODEL
 from tests.service import servers
 from tests.service.processes import Deployment, free_port
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import torch
 
-from hardshot_models.errors import ModelsError
+from hardshot_models.spec.errors import ModelsError
 
 
 def choose_device(wanted: str = "auto") -> torch.device:

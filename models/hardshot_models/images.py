@@ -1,4 +1,4 @@
-"""The one image loader, for training and serving alike. Free of torch."""
+"""The one image loader, for training and serving alike."""
 
 import contextlib
 import errno
@@ -6,16 +6,17 @@ import functools
 import io
 import struct
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageFile, JpegImagePlugin, UnidentifiedImageError
 
-from hardshot_models.errors import ImageError, ImageTooLargeError
+from hardshot_models.spec.errors import ImageError, ImageTooLargeError
+from hardshot_models.spec.image_files import FORMAT_NAMES, SNIFF_BYTES, sniff_format
 
 try:
     import pillow_heif
@@ -31,12 +32,6 @@ PREPROCESSING_VERSION = 1
 # Grey, because a black drawing and a white logo on transparency must both stay visible.
 BACKGROUND = (128, 128, 128)
 
-FORMAT_NAMES = "JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP or GIF"
-SUFFIXES = frozenset({
-    ".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo",
-    ".png", ".tif", ".tiff", ".webp",
-})  # fmt: skip
-SNIFF_BYTES = 64
 THUMBNAIL_SIZE = 160
 
 Pixels = NDArray[np.uint8]
@@ -65,52 +60,6 @@ class PixelLimits:
 
 
 DEFAULT_LIMITS = PixelLimits()
-
-
-def is_clutter(path: str) -> bool:
-    """Whether a relative path is hidden, or is what an operating system leaves beside images."""
-    return any(
-        (part.startswith(".") and part not in (".", ".."))
-        or part.lower() in ("__macosx", "thumbs.db", "desktop.ini")
-        for part in path.split("/")
-    )
-
-
-def is_hidden_image(path: str) -> bool:
-    """Clutter that may yet be someone's image, unlike the `._` twin that macOS gives each file."""
-    name = PurePosixPath(path.lower())
-    is_twin = name.name.startswith("._") or "__macosx" in name.parts
-    return is_clutter(path) and name.suffix in SUFFIXES and not is_twin
-
-
-def sniff_format(head: bytes) -> str | None:
-    """Name the image format that a file's first `SNIFF_BYTES` bytes announce, if any."""
-    if head.startswith(b"\xff\xd8\xff"):
-        return "JPEG"
-    if head.startswith(b"\x89PNG\r\n\x1a\n"):
-        return "PNG"
-    if head.startswith((b"GIF87a", b"GIF89a")):
-        return "GIF"
-    if head.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")):
-        return "TIFF"
-    if head.startswith(b"RIFF") and head[8:12] == b"WEBP":
-        return "WEBP"
-    if head.startswith(b"BM") and head[15:18] == b"\0\0\0":
-        return "BMP"
-    if head[4:8] == b"ftyp":
-        brands = {head[i : i + 4] for i in range(8, min(int.from_bytes(head[:4]), len(head)), 4)}
-        if brands & {b"avif", b"avis"}:
-            return "AVIF"
-        if brands & {b"heic", b"heix", b"hevc", b"hevx", b"mif1", b"msf1"}:
-            return "HEIF"
-    return None
-
-
-def is_meant_as_image(name: str, read_head: Callable[[], bytes]) -> bool:
-    """By content; but a file named like an image is meant as one, and must not vanish if broken."""
-    if PurePosixPath(name).suffix.lower() in SUFFIXES:
-        return True
-    return sniff_format(read_head()[:SNIFF_BYTES]) is not None
 
 
 def check_image(source: ImageSource, limits: PixelLimits = DEFAULT_LIMITS) -> None:

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from hardshot_models.backbones import build_encoder
 from hardshot_models.backbones.adapter import Adapter
 from hardshot_models.backbones.base import to_images
-from hardshot_models.card import Architecture, ModelCard, find_model, read_card, read_file
-from hardshot_models.catalogue import MAML
 from hardshot_models.learners import build_head
 from hardshot_models.learners.anil import STABLE_LENGTH, Anil
 from hardshot_models.learners.maml import Maml
+from hardshot_models.spec.card import Architecture, ModelCard, find_model, read_card, read_file
+from hardshot_models.spec.catalogue import MAML
 
 
 class Model(nn.Module):

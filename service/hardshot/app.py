@@ -10,15 +10,14 @@ from fastapi_offline import FastAPIOffline
 from starlette.types import ASGIApp
 
 from hardshot import web
-from hardshot.actions.keys import install_admin_key
-from hardshot.actions.models import install_shipped
+from hardshot.actions.auth import install_admin_key
+from hardshot.actions.models.registry import install_shipped
 from hardshot.api import admin, episodes, health, models, problems, training
-from hardshot.api.observed import Observed
-from hardshot.core.backend import Backend
-from hardshot.core.background import in_background
-from hardshot.core.dispatch import Dispatcher
-from hardshot.core.memory import release_memory_until
-from hardshot.core.sweeper import clear_out_until, sweep_until
+from hardshot.api.middleware import Observed
+from hardshot.jobs.dispatch import Dispatcher
+from hardshot.jobs.sweeper import clear_out_until, sweep_until
+from hardshot.process.background import in_background, release_memory_until
+from hardshot.storage.backend import Backend
 
 
 def create_app(backend: Backend, dispatcher: Dispatcher, admin_key: str | None) -> ASGIApp:

@@ -10,11 +10,11 @@ import pytest
 from PIL import Image, ImageOps
 
 from hardshot.cli.demo import SAMPLES
-from hardshot.core.settings import Settings
-from hardshot_models.card import shipped_models
-from hardshot_models.catalogue import BACKBONES, LEARNERS, PRETRAINED
+from hardshot.settings import Settings
 from hardshot_models.data.loading import default_cache
-from hardshot_models.recipe import RECIPES, Strategy
+from hardshot_models.spec.card import shipped_models
+from hardshot_models.spec.catalogue import BACKBONES, LEARNERS, PRETRAINED
+from hardshot_models.spec.recipe import RECIPES, Strategy
 from tests.service.processes import Deployment
 from tests.service.servers import PostgreSQL
 

@@ -6,8 +6,7 @@ import torch
 from scipy import stats
 
 from hardshot_models import build_head
-from hardshot_models.assessment.assess import assess
-from hardshot_models.assessment.assessor import Assessor, observe
+from hardshot_models.assessment.assessor import Assessor, assess, observe
 from hardshot_models.assessment.geometry import Geometry
 from hardshot_models.assessment.simulation import Batch, simulate
 from hardshot_models.assessment.storage import read_assessor, write_assessor

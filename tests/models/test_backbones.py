@@ -6,11 +6,11 @@ import torch
 from hardshot_models.backbones.adapter import Adapter
 from hardshot_models.backbones.pretrained import describe_pretrained
 from hardshot_models.backbones.resnet12 import _DropBlock
-from hardshot_models.card import Architecture
-from hardshot_models.catalogue import BACKBONES
-from hardshot_models.errors import EncoderUnavailableError, ModelsError
-from hardshot_models.examples import Embedder
+from hardshot_models.inference.embedding import Embedder
 from hardshot_models.model import Model, load_model
+from hardshot_models.spec.card import Architecture
+from hardshot_models.spec.catalogue import BACKBONES
+from hardshot_models.spec.errors import EncoderUnavailableError, ModelsError
 
 
 def build(backbone, size, pretrained=None):

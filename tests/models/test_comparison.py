@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from hardshot_models import build_head
-from hardshot_models.comparison import Contender, compare
 from hardshot_models.data.episodes import Pool
+from hardshot_models.evaluation.comparison import Contender, compare
 
 
 def contender(seed, classes=5, noise=1.0, layout=99):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from hardshot_models import Predictor, evaluate, load_model
-from hardshot_models.card import shipped_models
+from hardshot_models.spec.card import shipped_models
 from tests.models.test_shipped import episode
 from tests.models.test_training import brief, epochs, train
 

@@ -13,8 +13,8 @@ from hardshot_models.backbones.base import to_images
 from hardshot_models.data import augment
 from hardshot_models.data.cifar import fetch_cifar_fs
 from hardshot_models.data.episodes import Pool, Shape, sample_episodes
-from hardshot_models.data.splits import PARTS, read_split
-from hardshot_models.errors import DataError
+from hardshot_models.spec.errors import DataError
+from hardshot_models.spec.splits import PARTS, read_split
 from tests.pictures import pattern, write_classes, write_files
 
 

@@ -9,9 +9,9 @@ import torch
 from PIL import Image, ImageOps
 
 from hardshot_models import Predictor, load_image
-from hardshot_models.examples import Example
-from hardshot_models.findings.copies import find_copies
+from hardshot_models.findings.evidence import find_copies
 from hardshot_models.findings.finding import Fix, in_words
+from hardshot_models.inference.embedding import Example
 from tests.pictures import encode, sample
 
 EASY, HARD = sample("easy"), sample("hard")

@@ -8,8 +8,8 @@ import pytest
 from PIL import ExifTags, Image, ImageCms
 
 from hardshot_models import images
-from hardshot_models.errors import ImageError, ImageTooLargeError
 from hardshot_models.images import PixelLimits, check_image, decode_image, load_image
+from hardshot_models.spec.errors import ImageError, ImageTooLargeError
 from tests.pictures import encode
 
 SIZE = 64

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from hardshot_models import ModelsError, build_head
-from hardshot_models.card import Architecture
-from hardshot_models.catalogue import LEARNERS
 from hardshot_models.data.episodes import Shape
 from hardshot_models.learners.svm import solve_admm
 from hardshot_models.learners.svm_qpth import solve_qpth
 from hardshot_models.model import Model
+from hardshot_models.spec.card import Architecture
+from hardshot_models.spec.catalogue import LEARNERS
 from tests.needs import lacking
 
 HEADS = [name for name in LEARNERS if name != "maml"]

@@ -9,14 +9,14 @@ import torch
 from scipy import integrate, stats
 
 from hardshot_models import ModelsError, build_head, get_recipe
-from hardshot_models.card import Architecture
 from hardshot_models.data.episodes import Pool, Shape, sample_episodes
 from hardshot_models.model import Model
-from hardshot_models.recipe import Strategy
+from hardshot_models.spec.card import Architecture
+from hardshot_models.spec.forgetting import forgetting
+from hardshot_models.spec.history import Difficulty, Epoch
+from hardshot_models.spec.recipe import Strategy
 from hardshot_models.training import importance, trainer
 from hardshot_models.training.adversarial import choose_episodes
-from hardshot_models.training.forgetting import forgetting
-from hardshot_models.training.history import Difficulty, Epoch
 from hardshot_models.training.importance import C, online_weights, weight, weighted_loss
 from hardshot_models.training.objective import sample_losses
 from hardshot_models.training.resplit import hardest_split

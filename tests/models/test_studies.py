@@ -7,15 +7,14 @@ import torch
 
 from hardshot_models import ModelsError, get_recipe, open_dataset
 from hardshot_models.model import Model
+from hardshot_models.spec.history import Epoch
 from hardshot_models.studies import dynamics, hardness
 from hardshot_models.studies.corruptions import CORRUPTIONS
-from hardshot_models.studies.episode_lists import write_episodes
+from hardshot_models.studies.episodes import Trial, draw_domains, write_episodes
 from hardshot_models.studies.gains import paired
 from hardshot_models.studies.of_models import study_models
 from hardshot_models.studies.of_training import Contestant, study_training
-from hardshot_models.studies.solved import Solved
-from hardshot_models.studies.trial import Trial, draw_domains
-from hardshot_models.training.history import Epoch
+from hardshot_models.studies.results import Solved
 from hardshot_models.training.run import Start
 from hardshot_models.training.trainer import Trainer
 from tests.pictures import write_classes

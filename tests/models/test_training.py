@@ -6,22 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from hardshot_models import (
-    ModelsError,
-    Predictor,
-    evaluate,
-    get_recipe,
-    load_model,
-    open_dataset,
-    packaging,
-)
+from hardshot_models import ModelsError, Predictor, evaluate, get_recipe, load_model, open_dataset
 from hardshot_models.backbones.pretrained import PretrainedEncoder
-from hardshot_models.card import Architecture, read_card
 from hardshot_models.data.episodes import Pool, Shape, sample_episodes
-from hardshot_models.errors import DataError, ModelFileError, TrainingError
 from hardshot_models.model import Model
-from hardshot_models.recipe import RECIPES
-from hardshot_models.training import importance, run
+from hardshot_models.spec.card import Architecture, read_card
+from hardshot_models.spec.errors import DataError, ModelFileError, TrainingError
+from hardshot_models.spec.recipe import RECIPES
+from hardshot_models.training import importance, packaging, run
 from hardshot_models.training.new_head import suit_head
 from tests.pictures import write_classes
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import httpx
 
-from hardshot.core.settings import Settings
 from hardshot.intake.body import read_body
 from hardshot.intake.spool import Spool
+from hardshot.settings import Settings
 from tests.pictures import zipped
 
 

@@ -12,8 +12,8 @@ import time
 
 import httpx
 
-from hardshot.core.backend import open_backend
-from hardshot.core.settings import Settings
+from hardshot.settings import Settings
+from hardshot.storage.backend import open_backend
 from tests.pictures import zipped
 
 ADMIN_KEY = "the-tests-admin-key"

@@ -12,7 +12,7 @@ import pytest
 
 from hardshot.cli.demo import SAMPLES
 from hardshot.client import Client, Fix, HardshotError
-from hardshot_models.card import DEFAULT_MODEL
+from hardshot_models.spec.card import DEFAULT_MODEL
 from tests.pictures import pattern, sample, tiny_episode, write_classes, write_files
 from tests.service.processes import ADMIN_KEY, MODEL, Deployment, free_port, hardshot
 

@@ -8,7 +8,7 @@ import uuid
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from hardshot_models.card import DEFAULT_MODEL
+from hardshot_models.spec.card import DEFAULT_MODEL
 from tests.needs import program
 from tests.pictures import (
     class_files,

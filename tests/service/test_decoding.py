@@ -7,11 +7,11 @@ import pytest
 import torch
 from PIL import Image
 
-from hardshot.core.blobs import thumbnail_key
+from hardshot.storage.blobs import thumbnail_key
 from hardshot_models import load_image
 from hardshot_models.images import decodes_reduced
 from hardshot_worker.attempt import Attempt
-from hardshot_worker.decoding import decoded
+from hardshot_worker.embedding.decoding import decoded
 from tests.pictures import encode, pattern
 
 

@@ -11,7 +11,7 @@ import httpx
 import pytest
 from redis import Redis
 
-from hardshot.core.blobs import content_key
+from hardshot.storage.blobs import content_key
 from tests.needs import program
 from tests.pictures import sample, tiny_episode
 from tests.service import servers

@@ -10,11 +10,11 @@ import pytest
 from PIL import Image
 from sqlalchemy import func, select
 
-from hardshot.actions.export import episode_json
-from hardshot.core.blobs import content_key
-from hardshot.core.tables import EmbeddingRow
+from hardshot.actions.episodes.export import episode_json
+from hardshot.db.tables import EmbeddingRow
 from hardshot.schemas import Episode, Notice
-from hardshot_models.card import DEFAULT_MODEL, shipped_models
+from hardshot.storage.blobs import content_key
+from hardshot_models.spec.card import DEFAULT_MODEL, shipped_models
 from tests.pictures import pattern, sample, tiny_episode, zipped
 from tests.service.processes import (
     MODEL,

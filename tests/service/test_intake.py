@@ -6,11 +6,11 @@ import zipfile
 import pytest
 
 from hardshot.client._packing import as_zip
-from hardshot.core.errors import ServiceError
-from hardshot.core.settings import Settings
+from hardshot.errors import ServiceError
 from hardshot.intake.changes import apply_changes
 from hardshot.intake.files import Inheritance
 from hardshot.schemas import Revision
+from hardshot.settings import Settings
 from tests.pictures import pattern, tiny_episode, write_files, zipped
 from tests.service.intake import form, meaning, read, zipped_as
 

@@ -8,8 +8,8 @@ import unicodedata
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from hardshot.core.errors import ServiceError
-from hardshot_models.images import is_clutter
+from hardshot.errors import ServiceError
+from hardshot_models.spec.image_files import is_clutter
 from tests.pictures import pattern
 from tests.service.intake import form, meaning, read, zipped_as
 

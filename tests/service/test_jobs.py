@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hardshot.core import jobs
-from hardshot.core.queues import Queue
-from hardshot.core.tables import JobRow, UserRow
+from hardshot.db.tables import JobRow, UserRow
+from hardshot.jobs import lifecycle
+from hardshot.jobs.kinds import Queue
 
 
 class Board:
@@ -28,10 +28,10 @@ class Board:
         self.do(lambda session: session.add(JobRow(id=job_id, **fields)))
 
     def claim(self, lease=600):
-        return self.do(jobs.claim_next, Queue.EVALUATE, "worker", lease)
+        return self.do(lifecycle.claim_next, Queue.EVALUATE, "worker", lease)
 
     def sweep(self, lease=600):
-        return self.do(jobs.sweep, lease)
+        return self.do(lifecycle.sweep, lease)
 
     def __getitem__(self, job_id):
         return self.do(lambda session: session.get_one(JobRow, job_id))
@@ -62,7 +62,7 @@ def test_users_take_turns_and_each_ones_jobs_go_in_order(board):
 def test_a_job_that_is_always_given_back_holds_up_no_other(board):
     for job_id in ("stuck", "sound"):
         board.add(job_id)
-    board.do(jobs.give_back, board.claim())
+    board.do(lifecycle.give_back, board.claim())
     assert board.claim().job_id == "sound"
 
 
@@ -72,22 +72,22 @@ def test_a_worker_given_up_for_dead_can_write_nothing(board):
     assert board.sweep() == [Queue.EVALUATE]
     current = board.claim()
     for action, *arguments in (
-        (jobs.renew, 9),
-        (jobs.advance, 9),
-        (jobs.succeed,),
-        (jobs.give_back,),
+        (lifecycle.renew, 9),
+        (lifecycle.advance, 9),
+        (lifecycle.succeed,),
+        (lifecycle.give_back,),
     ):
-        with pytest.raises(jobs.ClaimLostError):
+        with pytest.raises(lifecycle.ClaimLostError):
             board.do(action, stale, *arguments)
-    board.do(jobs.succeed, current)
-    with pytest.raises(jobs.ClaimLostError):
-        board.do(jobs.succeed, current)
+    board.do(lifecycle.succeed, current)
+    with pytest.raises(lifecycle.ClaimLostError):
+        board.do(lifecycle.succeed, current)
     assert (board["job"].status, board["job"].attempt) == ("succeeded", 2)
 
 
 def test_a_renewed_lease_is_left_alone(board):
     board.add("job")
-    board.do(jobs.renew, board.claim(lease=-1), 600)
+    board.do(lifecycle.renew, board.claim(lease=-1), 600)
     assert (board.sweep(), board["job"].status) == ([], "running")
 
 
@@ -95,7 +95,7 @@ def test_a_job_fails_at_its_third_crash_without_progress(board):
     board.add("job")
     statuses = []
     for done in (1, 1, 2, 2, 2):
-        board.do(jobs.advance, board.claim(lease=-1), done)
+        board.do(lifecycle.advance, board.claim(lease=-1), done)
         board.sweep()
         statuses.append(board["job"].status)
     assert statuses == ["queued"] * 4 + ["failed"]
@@ -105,7 +105,7 @@ def test_a_job_fails_at_its_third_crash_without_progress(board):
 def test_graceful_restarts_are_no_crashes(board):
     board.add("job")
     for _ in range(5):
-        board.do(jobs.give_back, board.claim())
+        board.do(lifecycle.give_back, board.claim())
     assert (board["job"].status, board["job"].crashes) == ("queued", 0)
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from hardshot.core.errors import ServiceError
+from hardshot.errors import ServiceError
 from hardshot.intake.files import Inheritance
 from tests.pictures import pattern
 from tests.service.intake import read

@@ -8,9 +8,9 @@ from datetime import timedelta
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import update
 
-from hardshot.core import scratch
-from hardshot.core.blobs import content_key
-from hardshot.core.tables import EpisodeRow, JobRow, now
+from hardshot.db.tables import EpisodeRow, JobRow, now
+from hardshot.storage import scratch
+from hardshot.storage.blobs import content_key
 from tests.pictures import pattern, tiny_episode
 from tests.service.processes import Deployment, finished, until, upload
 

@@ -4,13 +4,13 @@ from types import SimpleNamespace as Fields
 import plotly.graph_objects as go
 import pytest
 
-from hardshot.actions.details import Listed
-from hardshot.actions.keys import authenticate
-from hardshot.actions.overview import Gap, Group, ScoreFilter, get_overview
-from hardshot.core.tables import ScoreRow
+from hardshot.actions.auth import authenticate
+from hardshot.actions.episodes.details import Listed
+from hardshot.actions.episodes.overview import Gap, Group, ScoreFilter, get_overview
+from hardshot.db.tables import ScoreRow
 from hardshot.schemas import Prediction
 from hardshot.web import gallery, words
-from hardshot_models import figures
+from hardshot_models.spec import charts
 from tests.pictures import tiny_episode
 from tests.service.processes import ADMIN_KEY, MODEL, upload
 
@@ -94,6 +94,6 @@ def test_mistakes_come_first_where_only_some_queries_fit():
 
 
 def test_a_marked_histogram_is_a_valid_figure_that_counts_every_loss():
-    drawn = go.Figure(figures.losses_with_one_marked([0, 0.1, 0.1, 2], 3, "<i>"))
+    drawn = go.Figure(charts.losses_with_one_marked([0, 0.1, 0.1, 2], 3, "<i>"))
     assert (sum(drawn.data[0].y), drawn.layout.shapes[0].x0) == (4, 3)
     assert drawn.layout.annotations[0].text == "<b>&lt;i&gt;</b>"

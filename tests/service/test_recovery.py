@@ -14,8 +14,8 @@ import pytest
 from redis import Redis
 from sqlalchemy import select, text
 
-from hardshot.core.blobs import content_key
-from hardshot.core.tables import JobRow
+from hardshot.db.tables import JobRow
+from hardshot.storage.blobs import content_key
 from tests.pictures import tiny_episode, zipped
 from tests.service.processes import (
     ADMIN_KEY,

@@ -8,8 +8,8 @@ import signal
 import pytest
 from sqlalchemy import select
 
-from hardshot.core.tables import JobRow, ModelVersionRow, TrainingRow
-from hardshot_models.card import DEFAULT_MODEL, SHIPPED, read_card
+from hardshot.db.tables import JobRow, ModelVersionRow, TrainingRow
+from hardshot_models.spec.card import DEFAULT_MODEL, SHIPPED, read_card
 from tests.pictures import sample, tiny_episode, write_classes
 from tests.service.processes import (
     ADMIN_KEY,

@@ -4,12 +4,12 @@ import io
 
 import pytest
 
-from hardshot.actions import revisions, uploads
-from hardshot.actions.episodes import delete_episode
-from hardshot.actions.keys import authenticate
-from hardshot.core.blobs import content_key
-from hardshot.core.errors import NotFoundError
+from hardshot.actions.auth import authenticate
+from hardshot.actions.episodes import uploads
+from hardshot.actions.episodes.records import delete_episode
+from hardshot.errors import NotFoundError
 from hardshot.schemas import Revision
+from hardshot.storage.blobs import content_key
 from tests.pictures import pattern, sample, tiny_episode, zipped
 from tests.service.processes import (
     ADMIN_KEY,
@@ -156,12 +156,10 @@ def test_a_parent_deleted_midway_gives_no_episode_without_images(service):
         authenticate(backend, ADMIN_KEY),
         upload(http, tiny_episode(82)).json()["id"],
     )
-    request = uploads.UploadRequest(
-        caller, parent=revisions.read_parent(backend, caller, episode_id)
-    )
+    request = uploads.UploadRequest(caller, parent=uploads.read_parent(backend, caller, episode_id))
     delete_episode(backend, caller, episode_id)
     with pytest.raises(NotFoundError, match=episode_id):
-        revisions.change_episode(backend, None, request, Revision())
+        uploads.change_episode(backend, None, request, Revision())
 
 
 def test_dropping_a_broken_image_mends_a_failed_episode(user):

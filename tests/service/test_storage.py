@@ -7,12 +7,13 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text
 
-from hardshot.actions import keys, models
-from hardshot.actions.paging import Paging
-from hardshot.core import holds
-from hardshot.core.errors import SetupError, StorageError, UnauthorizedError
-from hardshot.core.tables import HolderRow, Table, now
-from hardshot_models.card import SHIPPED, read_card
+from hardshot.actions import auth
+from hardshot.actions.models import registry
+from hardshot.db.paging import Paging
+from hardshot.db.tables import HolderRow, Table, now
+from hardshot.errors import SetupError, StorageError, UnauthorizedError
+from hardshot.storage import references
+from hardshot_models.spec.card import SHIPPED, read_card
 
 
 def test_the_migrations_build_the_tables_that_the_code_expects(backend):
@@ -30,14 +31,14 @@ def test_a_database_from_a_newer_release_is_refused(backend):
 
 def test_a_held_file_is_never_collected_from_under_its_holder(backend):
     def use(_):
-        with holds.holding(backend, ["shared"]):
+        with references.holding(backend, ["shared"]):
             backend.blobs.put("shared", io.BytesIO(b"content"))
-            holds.collect(backend, ["shared"])
+            references.collect(backend, ["shared"])
             return backend.blobs.read("shared")
 
     with ThreadPoolExecutor(3) as pool:
         assert set(pool.map(use, range(150))) == {b"content"}
-    holds.collect_abandoned(backend)
+    references.collect_abandoned(backend)
     with pytest.raises(FileNotFoundError):
         backend.blobs.read("shared")
 
@@ -46,9 +47,9 @@ def test_the_files_of_a_crashed_upload_are_collected_in_time(backend):
     for holder, hours in (("crashed", -1), ("running", 1)):
         with backend.db.write() as session:
             session.add(HolderRow(id=holder, expires_at=now() + timedelta(hours=hours)))
-            holds.hold(session, holder, [holder])
+            references.hold(session, holder, [holder])
         backend.blobs.put(holder, io.BytesIO(b"content"))
-    holds.collect_abandoned(backend)
+    references.collect_abandoned(backend)
     assert backend.blobs.read("running") == b"content"
     with pytest.raises(FileNotFoundError):
         backend.blobs.read("crashed")
@@ -57,15 +58,15 @@ def test_the_files_of_a_crashed_upload_are_collected_in_time(backend):
 def test_an_upgrade_adds_a_model_version_and_keeps_the_old_one(backend):
     old, new = SHIPPED / "conv4-protonet", SHIPPED / "conv4-r2d2"
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(lambda _: models.install_model(backend, "shipped", old), range(3)))
-    models.install_model(backend, "shipped", new)
-    holds.collect_abandoned(backend)
-    listed = models.list_models(backend, Paging(10)).items
+        list(pool.map(lambda _: registry.install_model(backend, "shipped", old), range(3)))
+    registry.install_model(backend, "shipped", new)
+    references.collect_abandoned(backend)
+    listed = registry.list_models(backend, Paging(10)).items
     assert [(m.version, m.learner, m.promoted) for m in listed] == [
         (1, "protonet", False), (2, "r2d2", True),
     ]  # fmt: skip
     chosen = [
-        models.choose_model(backend, name, None) for name in ("shipped", "shipped@2", "shipped@1")
+        registry.choose_model(backend, name, None) for name in ("shipped", "shipped@2", "shipped@1")
     ]
     assert chosen[0] == chosen[1] != chosen[2]
     assert all(backend.blobs.read(file.sha256) for file in read_card(old).files)
@@ -73,14 +74,14 @@ def test_an_upgrade_adds_a_model_version_and_keeps_the_old_one(backend):
 
 def test_a_new_admin_key_replaces_the_last_configured_one(backend):
     with pytest.raises(SetupError, match="HARDSHOT_ADMIN_KEY"):
-        keys.install_admin_key(backend, None)
-    keys.install_admin_key(backend, "old")
-    admin = keys.authenticate(backend, "old")
-    keys.install_admin_key(backend, "new")
-    keys.install_admin_key(backend, None)
-    assert keys.authenticate(backend, "new") == admin
+        auth.install_admin_key(backend, None)
+    auth.install_admin_key(backend, "old")
+    admin = auth.authenticate(backend, "old")
+    auth.install_admin_key(backend, "new")
+    auth.install_admin_key(backend, None)
+    assert auth.authenticate(backend, "new") == admin
     with pytest.raises(UnauthorizedError):
-        keys.authenticate(backend, "old")
+        auth.authenticate(backend, "old")
 
 
 def test_a_folder_that_has_lost_its_mount_is_an_outage_and_takes_no_file(backend):

@@ -8,8 +8,8 @@ from typing import Protocol
 
 from sqlalchemy.exc import SQLAlchemyError
 
-from hardshot.core import jobs
-from hardshot.core.backend import Backend
+from hardshot.jobs import lifecycle
+from hardshot.storage.backend import Backend
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Flag(Protocol):
 @dataclass(frozen=True)
 class Attempt:
     backend: Backend
-    claim: jobs.Claim
+    claim: lifecycle.Claim
     stopping: Flag
 
     def stop_if_asked(self) -> None:
@@ -37,16 +37,16 @@ class Attempt:
             raise StoppingError
 
 
-def heartbeat(backend: Backend, claim: jobs.Claim, finished: threading.Event) -> None:
+def heartbeat(backend: Backend, claim: lifecycle.Claim, finished: threading.Event) -> None:
     """Renew the job's lease until it has finished."""
     lease = backend.settings.lease_seconds
     while not finished.wait(lease / 6):
         try:
             with backend.db.write() as session:
-                jobs.renew(session, claim, lease)
+                lifecycle.renew(session, claim, lease)
         except SQLAlchemyError as error:
             log.warning("The lease of job %s could not be renewed: %s", claim.job_id, error)
-        except jobs.ClaimLostError:
+        except lifecycle.ClaimLostError:
             # The job notices at its next write. One that is stuck never writes, and a thread
             # cannot be interrupted; both runners replace a process that ends.
             if not finished.wait(_SECONDS_TO_NOTICE):

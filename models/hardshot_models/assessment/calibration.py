@@ -12,12 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hardshot_models.assessment.network import Network, as_rows, fit_network, pinball
-from hardshot_models.assessment.observation import (
-    Observation,
-    row_weights,
-)
-from hardshot_models.assessment.signs import (
+from hardshot_models.assessment.features import (
     Signs,
     Solved,
     beside,
@@ -25,6 +20,11 @@ from hardshot_models.assessment.signs import (
     query_signs,
     scale_free,
     support_signs,
+)
+from hardshot_models.assessment.network import Network, as_rows, fit_network, pinball
+from hardshot_models.assessment.observation import (
+    Observation,
+    row_weights,
 )
 from hardshot_models.assessment.simulation import MAX_WAYS
 from hardshot_models.hardness.measures import Classifier

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from hardshot_models.assessment.calibration import Temperature
+from hardshot_models.assessment.features import Signs, scale_free
 from hardshot_models.assessment.network import Network, as_rows, fit_network, pinball
 from hardshot_models.assessment.observation import Observation, row_weights
-from hardshot_models.assessment.signs import Signs, scale_free
 from hardshot_models.hardness.measures import Measures
 
 # The shares of episodes below and above the 90% interval, of accuracy and of loss. Too hopeful a

@@ -10,7 +10,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from hardshot_models.algebra import squared_distances, squared_lengths
+from hardshot_models.learners.algebra import squared_distances, squared_lengths
 
 TINY = 1e-4
 _RIDGE, _INTERCEPT = 0.2, 10.0

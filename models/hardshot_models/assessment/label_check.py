@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from hardshot_models.assessment.features import Signs, scale_free
 from hardshot_models.assessment.network import Network, as_rows, fit_network
 from hardshot_models.assessment.observation import Observation, row_weights
-from hardshot_models.assessment.signs import Signs, scale_free
 
 _FALSE_ALARMS = 0.1
 

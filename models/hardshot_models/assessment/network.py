@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hardshot_models.assessment.signs import Signs
+from hardshot_models.assessment.features import Signs
 from hardshot_models.devices import one_thread
 
 _WIDTH, _ROWS_A_STEP, _RATE, _DECAY = 32, 256, 0.01, 0.05

@@ -8,9 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hardshot_models.assessment.crowd import crowd_signs
-from hardshot_models.assessment.geometry import Geometry
-from hardshot_models.assessment.signs import (
+from hardshot_models.assessment.features import (
     Signs,
     Solved,
     columns,
@@ -18,7 +16,9 @@ from hardshot_models.assessment.signs import (
     query_signs,
     support_signs,
 )
+from hardshot_models.assessment.geometry import Geometry
 from hardshot_models.assessment.simulation import Batch
+from hardshot_models.assessment.transductive import crowd_signs
 from hardshot_models.learners.base import Head
 
 

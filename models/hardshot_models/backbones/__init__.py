@@ -4,8 +4,8 @@ import pkgutil
 
 from hardshot_models.backbones.base import Encoder
 from hardshot_models.backbones.pretrained import PretrainedEncoder
-from hardshot_models.card import Architecture
-from hardshot_models.catalogue import BACKBONES, check_backbone
+from hardshot_models.spec.card import Architecture
+from hardshot_models.spec.catalogue import BACKBONES, check_backbone
 
 
 def build_encoder(architecture: Architecture) -> Encoder:

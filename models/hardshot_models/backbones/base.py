@@ -5,8 +5,8 @@ import hashlib
 import torch
 from torch import Tensor, nn
 
-from hardshot_models.errors import ModelsError
 from hardshot_models.images import PREPROCESSING_VERSION
+from hardshot_models.spec.errors import ModelsError
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)

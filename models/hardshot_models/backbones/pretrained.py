@@ -13,8 +13,8 @@ from huggingface_hub import hf_hub_download
 from torch import Tensor
 
 from hardshot_models.backbones.base import IMAGENET_MEAN, IMAGENET_STD, Encoder, standardise
-from hardshot_models.card import Pretrained
-from hardshot_models.errors import EncoderUnavailableError
+from hardshot_models.spec.card import Pretrained
+from hardshot_models.spec.errors import EncoderUnavailableError
 
 DEFAULT_SOURCE = "facebook/dinov2-small"
 _PINNED_REVISIONS = {DEFAULT_SOURCE: "ed25f3a31f01632728cabb09d1542f84ab7b0056"}

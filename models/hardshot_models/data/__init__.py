@@ -1,1 +1,1 @@
-"""Data sets, and the episodes drawn from them."""
+"""Images as tensors, and the episodes drawn from them."""

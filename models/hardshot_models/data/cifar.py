@@ -5,8 +5,8 @@ from pathlib import Path
 
 from torchvision.datasets import CIFAR100
 
-from hardshot_models.errors import DataError
-from hardshot_models.progress import Progress, silent
+from hardshot_models.spec.errors import DataError
+from hardshot_models.spec.progress import Progress, silent
 
 
 def fetch_cifar_fs(cache: Path, progress: Progress = silent) -> Path:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hardshot_models.errors import DataError
+from hardshot_models.spec.errors import DataError
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,14 @@ import torch
 from platformdirs import user_cache_path
 from torch import Tensor
 
-from hardshot_models.card import Part
 from hardshot_models.data.episodes import Pool
-from hardshot_models.data.folders import Dataset, ImageFile
-from hardshot_models.errors import DataError, ImageError
-from hardshot_models.files import write_atomically
 from hardshot_models.images import load_image
 from hardshot_models.model import Model
-from hardshot_models.progress import Progress, silent
+from hardshot_models.spec.card import Part
+from hardshot_models.spec.datasets import Dataset, ImageFile
+from hardshot_models.spec.errors import DataError, ImageError
+from hardshot_models.spec.files import write_atomically
+from hardshot_models.spec.progress import Progress, silent
 
 # A frozen encoder is slow enough that a large class is sampled unless the caller says otherwise.
 FROZEN_IMAGES_PER_CLASS = 100

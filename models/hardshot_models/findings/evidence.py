@@ -3,15 +3,68 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hardshot_models.assessment.assess import Assessment
+from hardshot_models.assessment.assessor import Assessment
 from hardshot_models.assessment.geometry import Geometry
-from hardshot_models.findings.copies import find_copies
-from hardshot_models.findings.domains import Domain
+from hardshot_models.data.episodes import Pool
+from hardshot_models.learners.algebra import squared_distances
+
+_TOO_FAR = 3.0
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Where a benchmark domain's features lie."""
+
+    centre: Tensor
+    between: float
+    within: float
+    """The variance of its classes' means, and of images about them."""
+
+    @classmethod
+    def all_of(cls, features: Pool) -> list[Self]:
+        return [cls._of(features.items.cpu(), classes) for classes in features.domains.values()]
+
+    @classmethod
+    def _of(cls, items: Tensor, classes: Sequence[range]) -> Self:
+        groups = [items[rows.start : rows.stop].double() for rows in classes]
+        means = torch.stack([group.mean(dim=0) for group in groups])
+        within = torch.stack([group.var(dim=0, correction=0).sum() for group in groups])
+        return cls(means.mean(dim=0), means.var(dim=0).sum().item(), within.mean().item())
+
+    def could_give(self, means: Tensor, images: int) -> bool:
+        """Whether classes with these means lie about as near its centre as its own would."""
+        usual = self.between / len(means) + self.within / images
+        return bool((means.mean(dim=0) - self.centre).square().sum() <= _TOO_FAR * usual)
+
+
+# A copy is this much nearer than a typical image's third neighbour, in squared distance. The
+# third, because the first and second may be copies themselves.
+_FEATURES_SHARE, _SKETCHES_SHARE, _NEIGHBOUR = 0.07, 0.01, 3
+_ROWS_AT_ONCE = 500
+
+
+def find_copies(features: Tensor, sketches: Tensor) -> Tensor:
+    """(images, images), from one row an image of each."""
+    copies = _very_near(features[None], _FEATURES_SHARE)
+    return copies | _very_near(sketches[None], _SKETCHES_SHARE) if sketches.numel() else copies
+
+
+def _very_near(points: Tensor, share: float) -> Tensor:
+    parts, rank = points.split(_ROWS_AT_ONCE, dim=1), min(_NEIGHBOUR + 1, points.shape[1])
+    usual = squared_distances(parts[0], points).kthvalue(rank).values.median()
+    limit = share * usual + 1e-9 * points.square().sum(dim=-1).mean()
+    # Made first: small results between the large, freed distances would keep those from reuse.
+    near = torch.empty(points.shape[1], points.shape[1], dtype=torch.bool)
+    for part, rows in zip(parts, near.split(_ROWS_AT_ONCE), strict=True):
+        torch.le(squared_distances(part, points)[0], limit, out=rows)
+    return near
+
 
 UNLABELLED = -1
 

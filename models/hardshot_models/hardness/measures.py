@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from hardshot_models.card import Figures, Histogram, Part
 from hardshot_models.data.episodes import Episodes
+from hardshot_models.spec.card import Figures, Histogram, Part
 
 Classifier = Callable[[Tensor, Tensor, Tensor], Tensor]
 """Support, one-hot labels and queries to logits, with the shapes of a `Head`."""

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from hardshot_models.data.episodes import Pool, Shape, sample_episodes
-from hardshot_models.errors import DataError
 from hardshot_models.hardness.measures import Classifier, measure
+from hardshot_models.spec.errors import DataError
 
 EPISODES = 1000
 # The largest shape of which that many episodes are solved in seconds.

@@ -2,10 +2,10 @@
 
 import pkgutil
 
-from hardshot_models.catalogue import LEARNERS, MAML, check_learner
-from hardshot_models.errors import ModelsError
 from hardshot_models.learners.base import Head
 from hardshot_models.learners.metaoptnet import MetaOptNet
+from hardshot_models.spec.catalogue import LEARNERS, MAML, check_learner
+from hardshot_models.spec.errors import ModelsError
 
 
 def build_head(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from hardshot_models.algebra import squared_distances
+from hardshot_models.learners.algebra import squared_distances
 
 Fitted = Callable[[Tensor], Tensor]
 """A classifier for one batch of support sets: queries to logits."""

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hardshot_models.errors import ModelsError
 from hardshot_models.learners.base import Fitted, Head, nearest
 from hardshot_models.learners.protonet import prototypes
+from hardshot_models.spec.errors import ModelsError
 
 _PUBLISHED_DIMENSION = 64
 _WIDEST = 256  # Of the attention, whose weights would otherwise grow as the dimension's square.

@@ -6,9 +6,9 @@ from torch.func import functional_call
 from torch.nn import functional
 
 from hardshot_models.backbones.base import Encoder
-from hardshot_models.errors import ModelsError
 from hardshot_models.learners.anil import INNER_STEPS
 from hardshot_models.learners.base import Fitted, Head
+from hardshot_models.spec.errors import ModelsError
 
 _RATE = 0.01
 

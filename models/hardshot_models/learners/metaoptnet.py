@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from hardshot_models.algebra import regularised_kernel
-from hardshot_models.errors import ModelsError
+from hardshot_models.learners.algebra import regularised_kernel
 from hardshot_models.learners.base import Fitted, Head, linear
 from hardshot_models.learners.svm import solve_admm
 from hardshot_models.learners.svm_qpth import solve_qpth
+from hardshot_models.spec.errors import ModelsError
 
 Solver = Callable[[Tensor, Tensor, Tensor], Tensor]
 SOLVERS: dict[str, Solver] = {"admm": solve_admm, "qpth": solve_qpth}

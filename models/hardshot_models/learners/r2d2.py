@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from hardshot_models.algebra import regularised_kernel
+from hardshot_models.learners.algebra import regularised_kernel
 from hardshot_models.learners.base import Fitted, Head, linear
 
 

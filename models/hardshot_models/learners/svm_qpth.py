@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from hardshot_models.errors import ModelsError
+from hardshot_models.spec.errors import ModelsError
 
 
 def solve_qpth(

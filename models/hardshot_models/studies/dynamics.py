@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from hardshot_models.figures import GREEN, RED, Axis, figure, line
+from hardshot_models.spec.charts import GREEN, RED, Axis, figure, line
+from hardshot_models.spec.forgetting import Tracked, extremes, forgetting
+from hardshot_models.spec.history import Epoch
 from hardshot_models.studies.hardness import CORRELATIONS, correlations
 from hardshot_models.studies.report import Column, Row, Section
-from hardshot_models.training.forgetting import Tracked, extremes, forgetting
-from hardshot_models.training.history import Epoch
 
 Runs = Mapping[str, Sequence[Sequence[Epoch]]]
 """By what was trained, each seed's epochs."""

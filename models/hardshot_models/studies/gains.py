@@ -9,11 +9,11 @@ from statistics import fmean, stdev
 
 from scipy import stats
 
-from hardshot_models.figures import Axis, figure, intervals
+from hardshot_models.spec.charts import Axis, figure, intervals
+from hardshot_models.spec.history import History
 from hardshot_models.studies.hardness import FRESH_HARD_TAIL, HARD_TAIL, MEAN
 from hardshot_models.studies.report import MODEL, SHOTS, Column, Row, Section
-from hardshot_models.studies.solved import Solved
-from hardshot_models.training.history import History
+from hardshot_models.studies.results import Solved
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from scipy import stats
 from torch import Tensor
 
-from hardshot_models.figures import GREEN, GREY, RED, Axis, bars, cloud, curve, figure
+from hardshot_models.spec.charts import GREEN, GREY, RED, Axis, bars, cloud, curve, figure
 from hardshot_models.studies.report import MODEL, SHOTS, Column, Row, Section
-from hardshot_models.studies.solved import Solved
+from hardshot_models.studies.results import Solved
 
 Results = Mapping[tuple[str, int], Solved]
 """By model and shots."""

@@ -9,20 +9,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hardshot_models.card import find_model, read_card
-from hardshot_models.catalogue import MAML
-from hardshot_models.data.folders import Dataset
 from hardshot_models.data.loading import Loader
 from hardshot_models.devices import choose_device
 from hardshot_models.model import load_model
-from hardshot_models.progress import Progress, silent
+from hardshot_models.spec.card import find_model, read_card
+from hardshot_models.spec.catalogue import MAML
+from hardshot_models.spec.datasets import Dataset
+from hardshot_models.spec.progress import Progress, silent
 from hardshot_models.studies import hardness, pictures
+from hardshot_models.studies.cache import Workbook
 from hardshot_models.studies.corruptions import load_corrupted
-from hardshot_models.studies.episode_lists import EPISODES_FILE, write_episodes
+from hardshot_models.studies.episodes import (
+    EPISODES_FILE,
+    Domain,
+    Trial,
+    draw_domains,
+    write_episodes,
+)
 from hardshot_models.studies.report import Section, write_report
-from hardshot_models.studies.solved import Solved
-from hardshot_models.studies.trial import Domain, Trial, draw_domains
-from hardshot_models.studies.workbook import Workbook
+from hardshot_models.studies.results import Solved
 
 _CHUNK = 100
 

@@ -9,22 +9,21 @@ from pathlib import Path
 
 from torch import Tensor
 
-from hardshot_models.card import find_model, read_card
 from hardshot_models.data.episodes import Pool
-from hardshot_models.data.folders import Dataset
 from hardshot_models.data.loading import Loader
-from hardshot_models.errors import TrainingError
-from hardshot_models.progress import Progress, silent
-from hardshot_models.recipe import Recipe, get_recipe
+from hardshot_models.spec.card import find_model, read_card
+from hardshot_models.spec.datasets import Dataset
+from hardshot_models.spec.errors import TrainingError
+from hardshot_models.spec.history import History
+from hardshot_models.spec.progress import Progress, silent
+from hardshot_models.spec.recipe import Recipe, get_recipe
 from hardshot_models.studies import dynamics, gains
-from hardshot_models.studies.episode_lists import write_episodes
+from hardshot_models.studies.cache import Workbook
+from hardshot_models.studies.episodes import Domain, Trial, draw_domains, write_episodes
 from hardshot_models.studies.gains import Finished
 from hardshot_models.studies.report import Row, Section, write_report
-from hardshot_models.studies.solved import Solved
-from hardshot_models.studies.trial import Domain, Trial, draw_domains
-from hardshot_models.studies.workbook import Workbook
+from hardshot_models.studies.results import Solved
 from hardshot_models.training import run
-from hardshot_models.training.history import History
 
 _STRATEGY = re.compile(r"(?P<name>\w+)(\+(?P<option>pooled|offline))?(@(?P<steps>\d+(\.\d+)?))?")
 

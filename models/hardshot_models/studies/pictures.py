@@ -8,7 +8,7 @@ from PIL import Image
 
 from hardshot_models.data.episodes import Episodes
 from hardshot_models.images import load_image
-from hardshot_models.studies.episode_lists import HeldOut, Twins
+from hardshot_models.studies.episodes import HeldOut, Twins
 from hardshot_models.studies.hardness import Results, caption
 from hardshot_models.studies.report import Picture, PicturedEpisode, Section
 

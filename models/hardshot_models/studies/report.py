@@ -10,8 +10,8 @@ from typing import Any
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from hardshot_models.figures import Figure
-from hardshot_models.files import write_atomically
+from hardshot_models.spec.charts import Figure
+from hardshot_models.spec.files import write_atomically
 
 JSON_FILE, HTML_FILE = "study.json", "report.html"
 

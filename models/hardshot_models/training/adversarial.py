@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hardshot_models.data.episodes import Episodes, Pool, redraw
-from hardshot_models.recipe import Recipe
+from hardshot_models.spec.recipe import Recipe
 
 CANDIDATES = 5
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from hardshot_models.errors import TrainingError
-from hardshot_models.files import write_atomically
 from hardshot_models.model import serialise
-from hardshot_models.training.history import History
+from hardshot_models.spec.errors import TrainingError
+from hardshot_models.spec.files import write_atomically
+from hardshot_models.spec.history import History
 from hardshot_models.training.trainer import Trainer
 
 

@@ -6,7 +6,7 @@ from statistics import NormalDist
 
 from torch import Tensor
 
-from hardshot_models.training.history import Difficulty
+from hardshot_models.spec.history import Difficulty
 
 C = 2.58
 WARM_UP_STEPS, _MOMENTUM = 100, 0.9

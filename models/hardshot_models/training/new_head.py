@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hardshot_models.catalogue import MAML
 from hardshot_models.data.episodes import Episodes
 from hardshot_models.hardness.measures import Measures, batches, measure
 from hardshot_models.model import Model
+from hardshot_models.spec.catalogue import MAML
 
 _LENGTHS = (1.0, 0.7, 0.5, 0.35, 0.25, 0.18)
 _SCALES: list[float] = np.geomspace(0.1, 1000, 81).tolist()

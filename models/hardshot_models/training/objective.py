@@ -5,7 +5,7 @@ from torch import Tensor
 
 from hardshot_models.data.episodes import Episodes, Shape
 from hardshot_models.hardness.measures import Classifier, Measures
-from hardshot_models.recipe import Recipe
+from hardshot_models.spec.recipe import Recipe
 
 
 def rows_by_class(sample: Episodes) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from hardshot_models.learners.base import Head
-from hardshot_models.recipe import Recipe
+from hardshot_models.spec.recipe import Recipe
 from hardshot_models.training.objective import sample_losses
 
 CANDIDATES = 32

@@ -12,20 +12,27 @@ import torch
 from torch import Tensor
 
 from hardshot_models.backbones.pretrained import DEFAULT_SOURCE, describe_pretrained
-from hardshot_models.card import CARD_FILE, Architecture, ModelCard, Phase, find_model, read_card
-from hardshot_models.catalogue import MAML, PRETRAINED, check_backbone
-from hardshot_models.data.folders import Dataset
 from hardshot_models.data.loading import FROZEN_IMAGES_PER_CLASS, Keep, Loader
 from hardshot_models.devices import choose_device
-from hardshot_models.errors import TrainingError
-from hardshot_models.files import write_atomically
 from hardshot_models.hardness.measures import Classifier
 from hardshot_models.model import Model, load_model
-from hardshot_models.packaging import package
-from hardshot_models.progress import Progress, silent
-from hardshot_models.recipe import SIMULATED_EPISODES, Recipe
+from hardshot_models.spec.card import (
+    CARD_FILE,
+    Architecture,
+    ModelCard,
+    Phase,
+    find_model,
+    read_card,
+)
+from hardshot_models.spec.catalogue import MAML, PRETRAINED, check_backbone
+from hardshot_models.spec.datasets import Dataset
+from hardshot_models.spec.errors import TrainingError
+from hardshot_models.spec.files import write_atomically
+from hardshot_models.spec.history import Epoch, History
+from hardshot_models.spec.progress import Progress, silent
+from hardshot_models.spec.recipe import SIMULATED_EPISODES, Recipe
 from hardshot_models.training.checkpoint import load_checkpoint, save_checkpoint
-from hardshot_models.training.history import Epoch, History
+from hardshot_models.training.packaging import package
 from hardshot_models.training.trainer import Trainer, seeded
 
 CHECKPOINT_FILE = "checkpoint.safetensors"

@@ -13,12 +13,12 @@ from torch import Tensor
 from hardshot_models.backbones.base import to_images
 from hardshot_models.data.augment import augment
 from hardshot_models.data.episodes import Episodes, Pool, sample_episodes
-from hardshot_models.errors import TrainingError
 from hardshot_models.hardness.measures import Classifier, measure
 from hardshot_models.model import Model
-from hardshot_models.recipe import Recipe
+from hardshot_models.spec.errors import TrainingError
+from hardshot_models.spec.history import Difficulty, Epoch, History
+from hardshot_models.spec.recipe import Recipe
 from hardshot_models.training.adversarial import choose_episodes
-from hardshot_models.training.history import Difficulty, Epoch, History
 from hardshot_models.training.importance import online_weights, weight, weighted_loss
 from hardshot_models.training.new_head import suit_head
 from hardshot_models.training.objective import rows_by_class, sample_losses

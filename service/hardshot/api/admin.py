@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Depends, Request
 from fastapi.concurrency import run_in_threadpool
 
-from hardshot.actions import keys, workers
+from hardshot.actions import auth, monitoring
 from hardshot.api.bodies import json_body, read_json
 from hardshot.api.dependencies import Id, TheBackend, ThePaging, require_admin
 from hardshot.schemas import Key, KeyRequest, NewKey, Page
@@ -16,20 +16,20 @@ router = APIRouter(prefix="/v1/admin", tags=["admin"], dependencies=[Depends(req
 async def create_key(request: Request, backend: TheBackend) -> NewKey:
     """Make a key for a user, who is created if new. All of a user's keys see the same episodes."""
     asked = await read_json(request, KeyRequest)
-    return await run_in_threadpool(keys.create_key, backend, asked.user, asked.admin)
+    return await run_in_threadpool(auth.create_key, backend, asked.user, asked.admin)
 
 
 @router.get("/keys")
 def list_keys(backend: TheBackend, paging: ThePaging) -> Page[Key]:
-    return keys.list_keys(backend, paging)
+    return auth.list_keys(backend, paging)
 
 
 @router.delete("/keys/{key_id}", status_code=204)
 def revoke_key(backend: TheBackend, key_id: Id) -> None:
-    keys.revoke_key(backend, key_id)
+    auth.revoke_key(backend, key_id)
 
 
 @router.get("/workers")
 def list_workers(backend: TheBackend, paging: ThePaging) -> Page[Worker]:
     """Those that are running, and for a day those that died."""
-    return workers.list_workers(backend, paging)
+    return monitoring.list_workers(backend, paging)

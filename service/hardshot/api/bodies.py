@@ -14,14 +14,14 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 
-from hardshot.core.errors import TooLargeError
-from hardshot.core.scratch import scratch_folder
-from hardshot.core.settings import Settings
+from hardshot.errors import TooLargeError
 from hardshot.intake.body import check_content_type, media_type, read_body, read_dataset_body
 from hardshot.intake.dataset import ClassImages, check_dataset_size
 from hardshot.intake.files import Inheritance
 from hardshot.intake.manifest import Manifest
 from hardshot.intake.spool import SizeCheck, Spool, check_episode_size
+from hardshot.settings import Settings
+from hardshot.storage.scratch import scratch_folder
 
 Body = TypeVar("Body", bound=BaseModel)
 

@@ -6,10 +6,10 @@ from typing import Annotated
 from fastapi import Depends, Header, Path, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from hardshot.actions.keys import KEY_COOKIE, Caller, authenticate, check_admin, check_origin
-from hardshot.actions.paging import Paging
-from hardshot.core.backend import Backend
+from hardshot.actions.auth import KEY_COOKIE, Caller, authenticate, check_admin, check_origin
+from hardshot.db.paging import Paging
 from hardshot.schemas import PRINTABLE
+from hardshot.storage.backend import Backend
 
 MAX_WAIT_SECONDS = 60
 

@@ -8,14 +8,14 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from hardshot.actions import episodes, revisions, uploads
-from hardshot.actions.export import episode_json, predictions_csv
-from hardshot.actions.keys import Caller
+from hardshot.actions.auth import Caller
+from hardshot.actions.episodes import records, uploads
+from hardshot.actions.episodes.export import episode_json, predictions_csv
 from hardshot.api.bodies import is_json, read_json, read_upload, upload_body
 from hardshot.api.dependencies import Id, Text, TheBackend, TheCaller, ThePaging, WaitSeconds
-from hardshot.core.backend import Backend
 from hardshot.intake.files import Inheritance
 from hardshot.schemas import Episode, EpisodeImage, Page, Revision, Status
+from hardshot.storage.backend import Backend
 
 router = APIRouter(prefix="/v1/episodes", tags=["episodes"])
 
@@ -64,11 +64,11 @@ async def revise_episode(
     changes, such as a finding's `fix`; or an upload, whose support is added and whose queries, if
     it has any, replace the old ones.
     """
-    parent = await run_in_threadpool(revisions.read_parent, backend, asked.caller, episode_id)
+    parent = await run_in_threadpool(uploads.read_parent, backend, asked.caller, episode_id)
     asked = replace(asked, parent=parent)
     if is_json(request):
         changes, dispatcher = await read_json(request, Revision), request.app.state.dispatcher
-        new = await run_in_threadpool(revisions.change_episode, backend, dispatcher, asked, changes)
+        new = await run_in_threadpool(uploads.change_episode, backend, dispatcher, asked, changes)
     else:
         inheritance = Inheritance(parent.images, append_queries=queries == "append")
         new = await _accept_upload(request, backend, asked, inheritance)
@@ -86,8 +86,8 @@ def list_episodes(
     mine: Annotated[bool, Query(description="For an admin: only their own.")] = False,
 ) -> Page[Episode]:
     """Newest first, without predictions."""
-    wanted = episodes.EpisodeFilter(name, status, model, mine)
-    return episodes.list_episodes(backend, caller, wanted, paging)
+    wanted = records.EpisodeFilter(name, status, model, mine)
+    return records.list_episodes(backend, caller, wanted, paging)
 
 
 @router.get("/{episode_id}", response_model=Episode)
@@ -104,7 +104,7 @@ async def get_episode(
 @router.delete("/{episode_id}", status_code=204)
 def delete_episode(backend: TheBackend, caller: TheCaller, episode_id: Id) -> None:
     """Also deletes every image, thumbnail and embedding that no other episode uses."""
-    episodes.delete_episode(backend, caller, episode_id)
+    records.delete_episode(backend, caller, episode_id)
 
 
 @router.get(
@@ -113,7 +113,7 @@ def delete_episode(backend: TheBackend, caller: TheCaller, episode_id: Id) -> No
     responses={200: {"content": {"text/csv": {}}}},
 )
 def get_predictions_csv(backend: TheBackend, caller: TheCaller, episode_id: Id) -> Response:
-    episode, predictions = episodes.get_episode(backend, caller, episode_id)
+    episode, predictions = records.get_episode(backend, caller, episode_id)
     headers = {"Content-Disposition": f'attachment; filename="predictions-{episode.id}.csv"'}
     return Response(predictions_csv(episode, predictions), headers=headers, media_type="text/csv")
 
@@ -122,7 +122,7 @@ def get_predictions_csv(backend: TheBackend, caller: TheCaller, episode_id: Id) 
 def list_images(
     backend: TheBackend, caller: TheCaller, episode_id: Id, paging: ThePaging
 ) -> Page[EpisodeImage]:
-    return episodes.list_images(backend, caller, episode_id, paging)
+    return records.list_images(backend, caller, episode_id, paging)
 
 
 @router.get(
@@ -136,7 +136,7 @@ def get_thumbnail(
     episode_id: Id,
     position: Annotated[int, Path(ge=0, lt=2**31)],
 ) -> Response:
-    content = episodes.get_thumbnail(backend, caller, episode_id, position)
+    content = records.get_thumbnail(backend, caller, episode_id, position)
     headers = {"Cache-Control": "private, max-age=3600"}
     return Response(content, headers=headers, media_type="image/jpeg")
 
@@ -166,7 +166,7 @@ async def _wait_for(
     """Poll the row, more slowly as time passes. A waiting request holds no thread."""
     started = time.monotonic()
     while True:
-        episode, stored = await run_in_threadpool(episodes.get_episode, backend, caller, episode_id)
+        episode, stored = await run_in_threadpool(records.get_episode, backend, caller, episode_id)
         waited = time.monotonic() - started
         if episode.finished or waited >= seconds:
             break

@@ -5,7 +5,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from sqlalchemy import select
 
-from hardshot.actions.metrics import ServiceState
+from hardshot.actions.monitoring import ServiceState
 from hardshot.api.dependencies import TheBackend, TheCaller
 
 router = APIRouter(tags=["health"])

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from hardshot.actions import models
+from hardshot.actions.models import registry
 from hardshot.api.dependencies import TheBackend, TheCaller, ThePaging
 from hardshot.schemas import ModelVersion, Page
 
@@ -12,4 +12,4 @@ router = APIRouter(prefix="/v1/models", tags=["models"])
 @router.get("")
 def list_models(backend: TheBackend, caller: TheCaller, paging: ThePaging) -> Page[ModelVersion]:
     """Every version of every model, by name."""
-    return models.list_models(backend, paging)
+    return registry.list_models(backend, paging)

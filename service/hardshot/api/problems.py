@@ -9,8 +9,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from hardshot.core.errors import InvalidError, ServiceError
-from hardshot.core.outages import as_outage
+from hardshot.errors import InvalidError, ServiceError
+from hardshot.process.outages import as_outage
 from hardshot.schemas import Problem
 
 MEDIA_TYPE = "application/problem+json"

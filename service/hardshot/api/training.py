@@ -5,7 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from hardshot.actions import datasets, promotion, training
+from hardshot.actions.models import promotion
+from hardshot.actions.training import datasets, jobs
 from hardshot.api.bodies import dataset_body, json_body, read_dataset, read_json
 from hardshot.api.dependencies import Id, TheBackend, TheCaller, ThePaging, require_admin
 from hardshot.schemas import PRINTABLE, ModelVersion, Page
@@ -39,15 +40,15 @@ async def start_training(
     request: Request, response: Response, backend: TheBackend, caller: TheCaller
 ) -> TrainingJob:
     asked, dispatcher = await read_json(request, TrainingRequest), request.app.state.dispatcher
-    job_id = await run_in_threadpool(training.start_training, backend, dispatcher, caller, asked)
+    job_id = await run_in_threadpool(jobs.start_training, backend, dispatcher, caller, asked)
     response.headers["Location"] = f"{router.prefix}/training-jobs/{job_id}"
-    return await run_in_threadpool(training.get_training, backend, job_id)
+    return await run_in_threadpool(jobs.get_training, backend, job_id)
 
 
 @router.get("/training-jobs")
 def list_training_jobs(backend: TheBackend, paging: ThePaging) -> Page[TrainingJob]:
     """Newest first, without the tracked episodes."""
-    return training.list_training(backend, paging)
+    return jobs.list_training(backend, paging)
 
 
 @router.get("/training-jobs/{job_id}")
@@ -56,22 +57,22 @@ def get_training_job(
     job_id: Id,
     alpha: Annotated[
         float, Query(gt=0, le=1, description="The fall in accuracy that counts as forgetting.")
-    ] = training.USUAL_ALPHA,
+    ] = jobs.USUAL_ALPHA,
 ) -> TrainingJob:
-    return training.get_training(backend, job_id, alpha)
+    return jobs.get_training(backend, job_id, alpha)
 
 
 @router.post("/training-jobs/{job_id}/cancel")
 def cancel_training_job(backend: TheBackend, job_id: Id) -> TrainingJob:
-    training.cancel_training(backend, job_id)
-    return training.get_training(backend, job_id)
+    jobs.cancel_training(backend, job_id)
+    return jobs.get_training(backend, job_id)
 
 
 @router.post("/training-jobs/{job_id}/resume")
 def resume_training_job(request: Request, backend: TheBackend, job_id: Id) -> TrainingJob:
     """Go on with a cancelled or failed job, from its checkpoint."""
-    training.resume_training(backend, request.app.state.dispatcher, job_id)
-    return training.get_training(backend, job_id)
+    jobs.resume_training(backend, request.app.state.dispatcher, job_id)
+    return jobs.get_training(backend, job_id)
 
 
 @router.post("/models/{name}/versions/{version}/promote", openapi_extra=json_body(Promotion))

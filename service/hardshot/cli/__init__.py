@@ -8,8 +8,8 @@ from hardshot.cli import admin, demo, predict, service, store
 from hardshot.cli.models import study, train
 from hardshot.cli.terminal import complain
 from hardshot.client import HardshotError
-from hardshot.core.errors import ServiceError, SetupError, StorageError
-from hardshot_models.errors import ModelsError
+from hardshot.errors import ServiceError, SetupError, StorageError
+from hardshot_models.spec.errors import ModelsError
 
 app = typer.Typer(
     help="Few-shot image classification that tells you how hard your task is.",

@@ -10,7 +10,7 @@ from hardshot.cli.terminal import complain
 from hardshot.client import Episode, EpisodeImage, Fix
 from hardshot.intake.encodings import doubts
 from hardshot.intake.spreadsheet import decode, read_rows
-from hardshot_models.images import SUFFIXES
+from hardshot_models.spec.image_files import SUFFIXES
 
 
 def file_finder(images: Iterable[EpisodeImage]) -> Callable[[str], str]:

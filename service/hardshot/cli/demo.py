@@ -10,9 +10,9 @@ from hardshot.cli.report import print_episode
 from hardshot.cli.service import Host
 from hardshot.cli.terminal import complain, err, out, progress_bar
 from hardshot.client import Client, HardshotError
-from hardshot.core.errors import SetupError
-from hardshot.core.logs import configure_logging
-from hardshot.core.settings import DEFAULT_HOST, DEFAULT_PORT, load_settings
+from hardshot.errors import SetupError
+from hardshot.process.logs import configure_logging
+from hardshot.settings import DEFAULT_HOST, DEFAULT_PORT, load_settings
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 _OFFLINE_MODEL = "conv4-r2d2"

@@ -9,7 +9,7 @@ import typer
 from hardshot.cli.terminal import complain, err, out, progress_bar, table
 from hardshot.cli.training_report import describe_dataset, print_job
 from hardshot.client import Client, HardshotError
-from hardshot_models.recipe import Strategy
+from hardshot_models.spec.recipe import Strategy
 
 datasets = typer.Typer(help="Upload, list and delete data sets.", no_args_is_help=True)
 jobs = typer.Typer(help="List, show, cancel and resume training jobs.", no_args_is_help=True)

@@ -12,15 +12,15 @@ from dataclasses import dataclass
 import uvicorn
 from starlette.types import ASGIApp
 
-from hardshot.actions.keys import local_admin_key
+from hardshot.actions.auth import local_admin_key
 from hardshot.app import create_app
 from hardshot.cli.terminal import out
-from hardshot.core.backend import open_backend
-from hardshot.core.children import EmbeddedDispatcher
-from hardshot.core.errors import SetupError
-from hardshot.core.settings import Settings
+from hardshot.errors import SetupError
+from hardshot.jobs.embedded import EmbeddedDispatcher
+from hardshot.settings import Settings
+from hardshot.storage.backend import open_backend
 from hardshot.web.sign_in import sign_in_link
-from hardshot_models.files import write_atomically
+from hardshot_models.spec.files import write_atomically
 
 _SECONDS_TO_FINISH_REQUESTS = 10
 
@@ -105,7 +105,13 @@ def announce(settings: Settings, url: str, key: str) -> None:
 def check_device(settings: Settings) -> None:
     """Fail at the start, not at the first job, if CUDA is asked for and absent."""
     if settings.device == "cuda":
-        command = [sys.executable, "-P", "-m", "hardshot_worker.check_device", settings.device]
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "hardshot_worker.runtime.check_device",
+            settings.device,
+        ]
         check = subprocess.run(command, capture_output=True, text=True, check=False)
         if check.returncode:
             raise SetupError(f"HARDSHOT_DEVICE: {check.stderr.strip()}")

@@ -12,10 +12,10 @@ import httpx
 import typer
 
 from hardshot.cli.terminal import out
-from hardshot.core.errors import SetupError
-from hardshot.core.logs import configure_logging
-from hardshot.core.queues import Queue
-from hardshot.core.settings import DEFAULT_HOST, DEFAULT_PORT, load_settings
+from hardshot.errors import SetupError
+from hardshot.jobs.kinds import Queue
+from hardshot.process.logs import configure_logging
+from hardshot.settings import DEFAULT_HOST, DEFAULT_PORT, load_settings
 
 Host = Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
@@ -35,8 +35,8 @@ def api(host: Host = DEFAULT_HOST, port: Port = DEFAULT_PORT) -> None:
     """Run the API alone, for workers that are reached through Redis."""
     from hardshot.app import create_app
     from hardshot.cli.server import listen, running
-    from hardshot.core.backend import open_backend
-    from hardshot.core.dispatch import CeleryDispatcher
+    from hardshot.jobs.dispatch import CeleryDispatcher
+    from hardshot.storage.backend import open_backend
 
     configure_logging(settings := load_settings())
     dispatcher, listener = CeleryDispatcher(settings), listen(host, port)
@@ -51,7 +51,7 @@ def worker(
 ) -> None:
     """Run one Celery worker."""
     from hardshot.cli.server import check_device
-    from hardshot_worker.celery_worker import run_worker
+    from hardshot_worker.runtime.celery_worker import run_worker
 
     configure_logging(settings := load_settings())
     check_device(settings)
@@ -60,7 +60,7 @@ def worker(
 
 def migrate() -> None:
     """Bring the database's schema up to date. The API and workers also do this as they start."""
-    from hardshot.core.backend import open_backend
+    from hardshot.storage.backend import open_backend
 
     open_backend(load_settings()).db.migrate()
     out.print("The database is up to date.")
@@ -71,8 +71,8 @@ def healthcheck(
     queue: Annotated[Queue | None, typer.Option(help="Ask about a worker instead.")] = None,
 ) -> None:
     """Exit with 0 if this machine's API is ready, or its worker has reported in."""
-    from hardshot.actions.workers import is_alive_on
-    from hardshot.core.backend import open_backend
+    from hardshot.actions.monitoring import is_alive_on
+    from hardshot.storage.backend import open_backend
 
     if queue is None:
         try:

@@ -11,10 +11,10 @@ import typer
 
 from hardshot.cli.terminal import out
 from hardshot.cli.training_report import describe_dataset
-from hardshot.core.settings import load_settings
+from hardshot.settings import load_settings
 
 if TYPE_CHECKING:
-    from hardshot.core.backend import Backend
+    from hardshot.storage.backend import Backend
 
 dataset = typer.Typer(help="Add a data set from this machine.", no_args_is_help=True)
 model = typer.Typer(help="Add a model from this machine.", no_args_is_help=True)
@@ -30,7 +30,7 @@ def add_dataset(
     split: Annotated[str | None, typer.Option(help="A split file or published split.")] = None,
 ) -> None:
     """Copy a folder of class folders into the service's store, to train on."""
-    from hardshot.actions.datasets import admit_dataset, create_dataset
+    from hardshot.actions.training.datasets import admit_dataset, create_dataset
     from hardshot.intake.dataset import read_dataset_folder
 
     backend, name = _backend(), name or folder.resolve().name
@@ -42,16 +42,16 @@ def add_dataset(
 @model.command("add")
 def add_model(folder: Folder, name: Name = None) -> None:
     """Register a model that `hardshot train` made, as its name's next version."""
-    from hardshot.actions import models
+    from hardshot.actions.models import registry
 
-    added = models.add_model(_backend(), name or folder.resolve().name, folder)
+    added = registry.add_model(_backend(), name or folder.resolve().name, folder)
     version = f"{added.name}@{added.version}"
     advice = "" if added.promoted else f" To serve it by its name: hardshot admin promote {version}"
     out.print(f"Added {version}.{advice}", soft_wrap=True)
 
 
 def _backend() -> "Backend":
-    from hardshot.core.backend import open_backend
+    from hardshot.storage.backend import open_backend
 
     backend = open_backend(load_settings())
     backend.prepare()

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from hardshot_models.progress import Progress
+from hardshot_models.spec.progress import Progress
 
 # Without markup, because file and class names may hold square brackets.
 out = Console(markup=False, highlight=False, emoji=False)

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from hardshot.cli.terminal import out, table
 from hardshot.schemas.admin import Comparison, Dataset, Difference, TrackedEpisode, TrainingJob
-from hardshot_models.training.forgetting import extremes
+from hardshot_models.spec.forgetting import extremes
 
 
 def describe_dataset(dataset: Dataset) -> str:

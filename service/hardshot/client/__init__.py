@@ -31,7 +31,7 @@ from hardshot.schemas import (
     Status,
 )
 from hardshot.schemas.admin import Comparison, Dataset, TrainingJob, Worker
-from hardshot_models.progress import Progress, silent
+from hardshot_models.spec.progress import Progress, silent
 
 __all__ = [
     "Client",

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from hardshot.client._connection import Connection
 from hardshot.schemas import Key, ModelVersion, NewKey, Page
 from hardshot.schemas.admin import Dataset, TrainingJob, Worker
-from hardshot_models.progress import Progress, silent
+from hardshot_models.spec.progress import Progress, silent
 
 _DATASETS, _JOBS = "/v1/admin/datasets", "/v1/admin/training-jobs"
 

@@ -13,9 +13,9 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from hardshot.client._packing import as_zip, chunks
-from hardshot.core.settings import DEFAULT_HOST, DEFAULT_PORT, Settings, load_settings
 from hardshot.schemas import Page, Problem
-from hardshot_models.progress import Progress
+from hardshot.settings import DEFAULT_HOST, DEFAULT_PORT, Settings, load_settings
+from hardshot_models.spec.progress import Progress
 
 _Item = TypeVar("_Item", bound=BaseModel)
 _RETRY_AFTER_SECONDS, _OUTAGES = (0.5, 1, 2), (502, 503, 504)

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from hardshot_models.images import SUFFIXES, is_clutter, is_hidden_image
-from hardshot_models.progress import Progress
+from hardshot_models.spec.image_files import SUFFIXES, is_clutter, is_hidden_image
+from hardshot_models.spec.progress import Progress
 
 _CHUNK_BYTES = 2**18
 

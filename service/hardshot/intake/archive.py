@@ -7,8 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import IO
 
-from hardshot.core.errors import InvalidError, listing
-from hardshot.core.settings import Settings
+from hardshot.errors import InvalidError, listing
 from hardshot.intake.encodings import doubts, guess_encoding
 from hardshot.intake.entries import (
     CHUNK_BYTES,
@@ -18,7 +17,8 @@ from hardshot.intake.entries import (
     clean_path,
     hidden_images,
 )
-from hardshot_models.images import is_clutter
+from hardshot.settings import Settings
+from hardshot_models.spec.image_files import is_clutter
 
 _ENCRYPTED_FLAG, _UTF8_FLAG = 0x1, 0x800
 _GENEROUS_ENTRY_BYTES = 400

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from hardshot.core.errors import InvalidError, UnsupportedMediaError
-from hardshot.core.settings import Settings
+from hardshot.errors import InvalidError, UnsupportedMediaError
 from hardshot.intake.archive import read_archive
 from hardshot.intake.dataset import ClassImages, read_dataset_zip
 from hardshot.intake.files import Inheritance, read_files
@@ -18,6 +17,7 @@ from hardshot.intake.multipart import (
     split_parts,
 )
 from hardshot.intake.spool import Spool
+from hardshot.settings import Settings
 
 _MULTIPART = "multipart/form-data"
 _ZIP = ("application/zip", "application/x-zip-compressed", "application/octet-stream")

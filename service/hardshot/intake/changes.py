@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hardshot.core.errors import InvalidError, listing
-from hardshot.core.settings import Settings
+from hardshot.errors import InvalidError, listing
 from hardshot.intake.entries import clean_name
 from hardshot.intake.manifest import Image, Manifest, check_episode, new_classes
 from hardshot.schemas import Revision
+from hardshot.settings import Settings
 
 
 def apply_changes(parent: Sequence[Image], changes: Revision, settings: Settings) -> Manifest:

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from hardshot.core.errors import InvalidError, TooLargeError, listing
-from hardshot.core.settings import Settings
+from hardshot.errors import InvalidError, TooLargeError, listing
 from hardshot.intake.archive import open_archive
 from hardshot.intake.entries import Entry, clean_name, wrapper
 from hardshot.intake.files import check_headers
 from hardshot.intake.spool import Spool, Spooled
-from hardshot_models.data.folders import open_dataset, shuffle_key
-from hardshot_models.data.splits import PARTS, SPLIT_FILE, Split, natural_split, parse_split
-from hardshot_models.errors import DataError
+from hardshot.settings import Settings
+from hardshot_models.spec.datasets import open_dataset, shuffle_key
+from hardshot_models.spec.errors import DataError
+from hardshot_models.spec.splits import PARTS, SPLIT_FILE, Split, natural_split, parse_split
 
 _LAYOUT = "Put each class's images in a folder of its own, or those in train, val and test folders."
 

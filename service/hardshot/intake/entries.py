@@ -5,10 +5,10 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from hardshot.core.errors import TooLargeError, listing
-from hardshot.core.settings import Settings
+from hardshot.errors import TooLargeError, listing
 from hardshot.schemas import Notice, Role
-from hardshot_models import images
+from hardshot.settings import Settings
+from hardshot_models.spec import image_files
 
 CHUNK_BYTES = 2**18
 ROLES: dict[str, Role] = {
@@ -34,7 +34,7 @@ class Entry:
     """As stated: too much is refused at once, but the bytes are still counted as they come."""
 
     def is_image(self) -> bool:
-        return images.is_meant_as_image(self.file, lambda: next(self.chunks(), b""))
+        return image_files.is_meant_as_image(self.file, lambda: next(self.chunks(), b""))
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def notices(by_code: Mapping[str, tuple[str, Sequence[str]]]) -> list[Notice]:
 
 def hidden_images(names: Iterable[str]) -> list[Notice]:
     why = "Skipped images that a leading dot hides, in their name or their folder's"
-    return notices({"hidden_file": (why, list(filter(images.is_hidden_image, names)))})
+    return notices({"hidden_file": (why, list(filter(image_files.is_hidden_image, names)))})
 
 
 def check_file_count(count: int, settings: Settings) -> None:

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from hardshot.core.errors import InvalidError, TooLargeError, listing, unreadable_images
-from hardshot.core.settings import Settings
+from hardshot.errors import InvalidError, TooLargeError, listing, unreadable_images
 from hardshot.intake.entries import Entry, Upload, notices
 from hardshot.intake.manifest import LAYOUT, Image, Manifest, check_episode, new_classes
 from hardshot.intake.spool import Spool
+from hardshot.settings import Settings
 from hardshot_models import images
-from hardshot_models.errors import ImageError, ImageTooLargeError
+from hardshot_models.spec.errors import ImageError, ImageTooLargeError
+from hardshot_models.spec.image_files import FORMAT_NAMES
 
 _MAX_NAME_LENGTH = 1024
 
@@ -53,7 +54,7 @@ def read_files(
     renamed = [after.file for before, after in zip(new, named, strict=True) if before != after]
     warnings = notices(
         {
-            "skipped_file": (f"Skipped what is not a {images.FORMAT_NAMES} image", upload.skipped),
+            "skipped_file": (f"Skipped what is not a {FORMAT_NAMES} image", upload.skipped),
             "repeated_file": ("Skipped what the episode has already", repeated),
             "renamed_file": ("Files with the same name were given a suffix", renamed),
         }

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath, PureWindowsPath
 
-from hardshot.core.errors import InvalidError, TooLargeError, listing
+from hardshot.errors import InvalidError, TooLargeError, listing
 from hardshot.intake.encodings import doubts
 from hardshot.intake.entries import ROLES, Entry, Upload, clean_path, notices
 from hardshot.intake.spreadsheet import Row, decode, has_header, read_rows

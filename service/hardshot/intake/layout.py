@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from hardshot.core.errors import InvalidError, listing
+from hardshot.errors import InvalidError, listing
 from hardshot.intake.entries import ROLES, Entry, Tree, Upload, notices, sift, wrapper
 from hardshot.intake.label_table import find_table, label_from_table
 from hardshot.intake.manifest import LAYOUT

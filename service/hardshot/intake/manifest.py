@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hardshot.core.errors import InvalidError, TooLargeError, listing
-from hardshot.core.settings import Settings
+from hardshot.errors import InvalidError, TooLargeError, listing
 from hardshot.intake.entries import Entry
 from hardshot.intake.spool import check_episode_size, check_image_sizes
 from hardshot.schemas import Notice, Role
+from hardshot.settings import Settings
 
 LAYOUT = (
     "Put each class's labelled images in support/<class>/, and the images to classify in "

@@ -11,8 +11,7 @@ from typing import IO
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from hardshot.core.errors import InvalidError
-from hardshot.core.settings import Settings
+from hardshot.errors import InvalidError
 from hardshot.intake.entries import (
     CHUNK_BYTES,
     Entry,
@@ -26,7 +25,8 @@ from hardshot.intake.entries import (
 )
 from hardshot.intake.spool import Spool
 from hardshot.schemas import Role
-from hardshot_models.images import is_clutter
+from hardshot.settings import Settings
+from hardshot_models.spec.image_files import is_clutter
 
 ARCHIVE_FIELD, FOLDER_FIELD = "archive", "folder"
 _FIELD = re.compile(r"(support|query)\[(.+)\]|query(?:\[\])?")

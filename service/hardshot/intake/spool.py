@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from hardshot.core.errors import TooLargeError, listing
-from hardshot.core.settings import Settings
+from hardshot.errors import TooLargeError, listing
+from hardshot.settings import Settings
 
 SizeCheck = Callable[[int, Settings], None]
 

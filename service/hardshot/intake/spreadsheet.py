@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from hardshot.core.errors import InvalidError
+from hardshot.errors import InvalidError
 from hardshot.intake.encodings import guess_encoding
 from hardshot.intake.entries import ROLES, clean_name
 

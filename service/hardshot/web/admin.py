@@ -5,15 +5,17 @@ from statistics import fmean
 
 from fastapi import APIRouter, Depends, Request, Response
 
-from hardshot.actions import datasets, keys, models, training, workers
-from hardshot.actions.paging import Paging
-from hardshot.actions.standing import get_standing
+from hardshot.actions import auth, monitoring
+from hardshot.actions.models import registry
+from hardshot.actions.models.details import get_standing
+from hardshot.actions.training import datasets, jobs
+from hardshot.db.paging import Paging
 from hardshot.schemas.admin import TrainingJob
+from hardshot.web.dependencies import Id, Text, TheBackend, require_admin
 from hardshot.web.pages import every, render
-from hardshot.web.visitor import Id, Text, TheBackend, require_admin
-from hardshot_models.catalogue import BACKBONES, LEARNERS, MAML, PRETRAINED
-from hardshot_models.figures import GREEN, GREY, RED, Axis, Figure, figure, line
-from hardshot_models.training.forgetting import extremes
+from hardshot_models.spec.catalogue import BACKBONES, LEARNERS, MAML, PRETRAINED
+from hardshot_models.spec.charts import GREEN, GREY, RED, Axis, Figure, figure, line
+from hardshot_models.spec.forgetting import extremes
 
 router = APIRouter(prefix="/admin", dependencies=[Depends(require_admin)])
 
@@ -27,9 +29,9 @@ def show_retraining(
     return render(
         request,
         "admin/retraining.html",
-        jobs=training.list_training(backend, Paging(_JOBS_A_PAGE, cursor)),
+        jobs=jobs.list_training(backend, Paging(_JOBS_A_PAGE, cursor)),
         datasets=list(every(functools.partial(datasets.list_datasets, backend))),
-        models=list(every(functools.partial(models.list_models, backend))),
+        models=list(every(functools.partial(registry.list_models, backend))),
         backbones=[*BACKBONES, PRETRAINED],
         learners=[name for name in LEARNERS if name != MAML],
         chosen=dataset,
@@ -38,14 +40,14 @@ def show_retraining(
 
 @router.get("/jobs/{job_id}")
 def show_job(request: Request, backend: TheBackend, job_id: Id) -> Response:
-    job = training.get_training(backend, job_id)
+    job = jobs.get_training(backend, job_id)
     return render(
         request,
         "admin/job.html",
         job=job,
         standing=job.model and get_standing(backend, str(job.model)),
         groups=extremes(job.tracked or []),
-        alpha=training.USUAL_ALPHA,
+        alpha=jobs.USUAL_ALPHA,
         charts=_charts(job) if job.curves else {},
     )
 
@@ -58,14 +60,14 @@ def show_datasets(request: Request, backend: TheBackend) -> Response:
 
 @router.get("/workers")
 def show_workers(request: Request, backend: TheBackend) -> Response:
-    listed = list(every(functools.partial(workers.list_workers, backend)))
-    queues = workers.queue_states(backend).values()
+    listed = list(every(functools.partial(monitoring.list_workers, backend)))
+    queues = monitoring.queue_states(backend).values()
     return render(request, "admin/workers.html", workers=listed, queues=queues)
 
 
 @router.get("/keys")
 def show_keys(request: Request, backend: TheBackend, cursor: Text = "") -> Response:
-    return render(request, "admin/keys.html", keys=keys.list_keys(backend, Paging(100, cursor)))
+    return render(request, "admin/keys.html", keys=auth.list_keys(backend, Paging(100, cursor)))
 
 
 def _charts(job: TrainingJob) -> dict[str, Figure]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
 
-from hardshot.core.errors import NotFoundError
+from hardshot.errors import NotFoundError
 
 router = APIRouter()
 

@@ -6,17 +6,18 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from hardshot.actions import episodes, models
-from hardshot.actions.details import Details, get_details
-from hardshot.actions.paging import Paging
-from hardshot.actions.workers import queue_states
-from hardshot.core.backend import Backend
-from hardshot.core.queues import Queue
+from hardshot.actions.episodes import records
+from hardshot.actions.episodes.details import Details, get_details
+from hardshot.actions.models import registry
+from hardshot.actions.monitoring import queue_states
+from hardshot.db.paging import Paging
+from hardshot.jobs.kinds import Queue
 from hardshot.schemas import ModelVersion
+from hardshot.storage.backend import Backend
 from hardshot.web import gallery
+from hardshot.web.dependencies import Id, Text, TheBackend, Visitor
 from hardshot.web.pages import every, render
-from hardshot.web.visitor import Id, Text, TheBackend, Visitor
-from hardshot_models import figures
+from hardshot_models.spec import charts
 
 router = APIRouter()
 
@@ -31,8 +32,8 @@ def list_episodes(
     everyone: bool = False,
     cursor: Text = "",
 ) -> Response:
-    wanted, paging = episodes.EpisodeFilter(mine=not everyone), Paging(_EPISODES_A_PAGE, cursor)
-    page = episodes.list_episodes(backend, visitor, wanted, paging)
+    wanted, paging = records.EpisodeFilter(mine=not everyone), Paging(_EPISODES_A_PAGE, cursor)
+    page = records.list_episodes(backend, visitor, wanted, paging)
     return render(request, "episodes.html", page=page, everyone=everyone, cursor=cursor)
 
 
@@ -43,7 +44,7 @@ def new_episode(request: Request, backend: TheBackend) -> Response:
 
 @router.get("/episodes/{episode_id}/add")
 def add_images(request: Request, backend: TheBackend, visitor: Visitor, episode_id: Id) -> Response:
-    parent, _ = episodes.get_episode(backend, visitor, episode_id)
+    parent, _ = records.get_episode(backend, visitor, episode_id)
     return render(request, "upload.html", parent=parent)
 
 
@@ -84,12 +85,12 @@ def show_episode(
 
 def _in_service(backend: Backend) -> list[ModelVersion]:
     """The promoted versions, with the default first."""
-    listed = every(functools.partial(models.list_models, backend))
+    listed = every(functools.partial(registry.list_models, backend))
     return sorted((each for each in listed if each.promoted), key=lambda each: not each.default)
 
 
-def _reference_figure(details: Details) -> figures.Figure:
+def _reference_figure(details: Details) -> charts.Figure:
     assert details.episode.result is not None
     hardness, ways = details.episode.result.hardness, len(details.episode.classes)
     as_ranked = hardness.loss * math.log(hardness.reference.ways) / math.log(ways)
-    return figures.losses_with_one_marked(details.reference_losses, as_ranked, "This episode")
+    return charts.losses_with_one_marked(details.reference_losses, as_ranked, "This episode")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from hardshot.actions.details import Listed
+from hardshot.actions.episodes.details import Listed
 from hardshot.schemas import Prediction
 
 Show = Literal["all", "wrong", "unsure", "unknown"]

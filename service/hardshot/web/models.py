@@ -6,12 +6,12 @@ from itertools import cycle
 
 from fastapi import APIRouter, Request, Response
 
-from hardshot.actions.models import list_models
-from hardshot.actions.standing import get_standing
+from hardshot.actions.models.details import get_standing
+from hardshot.actions.models.registry import list_models
+from hardshot.web.dependencies import Id, Text, TheBackend
 from hardshot.web.pages import every, render
-from hardshot.web.visitor import Id, Text, TheBackend
-from hardshot_models.card import Figures
-from hardshot_models.figures import BLUE, RED, Axis, Figure, figure, line
+from hardshot_models.spec.card import Figures
+from hardshot_models.spec.charts import BLUE, RED, Axis, Figure, figure, line
 
 router = APIRouter()
 

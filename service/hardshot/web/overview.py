@@ -7,12 +7,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field, model_validator
 
-from hardshot.actions.models import list_models
-from hardshot.actions.overview import Overview, ScoreFilter, get_overview
+from hardshot.actions.episodes.overview import Overview, ScoreFilter, get_overview
+from hardshot.actions.models.registry import list_models
 from hardshot.schemas import Name
+from hardshot.web.dependencies import TheBackend, Visitor
 from hardshot.web.pages import every, render
-from hardshot.web.visitor import TheBackend, Visitor
-from hardshot_models.figures import Axis, Figure, bars, figure, guide, line, points
+from hardshot_models.spec.charts import Axis, Figure, bars, figure, guide, line, points
 
 router = APIRouter()
 

@@ -10,7 +10,7 @@ import jinja2
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from hardshot.actions.paging import Paging
+from hardshot.db.paging import Paging
 from hardshot.schemas import Page, Problem
 from hardshot.web import words
 from hardshot.web.assets import asset_url

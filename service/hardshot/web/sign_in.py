@@ -8,8 +8,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 
-from hardshot.actions.keys import KEY_COOKIE, authenticate, check_origin
-from hardshot.core.errors import UnauthorizedError
+from hardshot.actions.auth import KEY_COOKIE, authenticate, check_origin
+from hardshot.errors import UnauthorizedError
 from hardshot.web.pages import HEADERS, render
 
 router = APIRouter()

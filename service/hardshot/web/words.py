@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from datetime import datetime
 
-from hardshot.core.tables import now
+from hardshot.db.tables import now
 from hardshot.schemas import Episode, Result
 
 _LEVELS = ((90, "Very hard"), (70, "Hard"), (30, "Typical"), (0, "Easy"))

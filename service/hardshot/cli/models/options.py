@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from hardshot_models.card import find_model, read_card
-from hardshot_models.catalogue import PRETRAINED
-from hardshot_models.data.folders import Dataset, open_dataset
-from hardshot_models.progress import Progress
-from hardshot_models.recipe import Recipe, get_recipe, usual_recipe
+from hardshot_models.spec.card import find_model, read_card
+from hardshot_models.spec.catalogue import PRETRAINED
+from hardshot_models.spec.datasets import Dataset, open_dataset
+from hardshot_models.spec.progress import Progress
+from hardshot_models.spec.recipe import Recipe, get_recipe, usual_recipe
 
 _CIFAR_FS = "cifar-fs"
 MODEL, RECIPE, DATA = "Model", "Changes to the recipe", "Data"

@@ -21,7 +21,7 @@ from hardshot.cli.models.options import (
     open_data,
 )
 from hardshot.cli.terminal import err, out, progress_bar, table
-from hardshot_models.catalogue import PRETRAINED, check_backbone, check_learner
+from hardshot_models.spec.catalogue import PRETRAINED, check_backbone, check_learner
 
 if TYPE_CHECKING:
     from hardshot_models.studies.report import Section
@@ -60,8 +60,8 @@ def models(
 ) -> None:
     """Which episodes of the first data set are hard for these models, and how each does on all."""
     from hardshot_models.devices import keep_freed_memory
+    from hardshot_models.studies.episodes import Trial
     from hardshot_models.studies.of_models import study_models
-    from hardshot_models.studies.trial import Trial
 
     keep_freed_memory()
     with progress_bar() as bar:
@@ -136,8 +136,8 @@ def training(
 ) -> None:
     """Train each backbone and learner under each strategy, and compare them over several seeds."""
     from hardshot_models.devices import keep_freed_memory
+    from hardshot_models.studies.episodes import Trial
     from hardshot_models.studies.of_training import Contestant, study_training
-    from hardshot_models.studies.trial import Trial
     from hardshot_models.training.run import Start
 
     changes = {

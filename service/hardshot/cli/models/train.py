@@ -23,12 +23,12 @@ from hardshot.cli.models.options import (
     open_data,
 )
 from hardshot.cli.terminal import err, out, progress_bar, table
-from hardshot_models.card import Figures
-from hardshot_models.catalogue import LEARNERS, PRETRAINED
-from hardshot_models.recipe import RECIPES, SIMULATED_EPISODES, Strategy
+from hardshot_models.spec.card import Figures
+from hardshot_models.spec.catalogue import LEARNERS, PRETRAINED
+from hardshot_models.spec.recipe import RECIPES, SIMULATED_EPISODES, Strategy
 
 if TYPE_CHECKING:
-    from hardshot_models.training.history import Epoch
+    from hardshot_models.spec.history import Epoch
 
 
 class PartName(StrEnum):
@@ -209,20 +209,20 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Test a model on seeded episodes: mean accuracy, and that of the hardest and easiest."""
-    from hardshot_models import evaluation
     from hardshot_models.devices import choose_device, keep_freed_memory
+    from hardshot_models.evaluation import accuracy
     from hardshot_models.model import load_model
 
     loaded = load_model(model, solver).to(choose_device(device))
     keep_freed_memory()
     with progress_bar() as bar:
         datasets = open_data(data, splits, bar)
-        figures = evaluation.evaluate(
+        figures = accuracy.evaluate(
             loaded,
             datasets,
             part=part.value,
             ways=ways,
-            shots=shots or evaluation.SHOTS,
+            shots=shots or accuracy.SHOTS,
             queries=queries,
             episodes=episodes,
             images_per_class=images_per_class,

@@ -1,0 +1,241 @@
+"""Serving one model version: from a user's episode to its outcome."""
+
+import copy
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hardshot_models.assessment.assessor import assess
+from hardshot_models.assessment.storage import read_assessor
+from hardshot_models.data.episodes import Pool, Shape
+from hardshot_models.devices import choose_device
+from hardshot_models.findings import find_all
+from hardshot_models.findings.evidence import UNLABELLED, Domain, Evidence
+from hardshot_models.hardness.benchmarks import read_banks
+from hardshot_models.hardness.measures import Measures
+from hardshot_models.hardness.reference import (
+    USUAL_QUERIES,
+    Reference,
+    canonical,
+    nearest_shape,
+    percentile,
+    reference_key,
+    reference_losses,
+)
+from hardshot_models.images import ImageSource, load_image
+from hardshot_models.inference.embedding import Embedder, Example
+from hardshot_models.inference.outcome import Hardness, Measured, Outcome, Source
+from hardshot_models.model import restore_model
+from hardshot_models.spec.card import ModelCard, StoredFile, find_model, read_card, read_file
+from hardshot_models.spec.errors import DataError, ImageError
+
+_NEAREST = 3
+
+LossCache = Callable[[str, Callable[[], list[float]]], list[float]]
+"""Returns the reference losses kept under a key, or else computes and keeps them."""
+
+
+class Predictor:
+    """A model version, ready for episodes. `read` gives the content of its card's files."""
+
+    def __init__(
+        self,
+        card: ModelCard,
+        read: Callable[[StoredFile], bytes],
+        device: torch.device,
+        cache: LossCache | None = None,
+    ) -> None:
+        self.card = card
+        self._read = read
+        self._cache = cache or _memory_cache()
+        model = restore_model(card, read(card.weights))
+        # An episode is solved in double precision on the CPU, so that rounding cannot let one
+        # query's result depend on the others.
+        self._adapter = copy.deepcopy(model.adapter).double()
+        self._head = copy.deepcopy(model.head).double()
+        self._assessor = read_assessor(read(card.served_assessor().file))
+        self._model = model.to(device)
+        self.embed = Embedder(self._model)
+
+    @classmethod
+    def load(cls, name_or_folder: str | Path, device: str = "auto") -> Self:
+        """A shipped model by name, or the model in a folder."""
+        folder = find_model(name_or_folder)
+        return cls(read_card(folder), functools.partial(read_file, folder), choose_device(device))
+
+    def predict(
+        self,
+        support: Mapping[str, Sequence[ImageSource]],
+        query: Sequence[ImageSource],
+        true_labels: Sequence[str | None] | None = None,
+        benchmark: str | None = None,
+    ) -> Outcome:
+        """Classify `query` from the `support` images of each class.
+
+        The outcome names a file by its path, or else as `support/<class>/<n>` or `query/<n>`.
+        """
+        truth = true_labels or [None] * len(query)
+        if len(truth) != len(query):
+            raise DataError(f"There are {len(query)} queries but {len(truth)} true labels.")
+        if empty := [name for name, sources in support.items() if not sources]:
+            raise DataError(f"These classes have no support images: {', '.join(empty)}.")
+        examples = [
+            self._example(source, f"support/{name}/{n}", name)
+            for name, sources in support.items()
+            for n, source in enumerate(sources)
+        ]
+        queries = [self._example(source, f"query/{n}", truth[n]) for n, source in enumerate(query)]
+        return self.solve(examples, queries, benchmark)
+
+    @torch.no_grad()
+    def solve(
+        self, support: Sequence[Example], queries: Sequence[Example], benchmark: str | None = None
+    ) -> Outcome:
+        """As `predict`, from embeddings."""
+        benchmark = benchmark or self.card.default_benchmark
+        classes = list(dict.fromkeys(str(image.label) for image in support))
+        self._check(classes, queries, benchmark)
+        # Ordered by content, so that neither names nor the order of upload can break a tie.
+        shuffle = sorted(range(len(queries)), key=lambda row: queries[row].content)
+        evidence = self._examine(_by_content(support), [queries[row] for row in shuffle])
+        back = torch.tensor(shuffle, dtype=torch.long).argsort()
+
+        assessment, order = evidence.assessment, evidence.classes
+        logits, sets = assessment.logits[back], assessment.label_sets[back]
+        ranked = logits.argsort(descending=True, stable=True)
+        # Copies are equally near, so their place in the order decides, and not rounding.
+        distances = assessment.solved.distances[0] + 1e-9 * torch.arange(len(support))
+        nearest = distances.topk(min(_NEAREST, len(support)), largest=False)
+        measured = _measure(evidence)
+        return Outcome(
+            classes=classes,
+            probabilities=logits.softmax(dim=-1)[:, [*map(order.index, classes)]].numpy(),
+            labels=[order[way] for way in evidence.predicted[back].tolist()],
+            label_sets=[
+                [order[way] for way in ways[:size]]
+                for ways, size in zip(ranked.tolist(), sets.sum(dim=-1).tolist(), strict=True)
+            ],
+            unknown=assessment.unknown[back].tolist(),
+            nearest_support=[
+                [evidence.support_files[row] for row in rows]
+                for rows in nearest.indices[back].tolist()
+            ],
+            measured=measured,
+            forecast=assessment.forecast,
+            hardness=self._hardness(evidence, measured, benchmark),
+            findings=find_all(evidence),
+        )
+
+    def _examine(self, support: dict[str, list[Example]], queries: list[Example]) -> Evidence:
+        images = [image for members in support.values() for image in members]
+        shape = Shape(tuple(map(len, support.values())), (0,) * len(support))
+        features, labels = self._features(images), shape.support_labels().double()
+        query = self._features(queries)
+        ways: dict[str | None, int] = {name: way for way, name in enumerate(support)}
+        sketches = [np.frombuffer(image.embedded.sketch, np.uint8) for image in images + queries]
+        return Evidence(
+            classes=list(support),
+            support_files=[image.file for image in images],
+            query_files=[image.file for image in queries],
+            query=query,
+            sketches=torch.from_numpy(np.array(sketches, np.float64)),
+            truth=torch.tensor([ways.get(image.label, UNLABELLED) for image in queries]).long(),
+            assessment=assess(self._head, self._assessor, features, labels, query),
+            domains=self._domains,
+        )
+
+    def _hardness(self, evidence: Evidence, measured: Measured | None, benchmark: str) -> Hardness:
+        shots = tuple(evidence.geometry.shots.long().tolist())
+        if measured and 2 * measured.queries >= len(evidence.truth):
+            counts = Counter(evidence.truth.tolist())
+            shape = Shape(shots, tuple(counts[way] for way in range(len(shots))))
+            return self._rank("measured", measured.loss, shape, benchmark)
+        shape = Shape(shots, (USUAL_QUERIES,) * len(shots))
+        return self._rank("forecast", evidence.assessment.forecast.loss, shape, benchmark)
+
+    def _rank(self, source: Source, loss: float, shape: Shape, benchmark: str) -> Hardness:
+        """Rank a calibrated loss among the benchmark's test episodes of this shape."""
+        bank = self._banks.only(self.card.benchmarks[benchmark])
+        nearest = nearest_shape(shape, bank)
+        head = self._assessor.temperature.calibrate(self._model.head)
+        key = reference_key(benchmark, nearest)
+        reference = Reference(
+            benchmark=benchmark,
+            domains=bank.suppliers(nearest),
+            shape=nearest,
+            exact=nearest == canonical(shape),
+            losses=self._cache(key, lambda: reference_losses(head, bank, nearest)),
+        )
+        return Hardness(source, loss, percentile(loss, shape.ways, reference), reference)
+
+    def _check(self, classes: list[str], queries: Sequence[Example], benchmark: str) -> None:
+        labels = {image.label for image in queries if image.label is not None}
+        if strangers := sorted(labels.difference(classes)):
+            raise DataError(f"These query classes have no support images: {', '.join(strangers)}.")
+        if benchmark not in self.card.benchmarks:
+            choices = ", ".join(self.card.benchmarks)
+            raise DataError(f"This model has no benchmark '{benchmark}'. Choose from: {choices}.")
+
+    def _example(self, source: ImageSource, place: str, label: str | None) -> Example:
+        file = str(source) if isinstance(source, str | Path) else place
+        try:
+            pixels = load_image(source, self.card.architecture.image_size)
+        except ImageError as error:
+            raise DataError(f"{file} {error}.") from error
+        return Example(file, self.embed([pixels])[0], label)
+
+    def _features(self, images: Sequence[Example]) -> Tensor:
+        rows = np.array([image.embedded.vector for image in images], np.float64)
+        features: Tensor = self._adapter(
+            torch.from_numpy(rows.reshape(-1, self._model.encoder.dimension))
+        )
+        return features
+
+    @functools.cached_property
+    def _banks(self) -> Pool:
+        banks = read_banks({domain: self._read(file) for domain, file in self.card.banks.items()})
+        return replace(banks, items=self._model.adapt(banks.items))
+
+    @functools.cached_property
+    def _domains(self) -> list[Domain]:
+        return Domain.all_of(self._banks)
+
+
+def _by_content(support: Iterable[Example]) -> dict[str, list[Example]]:
+    """Each class's images. Both are in an order that only their content decides."""
+    members: dict[str, list[Example]] = {}
+    for image in sorted(support, key=lambda image: (image.content, str(image.label))):
+        members.setdefault(str(image.label), []).append(image)
+    return dict(sorted(members.items(), key=lambda each: [image.content for image in each[1]]))
+
+
+def _measure(evidence: Evidence) -> Measured | None:
+    rows, assessment = evidence.labelled, evidence.assessment
+    if not rows.any():
+        return None
+    measures = Measures.of(assessment.logits[None, rows], evidence.truth[rows])
+    return Measured(
+        queries=int(rows.sum()),
+        accuracy=measures.accuracy.item(),
+        loss=measures.loss.item(),
+        raw_loss=Measures.of(assessment.solved.logits[:, rows], evidence.truth[rows]).loss.item(),
+        log_odds=measures.log_odds.item(),
+    )
+
+
+def _memory_cache() -> LossCache:
+    kept: dict[str, list[float]] = {}
+
+    def cached(key: str, compute: Callable[[], list[float]]) -> list[float]:
+        if key not in kept:
+            kept[key] = compute()
+        return kept[key]
+
+    return cached

@@ -1,0 +1,187 @@
+"""A model's card: what it is, how it was made, and the files that belong to it."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from hardshot_models.spec.errors import ModelFileError
+from hardshot_models.spec.recipe import Recipe
+
+FORMAT_VERSION = 1
+CARD_FILE = "card.json"
+SHIPPED = Path(__file__).parent.parent / "shipped"
+DEFAULT_MODEL = "dinov2-r2d2"
+MIXED = "mixed"
+"""The benchmark of several domains."""
+
+Part = Literal["train", "val", "test"]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Pretrained(_Record):
+    """A frozen Hugging Face encoder, identified by the content of its weights."""
+
+    source: str
+    revision: str | None
+    sha256: str
+    dimension: int
+
+
+class Architecture(_Record):
+    backbone: str
+    learner: str
+    image_size: int
+    pretrained: Pretrained | None = None
+
+
+class StoredFile(_Record):
+    name: str = Field(pattern=r"^\w[\w.-]*$")
+    sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+
+
+class DataUse(_Record):
+    """A data set behind the model, and how many of its classes served each purpose."""
+
+    name: str
+    credit: str | None
+    terms: str | None
+    classes: dict[Part, int]
+
+
+class Phase(_Record):
+    """One training run. A model that started from another inherits its phases."""
+
+    learner: str
+    data: list[str]
+    recipe: Recipe
+    seed: int
+    images_seen: int
+    cpu_seconds: float
+    device: str
+    kept_epoch: int
+    validation_accuracy: float
+
+
+class Histogram(_Record):
+    """Bins of equal width, from zero."""
+
+    width: float
+    counts: list[int]
+
+
+class Figures(_Record):
+    """Accuracy over seeded episodes, as shares from 0 to 1."""
+
+    split: Part
+    ways: int
+    shots: int
+    queries: int
+    episodes: int
+    accuracy: float
+    interval: float
+    """Half the width of the 95% interval over episodes."""
+    hardest_30: float
+    hardest: float
+    easiest: float
+    loss: float
+    losses: Histogram
+
+
+class AssessorFit(_Record):
+    """What calibrates the model's predictions and forecasts its accuracy, and how it was fitted."""
+
+    file: StoredFile
+    domains: list[str]
+    episodes: int
+
+
+class ModelCard(_Record):
+    format_version: int = FORMAT_VERSION
+    notes: str | None = None
+    architecture: Architecture
+    encoder_digest: str
+    weights: StoredFile
+    data: list[DataUse]
+    training: list[Phase]
+    assessor: AssessorFit | None
+    """None for a model that cannot be served, which has no banks either."""
+    banks: dict[str, StoredFile]
+    """By domain: the encoder's embeddings of that domain's test classes."""
+    benchmarks: dict[str, list[str]]
+    """By name: the domains that its episodes come from."""
+    default_benchmark: str
+    report: dict[str, list[Figures]]
+    """By benchmark or domain."""
+
+    @property
+    def files(self) -> list[StoredFile]:
+        assessor = [self.assessor.file] if self.assessor else []
+        return [self.weights, *assessor, *self.banks.values()]
+
+    def served_assessor(self) -> AssessorFit:
+        if self.assessor is None:
+            raise ModelFileError(
+                f"A {self.architecture.learner} model adapts every weight to each episode, so it "
+                "can be trained and evaluated but not served. Train an anil model instead."
+            )
+        return self.assessor
+
+    @property
+    def digest(self) -> str:
+        """Identifies the model version: the card names every other file by its content."""
+        stated = self.model_dump(mode="json", exclude_defaults=True)
+        return hashlib.sha256(json.dumps(stated, sort_keys=True).encode()).hexdigest()
+
+
+def read_card(folder: Path) -> ModelCard:
+    """Read the card of the model in `folder`."""
+    path = folder / CARD_FILE
+    try:
+        fields = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        raise ModelFileError(
+            f"{folder} holds no {CARD_FILE}. Name a folder that `hardshot train` has finished, "
+            f"or a shipped model: {', '.join(shipped_models())}."
+        ) from None
+    except ValueError as error:
+        raise ModelFileError(f"{path} is not valid JSON: {error}") from None
+    version = fields.get("format_version") if isinstance(fields, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise ModelFileError(
+            f"{path} has format version {version}, and this Hardshot reads up to "
+            f"{FORMAT_VERSION}. Upgrade Hardshot."
+        )
+    try:
+        return ModelCard.model_validate(fields)
+    except ValidationError as error:
+        raise ModelFileError(f"{path} is not a model card: {error}") from None
+
+
+def read_file(folder: Path, file: StoredFile) -> bytes:
+    """Read and verify a file that the card in `folder` names.
+
+    Models that share an encoder may share its banks, in a `banks` folder beside theirs.
+    """
+    for place in (folder, folder / "banks", folder.parent / "banks"):
+        if (path := place / file.name).is_file():
+            content = path.read_bytes()
+            if hashlib.sha256(content).hexdigest() != file.sha256:
+                raise ModelFileError(f"{path} is damaged: it does not match the model's card.")
+            return content
+    raise ModelFileError(f"The model in {folder} lacks its file {file.name}.")
+
+
+def shipped_models() -> dict[str, Path]:
+    """The folders of the models that come with the package, by name."""
+    return {card.parent.name: card.parent for card in sorted(SHIPPED.glob(f"*/{CARD_FILE}"))}
+
+
+def find_model(name_or_folder: str | Path) -> Path:
+    """The folder of a shipped model by its name, or else the folder given."""
+    return shipped_models().get(str(name_or_folder), Path(name_or_folder))

@@ -1,0 +1,91 @@
+"""Which classes of a data set are for training, validation and testing."""
+
+import codecs
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from hardshot_models.spec.card import Part
+from hardshot_models.spec.errors import DataError
+
+PARTS: tuple[Part, ...] = ("train", "val", "test")
+SPLIT_FILE = "split.json"
+PUBLISHED = {path.stem: path for path in sorted(Path(__file__).parent.glob("published/*.json"))}
+
+
+class Split(BaseModel):
+    """The content of a split file. A part may be left out: a test-only set is a benchmark."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str | None = Field(default=None, min_length=1)
+    credit: str | None = None
+    terms: str | None = None
+    train: tuple[str, ...] = ()
+    val: tuple[str, ...] = ()
+    test: tuple[str, ...] = ()
+
+    def part(self, part: Part) -> tuple[str, ...]:
+        return {"train": self.train, "val": self.val, "test": self.test}[part]
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.train + self.val + self.test
+
+
+def read_split(name_or_file: str | Path) -> Split:
+    """A published split by name, or a split file."""
+    path = PUBLISHED.get(str(name_or_file), Path(name_or_file))
+    try:
+        return parse_split(path.read_bytes(), str(path))
+    except OSError:
+        raise DataError(
+            f"'{name_or_file}' is neither a readable split file nor one of: {', '.join(PUBLISHED)}."
+        ) from None
+
+
+def parse_split(content: bytes, file: str) -> Split:
+    try:
+        split = Split.model_validate_json(content.removeprefix(codecs.BOM_UTF8))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise DataError(
+            f"{file} is not a split file ({' '.join(map(str, fault['loc']))}: {fault['msg']}). "
+            'Write it as {"train": [class names], "val": [...], "test": [...]}.'
+        ) from None
+    if twice := [name for name, count in Counter(split.classes).items() if count > 1]:
+        raise DataError(f"{file} lists these classes more than once: {', '.join(twice)}.")
+    return split
+
+
+def natural_split(classes: Collection[str], layout: Split | None, seed: int = 0) -> Split:
+    """Without a split file: the one that the folders state, else the published one of exactly
+    these classes, else a shuffle."""
+    chosen = published_split(classes) or seeded_split(classes, seed)
+    if layout and any(set(layout.part(part)) != set(chosen.part(part)) for part in PARTS):
+        return layout
+    return chosen
+
+
+def published_split(classes: Collection[str]) -> Split | None:
+    """The published split of exactly these classes, if there is one."""
+    splits = (read_split(name) for name in PUBLISHED)
+    return next((split for split in splits if set(split.classes) == set(classes)), None)
+
+
+def seeded_split(classes: Collection[str], seed: int) -> Split:
+    """Shuffle the classes into parts of 64, 16 and 20%. Under six classes, all are for testing."""
+    if len(classes) < 6:
+        return Split(test=tuple(sorted(classes)))
+    names = sorted(classes)
+    names = [names[index] for index in np.random.default_rng(seed).permutation(len(names))]
+    least = max(2, min(5, len(names) // 4))  # Five ways where there are classes enough.
+    test, val = (max(least, round(share * len(names))) for share in (0.2, 0.16))
+    return Split(
+        test=tuple(sorted(names[:test])),
+        val=tuple(sorted(names[test : test + val])),
+        train=tuple(sorted(names[test + val :])),
+    )

@@ -1,0 +1,29 @@
+"""A study's folder, which keeps each finished part so that the same command again resumes."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+from hardshot_models.model import serialise
+from hardshot_models.spec.files import write_atomically
+
+
+class Workbook:
+    def __init__(self, out: Path) -> None:
+        self._parts = out / "parts"
+
+    def folder(self, *inputs: Any) -> Path:
+        """Named after all that a part depends on, so that other settings never reuse it."""
+        digest = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
+        return self._parts / digest[:20]
+
+    def kept(self, compute: Callable[[], dict[str, Tensor]], *inputs: Any) -> dict[str, Tensor]:
+        path = self.folder(*inputs).with_suffix(".safetensors")
+        if not path.exists():
+            write_atomically(path, serialise(compute()))
+        return safetensors.torch.load_file(path)

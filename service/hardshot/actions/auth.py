@@ -1,0 +1,132 @@
+"""API keys: making, checking and revoking them."""
+
+import hashlib
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from hardshot.db.database import insert
+from hardshot.db.paging import Paging, page_of
+from hardshot.db.tables import KeyRow, UserRow
+from hardshot.errors import (
+    ConflictError,
+    ForbiddenError,
+    NotFoundError,
+    SetupError,
+    UnauthorizedError,
+)
+from hardshot.schemas import Key, NewKey, Page
+from hardshot.settings import Settings
+from hardshot.storage.backend import Backend
+from hardshot_models.spec.files import replacing
+
+KEY_COOKIE = "hardshot_key"
+_FIRST_ADMIN = "admin"
+
+
+@dataclass(frozen=True)
+class Caller:
+    user_id: int
+    admin: bool
+    name: str
+
+
+def authenticate(backend: Backend, key: str | None) -> Caller:
+    if not key:
+        raise UnauthorizedError("missing_key", "Send your key as 'Authorization: Bearer KEY'.")
+    with backend.db.read() as session:
+        row = session.scalar(select(KeyRow).where(KeyRow.digest == _digest(key)))
+    if row is None:
+        raise UnauthorizedError("invalid_key", "The key is not known here, or has been revoked.")
+    return Caller(row.user_id, row.admin, row.user.name)
+
+
+def check_admin(caller: Caller) -> None:
+    if not caller.admin:
+        raise ForbiddenError("admin_only", "This needs an admin's key.")
+
+
+def check_origin(headers: Mapping[str, str]) -> None:
+    """For whatever a browser may change. SameSite does not keep out another port of this host."""
+    if headers.get("origin", "").partition("://")[2] != headers.get("host"):
+        raise ForbiddenError(
+            "cross_site_request",
+            "The sign-in cookie only works from Hardshot's own pages. Send the key as a header. "
+            "Behind a proxy, have it pass on the Host header.",
+        )
+
+
+def create_key(backend: Backend, user: str, admin: bool) -> NewKey:
+    key = _new_key()
+    with backend.db.write() as session:
+        return NewKey(**_render(_add(session, user, key, admin=admin)).model_dump(), key=key)
+
+
+def list_keys(backend: Backend, paging: Paging) -> Page[Key]:
+    with backend.db.read() as session:
+        order = (KeyRow.created_at, KeyRow.id)
+        return page_of(session, select(KeyRow), order, paging, _render, descending=True)
+
+
+def revoke_key(backend: Backend, key_id: str) -> None:
+    with backend.db.write() as session:
+        row = session.get(KeyRow, key_id)
+        if row is None:
+            raise NotFoundError("key_not_found", f"There is no key with the id {key_id}.")
+        if row.configured:
+            raise ConflictError(
+                "configured_key",
+                "The service was started with this key. To replace it, restart with another "
+                "HARDSHOT_ADMIN_KEY, or delete the admin-key file in the data folder and restart.",
+            )
+        session.delete(row)
+
+
+def local_admin_key(settings: Settings) -> str:
+    """The configured admin key, or else one kept in the data folder for its owner alone."""
+    if settings.admin_key:
+        return settings.admin_key.get_secret_value()
+    if not settings.admin_key_file.exists():
+        with replacing(settings.admin_key_file, mode=0o600) as file:
+            file.write(f"{_new_key()}\n".encode())
+    return settings.admin_key_file.read_text().strip()
+
+
+def install_admin_key(backend: Backend, key: str | None) -> None:
+    """Make `key` an admin key, in place of the one that the service last started with."""
+    with backend.db.exclusive() as session:
+        if key is None:
+            if session.scalar(select(KeyRow.id).where(KeyRow.admin).limit(1)) is None:
+                raise SetupError(
+                    "Set HARDSHOT_ADMIN_KEY to a long random text: the first admin key."
+                )
+            return
+        session.execute(delete(KeyRow).where(KeyRow.configured, KeyRow.digest != _digest(key)))
+        row = session.scalar(select(KeyRow).where(KeyRow.digest == _digest(key)))
+        row = row or _add(session, _FIRST_ADMIN, key, admin=True)
+        row.admin = row.configured = True
+
+
+def _add(session: Session, user: str, key: str, *, admin: bool) -> KeyRow:
+    session.execute(insert(session, UserRow).values(name=user).on_conflict_do_nothing())
+    owner = session.scalars(select(UserRow).where(UserRow.name == user)).one()
+    row = KeyRow(user=owner, digest=_digest(key), admin=admin)
+    session.add(row)
+    session.flush()
+    return row
+
+
+def _new_key() -> str:
+    return f"hs_{secrets.token_urlsafe(32)}"
+
+
+def _digest(key: str) -> str:
+    # Keys are long and random, so a slow password hash would add nothing.
+    return hashlib.sha256(key.strip().encode()).hexdigest()
+
+
+def _render(row: KeyRow) -> Key:
+    return Key(id=row.id, user=row.user.name, admin=row.admin, created_at=row.created_at)

@@ -1,0 +1,55 @@
+"""Predictions as JSON, or as a table for spreadsheets. They are written one by one."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+
+from hardshot.errors import ConflictError
+from hardshot.schemas import Episode, Prediction
+
+_COLUMNS = ("file", "label", "probability", "true_label", "label_set", "unknown", "nearest_support")
+# Also after a semicolon, where a spreadsheet in much of Europe starts a new cell.
+_FORMULA_START = re.compile(r'(^|;)(?=[\s"]*[=+@-])')
+
+
+def episode_json(episode: Episode, predictions: Iterable[Prediction]) -> bytes:
+    """What the episode would give, if its result held these predictions."""
+    content = episode.model_dump_json().encode()
+    if episode.result is None:
+        return content
+    head, field, tail = content.rpartition(b'"predictions":')  # It is the last of all fields.
+    output = io.BytesIO()
+    output.write(head + field + b"[")
+    for row, prediction in enumerate(predictions):
+        output.write(b"," * bool(row) + prediction.model_dump_json().encode())
+    output.write(b"]" + tail.removeprefix(b"null"))
+    return output.getvalue()
+
+
+def predictions_csv(episode: Episode, predictions: Iterable[Prediction]) -> str:
+    if episode.result is None:
+        detail = f"The episode has no predictions: its status is '{episode.status}'."
+        raise ConflictError("no_result", detail)
+    output = io.StringIO()
+    table = csv.writer(output)
+    table.writerow([*_COLUMNS, *(_as_text(f"p({name})") for name in episode.classes)])
+    for prediction in predictions:
+        table.writerow(
+            [
+                _as_text(prediction.file),
+                _as_text(prediction.label),
+                prediction.probabilities[prediction.label],
+                _as_text(prediction.true_label or ""),
+                _as_text(" | ".join(prediction.label_set)),
+                str(prediction.unknown).lower(),
+                _as_text(" | ".join(prediction.nearest_support)),
+                *(prediction.probabilities[name] for name in episode.classes),
+            ]
+        )
+    return output.getvalue()
+
+
+def _as_text(cell: str) -> str:
+    """Keep a spreadsheet from running a name as a formula."""
+    return _FORMULA_START.sub(r"\1'", cell)

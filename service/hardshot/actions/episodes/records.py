@@ -1,0 +1,130 @@
+"""Reading and deleting episodes. Another user's episode does not exist, unless for an admin."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sqlalchemy import Select, select
+from sqlalchemy.orm import Session
+
+from hardshot.actions.auth import Caller
+from hardshot.db.paging import Paging, page_of
+from hardshot.db.tables import EpisodeRow, ImageRow, JobRow, ModelVersionRow
+from hardshot.errors import NotFoundError
+from hardshot.schemas import Episode, EpisodeImage, Page, Prediction, Status
+from hardshot.storage import references
+from hardshot.storage.backend import Backend
+from hardshot.storage.blobs import thumbnail_key
+from hardshot.storage.retention import remove_episode
+
+
+@dataclass(frozen=True)
+class EpisodeFilter:
+    name: str | None = None
+    status: Status | None = None
+    model: str | None = None
+    mine: bool = False
+
+
+def get_episode(
+    backend: Backend, caller: Caller, episode_id: str
+) -> tuple[Episode, Iterator[Prediction]]:
+    """The episode, and its predictions to read one by one: together they may hold half a million
+    probabilities."""
+    with backend.db.read() as session:
+        row = find_episode(session, caller, episode_id)
+
+    def predictions() -> Iterator[Prediction]:
+        if row.predictions_key is None:
+            return
+        try:
+            file = backend.blobs.open(row.predictions_key)
+        except FileNotFoundError:
+            with backend.db.read() as session:
+                find_episode(session, caller, episode_id)  # Not found, if it was deleted just now.
+            raise
+        with file:
+            yield from map(Prediction.model_validate_json, file)
+
+    return render_episode(row), predictions()
+
+
+def list_episodes(
+    backend: Backend, caller: Caller, wanted: EpisodeFilter, paging: Paging
+) -> Page[Episode]:
+    query = _visible(caller)
+    if wanted.mine:
+        query = query.where(EpisodeRow.user_id == caller.user_id)
+    if wanted.name:
+        query = query.where(EpisodeRow.name == wanted.name)
+    if wanted.status:
+        query = query.where(EpisodeRow.job.has(JobRow.status == wanted.status))
+    if wanted.model:
+        query = query.where(EpisodeRow.model_version.has(ModelVersionRow.name == wanted.model))
+    with backend.db.read() as session:
+        order = (EpisodeRow.created_at, EpisodeRow.id)
+        return page_of(session, query, order, paging, render_episode, descending=True)
+
+
+def list_images(
+    backend: Backend, caller: Caller, episode_id: str, paging: Paging
+) -> Page[EpisodeImage]:
+    def render(row: ImageRow) -> EpisodeImage:
+        url = f"/v1/episodes/{episode_id}/images/{row.position}/thumbnail"
+        return EpisodeImage(file=row.file, role=row.role, label=row.label, thumbnail_url=url)
+
+    with backend.db.read() as session:
+        find_episode(session, caller, episode_id)
+        query = select(ImageRow).where(ImageRow.episode_id == episode_id)
+        return page_of(session, query, (ImageRow.position,), paging, render)
+
+
+def get_thumbnail(backend: Backend, caller: Caller, episode_id: str, position: int) -> bytes:
+    with backend.db.read() as session:
+        find_episode(session, caller, episode_id)
+        image = session.get(ImageRow, (episode_id, position))
+    if image is None:
+        raise NotFoundError("image_not_found", f"The episode has no image number {position}.")
+    try:
+        return backend.blobs.read(thumbnail_key(image.key))
+    except FileNotFoundError:
+        detail = f"No worker has read {image.file} yet, so it has no thumbnail."
+        raise NotFoundError("thumbnail_not_ready", detail, [image.file]) from None
+
+
+def delete_episode(backend: Backend, caller: Caller, episode_id: str) -> None:
+    """Delete the episode, and every image, thumbnail and embedding that nothing else uses."""
+    with backend.db.write() as session:
+        find_episode(session, caller, episode_id)
+        freed = remove_episode(session, episode_id)
+    references.collect(backend, freed)
+
+
+def find_episode(session: Session, caller: Caller, episode_id: str) -> EpisodeRow:
+    if row := session.scalar(_visible(caller).where(EpisodeRow.id == episode_id)):
+        return row
+    raise NotFoundError("episode_not_found", f"There is no episode {episode_id}.")
+
+
+def _visible(caller: Caller) -> Select[EpisodeRow]:
+    query = select(EpisodeRow)
+    return query if caller.admin else query.where(EpisodeRow.user_id == caller.user_id)
+
+
+def render_episode(row: EpisodeRow) -> Episode:
+    return Episode.model_validate(
+        {
+            "id": row.id,
+            "name": row.name,
+            "user": row.user.name,
+            "parent_id": row.parent_id,
+            "created_at": row.created_at,
+            "status": row.job.status,
+            "progress": {"done": row.job.done, "total": row.job.total},
+            "model": {"name": row.model_version.name, "version": row.model_version.version},
+            "benchmark": row.benchmark,
+            "classes": row.classes,
+            "warnings": row.warnings,
+            "error": row.job.error,
+            "result": row.result,
+        }
+    )

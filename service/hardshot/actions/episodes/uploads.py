@@ -1,0 +1,204 @@
+"""Accepting an episode: store its images durably, commit its row, then wake a worker.
+
+A revision is a new episode from an old one's images, which are not sent or embedded again.
+"""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+
+from sqlalchemy import func, insert, select
+from sqlalchemy.orm import Session
+
+from hardshot.actions.auth import Caller
+from hardshot.actions.episodes.records import find_episode
+from hardshot.actions.models.registry import ModelChoice, choose_model
+from hardshot.db.tables import EpisodeRow, ImageRow, JobRow, UserRow
+from hardshot.errors import InvalidError, TooLargeError, TooManyError
+from hardshot.intake.changes import apply_changes
+from hardshot.intake.manifest import Image, Manifest
+from hardshot.jobs import lifecycle
+from hardshot.jobs.dispatch import Dispatcher
+from hardshot.jobs.kinds import Queue
+from hardshot.process.logs import request_id
+from hardshot.schemas import Revision
+from hardshot.settings import Settings
+from hardshot.storage import references
+from hardshot.storage.backend import Backend
+
+
+@dataclass(frozen=True)
+class Parent:
+    """What a revision starts from."""
+
+    id: str
+    name: str | None
+    model: str
+    benchmark: str
+    images: list[Image]
+
+
+@dataclass(frozen=True)
+class UploadRequest:
+    caller: Caller
+    model: str | None = None
+    benchmark: str | None = None
+    name: str | None = None
+    idempotency_key: str | None = None
+    parent: Parent | None = None
+
+
+def admit(backend: Backend, request: UploadRequest) -> ModelChoice:
+    """Refuse what can be refused before the body is read."""
+    if parent := request.parent:
+        model = request.model or parent.model
+        choice = choose_model(backend, model, request.benchmark, parent.benchmark)
+    else:
+        choice = choose_model(backend, request.model, request.benchmark)
+    with backend.db.read() as session:
+        if _earlier(session, request) is None:
+            _check_quota(session, backend.settings, request.caller, 0)
+    return choice
+
+
+def create_episode(
+    backend: Backend,
+    dispatcher: Dispatcher,
+    request: UploadRequest,
+    choice: ModelChoice,
+    manifest: Manifest,
+) -> str:
+    """Returns the id of the new episode, or of the one that this request made before."""
+    keys, size, parent = (
+        {image.key for image in manifest.images},
+        manifest.stored_bytes,
+        request.parent,
+    )
+    digest = _request_digest(request, manifest)
+    with references.holding(backend, keys) as episode_id:
+        backend.blobs.put_files(manifest.uploaded)
+        with backend.db.write() as session:
+            # One user's uploads pass here in turn, so none slips by a quota or a twin retry.
+            session.get(UserRow, request.caller.user_id, with_for_update={"key_share": True})
+            if earlier := _earlier(session, request):
+                return _replayed(earlier, digest)
+            if parent:  # Still there, so none of its images went before they were held.
+                find_episode(session, request.caller, parent.id)
+            _check_quota(session, backend.settings, request.caller, size)
+            references.keep(session, episode_id)
+            episode = EpisodeRow(
+                job=_job(episode_id, request.caller, len(keys), backend.settings),
+                user_id=request.caller.user_id,
+                name=request.name or (parent and parent.name),
+                parent_id=parent and parent.id,
+                model_version_id=choice.version_id,
+                benchmark=choice.benchmark,
+                classes=manifest.classes,
+                warnings=[warning.model_dump() for warning in manifest.warnings],
+                stored_bytes=size,
+                idempotency_key=request.idempotency_key,
+                request_digest=digest,
+                images_digest=manifest.digest,
+            )
+            session.add(episode)
+            session.flush()
+            _add_images(session, episode_id, manifest)
+    dispatcher.wake(Queue.EVALUATE)
+    return episode_id
+
+
+def _job(job_id: str, caller: Caller, images: int, settings: Settings) -> JobRow:
+    return JobRow(
+        id=job_id,
+        queue=Queue.EVALUATE,
+        user_id=caller.user_id,
+        request_id=request_id(),
+        total=images,
+        allowed_seconds=settings.deadline_seconds + images * settings.deadline_seconds_per_image,
+    )
+
+
+def _add_images(session: Session, episode_id: str, manifest: Manifest) -> None:
+    ordered = sorted(manifest.images, key=lambda image: (image.role != "support", image.file))
+    rows = [
+        {
+            "episode_id": episode_id,
+            "position": position,
+            "file": image.file,
+            "role": image.role,
+            "label": image.label,
+            "key": image.key,
+            "size": image.size,
+        }
+        for position, image in enumerate(ordered)
+    ]
+    session.execute(insert(ImageRow), rows)
+
+
+def _earlier(session: Session, request: UploadRequest) -> EpisodeRow | None:
+    if request.idempotency_key is None:
+        return None
+    mine = select(EpisodeRow).where(EpisodeRow.user_id == request.caller.user_id)
+    return session.scalar(mine.where(EpisodeRow.idempotency_key == request.idempotency_key))
+
+
+def _replayed(earlier: EpisodeRow, digest: str) -> str:
+    if earlier.request_digest != digest:
+        raise InvalidError(
+            "idempotency_key_reused",
+            f"This Idempotency-Key made the episode {earlier.id} from a different request. "
+            "Use a new key for each new episode.",
+        )
+    return earlier.id
+
+
+def _request_digest(request: UploadRequest, manifest: Manifest) -> str:
+    """Of what was sent, not of how: a retry may zip the same files again."""
+    parent = request.parent and request.parent.id
+    asked = [request.model, request.benchmark, request.name, parent, manifest.digest]
+    return hashlib.sha256(json.dumps(asked).encode()).hexdigest()
+
+
+def _check_quota(session: Session, settings: Settings, caller: Caller, adding: int) -> None:
+    waiting = lifecycle.waiting(session, caller.user_id, Queue.EVALUATE)
+    if waiting >= settings.max_waiting_episodes:
+        raise TooManyError(
+            "too_many_waiting",
+            f"You have {waiting} episodes waiting; the limit is "
+            f"{settings.limit('max_waiting_episodes')}. Try again when some have finished.",
+        )
+    mine = select(func.sum(EpisodeRow.stored_bytes)).where(EpisodeRow.user_id == caller.user_id)
+    if (session.scalar(mine) or 0) + adding > settings.max_stored_bytes:
+        raise TooLargeError(
+            "storage_full",
+            f"Your episodes would take more than {settings.limit('max_stored_bytes')}. "
+            "Delete some, and upload again.",
+        )
+
+
+def read_parent(backend: Backend, caller: Caller, episode_id: str) -> Parent:
+    with backend.db.read() as session:
+        rows = session.scalars(select(ImageRow).where(ImageRow.episode_id == episode_id)).all()
+        row = find_episode(session, caller, episode_id)  # Still there, so those were all of them.
+    return Parent(
+        id=row.id,
+        name=row.name,
+        model=f"{row.model_version.name}@{row.model_version.version}",
+        benchmark=row.benchmark,
+        images=[Image(r.file, r.role, r.label, r.key, r.size) for r in rows],
+    )
+
+
+def change_episode(
+    backend: Backend, dispatcher: Dispatcher, request: UploadRequest, changes: Revision
+) -> str:
+    """Returns the id of the revision."""
+    assert request.parent is not None
+    if request.model and changes.model and request.model != changes.model:
+        raise InvalidError(
+            "conflicting_changes",
+            f"The URL names the model {request.model} and the body {changes.model}. Name one.",
+        )
+    manifest = apply_changes(request.parent.images, changes, backend.settings)
+    request = replace(request, model=request.model or changes.model)
+    return create_episode(backend, dispatcher, request, admit(backend, request), manifest)

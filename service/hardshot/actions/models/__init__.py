@@ -1,0 +1,1 @@
+"""What users and admins do with model versions."""

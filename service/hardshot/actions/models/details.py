@@ -1,0 +1,40 @@
+"""One model version in full: its card, and where it stands among the others."""
+
+from dataclasses import dataclass
+
+from sqlalchemy import select
+
+from hardshot.actions.models.promotion import predecessor
+from hardshot.actions.models.registry import render_version
+from hardshot.db.tables import TrainingRow
+from hardshot.errors import NotFoundError
+from hardshot.schemas import ModelRef, ModelVersion
+from hardshot.storage import versions
+from hardshot.storage.backend import Backend
+from hardshot_models.spec.card import ModelCard
+
+
+@dataclass(frozen=True)
+class Standing:
+    model: ModelVersion
+    card: ModelCard
+    predecessor: ModelRef | None
+    """For a promoted version: the default before it, or else its name's version before it."""
+    newer_than_predecessor: bool
+    job_id: str | None
+
+
+def get_standing(backend: Backend, model: str) -> Standing:
+    with backend.db.read() as session:
+        row = versions.find_version(session, model)
+        if row is None:
+            raise NotFoundError("model_not_found", f"There is no model {model}.")
+        version = render_version(session, row)
+        before = predecessor(session, row, as_default=version.default) if row.promoted else None
+        return Standing(
+            version,
+            ModelCard.model_validate(row.card),
+            ModelRef(name=before.name, version=before.version) if before else None,
+            before is not None and before.created_at < row.created_at,
+            session.scalar(select(TrainingRow.id).where(TrainingRow.model_version_id == row.id)),
+        )

@@ -1,0 +1,119 @@
+"""Model versions: taking them into the store, listing them, and choosing one for an upload."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session, undefer
+
+from hardshot.db.paging import Paging, page_of
+from hardshot.db.tables import ModelVersionRow
+from hardshot.errors import InvalidError
+from hardshot.schemas import ModelVersion, Page
+from hardshot.schemas.admin import PLAIN_NAME
+from hardshot.storage import versions
+from hardshot.storage.backend import Backend
+from hardshot_models.spec.card import ModelCard, read_card, shipped_models
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    version_id: str
+    benchmark: str
+
+
+def install_shipped(backend: Backend) -> None:
+    for name, folder in shipped_models().items():
+        install_model(backend, name, folder)
+
+
+def add_model(backend: Backend, name: str, folder: Path) -> ModelVersion:
+    """Register a model that was trained elsewhere. Only a name's first version is promoted, as it
+    displaces nothing."""
+    check_model_name(name)
+    return install_model(backend, name, folder, displace=False)
+
+
+def install_model(
+    backend: Backend, name: str, folder: Path, *, displace: bool = True
+) -> ModelVersion:
+    """Copy a model into the store as its name's next version, unless it is there.
+
+    Earlier versions stay, so an upgrade never takes away the model that scored an episode.
+    """
+    card = read_card(folder)
+    card.served_assessor()
+    same = (ModelVersionRow.name == name) & (ModelVersionRow.digest == card.digest)
+    seen = select(ModelVersionRow).where(same)
+    with backend.db.read() as session:
+        if row := session.scalar(seen):
+            return render_version(session, row)
+    with versions.stored(backend, folder, card) as holder, backend.db.exclusive() as session:
+        row = session.scalar(seen)  # Another process, starting too, may have been quicker.
+        if row is None:
+            row = versions.add_version(session, holder, name, card)
+            if displace or row.version == 1:
+                versions.make_promoted(session, row)
+        return render_version(session, row)
+
+
+def check_model_name(name: str) -> None:
+    if not re.fullmatch(PLAIN_NAME, name):
+        detail = f"'{name}' cannot name a model. Use up to 64 letters, digits, '.', '_' and '-'."
+        raise InvalidError("invalid_request", detail)
+    if name in shipped_models():
+        detail = (
+            f"The name {name} is kept for the shipped model. Choose another, such as my-{name}."
+        )
+        raise InvalidError("reserved_name", detail)
+
+
+def list_models(backend: Backend, paging: Paging) -> Page[ModelVersion]:
+    query = select(ModelVersionRow).options(undefer(ModelVersionRow.card))
+    order = (ModelVersionRow.name, ModelVersionRow.version)
+    with backend.db.read() as session:
+        return page_of(session, query, order, paging, lambda row: render_version(session, row))
+
+
+def choose_model(
+    backend: Backend, model: str | None, benchmark: str | None, preferred: str | None = None
+) -> ModelChoice:
+    """Without a `model`, the default. Without a `benchmark`, the `preferred` one if it has it."""
+    with backend.db.read() as session:
+        row = named_version(session, model or versions.default_name(session))
+        card = ModelCard.model_validate(row.card)
+    if benchmark and benchmark not in card.benchmarks:
+        raise InvalidError(
+            "unknown_benchmark",
+            f"{row.name} has no benchmark '{benchmark}'. It has: {', '.join(card.benchmarks)}.",
+        )
+    usual = preferred if preferred in card.benchmarks else None
+    return ModelChoice(row.id, benchmark or usual or card.default_benchmark)
+
+
+def named_version(session: Session, model: str) -> ModelVersionRow:
+    if row := versions.find_version(session, model):
+        return row
+    listed = select(ModelVersionRow.name).distinct().order_by(ModelVersionRow.name)
+    if model in (names := session.scalars(listed).all()):
+        detail = f"No version of {model} is promoted yet. Name one, as in {model}@1."
+    else:
+        detail = f"There is no model '{model}'. Choose from: {', '.join(names)}."
+    raise InvalidError("unknown_model", f"{detail} GET /v1/models lists the versions.")
+
+
+def render_version(session: Session, row: ModelVersionRow) -> ModelVersion:
+    card = ModelCard.model_validate(row.card)
+    return ModelVersion.model_validate(
+        card.model_dump(include={"default_benchmark", "report", "data", "notes"})
+        | card.architecture.model_dump()
+        | {
+            "name": row.name,
+            "version": row.version,
+            "promoted": row.promoted,
+            "default": row.promoted and row.name == versions.default_name(session),
+            "benchmarks": list(card.benchmarks),
+            "forecast_domains": card.served_assessor().domains,
+        }
+    )

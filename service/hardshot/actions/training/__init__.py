@@ -1,0 +1,1 @@
+"""What admins do to retrain: data sets and training jobs."""

@@ -1,0 +1,65 @@
+"""Every request gets an id, a line in the log and a place in the latency histogram."""
+
+import logging
+import re
+import time
+from urllib.parse import quote
+
+from prometheus_client import Histogram
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from hardshot.db.tables import new_id
+from hardshot.process.logs import log_fields
+from hardshot.process.outages import as_outage, cause
+
+log = logging.getLogger("hardshot.access")
+
+_HEADER, _USABLE_ID = "X-Request-ID", re.compile(r"[\w.:-]{1,100}", re.ASCII)
+_METHODS = ("GET", "HEAD", "POST", "DELETE")
+_PROBES = ("/healthz", "/readyz", "/metrics")
+_SECONDS = Histogram(
+    "hardshot_http_request_seconds",
+    "How long this process took over requests, with any wait that they asked for.",
+    ("method", "route", "status"),
+    buckets=(0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100),
+)
+
+
+class Observed:
+    """Around the whole app, so that it also sees the answers to unexpected errors."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        given = Headers(scope=scope).get(_HEADER, "")
+        request_id = given if _USABLE_ID.fullmatch(given) else new_id()[:16]
+        started, status = time.monotonic(), 500
+
+        async def send_with_id(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                MutableHeaders(scope=message)[_HEADER] = request_id
+            await send(message)
+
+        with log_fields(request_id=request_id):
+            try:
+                await self._app(scope, receive, send_with_id)
+            except Exception as error:  # It has been answered, and is raised only to be logged.
+                log.error("A request failed: %s", cause(error), exc_info=not as_outage(error))
+            _record(scope, status, time.monotonic() - started)
+
+
+def _record(scope: Scope, status: int, seconds: float) -> None:
+    # Without the query, where the sign-in link has its key.
+    method, path = scope["method"], quote(scope["path"], safe="/@")
+    route = getattr(scope.get("route"), "path", "other")
+    _SECONDS.labels(method if method in _METHODS else "other", route, status).observe(seconds)
+    level = logging.DEBUG if path in _PROBES and status == 200 else logging.INFO
+    with log_fields(method=method, path=path, status=status, seconds=round(seconds, 4)):
+        log.log(level, "%s %s %d in %.0f ms", method, path, status, 1000 * seconds)

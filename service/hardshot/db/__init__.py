@@ -1,0 +1,1 @@
+"""The database: connections, tables and paged queries."""

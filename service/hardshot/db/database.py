@@ -1,0 +1,130 @@
+"""Connecting to SQLite or PostgreSQL, and keeping the schema current."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select, text
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, OperationalError
+from sqlalchemy.orm import Session
+
+import hardshot_migrations
+from hardshot.db.tables import Table
+from hardshot.errors import SetupError
+from hardshot.settings import Settings
+
+_EXCLUSIVE_LOCK = 0x68617264
+_LEAST_PATIENCE_SECONDS = 5
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        self.engine = _engine(_url(settings), settings.lease_seconds)
+        self._writer = self.engine.execution_options(writes=True)
+
+    def read(self) -> Session:
+        return Session(self.engine)
+
+    @contextlib.contextmanager
+    def write(self) -> Iterator[Session]:
+        """One transaction, committed when the block ends without an error."""
+        with Session(self._writer, expire_on_commit=False) as session, session.begin():
+            yield session
+
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[Session]:
+        """A `write` that processes take in turn: for starting up, and for what admins change."""
+        with self.write() as session:
+            if self.engine.dialect.name == "postgresql":
+                session.execute(select(func.pg_advisory_xact_lock(_EXCLUSIVE_LOCK)))
+            yield session
+
+    def migrate(self) -> None:
+        config = Config()
+        location = str(Path(hardshot_migrations.__file__).parent)
+        config.set_main_option("script_location", location.replace("%", "%%"))
+        try:
+            with self.exclusive() as session:
+                config.attributes["connection"] = session.connection()
+                command.upgrade(config, "head")
+        except OperationalError as error:
+            raise SetupError(
+                f"The database {self.engine.url} cannot be used: {str(error.orig).strip()}. "
+                "Check HARDSHOT_DATABASE_URL, or HARDSHOT_DATA_DIR for SQLite."
+            ) from error
+        except CommandError as error:
+            raise SetupError(
+                f"The database {self.engine.url} was written by a newer Hardshot ({error}). "
+                "Upgrade this one."
+            ) from error
+
+
+def insert(session: Session, table: type[Table]) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that has `on_conflict_…` clauses, which both databases spell alike."""
+    dialect = postgresql if session.get_bind().dialect.name == "postgresql" else sqlite
+    statement: postgresql.Insert | sqlite.Insert = dialect.insert(table)
+    return statement
+
+
+def plan_each_time(session: Session) -> None:
+    """PostgreSQL would soon settle on one plan for a query, however much its values select."""
+    if session.get_bind().dialect.name == "postgresql":
+        session.execute(text("SET LOCAL plan_cache_mode = force_custom_plan"))
+
+
+def allow_long_pause(session: Session) -> None:
+    """Keep this transaction's locks for longer than any call to the file store can take."""
+    if session.get_bind().dialect.name == "postgresql":
+        session.execute(text("SET LOCAL idle_in_transaction_session_timeout = '5min'"))
+
+
+def _url(settings: Settings) -> URL:
+    if settings.database_url is None:
+        return URL.create("sqlite", database=str(settings.data_dir / "hardshot.sqlite3"))
+    with contextlib.suppress(ArgumentError, ValueError):
+        url = make_url(settings.database_url)
+        if url.get_backend_name() in ("postgres", "postgresql"):
+            return url.set(drivername="postgresql+psycopg")
+        if url.get_backend_name() == "sqlite" and url.database:
+            return url
+    raise SetupError("HARDSHOT_DATABASE_URL must look like postgresql://USER:PASSWORD@HOST/NAME.")
+
+
+def _engine(url: URL, lease_seconds: float) -> Engine:
+    if url.get_backend_name() == "sqlite":
+        return _sqlite(url)
+    timeouts = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
+    engine = create_engine(url, pool_pre_ping=True, connect_args=timeouts)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, record: object) -> None:
+        # Or a process that freezes within a transaction would keep its job's row locked for good.
+        milliseconds = round(1000 * max(lease_seconds, _LEAST_PATIENCE_SECONDS))
+        connection.execute(f"SET idle_in_transaction_session_timeout = {milliseconds}")
+        connection.commit()
+
+    return engine
+
+
+def _sqlite(url: URL) -> Engine:
+    engine = create_engine(url, connect_args={"timeout": 30, "isolation_level": None})
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, record: object) -> None:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA foreign_keys = ON")
+
+    @event.listens_for(engine, "begin")
+    def begin(connection: Connection) -> None:
+        # A writer takes the lock up front. Asking for it midway fails at once if another has
+        # written since this one read.
+        writes = connection.get_execution_options().get("writes")
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+
+    return engine

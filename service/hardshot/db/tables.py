@@ -1,0 +1,337 @@
+"""The database's tables. A change here needs a migration in `hardshot_migrations`."""
+
+import uuid
+from datetime import UTC, datetime
+from typing import Any, ClassVar
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    MetaData,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from hardshot.schemas import Role
+from hardshot.schemas.admin import JobStatus
+
+UNFINISHED = ("queued", "running")
+"""The statuses of a job that has not ended."""
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex
+
+
+class _Instant(TypeDecorator[datetime]):
+    """Always UTC: SQLite keeps no time zone, and PostgreSQL answers in the connection's."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    @property
+    def python_type(self) -> type[datetime]:
+        return datetime
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
+
+
+class Table(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map: ClassVar[dict[Any, Any]] = {
+        str: Text,
+        Role: Text,
+        JobStatus: Text,
+        float: Double,
+        datetime: _Instant,
+        dict[str, Any]: JSON(none_as_null=True),
+        list[Any]: JSON,
+    }
+
+
+class UserRow(Table):
+    __tablename__ = "users"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(unique=True)
+
+
+class KeyRow(Table):
+    __tablename__ = "keys"
+
+    id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
+    digest: Mapped[str] = mapped_column(unique=True)
+    admin: Mapped[bool]
+    configured: Mapped[bool] = mapped_column(default=False)
+    """True of the key that the service was started with."""
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+    user: Mapped[UserRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class BlobRow(Table):
+    """A file that is in the store, or about to be. Its key is the SHA-256 of its content."""
+
+    __tablename__ = "blobs"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+
+
+class HolderRow(Table):
+    """Whatever keeps files alive: an episode, data set, model version or training job, or for a
+    time an upload or an attempt."""
+
+    __tablename__ = "holders"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    expires_at: Mapped[datetime | None] = mapped_column(index=True)
+
+
+class HoldRow(Table):
+    __tablename__ = "holds"
+
+    holder_id: Mapped[str] = mapped_column(
+        ForeignKey("holders.id", ondelete="CASCADE"), primary_key=True
+    )
+    key: Mapped[str] = mapped_column(ForeignKey("blobs.key"), primary_key=True, index=True)
+
+
+class EmbeddingRow(Table):
+    __tablename__ = "embeddings"
+
+    image_key: Mapped[str] = mapped_column(
+        ForeignKey("blobs.key", ondelete="CASCADE"), primary_key=True
+    )
+    encoder_digest: Mapped[str] = mapped_column(primary_key=True)
+    vector: Mapped[bytes]
+    """Little-endian float32."""
+    sketch: Mapped[bytes]
+
+
+class ModelVersionRow(Table):
+    __tablename__ = "model_versions"
+    __table_args__ = (UniqueConstraint("name", "version"),)
+
+    id: Mapped[str] = mapped_column(ForeignKey("holders.id"), primary_key=True)
+    name: Mapped[str]
+    version: Mapped[int]
+    digest: Mapped[str]
+    card: Mapped[dict[str, Any]] = mapped_column(deferred=True)
+    promoted: Mapped[bool]
+    promoted_at: Mapped[datetime | None]
+    """When it last became its name's version."""
+    default_at: Mapped[datetime | None]
+    """When it last became the default, or gave up that place."""
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class DefaultModelRow(Table):
+    """One row, once an admin has chosen the name whose promoted version is the default."""
+
+    __tablename__ = "default_model"
+
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    name: Mapped[str]
+
+
+class ReferenceRow(Table):
+    """The losses of a model version's benchmark episodes of one shape."""
+
+    __tablename__ = "reference_losses"
+
+    model_version_id: Mapped[str] = mapped_column(ForeignKey("model_versions.id"), primary_key=True)
+    key: Mapped[str] = mapped_column(primary_key=True)
+    losses: Mapped[list[Any]]
+
+
+class JobRow(Table):
+    __tablename__ = "jobs"
+    __table_args__ = (
+        Index(None, "status", "queue"),
+        Index(None, "user_id", "queue", "started_at"),
+        Index(None, "user_id", "status"),
+    )
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    queue: Mapped[str]
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
+    status: Mapped[JobStatus] = mapped_column(default="queued")
+    attempt: Mapped[int] = mapped_column(default=0)
+    crashes: Mapped[int] = mapped_column(default=0)
+    """Since the job last made progress."""
+    done: Mapped[int] = mapped_column(default=0)
+    total: Mapped[int]
+    allowed_seconds: Mapped[float]
+    """For each attempt."""
+    error: Mapped[dict[str, Any] | None]
+    worker: Mapped[str | None]
+    request_id: Mapped[str | None]
+    """Of the request that made it, for the worker's log."""
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    published_at: Mapped[datetime] = mapped_column(default=now)
+    started_at: Mapped[datetime | None]
+    lease_ends_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None] = mapped_column(index=True)
+
+
+class EpisodeRow(Table):
+    """Shares its id with its job and with the holder of its files."""
+
+    __tablename__ = "episodes"
+    __table_args__ = (
+        UniqueConstraint("user_id", "idempotency_key"),
+        Index(None, "user_id", "created_at"),
+        Index(None, "user_id", "images_digest"),
+        Index(None, "user_id", "name", "created_at"),
+    )
+
+    id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
+    name: Mapped[str | None]
+    parent_id: Mapped[str | None]
+    """No foreign key: a revision outlives its parent."""
+    model_version_id: Mapped[str] = mapped_column(ForeignKey("model_versions.id"))
+    benchmark: Mapped[str]
+    classes: Mapped[list[Any]]
+    warnings: Mapped[list[Any]]
+    stored_bytes: Mapped[int] = mapped_column(BigInteger)
+    idempotency_key: Mapped[str | None]
+    request_digest: Mapped[str]
+    images_digest: Mapped[str]
+    """Equal for episodes that differ only in their model, benchmark or name."""
+    created_at: Mapped[datetime] = mapped_column(default=now, index=True)
+    result: Mapped[dict[str, Any] | None]
+    """Without its predictions, which are a file of one JSON object a line."""
+    predictions_key: Mapped[str | None]
+    reference_key: Mapped[str | None]
+
+    job: Mapped[JobRow] = relationship(lazy="joined", innerjoin=True)
+    user: Mapped[UserRow] = relationship(lazy="joined", innerjoin=True)
+    model_version: Mapped[ModelVersionRow] = relationship(lazy="joined", innerjoin=True)
+
+
+_FIGURES, _KINDS = ("percentile", "loss", "accuracy", "forecast"), ("model", "ways", "shots")
+
+
+class ScoreRow(Table):
+    """What the overview aggregates of a succeeded episode. It is narrow, so a scan is quick."""
+
+    __tablename__ = "episode_scores"
+    __table_args__ = (  # Each answers one of the overview's questions without sorting.
+        Index("ix_episode_scores_hardness", *_FIGURES, "user_id", *_KINDS, "day"),
+        Index("ix_episode_scores_day", "day", "percentile", "user_id", *_KINDS),
+        Index("ix_episode_scores_user_hardness", "user_id", *_FIGURES, *_KINDS, "day"),
+        Index("ix_episode_scores_user_day", "user_id", "day", "percentile", *_KINDS),
+        Index("ix_episode_scores_shape", "ways", "shots"),
+    )
+
+    episode_id: Mapped[str] = mapped_column(
+        ForeignKey("episodes.id", ondelete="CASCADE"), primary_key=True
+    )
+    user_id: Mapped[int]
+    model: Mapped[str]
+    day: Mapped[int]
+    """Of the upload, in UTC, as `date.toordinal` counts."""
+    ways: Mapped[int]
+    shots: Mapped[int]
+    """Of its smallest class."""
+    percentile: Mapped[float]
+    loss: Mapped[float]
+    accuracy: Mapped[float | None]
+    """Null unless the hardness is measured."""
+    forecast: Mapped[float]
+
+
+class ImageRow(Table):
+    __tablename__ = "episode_images"
+
+    episode_id: Mapped[str] = mapped_column(
+        ForeignKey("episodes.id", ondelete="CASCADE"), primary_key=True
+    )
+    position: Mapped[int] = mapped_column(primary_key=True)
+    file: Mapped[str]
+    role: Mapped[Role]
+    label: Mapped[str | None]
+    key: Mapped[str]
+    size: Mapped[int] = mapped_column(BigInteger)
+
+
+class DatasetRow(Table):
+    __tablename__ = "datasets"
+
+    id: Mapped[str] = mapped_column(ForeignKey("holders.id"), primary_key=True)
+    name: Mapped[str] = mapped_column(unique=True)
+    split: Mapped[dict[str, Any]]
+    class_sizes: Mapped[dict[str, Any]]
+    skipped: Mapped[list[Any]]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class DatasetImageRow(Table):
+    __tablename__ = "dataset_images"
+
+    dataset_id: Mapped[str] = mapped_column(
+        ForeignKey("datasets.id", ondelete="CASCADE"), primary_key=True
+    )
+    position: Mapped[int] = mapped_column(primary_key=True)
+    file: Mapped[str]
+    label: Mapped[str]
+    key: Mapped[str]
+
+
+class TrainingRow(Table):
+    """Shares its id with its job and with the holder of its checkpoint."""
+
+    __tablename__ = "training_jobs"
+
+    id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    name: Mapped[str]
+    dataset_id: Mapped[str | None] = mapped_column(ForeignKey("datasets.id", ondelete="SET NULL"))
+    dataset_name: Mapped[str]
+    base_version_id: Mapped[str | None] = mapped_column(ForeignKey("model_versions.id"))
+    plan: Mapped[dict[str, Any]]
+    notes: Mapped[list[Any]]
+    progress: Mapped[dict[str, Any]]
+    history: Mapped[dict[str, Any]]
+    """As of the checkpoint."""
+    checkpoint_key: Mapped[str | None]
+    model_version_id: Mapped[str | None] = mapped_column(ForeignKey("model_versions.id"))
+    comparison: Mapped[dict[str, Any] | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+    job: Mapped[JobRow] = relationship(lazy="joined", innerjoin=True)
+    base_version: Mapped[ModelVersionRow | None] = relationship(
+        lazy="joined", foreign_keys=base_version_id
+    )
+    model_version: Mapped[ModelVersionRow | None] = relationship(
+        lazy="joined", foreign_keys=model_version_id
+    )
+
+
+class WorkerRow(Table):
+    __tablename__ = "workers"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    queue: Mapped[str]
+    device: Mapped[str]
+    seen_at: Mapped[datetime]

@@ -1,0 +1,163 @@
+"""The job protocol. A job's row is the truth; a message to a worker only says "look".
+
+A worker claims a job with one conditional UPDATE that raises `attempt`. Everything that it writes
+afterwards is conditional on that attempt, so a worker that was given up for dead can do no harm.
+"""
+
+import logging
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from sqlalchemy import case, func, select, update
+from sqlalchemy.orm import Session, aliased
+
+from hardshot.db.tables import UNFINISHED, JobRow, now
+from hardshot.errors import ServiceError
+from hardshot.jobs.kinds import Queue
+
+log = logging.getLogger(__name__)
+
+MAX_CRASHES = 3
+_REPUBLISHED_A_SWEEP = 20
+_LONG_AGO = datetime.fromtimestamp(0, UTC)
+
+
+@dataclass(frozen=True)
+class Claim:
+    job_id: str
+    attempt: int
+    request_id: str | None = None
+
+
+class ClaimLostError(Exception):
+    """The job was deleted or cancelled, failed at its deadline, or given to another worker."""
+
+
+def waiting(session: Session, user_id: int, queue: Queue) -> int:
+    theirs = (JobRow.user_id == user_id, JobRow.queue == queue, JobRow.status.in_(UNFINISHED))
+    return session.scalar(select(func.count()).where(*theirs)) or 0
+
+
+def claim_next(session: Session, queue: Queue, worker: str, lease_seconds: float) -> Claim | None:
+    """Users take turns, and each one's jobs go in order. A job that has been tried goes to the
+    rear, so one that cannot be done holds up no other."""
+    theirs = aliased(JobRow)
+    last_served = select(func.max(theirs.started_at)).where(
+        theirs.user_id == JobRow.user_id, theirs.queue == queue
+    )
+    first = (
+        select(JobRow.id)
+        .where(JobRow.status == "queued", JobRow.queue == queue)
+        .order_by(
+            last_served.scalar_subquery().nulls_first(),
+            func.coalesce(JobRow.started_at, JobRow.created_at),
+        )
+        .limit(1)
+        .with_for_update(skip_locked=True)
+    )
+    claimed = session.execute(
+        update(JobRow)
+        .where(JobRow.id == first.scalar_subquery(), JobRow.status == "queued")
+        .values(
+            status="running",
+            attempt=JobRow.attempt + 1,
+            worker=worker,
+            started_at=now(),
+            lease_ends_at=now() + timedelta(seconds=lease_seconds),
+        )
+        .returning(JobRow.id, JobRow.attempt, JobRow.request_id)
+    ).first()
+    return Claim(*claimed) if claimed else None
+
+
+def renew(session: Session, claim: Claim, lease_seconds: float) -> None:
+    _update(session, claim, lease_ends_at=now() + timedelta(seconds=lease_seconds))
+
+
+def advance(session: Session, claim: Claim, done: int) -> None:
+    """Record work that a later attempt will not have to repeat."""
+    _update(session, claim, done=done, crashes=case((JobRow.done < done, 0), else_=JobRow.crashes))
+
+
+def forgive_crashes(session: Session, claim: Claim) -> None:
+    """As `advance`, for work that no one count measures."""
+    _update(session, claim, crashes=0)
+
+
+def succeed(session: Session, claim: Claim) -> None:
+    """Call in the transaction that stores the result."""
+    _update(session, claim, status="succeeded", finished_at=now())
+
+
+def fail(session: Session, claim: Claim, error: ServiceError) -> None:
+    _update(session, claim, status="failed", finished_at=now(), error=error.problem().model_dump())
+
+
+def give_back(session: Session, claim: Claim) -> None:
+    """Requeue a job because its worker is stopping or met an outage, which is no crash."""
+    _update(session, claim, status="queued", published_at=_LONG_AGO)  # For the next sweep to wake.
+
+
+def cancel(session: Session, job_id: str) -> None:
+    """Does nothing to a job that has ended."""
+    unfinished = update(JobRow).where(JobRow.id == job_id, JobRow.status.in_(UNFINISHED))
+    session.execute(unfinished.values(status="cancelled", finished_at=now()))
+
+
+def requeue(session: Session, job_id: str) -> None:
+    """Give a cancelled or failed job a fresh start. Does nothing to any other."""
+    ended = update(JobRow).where(JobRow.id == job_id, JobRow.status.in_(("cancelled", "failed")))
+    session.execute(
+        ended.values(status="queued", crashes=0, error=None, finished_at=None, published_at=now())
+    )
+
+
+def sweep(session: Session, lease_seconds: float) -> list[Queue]:
+    """Recover the jobs of dead workers and of lost messages. Returns the queues to wake."""
+    running = select(JobRow).where(JobRow.status == "running").with_for_update(skip_locked=True)
+    wake = [Queue(job.queue) for job in session.scalars(running).all() if _recover(session, job)]
+    stale = (
+        select(JobRow)
+        .where(JobRow.status == "queued")
+        .where(JobRow.published_at < now() - timedelta(seconds=lease_seconds))
+        .order_by(JobRow.published_at)
+        .limit(_REPUBLISHED_A_SWEEP)
+        .with_for_update(skip_locked=True)
+    )
+    for job in session.scalars(stale).all():
+        job.published_at = now()
+        wake.append(Queue(job.queue))
+    return wake
+
+
+def _recover(session: Session, job: JobRow) -> bool:
+    """Fail or requeue a running job if it needs it. Returns whether it was requeued."""
+    assert job.started_at is not None
+    assert job.lease_ends_at is not None
+    claim = Claim(job.id, job.attempt)
+    if job.lease_ends_at < now():
+        log.warning("Job %s lost its worker %s", job.id, job.worker)
+        if job.crashes + 1 < MAX_CRASHES:
+            _update(session, claim, status="queued", crashes=job.crashes + 1, published_at=now())
+            return True
+        detail = (
+            f"A worker died {MAX_CRASHES} times on this job without making progress. It may be "
+            "short of memory: try smaller images, or ask whoever runs the service."
+        )
+        fail(session, claim, ServiceError("worker_crashed", detail))
+    elif now() - job.started_at > timedelta(seconds=job.allowed_seconds):
+        detail = (
+            f"The job was stopped after {job.allowed_seconds:.0f} seconds "
+            "(HARDSHOT_DEADLINE_SECONDS). Upload or resume it: the work done so far is kept."
+        )
+        fail(session, claim, ServiceError("deadline_exceeded", detail))
+    return False
+
+
+def _update(session: Session, claim: Claim, **values: Any) -> None:
+    ours = update(JobRow).where(
+        JobRow.id == claim.job_id, JobRow.attempt == claim.attempt, JobRow.status == "running"
+    )
+    if session.scalar(ours.values(**values).returning(JobRow.id)) is None:
+        raise ClaimLostError

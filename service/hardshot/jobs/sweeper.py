@@ -1,0 +1,48 @@
+"""Recovering jobs, and clearing out what is old. Any number of processes may do so at once."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Iterator
+
+from hardshot.jobs import lifecycle
+from hardshot.jobs.dispatch import Dispatcher
+from hardshot.process.outages import as_outage, cause
+from hardshot.storage import references, retention, scratch
+from hardshot.storage.backend import Backend
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_CLEARINGS = 3600
+
+
+def sweep_until(backend: Backend, dispatcher: Dispatcher, stop: threading.Event) -> None:
+    lease = backend.settings.lease_seconds
+    while not stop.wait(lease / 6):
+        with _surviving("A sweep"):
+            with backend.db.write() as session:
+                queues = lifecycle.sweep(session, lease)
+            for queue in queues:
+                dispatcher.wake(queue)
+
+
+def clear_out_until(backend: Backend, stop: threading.Event) -> None:
+    """Apart from the sweeps, because it can take long."""
+    days = backend.settings.retention_days
+    while not stop.is_set():
+        with _surviving("Clearing out"):
+            scratch.remove_abandoned()
+            backend.blobs.tidy()
+            references.collect_abandoned(backend)
+            while days and not stop.is_set() and retention.remove_some_expired(backend, days):
+                pass
+        stop.wait(_SECONDS_BETWEEN_CLEARINGS)
+
+
+@contextlib.contextmanager
+def _surviving(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        trace = as_outage(error) is None
+        log.error("%s failed, and will be tried again: %s", what, cause(error), exc_info=trace)

@@ -1,0 +1,35 @@
+"""Threads that run beside a block of code, and end with it."""
+
+import contextlib
+import ctypes
+import gc
+import platform
+import threading
+from collections.abc import Callable, Iterator
+
+
+@contextlib.contextmanager
+def in_background(work: Callable[[threading.Event], None]) -> Iterator[None]:
+    """Run `work` in a thread. It must return once its event is set, as the block's end does."""
+    ended = threading.Event()
+    thread = threading.Thread(target=work, args=(ended,), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+_SECONDS_BETWEEN_RELEASES = 30
+
+
+def release_memory_until(stop: threading.Event) -> None:
+    """A failed request leaves cycles of frames, which Python collects rarely in a process with
+    many lasting objects; and glibc keeps what a burst of requests has freed."""
+    gc.collect()
+    gc.freeze()  # What starting up made stays, and need not be searched each time.
+    while not stop.wait(_SECONDS_BETWEEN_RELEASES):
+        gc.collect()
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)

@@ -1,0 +1,89 @@
+"""Settings, each read from the environment variable HARDSHOT_<NAME>."""
+
+from pathlib import Path
+from typing import Literal
+
+from platformdirs import user_data_path
+from pydantic import (
+    ByteSize,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+    field_validator,
+)
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from hardshot.errors import SetupError
+from hardshot_models.images import DEFAULT_LIMITS, PixelLimits
+from hardshot_models.spec.recipe import SIMULATED_EPISODES
+
+DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="HARDSHOT_", env_ignore_empty=True, frozen=True)
+
+    data_dir: Path = Field(default_factory=lambda: user_data_path("hardshot"))
+    database_url: str | None = None
+    broker_url: str | None = None
+    blob_url: str | None = None
+    admin_key: SecretStr | None = None
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    log_format: Literal["text", "json"] = "text"
+    retention_days: float | None = Field(default=None, gt=0, le=36_500)
+
+    # What a client talks to.
+    url: str | None = None
+    api_key: SecretStr | None = None
+
+    lease_seconds: PositiveFloat = 30
+    deadline_seconds: PositiveFloat = 600
+    deadline_seconds_per_image: float = Field(default=2, ge=0)
+    simulated_episodes: PositiveInt = SIMULATED_EPISODES
+
+    max_classes: PositiveInt = 100
+    max_support_images: PositiveInt = 2_000
+    max_queries: PositiveInt = 5_000
+    max_episode_bytes: ByteSize = ByteSize(2 * 10**9)
+    max_image_bytes: ByteSize = ByteSize(64 * 10**6)
+    max_jpeg_pixels: PositiveInt = DEFAULT_LIMITS.jpeg
+    max_image_pixels: PositiveInt = DEFAULT_LIMITS.other
+    max_waiting_episodes: PositiveInt = 200
+    max_stored_bytes: ByteSize = ByteSize(50 * 10**9)
+    max_dataset_bytes: ByteSize = ByteSize(20 * 10**9)
+    max_dataset_images: PositiveInt = 200_000
+
+    @field_validator("data_dir")
+    @classmethod
+    def _absolute(cls, path: Path) -> Path:
+        return path.expanduser().absolute()
+
+    @property
+    def pixel_limits(self) -> PixelLimits:
+        return PixelLimits(jpeg=self.max_jpeg_pixels, other=self.max_image_pixels)
+
+    @property
+    def admin_key_file(self) -> Path:
+        """Where `hardshot serve` keeps the key that it made, for the local CLI."""
+        return self.data_dir / "admin-key"
+
+    @property
+    def url_file(self) -> Path:
+        """Where `hardshot serve` says which address it has, for the local CLI."""
+        return self.data_dir / "url"
+
+    def limit(self, name: str) -> str:
+        """A limit's value and the variable that sets it, for a message."""
+        value = getattr(self, name)
+        shown = value.human_readable(True, " ") if isinstance(value, ByteSize) else f"{value:,}"
+        return f"{shown} (HARDSHOT_{name.upper()})"
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        faults = (f"HARDSHOT_{str(e['loc'][0]).upper()}: {e['msg']}." for e in error.errors())
+        raise SetupError(" ".join(faults)) from None

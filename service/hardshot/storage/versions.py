@@ -1,0 +1,74 @@
+"""Model versions in the store: finding, adding and fetching them."""
+
+import contextlib
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from sqlalchemy import func, select, update
+from sqlalchemy.orm import Session
+
+from hardshot.db.tables import DefaultModelRow, ModelVersionRow, now
+from hardshot.storage import references
+from hardshot.storage.backend import Backend
+from hardshot_models.spec.card import CARD_FILE, DEFAULT_MODEL, ModelCard, read_file
+
+
+def default_name(session: Session) -> str:
+    """The name whose promoted version serves uploads that name no model."""
+    return session.scalar(select(DefaultModelRow.name)) or DEFAULT_MODEL
+
+
+def find_version(session: Session, model: str) -> ModelVersionRow | None:
+    """`NAME` means the promoted version, and `NAME@VERSION` any."""
+    if pinned := re.fullmatch(r"(.+)@([0-9]{1,9})", model):
+        wanted = (ModelVersionRow.name == pinned[1]) & (ModelVersionRow.version == int(pinned[2]))
+    else:
+        wanted = (ModelVersionRow.name == model) & ModelVersionRow.promoted
+    return session.scalar(select(ModelVersionRow).where(wanted))
+
+
+@contextlib.contextmanager
+def stored(backend: Backend, folder: Path, card: ModelCard) -> Iterator[str]:
+    """Copy a model's files into the store. They stay if the block calls `add_version` with the
+    holder that it is given."""
+    with references.holding(backend, (file.sha256 for file in card.files)) as holder:
+        for file in card.files:
+            backend.blobs.put(file.sha256, io.BytesIO(read_file(folder, file)))
+        yield holder
+
+
+def add_version(session: Session, holder: str, name: str, card: ModelCard) -> ModelVersionRow:
+    """The name's next version, unpromoted. Call in an exclusive transaction."""
+    latest = select(func.max(ModelVersionRow.version)).where(ModelVersionRow.name == name)
+    row = ModelVersionRow(
+        id=holder,
+        name=name,
+        version=(session.scalar(latest) or 0) + 1,
+        digest=card.digest,
+        card=card.model_dump(mode="json"),
+        promoted=False,
+    )
+    references.keep(session, holder)
+    session.add(row)
+    session.flush()
+    return row
+
+
+def make_promoted(session: Session, row: ModelVersionRow) -> None:
+    """Call in an exclusive transaction."""
+    others = (ModelVersionRow.name == row.name) & (ModelVersionRow.id != row.id)
+    session.execute(update(ModelVersionRow).where(others).values(promoted=False))
+    row.promoted, row.promoted_at = True, now()
+
+
+def fetch_version(backend: Backend, version_id: str, folder: Path) -> Path:
+    """Write a version out as a model's folder."""
+    with backend.db.read() as session:
+        card = ModelCard.model_validate(session.get_one(ModelVersionRow, version_id).card)
+    folder.mkdir(exist_ok=True)
+    for file in card.files:
+        (folder / file.name).write_bytes(backend.blobs.read(file.sha256))
+    (folder / CARD_FILE).write_text(card.model_dump_json(), "utf-8")
+    return folder

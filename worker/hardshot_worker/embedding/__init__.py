@@ -1,0 +1,1 @@
+"""From stored images to embeddings: decoding, batching and the cache."""

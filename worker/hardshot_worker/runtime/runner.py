@@ -1,0 +1,106 @@
+"""Running one job under the job protocol, whichever way the worker was woken."""
+
+import functools
+import logging
+import os
+import pkgutil
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from sqlalchemy.orm import Session
+
+from hardshot.errors import ServiceError
+from hardshot.jobs import lifecycle
+from hardshot.jobs.kinds import Queue
+from hardshot.process.background import in_background
+from hardshot.process.logs import log_fields
+from hardshot.process.outages import as_outage, cause
+from hardshot.settings import Settings
+from hardshot.storage.backend import open_backend
+from hardshot_worker.attempt import Attempt, Flag, StoppingError, heartbeat
+from hardshot_worker.runtime.heartbeat import worker_name
+from hardshot_worker.tasks import TASKS
+
+log = logging.getLogger(__name__)
+
+Outcome = TypeVar("Outcome")
+
+
+class Runner:
+    """A worker process's state: its connections, and what its kind of job keeps warm."""
+
+    def __init__(self, settings: Settings, queue: Queue, stopping: Flag) -> None:
+        self._backend, self._queue, self._stopping = open_backend(settings), queue, stopping
+        self._name = worker_name()
+        self._work: Callable[[Attempt], None] | None = None
+        if queue == Queue.TRAIN and hasattr(os, "nice"):
+            os.nice(10)  # On a machine that they share, evaluation goes first.
+
+    def warm_up(self) -> Callable[[Attempt], None]:
+        """Load torch, which a worker that may never get a job need not do before it has one."""
+        if self._work is None:
+            from hardshot_models.devices import choose_device  # noqa: PLC0415
+
+            device = choose_device(self._backend.settings.device)
+            self._work = pkgutil.resolve_name(TASKS[self._queue])(self._backend, device)
+            log.info("Worker %s computes on the %s", self._name, device.type.upper())
+        return self._work
+
+    def run_next(self) -> bool:
+        """Run the most deserving job of the queue. Returns whether there may be more."""
+        backend, lease = self._backend, self._backend.settings.lease_seconds
+        claim = self._patiently(lambda s: lifecycle.claim_next(s, self._queue, self._name, lease))
+        if claim is None:
+            return False
+        with log_fields(job_id=claim.job_id, attempt=claim.attempt, request_id=claim.request_id):
+            try:
+                with in_background(functools.partial(heartbeat, backend, claim)):
+                    self._run(Attempt(backend, claim, self._stopping))
+            except lifecycle.ClaimLostError:
+                log.info("Job %s was deleted, cancelled, timed out or taken over", claim.job_id)
+        return True
+
+    def _run(self, attempt: Attempt) -> None:
+        claim, started = attempt.claim, time.monotonic()
+        give_back = functools.partial(lifecycle.give_back, claim=claim)
+        try:
+            self.warm_up()(attempt)
+        except lifecycle.ClaimLostError:
+            raise
+        except StoppingError:
+            self._patiently(give_back)
+        except ServiceError as error:
+            self._fail(claim, error)
+        except Exception as error:
+            if as_outage(error):
+                log.error("Job %s will be tried again: %s", claim.job_id, cause(error))
+                self._patiently(give_back)
+                self._pause()
+                return
+            log.exception("Job %s hit a fault", claim.job_id)
+            detail = "The worker failed on this job. Its log has the details."
+            self._fail(claim, ServiceError("internal_error", detail))
+        else:
+            log.info("Job %s succeeded in %.2f s", claim.job_id, time.monotonic() - started)
+
+    def _patiently(self, write: Callable[[Session], Outcome]) -> Outcome | None:
+        """One transaction, once the database is back. None if the worker must stop before that."""
+        while True:
+            try:
+                with self._backend.db.write() as session:
+                    return write(session)
+            except Exception as error:
+                if as_outage(error) is None:
+                    raise
+                log.error("Waiting for the database: %s", cause(error))
+            if self._stopping.is_set():
+                return None
+            self._pause()
+
+    def _pause(self) -> None:
+        time.sleep(self._backend.settings.lease_seconds / 6)
+
+    def _fail(self, claim: lifecycle.Claim, error: ServiceError) -> None:
+        self._patiently(lambda session: lifecycle.fail(session, claim, error))
+        log.info("Job %s failed: %s", claim.job_id, error.code)

@@ -1,0 +1,186 @@
+"""The evaluate job: from an episode's stored images to its stored result."""
+
+import functools
+import io
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from pydantic_core import to_json
+from sqlalchemy import select, update
+
+from hardshot.db.database import insert
+from hardshot.db.tables import EpisodeRow, ImageRow, ModelVersionRow, ReferenceRow, ScoreRow
+from hardshot.errors import UnavailableError
+from hardshot.jobs import lifecycle
+from hardshot.schemas import Result
+from hardshot.storage import references
+from hardshot.storage.backend import Backend
+from hardshot.storage.blobs import content_key
+from hardshot_models.inference.embedding import Example
+from hardshot_models.inference.outcome import Hardness, Outcome
+from hardshot_models.inference.predictor import Predictor
+from hardshot_models.spec.card import ModelCard
+from hardshot_worker.attempt import Attempt
+from hardshot_worker.embedding.cache import embed_images
+
+_KEPT_WARM = 8
+
+
+class Predictors:
+    def __init__(self, backend: Backend, device: torch.device) -> None:
+        self._backend, self._device = backend, device
+        self.get = functools.lru_cache(maxsize=_KEPT_WARM)(self._load)
+
+    def _load(self, version_id: str) -> Predictor:
+        with self._backend.db.read() as session:
+            card = ModelCard.model_validate(session.get_one(ModelVersionRow, version_id).card)
+        return Predictor(
+            card,
+            read=lambda file: self._backend.blobs.read(file.sha256),
+            device=self._device,
+            cache=functools.partial(self._losses, version_id),
+        )
+
+    def _losses(self, version_id: str, key: str, compute: Callable[[], list[float]]) -> list[float]:
+        """In the database, so that every worker ranks an episode among the very same losses."""
+        with self._backend.db.read() as session:
+            if row := session.get(ReferenceRow, (version_id, key)):
+                return row.losses
+        values = {"model_version_id": version_id, "key": key, "losses": compute()}
+        with self._backend.db.write() as session:
+            session.execute(insert(session, ReferenceRow).values(values).on_conflict_do_nothing())
+            return session.get_one(ReferenceRow, (version_id, key)).losses
+
+
+class Evaluate:
+    def __init__(self, backend: Backend, device: torch.device) -> None:
+        self._predictors = Predictors(backend, device)
+
+    def __call__(self, attempt: Attempt) -> None:
+        try:
+            _evaluate(attempt, self._predictors)
+        except torch.OutOfMemoryError as error:
+            self._predictors.get.cache_clear()
+            detail = "The worker's GPU has no memory left for even one image. Try again later."
+            raise UnavailableError("out_of_memory", detail) from error
+
+
+def _evaluate(attempt: Attempt, predictors: Predictors) -> None:
+    backend, episode_id = attempt.backend, attempt.claim.job_id
+    with backend.db.read() as session:
+        episode = session.get(EpisodeRow, episode_id)
+        listed = select(ImageRow).where(ImageRow.episode_id == episode_id)
+        images = session.scalars(listed.order_by(ImageRow.position)).all()
+    if episode is None or not images:
+        raise lifecycle.ClaimLostError
+
+    # The job holds the images too, so that deleting the episode leaves no thumbnail behind.
+    with references.holding(backend, (image.key for image in images)) as holder:
+        with backend.db.write() as session:  # Still ours, so nothing went before it was held.
+            lifecycle.renew(session, attempt.claim, backend.settings.lease_seconds)
+        predictor = predictors.get(episode.model_version_id)
+        embeddings = embed_images(
+            attempt,
+            predictor.embed,
+            images,
+            lambda session, done, _: lifecycle.advance(session, attempt.claim, done),
+        )
+        support, queries = (
+            [Example(i.file, embeddings[i.key], i.label) for i in images if i.role == role]
+            for role in ("support", "query")
+        )
+        outcome = predictor.solve(support, queries, episode.benchmark)
+        result = render_result(outcome, queries)
+        score = _score(episode, result, Counter(image.label for image in support))
+        _store(attempt, holder, result, score, outcome.hardness.reference.key)
+
+
+def _score(episode: EpisodeRow, result: Result, shots: Counter[str | None]) -> ScoreRow:
+    hardness = result.hardness
+    return ScoreRow(
+        episode_id=episode.id,
+        user_id=episode.user_id,
+        model=episode.model_version.name,
+        day=episode.created_at.toordinal(),
+        ways=len(shots),
+        shots=min(shots.values()),
+        percentile=hardness.percentile,
+        loss=hardness.loss,
+        accuracy=result.accuracy if hardness.source == "measured" else None,
+        forecast=result.forecast.accuracy,
+    )
+
+
+def _store(attempt: Attempt, holder: str, result: Result, score: ScoreRow, reference: str) -> None:
+    backend, episode_id = attempt.backend, attempt.claim.job_id
+    content = b"\n".join(map(to_json, result.predictions or []))
+    key = content_key(content)
+    with backend.db.write() as session:
+        references.hold(session, holder, [key])
+    backend.blobs.put(key, io.BytesIO(content))
+    summary = result.model_dump(mode="json", exclude={"predictions"})
+    with backend.db.write() as session:
+        lifecycle.succeed(session, attempt.claim)
+        references.hold(session, episode_id, [key])
+        this = update(EpisodeRow).where(EpisodeRow.id == episode_id)
+        session.execute(this.values(result=summary, predictions_key=key, reference_key=reference))
+        session.add(score)
+
+
+def render_result(outcome: Outcome, queries: Sequence[Example]) -> Result:
+    predictions = [
+        {
+            "file": query.file,
+            "label": outcome.labels[row],
+            "true_label": query.label,
+            "probabilities": dict(
+                sorted(zip(outcome.classes, outcome.probabilities[row], strict=True))
+            ),
+            "label_set": outcome.label_sets[row],
+            "unknown": outcome.unknown[row],
+            "nearest_support": outcome.nearest_support[row],
+        }
+        for row, query in enumerate(queries)
+    ]
+    result = {
+        "hardness": _hardness(outcome.hardness),
+        "measured": outcome.measured and asdict(outcome.measured),
+        "forecast": asdict(outcome.forecast),
+        "findings": [asdict(finding) for finding in outcome.findings],
+        "predictions": predictions,
+    }
+    return Result.model_validate(_rounded(result))
+
+
+def _hardness(hardness: Hardness) -> dict[str, Any]:
+    reference = hardness.reference
+    return {
+        "source": hardness.source,
+        "loss": hardness.loss,
+        "percentile": hardness.percentile,
+        "reference": {
+            "benchmark": reference.benchmark,
+            "split": "test",
+            "domains": reference.domains,
+            "ways": reference.shape.ways,
+            "shots": reference.shape.shots,
+            "queries": reference.shape.queries,
+            "episodes": len(reference.losses),
+            "exact": reference.exact,
+        },
+    }
+
+
+def _rounded(value: Any) -> Any:
+    """Nine significant digits: all that is real, and none of the order of summation."""
+    match value:
+        case float():
+            return float(f"{value:.9g}")
+        case dict():
+            return {key: _rounded(each) for key, each in value.items()}
+        case list() | tuple():
+            return [_rounded(each) for each in value]
+    return value
