@@ -25,8 +25,8 @@ from scipy import stats
 from benchmarks import trials
 from benchmarks.domains import open_domains
 from benchmarks.trials import BINS, WAYS, Numbers, Task
-from hardshot_models.assessment.assessor import Assessor, observe
-from hardshot_models.assessment.observation import Observation
+from hardshot_models.assessment.assessor import Assessor
+from hardshot_models.assessment.observation import Observation, observe
 from hardshot_models.assessment.storage import write_assessor
 from hardshot_models.data.episodes import Pool
 from hardshot_models.data.loading import Loader
@@ -37,23 +37,23 @@ from hardshot_models.model import load_model
 from hardshot_models.spec.card import DEFAULT_MODEL, find_model, read_card, read_file
 from hardshot_models.spec.recipe import SIMULATED_EPISODES
 
-Column = NDArray[np.float64]
+Values = NDArray[np.float64]
 KINDS = ("duplicate", "support_query_mismatch", "confusable_classes", "unlike_benchmark")
 
 
 @dataclass(frozen=True)
-class Results:
+class DomainTrials:
     """One domain's trials."""
 
     trials: Sequence[Numbers]
 
-    def __getitem__(self, name: str) -> Column:
+    def __getitem__(self, name: str) -> Values:
         return np.array([trial[name] for trial in self.trials if name in trial], np.float64)
 
     def percent(self, name: str) -> float:
         return 100 * self[name].mean() if len(self[name]) else np.nan
 
-    def error(self, estimate: Column | float) -> float:
+    def error(self, estimate: Values | float) -> float:
         return float(100 * np.abs(estimate - self["accuracy"]).mean())
 
     def calibration_error(self, name: str) -> float:
@@ -74,7 +74,7 @@ def left_out_predictor(name: str, observations: Sequence[Observation], domain: s
 
 
 @torch.no_grad()
-def run_domain(options: argparse.Namespace, domain: str) -> dict[int, Results]:
+def run_domain(options: argparse.Namespace, domain: str) -> dict[int, DomainTrials]:
     """By shots."""
     predictor, model = (
         left_out_predictor(options.model, OBSERVED, domain),
@@ -94,18 +94,20 @@ def run_domain(options: argparse.Namespace, domain: str) -> dict[int, Results]:
             task = Task.draw(classes, WAYS, shots, rng)
             numbers.append(trials.forecast_and_trust(predictor, model, task))
         more = trials.wrong_label(predictor, task, rng)
-        # A domain of five classes has no sixth to be the stranger.
-        more |= trials.strangers(predictor, Task.draw(classes, min(WAYS, len(classes) - 1), 5, rng))
+        # A domain of five classes has no sixth to be out of distribution.
+        more |= trials.ood(predictor, Task.draw(classes, min(WAYS, len(classes) - 1), 5, rng))
         if episode % 2:
             more |= trials.more_shots(predictor, Task.draw(classes, WAYS, 3, rng))
         else:
             more |= trials.corrections(predictor, task)
         done[5][-1] |= more
-    return {shots: Results(numbers) for shots, numbers in done.items()}
+    return {shots: DomainTrials(numbers) for shots, numbers in done.items()}
 
 
 def print_table(
-    title: str, results: Mapping[str, Results], columns: Mapping[str, Callable[[Results], float]]
+    title: str,
+    results: Mapping[str, DomainTrials],
+    columns: Mapping[str, Callable[[DomainTrials], float]],
 ) -> None:
     rows = {name: [column(each) for column in columns.values()] for name, each in results.items()}
     rows["mean"] = np.ma.masked_invalid(list(rows.values())).mean(axis=0).filled(np.nan).tolist()
@@ -116,15 +118,15 @@ def print_table(
         print(f"| {name} | {' | '.join(cells)} |")
 
 
-def report(results: Mapping[str, Results], shots: int) -> None:
-    def constant(left_out: Results) -> float:
+def report(results: Mapping[str, DomainTrials], shots: int) -> None:
+    def constant(left_out: DomainTrials) -> float:
         others = [each["accuracy"] for each in results.values() if each is not left_out]
         return float(np.median(np.concatenate(others)))
 
-    def percent(name: str) -> Callable[[Results], float]:
+    def percent(name: str) -> Callable[[DomainTrials], float]:
         return lambda r: r.percent(name)
 
-    def rho(estimate: str, truth: str) -> Callable[[Results], float]:
+    def rho(estimate: str, truth: str) -> Callable[[DomainTrials], float]:
         return lambda r: stats.spearmanr(r[estimate], r[truth]).statistic
 
     table = functools.partial(print_table, results=results)
@@ -160,8 +162,8 @@ def report(results: Mapping[str, Results], shots: int) -> None:
         for kind in KINDS
     })  # fmt: skip
     if shots > 1:
-        names = ["ordinary flagged", "strangers flagged", "planted found", "clean found"]
-        names += ["planted gain", "clean gain", "named gain", "any gain", "corrections gain"]
+        names = ["ordinary flagged", "ood flagged", "injected found", "clean found"]
+        names += ["injected gain", "clean gain", "named gain", "any gain", "corrections gain"]
         table(
             "Unknown queries, wrong labels and more shots", columns={n: percent(n) for n in names}
         )
@@ -192,8 +194,8 @@ def main() -> None:
     else:
         banks = read_banks({domain: read_file(folder, f) for domain, f in card.banks.items()})
         TESTED.append(banks)
-    features = replace(banks, items=model.adapt(banks.items))
-    OBSERVED.extend(observe(model.head, features, SIMULATED_EPISODES))
+    adapted = replace(banks, items=model.adapt(banks.items))
+    OBSERVED.extend(observe(model.head, adapted, SIMULATED_EPISODES))
 
     domains = list(TESTED[0].domains)
     with multiprocessing.get_context("fork").Pool(min(os.cpu_count() or 1, 9)) as workers:

@@ -1,4 +1,4 @@
-"""What one would do without an assessor, on the same features."""
+"""What one would do without an assessor, on the same embeddings."""
 
 import numpy as np
 import torch
@@ -6,10 +6,10 @@ from adaptshot.core.conformal import ConformalEngine
 from torch import Tensor
 
 from hardshot_models.data.episodes import Shape
-from hardshot_models.hardness.measures import Classifier, Measures
+from hardshot_models.hardness.measures import LogitsFunction, Measures
 
 
-def cross_validation(classify: Classifier, support: Tensor) -> float:
+def cross_validation(classify: LogitsFunction, support: Tensor) -> float:
     """The head's accuracy when each fold holds out one image of every class, from support
     (ways, shots, dimension). NaN at one shot."""
     ways, shots, _ = support.shape

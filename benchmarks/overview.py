@@ -24,7 +24,10 @@ from hardshot.jobs.dispatch import CeleryDispatcher
 from hardshot.settings import Settings
 from hardshot.storage.backend import Backend, open_backend
 
-EPISODES, USERS, DAYS, REPEATS = 100_000, 50, 365, 11
+EPISODES = 100_000
+USERS = 50
+DAYS = 365
+REPEATS = 11
 ADMIN_KEY = new_id()
 
 

@@ -31,7 +31,10 @@ from tests.pictures import tiny_episode
 from tests.service import servers
 from tests.service.processes import Deployment, free_port, until, upload
 
-CLIENTS, LEASE_SECONDS, SECONDS_BETWEEN_FAULTS, SECONDS_AT_MOST = 8, 5, 3, 3600
+CLIENTS = 8
+LEASE_SECONDS = 5
+SECONDS_BETWEEN_FAULTS = 3
+SECONDS_AT_MOST = 3600
 FLAT = 1.05
 """The most that memory may grow from the second tenth of the run to the last."""
 

@@ -1,4 +1,4 @@
-"""Timing rivals in turn, so that whatever slows the machine slows them alike."""
+"""Timing workloads in turn, so that whatever slows the machine slows them alike."""
 
 import statistics
 import time
@@ -11,7 +11,7 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
     return time.perf_counter() - started
 
 
-def in_turn(rounds: int, *rivals: Callable[[int], object]) -> list[float]:
+def in_turn(rounds: int, *workloads: Callable[[int], object]) -> list[float]:
     """Each one's median seconds. It is given the round's number, from 0."""
-    table = [[seconds(rival, number) for rival in rivals] for number in range(rounds)]
+    table = [[seconds(work, number) for work in workloads] for number in range(rounds)]
     return [statistics.median(column) for column in zip(*table, strict=True)]

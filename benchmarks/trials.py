@@ -14,7 +14,9 @@ from hardshot_models.inference.outcome import Outcome
 from hardshot_models.inference.predictor import Predictor
 from hardshot_models.model import Model
 
-WAYS, QUERIES, BINS = 5, 15, 15
+WAYS = 5
+QUERIES = 15
+BINS = 15
 Numbers = dict[str, float]
 
 
@@ -24,7 +26,7 @@ class Task:
     queries: list[Example]
     spare: list[list[Example]]
     """The unused images of each of its classes."""
-    strangers: list[Example]
+    ood: list[Example]
 
     @classmethod
     def draw(
@@ -90,11 +92,11 @@ def forecast_and_trust(predictor: Predictor, model: Model, task: Task) -> Number
     return numbers | {f"finds {finding.kind}": 1 for finding in outcome.findings}
 
 
-def strangers(predictor: Predictor, task: Task) -> Numbers:
-    unknown = predictor.solve(task.support, unlabelled(task.queries + task.strangers)).unknown
+def ood(predictor: Predictor, task: Task) -> Numbers:
+    unknown = predictor.solve(task.support, unlabelled(task.queries + task.ood)).unknown
     return {
         "ordinary flagged": float(np.mean(unknown[: len(task.queries)])),
-        "strangers flagged": float(np.mean(unknown[len(task.queries) :])),
+        "ood flagged": float(np.mean(unknown[len(task.queries) :])),
     }
 
 
@@ -103,14 +105,14 @@ def wrong_label(predictor: Predictor, task: Task, rng: np.random.Generator) -> N
     queries that score the fixes are fresh."""
     row = int(rng.integers(len(task.support)))
     others = sorted({str(image.label) for image in task.support} - {str(task.support[row].label)})
-    planted = list(task.support)
-    planted[row] = replace(planted[row], label=str(rng.choice(others)))
+    injected = list(task.support)
+    injected[row] = replace(injected[row], label=str(rng.choice(others)))
     numbers: Numbers = {}
-    for name, support in (("planted", planted), ("clean", task.support)):
+    for name, support in (("injected", injected), ("clean", task.support)):
         findings = predictor.solve(support, []).findings
         suspects = [file for f in findings if f.kind == "mislabelled_support" for file in f.files]
         numbers[f"{name} found"] = (
-            planted[row].file in suspects if name == "planted" else bool(suspects)
+            injected[row].file in suspects if name == "injected" else bool(suspects)
         )
         fixed = support
         for fix in filter(None, (finding.fix for finding in findings)):

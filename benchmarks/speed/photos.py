@@ -17,8 +17,13 @@ from benchmarks.timing import in_turn
 from hardshot_models import load_model
 from tests.pictures import encode
 
-MODEL, WIDTH, HEIGHT = "conv4-protonet", 4032, 3024
-WAYS, SHOTS, QUERIES, ROUNDS = 5, 2, 3, 5
+MODEL = "conv4-protonet"
+WIDTH = 4032
+HEIGHT = 3024
+WAYS = 5
+SHOTS = 2
+QUERIES = 3
+ROUNDS = 5
 
 
 def measure(data: Path) -> Iterator[str]:

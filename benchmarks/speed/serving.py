@@ -12,7 +12,8 @@ from benchmarks.timing import in_turn, seconds
 from hardshot_models.backbones.pretrained import DEFAULT_SOURCE
 from hardshot_models.spec.card import DEFAULT_MODEL, find_model, read_card
 
-ROUNDS, BATCHES = 3, (1, 4, 20)
+ROUNDS = 3
+BATCHES = (1, 4, 20)
 
 
 def against_the_encoder(data: Path) -> Iterator[str]:

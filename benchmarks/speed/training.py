@@ -27,7 +27,11 @@ from hardshot_models.model import Model
 from hardshot_models.spec.card import Architecture
 from hardshot_models.training.trainer import Trainer
 
-WAYS, SHOTS, QUERIES, STEPS, ROUNDS = 5, 5, 15, 30, 3
+WAYS = 5
+SHOTS = 5
+QUERIES = 15
+STEPS = 30
+ROUNDS = 3
 ARCHITECTURE = Architecture(backbone="conv4", learner="protonet", image_size=32)
 
 Loop = Callable[[Pool], Iterator[object]]

@@ -13,7 +13,8 @@ from hardshot_models.spec.card import DEFAULT_MODEL
 from tests.service import servers
 from tests.service.processes import Deployment, free_port
 
-EPISODES, CLIENTS = 12, 4
+EPISODES = 12
+CLIENTS = 4
 
 
 def measure(data: Path) -> Iterator[str]:

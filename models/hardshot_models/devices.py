@@ -9,6 +9,11 @@ import torch
 
 from hardshot_models.spec.errors import ModelsError
 
+# From glibc's malloc.h and limits.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+_INT_MAX = 2**31 - 1
+
 
 def choose_device(wanted: str = "auto") -> torch.device:
     """CUDA if it is there, else the CPU. Asking for CUDA by name fails without it."""
@@ -43,7 +48,6 @@ def keep_freed_memory() -> None:
     next step, which takes a large share of the time of training on a CPU.
     """
     if platform.libc_ver()[0] == "glibc":
-        m_trim_threshold, m_mmap_max = -1, -4
         libc = ctypes.CDLL(None)
-        libc.mallopt(m_mmap_max, 0)
-        libc.mallopt(m_trim_threshold, 2**31 - 1)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, _INT_MAX)

@@ -34,6 +34,10 @@ BACKGROUND = (128, 128, 128)
 
 THUMBNAIL_SIZE = 160
 
+_USUAL_BIT_DEPTHS = (8, 10, 12, 14, 16)
+_RANGE_QUANTILES = (0.001, 0.999)
+_LEAST_FILL = 0.25
+
 Pixels = NDArray[np.uint8]
 ImageSource = Path | str | bytes | IO[bytes]
 
@@ -240,14 +244,14 @@ def _rescale(samples: NDArray[Any]) -> Pixels:
     finite = values[np.isfinite(values)]
     if finite.size == 0:
         return np.zeros(values.shape, np.uint8)
-    low, high = np.quantile(finite, [0.001, 0.999], method="nearest").tolist()
+    low, high = np.quantile(finite, _RANGE_QUANTILES, method="nearest").tolist()
     if low == high:
         low, high = float(finite.min()), float(finite.max())
-    whites = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
+    whites = [2**bits - 1 for bits in _USUAL_BIT_DEPTHS]
     if samples.dtype.kind == "f":
         whites.insert(0, 1)
     white = next((white for white in whites if high <= white), high)
-    if low == high or (low >= 0 and high - low >= white / 4):
+    if low == high or (low >= 0 and high - low >= _LEAST_FILL * white):
         low, high = 0, white
     scaled = (np.nan_to_num(values, nan=low).clip(low, high) - low) * (255 / (high - low))
     result: Pixels = scaled.round().astype(np.uint8)

@@ -16,9 +16,11 @@ from hardshot_models.learners.maml import Maml
 from hardshot_models.spec.card import Architecture, ModelCard, find_model, read_card, read_file
 from hardshot_models.spec.catalogue import MAML
 
+_PIXELS_A_BATCH = 2**18
+
 
 class Model(nn.Module):
-    """Pixels become *embeddings* in the encoder, and *features* in the adapter."""
+    """The encoder embeds images, the adapter adapts the embeddings, and the head classifies."""
 
     def __init__(self, architecture: Architecture, solver: str | None = None) -> None:
         super().__init__()
@@ -56,7 +58,7 @@ class Model(nn.Module):
     @torch.no_grad()
     def embed(self, pixels: Tensor) -> Tensor:
         """Embeddings (images, dimension) of bytes (images, size, size, 3), on the CPU."""
-        batch, parts, done = max(1, 2**18 // self.encoder.image_size**2), [], 0
+        batch, parts, done = max(1, _PIXELS_A_BATCH // self.encoder.image_size**2), [], 0
         while done < len(pixels):
             part = pixels[done : done + batch]
             try:
@@ -70,8 +72,8 @@ class Model(nn.Module):
     @torch.no_grad()
     def adapt(self, embeddings: Tensor) -> Tensor:
         """What the head sees of these embeddings, on the model's device."""
-        features: Tensor = self.adapter(embeddings.to(self.head.scale))
-        return features
+        adapted: Tensor = self.adapter(embeddings.to(self.head.scale))
+        return adapted
 
 
 def load_model(name_or_folder: str | Path, solver: str | None = None) -> Model:

@@ -13,7 +13,7 @@ from hardshot import web
 from hardshot.actions.auth import install_admin_key
 from hardshot.actions.models.registry import install_shipped
 from hardshot.api import admin, episodes, health, models, problems, training
-from hardshot.api.middleware import Observed
+from hardshot.api.middleware import ObservabilityMiddleware
 from hardshot.jobs.dispatch import Dispatcher
 from hardshot.jobs.sweeper import clear_out_until, sweep_until
 from hardshot.process.background import in_background, release_memory_until
@@ -51,4 +51,4 @@ def create_app(backend: Backend, dispatcher: Dispatcher, admin_key: str | None) 
     for router in (episodes.router, models.router, admin.router, training.router, health.router):
         app.include_router(router, responses=problems.DOCUMENTED)
     app.include_router(web.router)
-    return Observed(app)
+    return ObservabilityMiddleware(app)

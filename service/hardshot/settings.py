@@ -19,7 +19,9 @@ from hardshot.errors import SetupError
 from hardshot_models.images import DEFAULT_LIMITS, PixelLimits
 from hardshot_models.spec.recipe import SIMULATED_EPISODES
 
-DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
+DEFAULT_HOST = "127.0.0.1"
+DEFAULT_PORT = 8000
+_TICKS_A_LEASE = 6
 
 
 class Settings(BaseSettings):
@@ -63,6 +65,11 @@ class Settings(BaseSettings):
     @property
     def pixel_limits(self) -> PixelLimits:
         return PixelLimits(jpeg=self.max_jpeg_pixels, other=self.max_image_pixels)
+
+    @property
+    def tick_seconds(self) -> float:
+        """How often leases are renewed and swept, and an outage is tried again."""
+        return self.lease_seconds / _TICKS_A_LEASE
 
     @property
     def admin_key_file(self) -> Path:

@@ -6,8 +6,9 @@ import torch
 from scipy import stats
 
 from hardshot_models import build_head
-from hardshot_models.assessment.assessor import Assessor, assess, observe
+from hardshot_models.assessment.assessor import Assessor
 from hardshot_models.assessment.geometry import Geometry
+from hardshot_models.assessment.observation import observe
 from hardshot_models.assessment.simulation import Batch, simulate
 from hardshot_models.assessment.storage import read_assessor, write_assessor
 from hardshot_models.data.episodes import Pool, Shape
@@ -42,7 +43,7 @@ def new_episodes(head, assessor, shots, separation, count=80):
     shape = Shape.even(5, shots, 15)
     batch = Batch.draw(blobs(seed=1, new=separation), shape, count, np.random.default_rng(0))
     done = [
-        assess(head, assessor, support, batch.labels, query)
+        assessor.assess(head, support, batch.labels, query)
         for support, query in zip(batch.support, batch.query, strict=True)
     ]
     return batch, done, shape.query_labels()
@@ -70,7 +71,7 @@ def test_forecasts_follow_the_truth_in_new_domains(head, assessor, shots):
 def test_confidence_matches_accuracy_and_label_sets_cover(head, assessor, separation):
     _, done, truth = new_episodes(head, assessor, 5, separation)
     logits = torch.stack([each.logits for each in done])
-    raw = torch.cat([each.solved.logits for each in done])
+    raw = torch.cat([each.output.logits for each in done])
     accuracy = (raw.argmax(dim=-1) == truth).float().mean()
     gap, raw_gap = (abs(z.softmax(dim=-1).amax(dim=-1).mean() - accuracy) for z in (logits, raw))
     assert gap < min(0.05, raw_gap)
@@ -80,25 +81,25 @@ def test_confidence_matches_accuracy_and_label_sets_cover(head, assessor, separa
     assert sets.sum(dim=-1).float().mean() < (2.5 if separation < 0.7 else 1.1)
 
 
-def test_strangers_are_unknown_and_ordinary_queries_are_not(head, assessor):
+def test_out_of_distribution_queries_are_unknown_and_ordinary_queries_are_not(head, assessor):
     batch, done, _ = new_episodes(head, assessor, 5, 1.3)
     flagged = [
-        assess(head, assessor, support, batch.labels, strangers).unknown
-        for support, strangers in zip(batch.support, batch.strangers, strict=True)
+        assessor.assess(head, support, batch.labels, ood).unknown
+        for support, ood in zip(batch.support, batch.ood, strict=True)
     ]
     assert torch.cat(flagged).float().mean() > 0.5
     assert torch.cat([each.unknown for each in done]).float().mean() < 0.06
 
 
-def test_a_planted_label_is_suspect_and_clean_ones_seldom_are(head, assessor):
+def test_an_injected_wrong_label_is_suspect_and_clean_ones_seldom_are(head, assessor):
     batch, done, _ = new_episodes(head, assessor, 5, 1.0)
     supports, places = batch.mislabelled(np.random.default_rng(0))
     found = [
-        assess(head, assessor, support, batch.labels, support[:0]).suspicion[place] > 0
+        assessor.assess(head, support, batch.labels, support[:0]).label_issue_scores[place] > 0
         for support, place in zip(supports, places, strict=True)
     ]
     assert np.mean(found) > 0.8
-    assert np.mean([each.suspicion.max() > 0 for each in done]) < 0.15
+    assert np.mean([each.label_issue_scores.max() > 0 for each in done]) < 0.15
 
 
 def test_held_out_scores_are_those_of_refitting_without_one_image_of_every_class():
@@ -141,7 +142,7 @@ def test_even_the_smallest_bank_gives_an_assessor_that_survives_storing(head, im
     assert (stored.label_check is None) == (images == 2)
     batch = Batch.draw(blobs(only=1.0), Shape((1, 4, 2), (3, 0, 9)), 1, np.random.default_rng(0))
     before, after = (
-        assess(head, each, batch.support[0], batch.labels, batch.query[0])
+        each.assess(head, batch.support[0], batch.labels, batch.query[0])
         for each in (fitted, stored)
     )
     assert (before.forecast, before.logits.tolist()) == (after.forecast, after.logits.tolist())
@@ -150,9 +151,9 @@ def test_even_the_smallest_bank_gives_an_assessor_that_survives_storing(head, im
 @pytest.mark.parametrize("queries", [0, 1, 2, 700])
 @pytest.mark.parametrize("spread", [0, 1e-9, 1, 1e4])
 def test_any_episode_gets_ordered_and_finite_numbers(head, assessor, queries, spread):
-    features = spread * torch.randn(queries + 3, 32, generator=torch.Generator().manual_seed(0))
+    embeddings = spread * torch.randn(queries + 3, 32, generator=torch.Generator().manual_seed(0))
     labels = Shape((1, 2), (0, 0)).support_labels().double()
-    done = assess(head, assessor, features[:3].double(), labels, features[3:].double())
+    done = assessor.assess(head, embeddings[:3].double(), labels, embeddings[3:].double())
     (worst, best), (least, most) = done.forecast.accuracy_interval, done.forecast.loss_interval
     assert 0 <= worst <= done.forecast.accuracy <= best <= 1
     assert 0 <= least <= done.forecast.loss <= most < 100

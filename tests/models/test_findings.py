@@ -163,7 +163,7 @@ def test_names_read_as_a_sentence():
 
 
 def test_copies_are_found_among_more_images_than_are_compared_at_once():
-    features = torch.randn(1100, 32, generator=torch.Generator().manual_seed(0)).double()
-    features[[600, 1099]] = features[[3, 700]]
-    pairs = find_copies(features, torch.empty(1100, 0)).triu(1).nonzero().tolist()
+    embeddings = torch.randn(1100, 32, generator=torch.Generator().manual_seed(0)).double()
+    embeddings[[600, 1099]] = embeddings[[3, 700]]
+    pairs = find_copies(embeddings, torch.empty(1100, 0)).triu(1).nonzero().tolist()
     assert pairs == [[3, 600], [700, 1099]]

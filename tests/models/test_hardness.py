@@ -10,7 +10,7 @@ from hardshot_models.data.episodes import Pool, Shape, sample_episodes
 from hardshot_models.hardness.benchmarks import read_banks, write_bank
 from hardshot_models.hardness.measures import Measures, measure, summarise
 from hardshot_models.hardness.reference import (
-    Reference,
+    ReferenceDistribution,
     nearest_shape,
     percentile,
     reference_losses,
@@ -34,13 +34,13 @@ def test_the_measures_are_as_defined():
 def test_the_hardest_episodes_are_those_of_the_highest_loss():
     episodes = sample_episodes(blobs(), Shape.even(5, 1, 15), 100, np.random.default_rng(0))
     loss = torch.arange(100.0)
-    figures = summarise(Measures(loss, 1 - loss / 100, loss), episodes, "val")
-    assert (figures.easiest, figures.hardest, figures.hardest_30) == (1, 0.01, 0.155)
-    assert figures.interval == pytest.approx(1.96 * 0.29011 / 10, abs=1e-5)
+    metrics = summarise(Measures(loss, 1 - loss / 100, loss), episodes, "val")
+    assert (metrics.easiest, metrics.hardest, metrics.hardest_30) == (1, 0.01, 0.155)
+    assert metrics.interval == pytest.approx(1.96 * 0.29011 / 10, abs=1e-5)
 
 
 def test_a_percentile_is_the_share_of_easier_episodes_scaled_by_chance():
-    reference = Reference("b", ["b"], Shape.even(2, 1, 1), True, [0.1, 0.2, 0.3, 0.4])
+    reference = ReferenceDistribution("b", ["b"], Shape.even(2, 1, 1), True, [0.1, 0.2, 0.3, 0.4])
     assert [percentile(loss, 2, reference) for loss in (0, 0.2, 0.35, 9)] == [0, 37.5, 75, 100]
     assert percentile(0.5, 4, reference) == 50  # ln 4 is twice ln 2.
 
@@ -48,7 +48,7 @@ def test_a_percentile_is_the_share_of_easier_episodes_scaled_by_chance():
 @pytest.mark.parametrize("shape", [Shape.even(5, 1, 15), Shape((1, 3, 7), (15, 15, 15))])
 def test_percentiles_of_other_benchmark_episodes_are_uniform(shape):
     bank, head = blobs(), build_head("protonet")
-    reference = Reference("b", ["b"], shape, True, reference_losses(head, bank, shape))
+    reference = ReferenceDistribution("b", ["b"], shape, True, reference_losses(head, bank, shape))
     episodes = sample_episodes(bank, shape, 500, np.random.default_rng(1))
     losses = measure(head, bank.items, episodes).loss.tolist()
     ranks = [percentile(loss, shape.ways, reference) / 100 for loss in losses]

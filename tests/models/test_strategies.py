@@ -64,12 +64,12 @@ def test_at_takes_the_hardest_and_act_the_easiest_for_half_of_the_epochs(strateg
 
 def test_resplit_finds_the_hardest_split_of_the_same_images():
     torch.manual_seed(0)
-    head, features = build_head("protonet"), torch.randn(6, 2, 2, 3, requires_grad=True)
+    head, embeddings = build_head("protonet"), torch.randn(6, 2, 2, 3, requires_grad=True)
     recipe = get_recipe("finetune", strategy="resplit", shots=[1])
-    chosen = hardest_split(head, features, recipe)
+    chosen = hardest_split(head, embeddings, recipe)
     assert chosen.requires_grad
-    assert chosen.sort(dim=2).values.equal(features.sort(dim=2).values)
-    first, second = ([each, each.flip(1)] for each in features.unbind(dim=1))
+    assert chosen.sort(dim=2).values.equal(embeddings.sort(dim=2).values)
+    first, second = ([each, each.flip(1)] for each in embeddings.unbind(dim=1))
     all_four = torch.stack(
         [sample_losses(head, torch.stack([a, b], dim=1), recipe) for a in first for b in second]
     )

@@ -10,17 +10,17 @@ from hardshot_models.model import Model
 from hardshot_models.spec.history import Epoch
 from hardshot_models.studies import dynamics, hardness
 from hardshot_models.studies.corruptions import CORRUPTIONS
-from hardshot_models.studies.episodes import Trial, draw_domains, write_episodes
-from hardshot_models.studies.gains import paired
+from hardshot_models.studies.episodes import EvaluationProtocol, draw_domains, write_episodes
+from hardshot_models.studies.gains import paired_interval
 from hardshot_models.studies.of_models import study_models
-from hardshot_models.studies.of_training import Contestant, study_training
-from hardshot_models.studies.results import Solved
-from hardshot_models.training.run import Start
+from hardshot_models.studies.of_training import Experiment, study_training
+from hardshot_models.studies.results import EpisodeResults
+from hardshot_models.training.run import RunOptions
 from hardshot_models.training.trainer import Trainer
 from tests.pictures import write_classes
 
 MODELS = ["conv4-r2d2", "conv4-protonet"]
-TRIAL = Trial(shots=(1, 5), episodes=60, images_per_class=100)
+PROTOCOL = EvaluationProtocol(shots=(1, 5), episodes=60, images_per_class=100)
 
 
 def results(folder):
@@ -29,12 +29,14 @@ def results(folder):
 
 def solved(loss, accuracy=None, fresh=None):
     loss = torch.as_tensor(loss).double()
-    return Solved(loss, *(torch.as_tensor(each or loss) for each in (accuracy, fresh)), loss)
+    return EpisodeResults(
+        loss, *(torch.as_tensor(each or loss) for each in (accuracy, fresh)), loss
+    )
 
 
 def test_a_study_of_models_resumes_and_replays_elsewhere(patterns, tmp_path, monkeypatch):
     other = open_dataset(write_classes(tmp_path / "other", 6, 12))
-    sections = study_models(MODELS, [patterns, other], tmp_path / "a", TRIAL)
+    sections = study_models(MODELS, [patterns, other], tmp_path / "a", PROTOCOL)
     first = results(tmp_path / "a")
     assert {key: len(rows) for key, rows in first.items()} == {
         "gap": 4, "loss_against_accuracy": 4, "distribution": 4,
@@ -48,18 +50,20 @@ def test_a_study_of_models_resumes_and_replays_elsewhere(patterns, tmp_path, mon
 
     moved = open_dataset(shutil.copytree(patterns.files["class00"][0].parents[1], tmp_path / "m"))
     listed = tmp_path / "a" / "episodes.json"
-    study_models(MODELS, [moved], tmp_path / "b", TRIAL, seed=1, replay=listed, corrupt=False)
+    study_models(MODELS, [moved], tmp_path / "b", PROTOCOL, seed=1, replay=listed, corrupt=False)
     assert results(tmp_path / "b")["gap"] == first["gap"]
     with pytest.raises(ModelsError, match="not test images here"):
-        study_models(MODELS, [other], tmp_path / "c", TRIAL, replay=listed)
+        study_models(MODELS, [other], tmp_path / "c", PROTOCOL, replay=listed)
     with pytest.raises(ModelsError, match="not a study's list"):
-        study_models(MODELS, [other], tmp_path / "c", TRIAL, replay=tmp_path / "a" / "study.json")
+        study_models(
+            MODELS, [other], tmp_path / "c", PROTOCOL, replay=tmp_path / "a" / "study.json"
+        )
 
     with monkeypatch.context() as patch:
         patch.delattr(Model, "embed")
-        study_models(MODELS, [patterns, other], tmp_path / "a", TRIAL)
+        study_models(MODELS, [patterns, other], tmp_path / "a", PROTOCOL)
         assert results(tmp_path / "a") == first
-        study_models(MODELS, [patterns], tmp_path / "a", TRIAL, seed=1, corrupt=False)
+        study_models(MODELS, [patterns], tmp_path / "a", PROTOCOL, seed=1, corrupt=False)
         assert results(tmp_path / "a")["gap"] != first["gap"]
 
 
@@ -72,12 +76,12 @@ def test_a_study_of_training_pairs_its_seeds_and_resumes(patterns, tmp_path, mon
         queries=2,
         validation_episodes=10,
     )
-    contestants = [Contestant("tiny", Start(image_size=16), recipe)]
+    experiments = [Experiment("tiny", RunOptions(image_size=16), recipe)]
 
     def study(*strategies, **options):
-        trial = Trial((1,), 40, 100)
+        protocol = EvaluationProtocol((1,), 40, 100)
         options = {"seeds": [0, 1]} | options
-        study_training(contestants, strategies, [patterns], tmp_path, trial, **options)
+        study_training(experiments, strategies, [patterns], tmp_path, protocol, **options)
         return results(tmp_path)
 
     baseline, at, uniform = study("at+pooled", "uniform")["strategies"]
@@ -105,8 +109,8 @@ def test_a_study_of_training_pairs_its_seeds_and_resumes(patterns, tmp_path, mon
 
 
 def test_a_paired_interval_is_students():
-    assert paired([1, 2, 3, 4, 5]) == pytest.approx((3, 1.9632, 2.6286), abs=1e-3)
-    assert paired([1]) == (1, None, None)
+    assert paired_interval([1, 2, 3, 4, 5]) == pytest.approx((3, 1.9632, 2.6286), abs=1e-3)
+    assert paired_interval([1]) == (1, None, None)
 
 
 def test_the_extremes_go_by_loss_and_are_scored_again_on_fresh_queries():
@@ -123,10 +127,10 @@ def test_rivals_are_scored_on_the_episodes_that_were_hardest_for_both():
 def test_a_study_needs_fresh_queries_and_replays_with_its_lists_shots(tmp_path):
     small = [open_dataset(write_classes(tmp_path / "small", 5, 6))]
     with pytest.raises(ModelsError, match="at least 7 images"):
-        draw_domains(small, TRIAL, 0)
-    (domain,) = draw_domains(small, Trial((2,), 10, 100), 0)
+        draw_domains(small, PROTOCOL, 0)
+    (domain,) = draw_domains(small, EvaluationProtocol((2,), 10, 100), 0)
     write_episodes(tmp_path / "list.json", domain.images, domain.by_shots)
-    (again,) = draw_domains(small, TRIAL, 1, tmp_path / "list.json")
+    (again,) = draw_domains(small, PROTOCOL, 1, tmp_path / "list.json")
     assert {n: each.digest for n, each in again.by_shots.items()} == {2: domain.by_shots[2].digest}
 
 

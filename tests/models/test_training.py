@@ -14,7 +14,7 @@ from hardshot_models.spec.card import Architecture, read_card
 from hardshot_models.spec.errors import DataError, ModelFileError, TrainingError
 from hardshot_models.spec.recipe import RECIPES
 from hardshot_models.training import importance, packaging, run
-from hardshot_models.training.new_head import suit_head
+from hardshot_models.training.new_head import tune_head
 from tests.pictures import write_classes
 
 train = functools.partial(run.train, simulated_episodes=30)
@@ -245,10 +245,10 @@ def test_a_new_head_shortens_embeddings_only_if_it_needs_more_regularisation(lea
     # With about as many support images as dimensions, an unregularised ridge head is at its worst.
     generator = torch.Generator().manual_seed(0)
     centres = 0.4 * torch.randn(10, 1, 25, generator=generator)
-    features = 8 * (centres + torch.randn(10, 30, 25, generator=generator)).flatten(0, 1)
-    pool = Pool.of(features, {"blobs": [30] * 10})
+    embeddings = 8 * (centres + torch.randn(10, 30, 25, generator=generator)).flatten(0, 1)
+    pool = Pool.of(embeddings, {"blobs": [30] * 10})
     episodes = sample_episodes(pool, Shape.even(5, 5, 15), 50, np.random.default_rng(0))
     model = Model(Architecture(backbone="conv4", learner=learner, image_size=16))
     before = model.encoder.digest()
-    suit_head(model, features, episodes)
+    tune_head(model, embeddings, episodes)
     assert (model.encoder.digest() != before) == shortened

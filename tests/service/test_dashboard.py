@@ -211,12 +211,12 @@ def test_a_fix_is_applied_images_are_added_models_compared_and_the_episode_delet
     added = images(page, shown_episode(page)).keys() - files.keys()
     assert added == {f"support/{first['classes'][0]}/new.png", "query/more.png"}
 
-    row = page.locator("#rivals").get_by_role("row", name="conv4-protonet")
+    row = page.locator("#other-models").get_by_role("row", name="conv4-protonet")
     click(row, "Run it")
     expect(row).to_contain_text("measured")
-    rival = page.api.get("/v1/episodes").json()["items"][0]
-    assert rival["name"] == "shop (conv4-protonet)"
-    expect(row).to_contain_text(f"{rival['result']['measured']['accuracy']:.0%} measured")
+    other = page.api.get("/v1/episodes").json()["items"][0]
+    assert other["name"] == "shop (conv4-protonet)"
+    expect(row).to_contain_text(f"{other['result']['measured']['accuracy']:.0%} measured")
     click(page, "Delete")
     expect(page.locator("#list tbody tr")).to_have_count(3)
 

@@ -5,7 +5,7 @@ import plotly.graph_objects as go
 import pytest
 
 from hardshot.actions.auth import authenticate
-from hardshot.actions.episodes.details import Listed
+from hardshot.actions.episodes.details import ListedImage
 from hardshot.actions.episodes.overview import Gap, Group, ScoreFilter, get_overview
 from hardshot.db.tables import ScoreRow
 from hardshot.schemas import Prediction
@@ -87,9 +87,11 @@ def test_a_large_confusion_matrix_keeps_the_classes_with_mistakes_and_every_coun
 
 def test_mistakes_come_first_where_only_some_queries_fit():
     guesses = [guess(str(n), "b" if n == 400 else "a", "a") for n in range(500)]
-    images = [Listed(n, each.file, "query", each.true_label, "") for n, each in enumerate(guesses)]
+    images = [
+        ListedImage(n, each.file, "query", each.true_label, "") for n, each in enumerate(guesses)
+    ]
     shown = gallery.arrange(["a", "b"], images, guesses, "all", None, 1)
-    assert (shown.shelves[0].queries[0].image.file, shown.shelves[0].query_count) == ("400", 500)
+    assert (shown.groups[0].queries[0].image.file, shown.groups[0].query_count) == ("400", 500)
     assert shown.counts == {"all": 500, "wrong": 1, "unsure": 0, "unknown": 0}
 
 

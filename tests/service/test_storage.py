@@ -10,7 +10,7 @@ from sqlalchemy import text
 from hardshot.actions import auth
 from hardshot.actions.models import registry
 from hardshot.db.paging import Paging
-from hardshot.db.tables import HolderRow, Table, now
+from hardshot.db.tables import BlobOwnerRow, Table, now
 from hardshot.errors import SetupError, StorageError, UnauthorizedError
 from hardshot.storage import references
 from hardshot_models.spec.card import SHIPPED, read_card
@@ -31,7 +31,7 @@ def test_a_database_from_a_newer_release_is_refused(backend):
 
 def test_a_held_file_is_never_collected_from_under_its_holder(backend):
     def use(_):
-        with references.holding(backend, ["shared"]):
+        with references.temporary(backend, ["shared"]):
             backend.blobs.put("shared", io.BytesIO(b"content"))
             references.collect(backend, ["shared"])
             return backend.blobs.read("shared")
@@ -44,11 +44,11 @@ def test_a_held_file_is_never_collected_from_under_its_holder(backend):
 
 
 def test_the_files_of_a_crashed_upload_are_collected_in_time(backend):
-    for holder, hours in (("crashed", -1), ("running", 1)):
+    for owner, hours in (("crashed", -1), ("running", 1)):
         with backend.db.write() as session:
-            session.add(HolderRow(id=holder, expires_at=now() + timedelta(hours=hours)))
-            references.hold(session, holder, [holder])
-        backend.blobs.put(holder, io.BytesIO(b"content"))
+            session.add(BlobOwnerRow(id=owner, expires_at=now() + timedelta(hours=hours)))
+            references.add(session, owner, [owner])
+        backend.blobs.put(owner, io.BytesIO(b"content"))
     references.collect_abandoned(backend)
     assert backend.blobs.read("running") == b"content"
     with pytest.raises(FileNotFoundError):

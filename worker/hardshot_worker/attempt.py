@@ -1,4 +1,4 @@
-"""One worker's attempt at one job, and the heartbeat that keeps it that worker's."""
+"""One worker's attempt at one job, and the lease that makes the job that worker's."""
 
 import logging
 import os
@@ -37,10 +37,10 @@ class Attempt:
             raise StoppingError
 
 
-def heartbeat(backend: Backend, claim: lifecycle.Claim, finished: threading.Event) -> None:
+def renew_lease(backend: Backend, claim: lifecycle.Claim, finished: threading.Event) -> None:
     """Renew the job's lease until it has finished."""
     lease = backend.settings.lease_seconds
-    while not finished.wait(lease / 6):
+    while not finished.wait(backend.settings.tick_seconds):
         try:
             with backend.db.write() as session:
                 lifecycle.renew(session, claim, lease)

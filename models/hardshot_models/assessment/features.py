@@ -1,7 +1,7 @@
-"""Signs: the numbers from which reliability is judged.
+"""Features: the numbers from which an assessor judges an episode's reliability.
 
-Stored assessors look their inputs up by these names, so a sign's meaning may never change. To
-change one, add another.
+Stored assessors look their inputs up by name, so a feature's meaning may never change. To change
+one, add another.
 """
 
 from dataclasses import dataclass
@@ -14,27 +14,33 @@ from torch.nn import functional
 from hardshot_models.assessment.geometry import TINY, Geometry, mean_where, min_where
 from hardshot_models.learners.base import Head
 
-Signs = dict[str, Tensor]
+Features = dict[str, Tensor]
+
+_LEAST_LOGIT_UNIT = 1e-9
+_LOG_OFFSET = 0.02
+_SOFT_ACCURACY_SLOPE = 8
+_HALF_KNOWN_IMAGES = 4
+"""With this many images beyond one a class, the same-class features count as half known."""
 
 
 @dataclass(frozen=True)
-class Solved:
-    """Episodes as the head solved them. No query's entries depend on another query."""
+class HeadOutput:
+    """What a head makes of a batch of episodes. No query's entries depend on another query."""
 
     geometry: Geometry
     logits: Tensor
-    """(E, Q, W): the head's own."""
+    """(E, Q, W), not calibrated."""
     scores: Tensor
     """The logits less the winner's, in units of the head's margin on its own support."""
     distances: Tensor
     """(E, Q, S)."""
 
     @classmethod
-    def by(cls, head: Head, support: Tensor, labels: Tensor, query: Tensor) -> Self:
+    def of(cls, head: Head, support: Tensor, labels: Tensor, query: Tensor) -> Self:
         geometry = Geometry(support, labels)
         fitted, logits = map(head.fit(support, labels), (support, query))
-        margin = fitted.amax(dim=-1).mean(dim=1) - fitted.mean(dim=(1, 2))
-        unit = margin + TINY * fitted.abs().mean(dim=(1, 2)) + 1e-9
+        usual_margin = fitted.amax(dim=-1).mean(dim=1) - fitted.mean(dim=(1, 2))
+        unit = usual_margin + TINY * fitted.abs().mean(dim=(1, 2)) + _LEAST_LOGIT_UNIT
         scores = (logits - logits.amax(dim=-1, keepdim=True)) / unit[:, None, None]
         return cls(geometry, logits, scores, geometry.distances_from(query))
 
@@ -48,26 +54,26 @@ class Solved:
         return functional.one_hot(self.logits.argmax(dim=-1), self.logits.shape[-1]) > 0
 
 
-def beside(support: Signs, rows: Signs) -> Signs:
-    """The signs of each query or image, with those of its episode's support set."""
+def with_support(support: Features, rows: Features) -> Features:
+    """The features of each query or image, with those of its episode's support set."""
     like = next(iter(rows.values()))
     return {name: values[:, None].expand_as(like) for name, values in support.items()} | rows
 
 
-def columns(signs: Signs, which: Tensor | slice) -> Signs:
-    """The signs of only some queries or images."""
-    return {name: values[:, which] for name, values in signs.items()}
+def columns(features: Features, which: Tensor | slice) -> Features:
+    """The features of only some queries or images."""
+    return {name: values[:, which] for name, values in features.items()}
 
 
-def scale_free(signs: Signs) -> Signs:
-    """Without the one sign that tells how alike a domain's images look to the encoder. It is low
-    in easy domains and hard ones, so what is learned from it is wrong in a new domain."""
-    return {name: values for name, values in signs.items() if name != "spread"}
+def scale_free(features: Features) -> Features:
+    """Without the one feature that tells how alike a domain's images look to the encoder. It is
+    low in easy domains and hard ones, so what is learned from it is wrong in a new domain."""
+    return {name: values for name, values in features.items() if name != "spread"}
 
 
 def log(values: Tensor) -> Tensor:
     """A logarithm that levels off near zero, where copies of an image lie."""
-    return (values + 0.02).log()
+    return (values + _LOG_OFFSET).log()
 
 
 def pick(values: Tensor, mask: Tensor) -> Tensor:
@@ -75,7 +81,7 @@ def pick(values: Tensor, mask: Tensor) -> Tensor:
     return (values * mask).sum(dim=-1)
 
 
-def lead(scores: Tensor, mask: Tensor) -> Tensor:
+def margin(scores: Tensor, mask: Tensor) -> Tensor:
     """How far each row's masked class scores above the best other."""
     return pick(scores, mask) - scores.masked_fill(mask, -torch.inf).amax(dim=-1)
 
@@ -85,34 +91,35 @@ def deviation(values: Tensor, mask: Tensor, dim: int | tuple[int, ...] = -1) -> 
     return (mean_where(values.square(), mask, dim) - mean.square()).clamp_min(0).sqrt()
 
 
-def support_signs(g: Geometry) -> Signs:
+def support_features(g: Geometry) -> Features:
     """(E,) each. Those that need two images of a class are 0 without them."""
     count, ways = g.labels.shape
-    one, known = torch.ones_like(g.length), g.has_mates
-    margins = lead(g.held_out, g.own)
-    to_mate, to_rival = min_where(g.distances, g.mates), min_where(g.distances, g.rivals)
+    one, known = torch.ones_like(g.length), g.multi_shot
+    margins = margin(g.held_out, g.own)
+    nearest_same = min_where(g.distances, g.same_class)
+    nearest_other = min_where(g.distances, g.other_class)
     class_pairs = g.by_class(g.by_class(g.distances).mT)
     nearest_class = min_where(class_pairs, ~torch.eye(ways, dtype=torch.bool, device=one.device))
-    to_mates = log(mean_where(g.distances, g.mates))
+    to_same_class = log(mean_where(g.distances, g.same_class))
     return {
         "ways": (one * ways).log(),
         "shots": (one * count / ways).log(),
         "inverse_shots": one * g.shots.reciprocal().mean(),
         "unequal_shots": one * g.shots.log().std(correction=0),
         "single_shots": one * (g.shots == 1).sum() / ways,
-        "mates_known": one * (count - ways) / (count - ways + 4),
+        "same_class_known": one * (count - ways) / (count - ways + _HALF_KNOWN_IMAGES),
         "spread": (g.unit.flatten() / g.length).log(),
-        "unevenness": deviation(log(g.distances), g.rivals, (-2, -1)),
+        "unevenness": deviation(log(g.distances), g.other_class, (-2, -1)),
         "class_gap": log(nearest_class).mean(dim=1),
         "least_class_gap": log(nearest_class).amin(dim=1),
-        "to_mates": mean_where(to_mates, known),
-        "to_mates_deviation": deviation(to_mates, known),
-        "to_nearest_mate": mean_where(log(to_mate), known),
-        "to_nearest_mate_deviation": deviation(log(to_mate), known),
-        "to_nearest_rival": log(to_rival).mean(dim=1),
-        "neighbour_accuracy": mean_where((to_mate < to_rival).to(one), known),
+        "to_same_class": mean_where(to_same_class, known),
+        "to_same_class_deviation": deviation(to_same_class, known),
+        "to_nearest_same_class": mean_where(log(nearest_same), known),
+        "to_nearest_same_class_deviation": deviation(log(nearest_same), known),
+        "to_nearest_other_class": log(nearest_other).mean(dim=1),
+        "neighbour_accuracy": mean_where((nearest_same < nearest_other).to(one), known),
         "held_out_accuracy": mean_where((margins > 0).to(one), known),
-        "held_out_soft_accuracy": mean_where((8 * margins).sigmoid(), known),
+        "held_out_soft_accuracy": mean_where((_SOFT_ACCURACY_SLOPE * margins).sigmoid(), known),
         "held_out_margin": mean_where(margins, known),
         "held_out_margin_deviation": deviation(margins, known),
         "held_out_novelty": log(g.held_out_novelty).mean(dim=1),
@@ -120,9 +127,9 @@ def support_signs(g: Geometry) -> Signs:
     }
 
 
-def query_signs(solved: Solved) -> Signs:
+def query_features(output: HeadOutput) -> Features:
     """(E, Q) each, from the query and the support set alone."""
-    g, distances, chosen = solved.geometry, solved.distances, solved.chosen
+    g, distances, chosen = output.geometry, output.distances, output.chosen
     probed, novelty = g.probe(distances)
     to_class = g.by_class(distances)
     in_chosen = chosen.to(distances) @ g.labels.T > 0
@@ -130,12 +137,13 @@ def query_signs(solved: Solved) -> Signs:
     def of_chosen(by_image: Tensor) -> Tensor:
         return pick(g.by_class(by_image[:, None]), chosen)
 
+    to_same_class = log(mean_where(g.distances, g.same_class))
     return {
-        "lead": lead(solved.scores, chosen),
-        "lead_over_all": -solved.scores.mean(dim=-1),
-        "others_deviation": deviation(solved.scores, ~chosen),
+        "margin": margin(output.scores, chosen),
+        "margin_over_all": -output.scores.mean(dim=-1),
+        "others_deviation": deviation(output.scores, ~chosen),
         "probe_score": pick(probed, chosen),
-        "probe_lead": lead(probed, chosen),
+        "probe_margin": margin(probed, chosen),
         "novelty": log(novelty),
         "to_all": log(distances.mean(dim=-1)),
         "to_chosen": log(pick(to_class, chosen)),
@@ -143,32 +151,33 @@ def query_signs(solved: Solved) -> Signs:
         "to_nearest_chosen": log(min_where(distances, in_chosen)),
         "to_nearest_other": log(min_where(distances, ~in_chosen)),
         "chosen_inverse_shots": pick(g.shots.reciprocal(), chosen),
-        "chosen_to_mates": of_chosen(log(mean_where(g.distances, g.mates)) * g.has_mates),
-        "chosen_to_rivals": of_chosen(log(mean_where(g.distances, g.rivals))),
-        "chosen_to_nearest_rival": of_chosen(log(min_where(g.distances, g.rivals))),
+        "chosen_to_same_class": of_chosen(to_same_class * g.multi_shot),
+        "chosen_to_other_class": of_chosen(log(mean_where(g.distances, g.other_class))),
+        "chosen_to_nearest_other_class": of_chosen(log(min_where(g.distances, g.other_class))),
         "chosen_novelty": of_chosen(log(g.held_out_novelty)),
-        "chosen_held_out_margin": of_chosen(lead(g.held_out, g.own) * g.has_mates),
+        "chosen_held_out_margin": of_chosen(margin(g.held_out, g.own) * g.multi_shot),
     }
 
 
-def label_signs(g: Geometry) -> Signs:
-    """(E, S) each: how well a support image fits its label, and the signs of the whole set."""
-    margins = lead(g.held_out, g.own)
-    to_mates = mean_where(g.distances, g.mates)
-    others = g.has_mates & ~torch.eye(len(g.labels), dtype=torch.bool, device=margins.device)
+def label_features(g: Geometry) -> Features:
+    """(E, S) each: how well a support image fits its label, and the features of the whole set."""
+    margins = margin(g.held_out, g.own)
+    to_same_class = mean_where(g.distances, g.same_class)
+    others = g.multi_shot & ~torch.eye(len(g.labels), dtype=torch.bool, device=margins.device)
     others_margins = margins[:, None].expand_as(g.distances)
-    signs = {
+    others_to_same_class = to_same_class[:, None].expand_as(g.distances)
+    features = {
         "image_margin": margins,
         "image_score": pick(g.held_out, g.own),
         "image_novelty": log(g.held_out_novelty),
         "image_inverse_shots": (g.labels @ g.shots.reciprocal()).expand_as(margins),
-        "image_to_mates": log(to_mates),
-        "image_to_nearest_mate": log(min_where(g.distances, g.mates)),
-        "image_to_nearest_rival": log(min_where(g.distances, g.rivals)),
+        "image_to_same_class": log(to_same_class),
+        "image_to_nearest_same_class": log(min_where(g.distances, g.same_class)),
+        "image_to_nearest_other_class": log(min_where(g.distances, g.other_class)),
         "image_to_next": log(min_where(g.by_class(g.distances), ~g.own)),
-        "image_mates_to_mates": log(mean_where(to_mates[:, None].expand_as(g.distances), g.mates)),
-        "image_mates_margin": mean_where(others_margins, g.mates),
+        "image_same_class_spread": log(mean_where(others_to_same_class, g.same_class)),
+        "image_same_class_margin": mean_where(others_margins, g.same_class),
         "image_others_margin": mean_where(others_margins, others),
         "image_others_least_margin": min_where(others_margins, others, otherwise=0),
     }
-    return beside(support_signs(g), signs)
+    return with_support(support_features(g), features)

@@ -9,19 +9,45 @@ from torch import Tensor
 from torch.nn import functional
 
 from hardshot_models.assessment.calibration import Temperature
-from hardshot_models.assessment.features import Signs, scale_free
+from hardshot_models.assessment.features import Features, scale_free
 from hardshot_models.assessment.network import Network, as_rows, fit_network, pinball
 from hardshot_models.assessment.observation import Observation, row_weights
 from hardshot_models.hardness.measures import Measures
 
-# The shares of episodes below and above the 90% interval, of accuracy and of loss. Too hopeful a
-# forecast does more harm than too gloomy a one, and in a new domain it is the likelier.
+# The shares of episodes below and above the 90% interval, of accuracy and of loss. An optimistic
+# forecast does more harm than a pessimistic one, and in a new domain it is the likelier.
 _TAILS = torch.tensor([[0.035, 0.065], [0.065, 0.035]])
-_LOSS_OFFSET = 0.02  # Loss is forecast as a logarithm, in which smaller losses are all alike.
-_MAX_MEMBERS = 10
 # One member errs more than the ensemble does, so it may miss a little more often.
 _MEMBERS_TAILS = 1.1 * _TAILS
 _WIDENINGS = torch.linspace(1, 3, 41)
+
+_MIN_MEMBERS = 3
+_MAX_MEMBERS = 10
+_NEGLIGIBLE_WEIGHT = 1e-12
+_TARGET_WEIGHTS = torch.tensor([1, 0.2])  # Of accuracy and of loss, in the training objective.
+_TAILS_WEIGHT = 2
+_LEAST_SLACK = 0.01
+
+_LOSS_OFFSET = 0.02  # Loss is forecast as a logarithm, in which smaller losses are all alike.
+_ACCURACY_OVERSHOOT = 0.03  # Accuracy may pass 0 and 1 by this, so that an interval can hold them.
+_DOUBT_CEILING = 1.01  # Above every share, so that the logarithm of a doubt is finite.
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """How the queries will go, or without any, 15 fresh ones a class.
+
+    Attributes:
+        accuracy: The expected share of right predictions, from 0 to 1.
+        accuracy_interval: Its 90% interval.
+        loss: The expected mean cross-entropy of the calibrated probabilities.
+        loss_interval: Its 90% interval.
+    """
+
+    accuracy: float
+    accuracy_interval: tuple[float, float]
+    loss: float
+    loss_interval: tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -36,10 +62,13 @@ class Forecaster:
     widening: Tensor
     """(2, 2): factors on the lower and upper half of the intervals, of accuracy and of loss."""
 
-    def __call__(self, signs: Signs) -> tuple[Tensor, Tensor]:
-        """Accuracy and loss, each (E, 3): the interval's low end, the estimate, its high end."""
-        members = _quantiles(self.network.members(signs)).mean(dim=0)
-        return _in_own_units(_widen(members, self.widening.to(members)))
+    def __call__(self, features: Features) -> Forecast:
+        """From the features of a batch of one episode."""
+        members = _quantiles(self.network.members(features)).mean(dim=0)
+        accuracies, log_losses = _widen(members, self.widening.to(members))[0]
+        worst, accuracy, best = accuracies.clamp(0, 1).tolist()
+        least, loss, most = (log_losses.exp() - _LOSS_OFFSET).clamp_min(0).tolist()
+        return Forecast(accuracy, (worst, best), loss, (least, most))
 
     @classmethod
     def fit(
@@ -48,16 +77,17 @@ class Forecaster:
         """With `queries`, of those very queries; without, of about 15 fresh ones a class."""
         if not queries:
             typical = [seen for seen in observations if seen.typical]
-            observations = typical if sum(seen.natural for seen in typical) >= 3 else observations
+            if sum(seen.natural for seen in typical) >= _MIN_MEMBERS:
+                observations = typical
         tables, truths, slacks = [], [], []
         for seen in observations:
             logits = temperature.logits(seen.support, seen.queries, seen.scores)
-            pooled = pooled_signs(seen.queries, seen.crowd, logits) if queries else {}
+            pooled = pooled_features(seen.queries, seen.transductive, logits) if queries else {}
             tables.append(scale_free(seen.support) | pooled)
             measures = Measures.of(logits, seen.truth)
             truths.append(torch.stack([measures.accuracy, _log_loss(measures.loss)], dim=1))
-            slacks.append(torch.full((len(seen), 1), 1 / len(seen.truth) + 0.01))
-        signs, truth, slack = as_rows(tables), torch.cat(truths), torch.cat(slacks)
+            slacks.append(torch.full((len(seen), 1), 1 / len(seen.truth) + _LEAST_SLACK))
+        features, truth, slack = as_rows(tables), torch.cat(truths), torch.cat(slacks)
 
         def loss(outputs: Tensor, rows: Tensor) -> Tensor:
             low, middle, high = _quantiles(outputs).unbind(dim=-1)
@@ -65,30 +95,32 @@ class Forecaster:
             # The median, but nearer the mean for few queries: one query's median is 0 or 1.
             centre = ((middle - truth[rows]).square() + slack[rows].square()).sqrt() / 2
             tails = pinball(low, truth[rows], below) + pinball(high, truth[rows], 1 - above)
-            return (centre + 2 * tails) * torch.tensor([1, 0.2])
+            return (centre + _TAILS_WEIGHT * tails) * _TARGET_WEIGHTS
 
         counts = torch.tensor([len(seen) for seen in observations])
         folds = _folds(observations).repeat_interleave(counts)
         unseen = functional.one_hot(folds).T > 0
-        weights = row_weights(observations, counts.tolist(), harder=1) * ~unseen + 1e-12
-        network = fit_network(signs, loss, weights, outputs=6, noise=0.2 if queries else 0.1)
+        weights = (
+            row_weights(observations, counts.tolist(), harder=1) * ~unseen + _NEGLIGIBLE_WEIGHT
+        )
+        network = fit_network(features, loss, weights, outputs=6, noise=0.2 if queries else 0.1)
         natural = torch.tensor([seen.natural for seen in observations]).repeat_interleave(counts)
-        held_out = _quantiles(network.members(signs))[folds, torch.arange(len(folds))]
+        held_out = _quantiles(network.members(features))[folds, torch.arange(len(folds))]
         return cls(network, _widening(held_out[natural], truth[natural]))
 
 
-def pooled_signs(queries: Signs, crowd: Signs, logits: Tensor) -> Signs:
-    """(E,) each: the queries' signs, over the episode."""
+def pooled_features(queries: Features, transductive: Features, logits: Tensor) -> Features:
+    """(E,) each: the queries' features, over the episode."""
     probabilities = logits.softmax(dim=-1)
-    crowd = crowd | {
+    transductive = transductive | {
         "confidence": probabilities.amax(dim=-1),
         "entropy": torch.special.entr(probabilities).sum(dim=-1),
     }
-    means = {f"mean_{name}": values.mean(dim=1) for name, values in (queries | crowd).items()}
-    spreads = {f"deviation_{name}": v.std(dim=1, correction=0) for name, v in crowd.items()}
+    means = {f"mean_{name}": v.mean(dim=1) for name, v in (queries | transductive).items()}
+    spreads = {f"deviation_{name}": v.std(dim=1, correction=0) for name, v in transductive.items()}
     doubts = {
-        f"doubt_{name}": (1.01 - crowd[name].mean(dim=1)).log()
-        for name in ("confidence", "cluster_vote", "spread_vote", "neighbours_agree")
+        f"doubt_{name}": (_DOUBT_CEILING - transductive[name].mean(dim=1)).log()
+        for name in ("confidence", "cluster_vote", "propagated_vote", "neighbours_agree")
     }
     few = torch.full_like(logits[:, 0, 0], logits.shape[1] ** -0.5)
     return means | spreads | doubts | {"few_queries": few, "queries": -few.log()}
@@ -97,8 +129,8 @@ def pooled_signs(queries: Signs, crowd: Signs, logits: Tensor) -> Signs:
 def _folds(observations: Sequence[Observation]) -> Tensor:
     """The member that leaves each observation out: by domain, if there are enough of them."""
     domains = list(dict.fromkeys(seen.domain for seen in observations))
-    if len(domains) < 3:
-        return torch.arange(len(observations)) % 3
+    if len(domains) < _MIN_MEMBERS:
+        return torch.arange(len(observations)) % _MIN_MEMBERS
     return torch.tensor([domains.index(seen.domain) % _MAX_MEMBERS for seen in observations])
 
 
@@ -107,8 +139,8 @@ def _quantiles(outputs: Tensor) -> Tensor:
     below, middle, above = outputs.unflatten(-1, (2, 3)).unbind(dim=-1)
     ends = [middle - functional.softplus(below), middle, middle + functional.softplus(above)]
     accuracy, log_loss = torch.stack(ends, dim=-1).unbind(dim=-2)
-    # A little beyond 0 and 1, so that an interval can hold them.
-    return torch.stack([1.06 * accuracy.sigmoid() - 0.03, log_loss], dim=-2)
+    stretched = (1 + 2 * _ACCURACY_OVERSHOOT) * accuracy.sigmoid() - _ACCURACY_OVERSHOOT
+    return torch.stack([stretched, log_loss], dim=-2)
 
 
 def _widen(quantiles: Tensor, factors: Tensor) -> Tensor:
@@ -128,8 +160,3 @@ def _widening(quantiles: Tensor, truth: Tensor) -> Tensor:
 
 def _log_loss(loss: Tensor) -> Tensor:
     return (loss + _LOSS_OFFSET).log()
-
-
-def _in_own_units(quantiles: Tensor) -> tuple[Tensor, Tensor]:
-    accuracy, log_loss = quantiles.unbind(dim=-2)
-    return accuracy.clamp(0, 1), (log_loss.exp() - _LOSS_OFFSET).clamp_min(0)

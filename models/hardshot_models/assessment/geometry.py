@@ -13,7 +13,9 @@ from torch import Tensor
 from hardshot_models.learners.algebra import squared_distances, squared_lengths
 
 TINY = 1e-4
-_RIDGE, _INTERCEPT = 0.2, 10.0
+_LEAST_LENGTH = 1e-12
+_RIDGE = 0.2
+_INTERCEPT = 10.0
 
 
 def mean_where(values: Tensor, mask: Tensor, dim: int | tuple[int, ...] = -1) -> Tensor:
@@ -49,28 +51,29 @@ class Geometry:
         return self.labels.sum(dim=0)
 
     @cached_property
-    def rivals(self) -> Tensor:
+    def other_class(self) -> Tensor:
         """(S, S): whether two images have different labels."""
         return self.labels @ self.labels.T == 0
 
     @cached_property
-    def mates(self) -> Tensor:
+    def same_class(self) -> Tensor:
         """(S, S): whether two different images have the same label."""
-        return (~self.rivals).fill_diagonal_(False)
+        return (~self.other_class).fill_diagonal_(False)
 
     @cached_property
-    def has_mates(self) -> Tensor:
-        return self.mates.any(dim=1)
+    def multi_shot(self) -> Tensor:
+        """(S,): whether an image's class has another."""
+        return self.same_class.any(dim=1)
 
     @cached_property
     def length(self) -> Tensor:
-        """(E,): the mean squared length of the features."""
-        return squared_lengths(self.support).mean(dim=1) + 1e-12
+        """(E,): the mean squared length of the embeddings."""
+        return squared_lengths(self.support).mean(dim=1) + _LEAST_LENGTH
 
     @cached_property
     def unit(self) -> Tensor:
         """(E, 1, 1): the mean squared distance between images of different classes."""
-        between = mean_where(self._plain_distances, self.rivals, (-2, -1))
+        between = mean_where(self._plain_distances, self.other_class, (-2, -1))
         return (between + TINY * self.length)[:, None, None]
 
     @cached_property
@@ -95,7 +98,7 @@ class Geometry:
         """
         rank = (self.labels.cumsum(dim=0) * self.labels).sum(dim=1)
         alone = -torch.arange(len(rank), device=rank.device)
-        fold = rank.where(self.has_mates, alone)
+        fold = rank.where(self.multi_shot, alone)
         blocks = self._inverse * (fold[:, None] == fold)
         residuals: Tensor = torch.linalg.solve(blocks, self._inverse @ self.labels)
         return self.labels - residuals
@@ -125,7 +128,7 @@ class Geometry:
         return inverse
 
     def _kernel(self, distances: Tensor) -> Tensor:
-        """Inner products about the support's mean, from distances, plus a constant feature."""
+        """Inner products about the support's mean, from distances, plus an intercept."""
         usual = self.distances.mean(dim=1, keepdim=True)
         centred = usual - usual.mean(dim=2, keepdim=True) + distances.mean(dim=2, keepdim=True)
         return centred.sub_(distances).add_(_INTERCEPT)

@@ -1,4 +1,4 @@
-"""The one kind of function that an assessor learns: a small network over named signs."""
+"""The one kind of function that an assessor learns: a small network over named features."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -7,10 +7,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hardshot_models.assessment.features import Signs
+from hardshot_models.assessment.features import Features
 from hardshot_models.devices import one_thread
 
-_WIDTH, _ROWS_A_STEP, _RATE, _DECAY = 32, 256, 0.01, 0.05
+_WIDTH = 32
+_BATCH_SIZE = 256
+_LEARNING_RATE = 0.01
+_WEIGHT_DECAY = 0.05
+_LEAST_DEVIATION = 1e-3
+# Few rows are soon learned, so they get fewer steps.
+_LEAST_STEPS = 50
+_ROWS_A_FURTHER_STEP = 5
 
 
 @dataclass(frozen=True)
@@ -20,20 +27,20 @@ class Network:
     inputs: list[str]
     low: Tensor
     high: Tensor
-    """Signs are held to the range of the fit, beyond which the network would only guess."""
+    """Features are held to the range of the fit, beyond which the network would only guess."""
     mean: Tensor
     deviation: Tensor
     first: Tensor
     second: Tensor
     last: Tensor
 
-    def __call__(self, signs: Signs) -> Tensor:
+    def __call__(self, features: Features) -> Tensor:
         """(…, outputs): the members' mean."""
-        return self.members(signs).mean(dim=0)
+        return self.members(features).mean(dim=0)
 
-    def members(self, signs: Signs) -> Tensor:
+    def members(self, features: Features) -> Tensor:
         """(members, …, outputs)."""
-        values = torch.stack([signs[name] for name in self.inputs]).movedim(0, -1)
+        values = torch.stack([features[name] for name in self.inputs]).movedim(0, -1)
         held = values.clamp(self.low.to(values), self.high.to(values))
         rows = ((held - self.mean.to(values)) / self.deviation.to(values)).flatten(end_dim=-2)
         outputs = self.forward(rows.expand(len(self.first), -1, -1))
@@ -47,7 +54,7 @@ class Network:
 
 @one_thread()
 def fit_network(
-    signs: Signs,
+    features: Features,
     loss: Callable[[Tensor, Tensor], Tensor],
     weights: Tensor,
     *,
@@ -55,25 +62,28 @@ def fit_network(
     noise: float = 0.0,
     steps: int = 1200,
 ) -> Network:
-    """Minimise `loss(outputs, rows)` over signs of one value a row.
+    """Minimise `loss(outputs, rows)` over features of one value a row.
 
     Each member draws rows by its own line of `weights` (members, rows). `noise` on the inputs, in
     standard deviations, keeps it from telling the domains of the fit apart by their fine detail.
     """
-    values, generator = torch.stack(list(signs.values()), dim=-1), torch.Generator().manual_seed(0)
-    mean, deviation = values.mean(dim=0), values.std(dim=0, correction=0) + 1e-3
-    sizes = [(len(signs), _WIDTH), (_WIDTH, _WIDTH), (_WIDTH, outputs)]
-    layers = [
+    values, generator = (
+        torch.stack(list(features.values()), dim=-1),
+        torch.Generator().manual_seed(0),
+    )
+    mean, deviation = values.mean(dim=0), values.std(dim=0, correction=0) + _LEAST_DEVIATION
+    sizes = [(len(features), _WIDTH), (_WIDTH, _WIDTH), (_WIDTH, outputs)]
+    layers = [  # With the variance of torch's own linear layers, 1 / (3 · inputs).
         (torch.randn(len(weights), n + 1, m, generator=generator) / (3 * n) ** 0.5).requires_grad_()
         for n, m in sizes
     ]
-    network = Network(list(signs), values.amin(0), values.amax(0), mean, deviation, *layers)
-    steps = min(steps, 50 + len(values) // 5)  # Few rows are soon learned.
-    optimizer = torch.optim.AdamW(layers, weight_decay=_DECAY, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _RATE, total_steps=steps)
-    draws = torch.multinomial(weights, steps * _ROWS_A_STEP, True, generator=generator)
+    network = Network(list(features), values.amin(0), values.amax(0), mean, deviation, *layers)
+    steps = min(steps, _LEAST_STEPS + len(values) // _ROWS_A_FURTHER_STEP)
+    optimizer = torch.optim.AdamW(layers, weight_decay=_WEIGHT_DECAY, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _LEARNING_RATE, total_steps=steps)
+    draws = torch.multinomial(weights, steps * _BATCH_SIZE, True, generator=generator)
     with torch.enable_grad():
-        for rows in draws.split(_ROWS_A_STEP, dim=1):
+        for rows in draws.split(_BATCH_SIZE, dim=1):
             inputs = (values[rows] - mean) / deviation
             inputs += noise * torch.randn(inputs.shape[1:], generator=generator)
             optimizer.zero_grad()
@@ -89,8 +99,8 @@ def pinball(estimate: Tensor, truth: Tensor, share: Tensor | float) -> Tensor:
     return torch.maximum(share * (truth - estimate), (1 - share) * (estimate - truth))
 
 
-def as_rows(tables: Iterable[Signs]) -> Signs:
-    """Many episodes' signs, with one value a row."""
+def as_rows(tables: Iterable[Features]) -> Features:
+    """Many episodes' features, with one value a row."""
     listed = list(tables)
     return {name: torch.cat([table[name].flatten() for table in listed]) for name in listed[0]}
 

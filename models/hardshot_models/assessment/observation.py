@@ -1,4 +1,4 @@
-"""What an assessor learns from: the signs of simulated episodes, beside what really happened."""
+"""What an assessor learns from: the features of simulated episodes, beside what really happened."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,17 +9,19 @@ import torch
 from torch import Tensor
 
 from hardshot_models.assessment.features import (
-    Signs,
-    Solved,
+    Features,
+    HeadOutput,
     columns,
-    label_signs,
-    query_signs,
-    support_signs,
+    label_features,
+    query_features,
+    support_features,
 )
 from hardshot_models.assessment.geometry import Geometry
-from hardshot_models.assessment.simulation import Batch
-from hardshot_models.assessment.transductive import crowd_signs
+from hardshot_models.assessment.simulation import Batch, simulate
+from hardshot_models.assessment.transductive import transductive_features
+from hardshot_models.data.episodes import Pool
 from hardshot_models.learners.base import Head
+from hardshot_models.spec.progress import ProgressCallback, silent
 
 
 @dataclass(frozen=True)
@@ -29,18 +31,19 @@ class Observation:
     domain: str
     natural: bool
     typical: bool
-    support: Signs
-    queries: Signs
-    crowd: Signs
-    strangers: Signs
+    support: Features
+    queries: Features
+    transductive: Features
+    ood: Features
+    """Of out-of-distribution queries."""
     scores: Tensor
     truth: Tensor
     """(Q,): the queries' classes."""
-    clean_labels: Signs
-    """(E, images with a classmate), with the support's signs."""
-    planted_labels: Signs
+    clean_labels: Features
+    """(E, images whose class has another), with the support's features."""
+    noisy_labels: Features
     """The same after one image of each episode was swapped for one of another class."""
-    planted: Tensor
+    injected: Tensor
     """Which one, as a mask."""
 
     def __len__(self) -> int:
@@ -49,32 +52,46 @@ class Observation:
     @classmethod
     @torch.no_grad()
     def of(cls, head: Head, batch: Batch, domain: str, rng: np.random.Generator) -> Self:
-        images = torch.cat([batch.query, batch.strangers], dim=1)
-        solved = Solved.by(head, batch.support, batch.labels, images)
-        signs, count = query_signs(solved), batch.query.shape[1]
-        ordinary, geometry = solved.only(torch.arange(count)), solved.geometry
+        images = torch.cat([batch.query, batch.ood], dim=1)
+        output = HeadOutput.of(head, batch.support, batch.labels, images)
+        features, count = query_features(output), batch.query.shape[1]
+        ordinary, geometry = output.only(torch.arange(count)), output.geometry
         support, places = batch.mislabelled(rng)
-        checked = geometry.has_mates
+        checked = geometry.multi_shot
         return cls(
             domain=domain,
             natural=batch.natural,
             typical=batch.typical,
-            support=support_signs(geometry),
-            queries=columns(signs, slice(count)),
-            crowd=crowd_signs(ordinary, batch.query),
-            strangers=columns(signs, slice(count, None)),
+            support=support_features(geometry),
+            queries=columns(features, slice(count)),
+            transductive=transductive_features(ordinary, batch.query),
+            ood=columns(features, slice(count, None)),
             scores=ordinary.scores,
             truth=batch.shape.query_labels(),
-            clean_labels=columns(label_signs(geometry), checked),
-            planted_labels=columns(label_signs(Geometry(support, batch.labels)), checked),
-            planted=(torch.arange(len(checked)) == places[:, None])[:, checked],
+            clean_labels=columns(label_features(geometry), checked),
+            noisy_labels=columns(label_features(Geometry(support, batch.labels)), checked),
+            injected=(torch.arange(len(checked)) == places[:, None])[:, checked],
         )
+
+
+def observe(
+    head: Head, embeddings: Pool, episodes: int, progress: ProgressCallback = silent
+) -> list[Observation]:
+    """About this many seeded episodes, as many from each domain, solved on the CPU."""
+    observations, done = [], 0
+    for index, domain in enumerate(embeddings.domains):
+        rng = np.random.default_rng(index)
+        for batch in simulate(embeddings, domain, episodes // len(embeddings.domains), rng):
+            observations.append(Observation.of(head, batch, domain, rng))
+            done += len(batch.support)
+            progress("Simulating episodes", min(done, episodes), episodes)
+    return observations
 
 
 def row_weights(
     observations: Sequence[Observation], counts: Sequence[int], harder: float = 0.6
 ) -> Tensor:
     """(1, rows), for observations that give these numbers of rows. A harder episode counts for
-    less than a natural one, or easy tasks would be judged too meekly."""
+    less than a natural one, or probabilities would be underconfident on easy tasks."""
     weights = torch.tensor([1.0 if seen.natural else harder for seen in observations])
     return weights.repeat_interleave(torch.tensor(counts))[None]

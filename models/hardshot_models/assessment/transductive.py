@@ -1,20 +1,36 @@
-"""Signs that a query gets from the other queries. No prediction may use them."""
+"""Transductive features: what a query learns from the other queries.
+
+Only the forecast and the findings use them, because a prediction may not depend on another query.
+"""
 
 import torch
 from torch import Tensor
 
-from hardshot_models.assessment.features import Signs, Solved, lead, log, pick
+from hardshot_models.assessment.features import Features, HeadOutput, log, margin, pick
 from hardshot_models.assessment.geometry import mean_where
 from hardshot_models.learners.algebra import squared_distances
 
-_NEIGHBOURS, _REACH, _ROUNDS = 8, 0.9, 6
+_NEIGHBOURS = 8
+_CLOSE_NEIGHBOURS = 3
+_LEAST_DISTANCE = 1e-3
+
+_K_MEANS_ROUNDS = 6
+_K_MEANS_SHARPNESS = 12
+_CENTRE_NOISE = 0.5
+"""A centre of n images is further from everything by this much over n, their share of the noise."""
+
+_PROPAGATION_ROUNDS = 12
+_PROPAGATION_ALPHA = 0.9
+_EDGE_DECAY = 3
+_MUTUAL_EDGE_WEIGHT = 3
+_LEAST_VOTE = 1e-6
 
 
-def crowd_signs(solved: Solved, query: Tensor) -> Signs:
+def transductive_features(output: HeadOutput, query: Tensor) -> Features:
     """(E, Q) each: whether the queries' own clusters bear out a prediction."""
-    g, chosen = solved.geometry, solved.chosen
+    g, chosen = output.geometry, output.chosen
     count, votes = len(g.labels), chosen.to(query)
-    distances = _all_distances(solved, query)
+    distances = _all_distances(output, query)
     among = distances[:, count:, count:]
     known = g.labels.expand(len(query), -1, -1)
     classes = torch.cat([known, votes], dim=1)
@@ -24,35 +40,35 @@ def crowd_signs(solved: Solved, query: Tensor) -> Signs:
     theirs = predicted.gather(1, neighbours[:, count:].flatten(1)).view_as(near[:, count:])
     agree = (theirs == predicted[:, count:, None]).to(query)
 
-    clustered = _cluster(distances, known, votes)
-    spread = _propagate(near, neighbours, known)
+    clustered = _soft_k_means(distances, known, votes)
+    propagated = _propagate(near, neighbours, known)
     same = votes @ votes.mT - torch.eye(votes.shape[1]).to(query) > 0
     return {
         "nearest_agrees": agree[..., 0],
-        "near_agree": agree[..., :3].mean(dim=-1),
+        "near_agree": agree[..., :_CLOSE_NEIGHBOURS].mean(dim=-1),
         "neighbours_agree": agree.mean(dim=-1),
         "to_neighbour": log(near[:, count:, 0]),
         "to_neighbours": log(near[:, count:].mean(dim=-1)),
         "to_queries": log(among.mean(dim=-1) + distances[:, count:].mean(dim=-1) / len(among[0])),
-        "to_fellows": log(mean_where(among, same)) * same.any(dim=-1),
+        "to_same_prediction": log(mean_where(among, same)) * same.any(dim=-1),
         "chosen_share": log(pick(votes.mean(dim=1, keepdim=True), chosen) * votes.shape[-1]),
         "cluster_vote": pick(clustered, chosen),
         "cluster_certainty": clustered.amax(dim=-1),
         "cluster_share": log(pick(clustered.mean(dim=1, keepdim=True), chosen) * votes.shape[-1]),
-        "spread_vote": pick(spread, chosen),
-        "spread_lead": lead(spread, chosen),
+        "propagated_vote": pick(propagated, chosen),
+        "propagated_margin": margin(propagated, chosen),
     }
 
 
-def neighbours_votes(solved: Solved, query: Tensor) -> Tensor:
-    """(E, Q, W): each query's class as its chain of neighbours has it, whatever the head says."""
-    known = solved.geometry.labels.expand(len(query), -1, -1)
-    return _propagate(*_nearest(_all_distances(solved, query)), known)
+def propagate_labels(output: HeadOutput, query: Tensor) -> Tensor:
+    """(E, Q, W): each query's class by label propagation, whatever the head says."""
+    known = output.geometry.labels.expand(len(query), -1, -1)
+    return _propagate(*_nearest(_all_distances(output, query)), known)
 
 
-def _all_distances(solved: Solved, query: Tensor) -> Tensor:
+def _all_distances(output: HeadOutput, query: Tensor) -> Tensor:
     """(E, S + Q, S + Q)."""
-    g, across = solved.geometry, solved.distances
+    g, across = output.geometry, output.distances
     among = squared_distances(query, query) / g.unit
     return torch.cat([torch.cat([g.distances, across.mT], 2), torch.cat([across, among], 2)], dim=1)
 
@@ -64,32 +80,31 @@ def _nearest(distances: Tensor) -> tuple[Tensor, Tensor]:
     return near, neighbours
 
 
-def _cluster(distances: Tensor, known: Tensor, votes: Tensor) -> Tensor:
-    """(E, Q, W): soft k-means from the predictions, each query judged without its own weight."""
+def _soft_k_means(distances: Tensor, known: Tensor, votes: Tensor) -> Tensor:
+    """(E, Q, W), starting from the predictions. Each query is judged without its own weight."""
     count = known.shape[1]
-    for _ in range(_ROUNDS):
+    for _ in range(_K_MEANS_ROUNDS):
         members = torch.cat([known, votes], dim=1)
         totals = distances @ members
         sizes = members.sum(dim=1, keepdim=True) - votes
         scatter = (members * totals).sum(dim=1, keepdim=True) / 2 - votes * totals[:, count:]
         to_centre = totals[:, count:] / sizes - scatter / sizes.square()
-        usual = (to_centre * votes).sum(dim=-1).mean(dim=1)[:, None, None] + 1e-3
-        # A centre of few images is further from everything, by their share of the noise.
-        votes = (-12 * (to_centre / usual - 0.5 / sizes)).softmax(dim=-1)
+        usual = (to_centre * votes).sum(dim=-1).mean(dim=1)[:, None, None] + _LEAST_DISTANCE
+        votes = (-_K_MEANS_SHARPNESS * (to_centre / usual - _CENTRE_NOISE / sizes)).softmax(dim=-1)
     return votes
 
 
 def _propagate(near: Tensor, neighbours: Tensor, known: Tensor) -> Tensor:
-    """(E, Q, W): the support's labels, spread along links between near images."""
-    strength = (-3 * near / (near.mean(dim=-1, keepdim=True) + 1e-3)).exp()
-    links = near.new_zeros(*near.shape[:2], near.shape[1]).scatter_(2, neighbours, strength)
-    links = links + links.mT + 3 * (links * links.mT).sqrt()
-    degree = links.sum(dim=-1).rsqrt()
-    links = _REACH * links * degree[:, None] * degree[..., None]
+    """(E, Q, W): label propagation over the nearest-neighbour graph (Zhou et al., 2004)."""
+    weights = (-_EDGE_DECAY * near / (near.mean(dim=-1, keepdim=True) + _LEAST_DISTANCE)).exp()
+    edges = near.new_zeros(*near.shape[:2], near.shape[1]).scatter_(2, neighbours, weights)
+    edges = edges + edges.mT + _MUTUAL_EDGE_WEIGHT * (edges * edges.mT).sqrt()
+    degree = edges.sum(dim=-1).rsqrt()
+    edges = _PROPAGATION_ALPHA * edges * degree[:, None] * degree[..., None]
     seeds = torch.zeros(*near.shape[:2], known.shape[-1]).to(near)
     seeds[:, : known.shape[1]] = known / known.sum(dim=1, keepdim=True)
     labels = seeds
-    for _ in range(2 * _ROUNDS):
-        labels = torch.baddbmm(seeds, links, labels)
-    labels = labels[:, known.shape[1] :] + 1e-6
+    for _ in range(_PROPAGATION_ROUNDS):
+        labels = torch.baddbmm(seeds, edges, labels)
+    labels = labels[:, known.shape[1] :] + _LEAST_VOTE
     return labels / labels.sum(dim=-1, keepdim=True)

@@ -7,7 +7,7 @@ from torch.nn import functional
 class Adapter(nn.Module):
     """A residual bottleneck that starts as the identity, up to the length of the embedding.
 
-    Its output has a root mean square of one, like convolutional features, so the heads'
+    Its output has a root mean square of one, like convolutional embeddings, so the heads'
     constants suit both.
     """
 

@@ -10,6 +10,7 @@ from hardshot_models.spec.errors import ModelsError
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+_FOUR_POOLS_STRIDE = 2**4
 
 
 class Encoder(nn.Module):
@@ -57,6 +58,8 @@ def to_images(pixels: Tensor) -> Tensor:
 
 def after_four_pools(image_size: int) -> int:
     """The side of the feature map that four 2x2 poolings leave."""
-    if image_size < 16:
-        raise ModelsError(f"Images of {image_size} pixels are too small: use 16 or more.")
-    return image_size // 16
+    if image_size < _FOUR_POOLS_STRIDE:
+        raise ModelsError(
+            f"Images of {image_size} pixels are too small: use {_FOUR_POOLS_STRIDE} or more."
+        )
+    return image_size // _FOUR_POOLS_STRIDE

@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 from hardshot_models.backbones.base import Encoder, after_four_pools, multiply_weights, standardise
 
+_LEAKY_SLOPE = 0.1
+
 
 def _block(inputs: int, outputs: int, *rest: nn.Module) -> nn.Sequential:
     # Pooling commutes with a rising activation, and going first leaves it a quarter of the work.
@@ -38,9 +40,9 @@ class Conv4Wide(Encoder):
         dimension = 384 * (image_size // 8) ** 2 + 512 * after_four_pools(image_size) ** 2
         super().__init__(image_size, dimension)
         self.first_three = nn.Sequential(
-            _block(3, 96, nn.LeakyReLU(0.1)),
-            _block(96, 192, nn.LeakyReLU(0.1)),
-            _block(192, 384, nn.LeakyReLU(0.1), nn.Dropout(0.1)),
+            _block(3, 96, nn.LeakyReLU(_LEAKY_SLOPE)),
+            _block(96, 192, nn.LeakyReLU(_LEAKY_SLOPE)),
+            _block(192, 384, nn.LeakyReLU(_LEAKY_SLOPE), nn.Dropout(0.1)),
         )
         self.last = _block(384, 512, nn.Dropout(0.3))
 

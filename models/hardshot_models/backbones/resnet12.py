@@ -6,6 +6,11 @@ from torch.nn import functional
 
 from hardshot_models.backbones.base import Encoder, after_four_pools, multiply_weights, standardise
 
+_LEAKY_SLOPE = 0.1
+_DROP_RATE = 0.1
+_LARGEST_DROPPED_BLOCK = 5
+_LEAST_MASK_MEAN = 1e-6
+
 
 def _convolution(inputs: int, outputs: int, size: int) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False)
@@ -28,8 +33,8 @@ class _DropBlock(nn.Module):
         chance = self.rate * side**2 / (self.size**2 * places**2)
         corners = torch.rand(*maps.shape[:2], places, places, device=maps.device) < chance
         padded = functional.pad(corners.float(), [self.size - 1] * 4)
-        kept = 1 - functional.max_pool2d(padded, self.size, stride=1)
-        return maps * (kept / kept.mean().clamp_min(1e-6)).to(maps.dtype)
+        mask = 1 - functional.max_pool2d(padded, self.size, stride=1)
+        return maps * (mask / mask.mean().clamp_min(_LEAST_MASK_MEAN)).to(maps.dtype)
 
 
 class _Block(nn.Module):
@@ -37,13 +42,13 @@ class _Block(nn.Module):
         super().__init__()
         self.residual = nn.Sequential(
             _convolution(inputs, outputs, 3),
-            nn.LeakyReLU(0.1),
+            nn.LeakyReLU(_LEAKY_SLOPE),
             _convolution(outputs, outputs, 3),
-            nn.LeakyReLU(0.1),
+            nn.LeakyReLU(_LEAKY_SLOPE),
             _convolution(outputs, outputs, 3),
         )
         self.shortcut = _convolution(inputs, outputs, 1)
-        self.finish = nn.Sequential(nn.MaxPool2d(2), nn.LeakyReLU(0.1), dropout)
+        self.finish = nn.Sequential(nn.MaxPool2d(2), nn.LeakyReLU(_LEAKY_SLOPE), dropout)
 
     def forward(self, maps: Tensor) -> Tensor:
         result: Tensor = self.finish(self.residual(maps) + self.shortcut(maps))
@@ -56,12 +61,12 @@ class ResNet12(Encoder):
     def __init__(self, image_size: int) -> None:
         side = after_four_pools(image_size)
         super().__init__(image_size, 640 * side**2)
-        drop_size = min(side, 5)  # 2 at 32 pixels, 5 at 84
+        drop_size = min(side, _LARGEST_DROPPED_BLOCK)  # 2 at 32 pixels, 5 at 84
         self.blocks = nn.Sequential(
-            _Block(3, 64, nn.Dropout(0.1)),
-            _Block(64, 160, nn.Dropout(0.1)),
-            _Block(160, 320, _DropBlock(0.1, drop_size)),
-            _Block(320, 640, _DropBlock(0.1, drop_size)),
+            _Block(3, 64, nn.Dropout(_DROP_RATE)),
+            _Block(64, 160, nn.Dropout(_DROP_RATE)),
+            _Block(160, 320, _DropBlock(_DROP_RATE, drop_size)),
+            _Block(320, 640, _DropBlock(_DROP_RATE, drop_size)),
         )
 
     def forward(self, images: Tensor) -> Tensor:

@@ -7,6 +7,10 @@ from torch.nn import functional
 from hardshot_models.backbones.base import to_images
 
 _JITTER = 0.4
+_FLIP_CHANCE = 0.5
+_LARGEST_SMALL_SIZE = 48
+_SMALL_PADDING = 4
+_LARGE_PADDING = 8
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -17,11 +21,12 @@ def augment(pixels: Tensor) -> Tensor:
 
 def _crop_and_flip(pixels: Tensor) -> Tensor:
     count, size, device = len(pixels), pixels.shape[1], pixels.device
-    padding = 4 if size <= 48 else 8
+    padding = _SMALL_PADDING if size <= _LARGEST_SMALL_SIZE else _LARGE_PADDING
     padded = functional.pad(pixels, (0, 0, padding, padding, padding, padding))
     offsets = torch.randint(2 * padding + 1, (2, count, 1), device=device)
     rows, columns = offsets + torch.arange(size, device=device)
-    columns = torch.where(torch.rand(count, 1, device=device) < 0.5, columns.flip(1), columns)
+    flipped = torch.rand(count, 1, device=device) < _FLIP_CHANCE
+    columns = torch.where(flipped, columns.flip(1), columns)
     batch = torch.arange(count, device=device)
     return padded[batch[:, None, None], rows[:, :, None], columns[:, None, :]]
 

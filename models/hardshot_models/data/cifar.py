@@ -6,10 +6,10 @@ from pathlib import Path
 from torchvision.datasets import CIFAR100
 
 from hardshot_models.spec.errors import DataError
-from hardshot_models.spec.progress import Progress, silent
+from hardshot_models.spec.progress import ProgressCallback, silent
 
 
-def fetch_cifar_fs(cache: Path, progress: Progress = silent) -> Path:
+def fetch_cifar_fs(cache: Path, progress: ProgressCallback = silent) -> Path:
     """The folder of CIFAR-100's classes under `cache`, downloaded and written on first use."""
     folder = cache / "cifar-100"
     if folder.is_dir():

@@ -16,24 +16,25 @@ from hardshot_models.data.episodes import Pool
 from hardshot_models.images import load_image
 from hardshot_models.model import Model
 from hardshot_models.spec.card import Part
-from hardshot_models.spec.datasets import Dataset, ImageFile
+from hardshot_models.spec.datasets import ImageDataset, ImageFile
 from hardshot_models.spec.errors import DataError, ImageError
 from hardshot_models.spec.files import write_atomically
-from hardshot_models.spec.progress import Progress, silent
+from hardshot_models.spec.progress import ProgressCallback, silent
 
 # A frozen encoder is slow enough that a large class is sampled unless the caller says otherwise.
 FROZEN_IMAGES_PER_CLASS = 100
 _CHUNK = 64
+_DIGEST_CHARACTERS = 16
 
-Keep = Callable[[Model, list[ImageFile]], Tensor]
+EmbeddingCache = Callable[[Model, list[ImageFile]], Tensor]
 
 
 def default_cache() -> Path:
-    """Where embeddings and downloaded data sets are kept between runs."""
+    """Where embeddings and downloaded data sets are cached between runs."""
     return Path(os.environ.get("HARDSHOT_CACHE_DIR") or user_cache_path("hardshot"))
 
 
-def check_names(datasets: Sequence[Dataset]) -> None:
+def check_names(datasets: Sequence[ImageDataset]) -> None:
     """Domains go by their data sets' names, so no two may share one."""
     names = Counter(dataset.name for dataset in datasets)
     if twice := [name for name, count in names.items() if count > 1]:
@@ -42,15 +43,15 @@ def check_names(datasets: Sequence[Dataset]) -> None:
 
 @dataclass(frozen=True)
 class Loader:
-    """Reads data sets for one model. A frozen encoder's embeddings are kept under `cache`, unless
-    the caller has a `keep` of its own that makes and keeps them. Loaders of the same files may
-    share a `memory`, so that several runs read what they train on only once."""
+    """Reads data sets for one model. A frozen encoder's embeddings are cached in the folder
+    `cache`, unless the caller brings an `embedding_cache` of its own. Loaders of the same files
+    may share a `memory`, so that several runs read what they train on only once."""
 
     model: Model
-    datasets: Sequence[Dataset]
-    progress: Progress = silent
+    datasets: Sequence[ImageDataset]
+    progress: ProgressCallback = silent
     cache: Path = field(default_factory=default_cache)
-    keep: Keep | None = None
+    embedding_cache: EmbeddingCache | None = None
     memory: dict[Hashable, Pool] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -67,7 +68,7 @@ class Loader:
                 )
 
     def trainable(self, part: Part, limit: int | None = None) -> Pool:
-        """The input of the model's first trainable layer: pixels, or kept embeddings."""
+        """The input of the model's first trainable layer: pixels, or cached embeddings."""
         encoder, names = self.model.encoder, [dataset.name for dataset in self.datasets]
         key = (encoder.digest() if encoder.frozen else encoder.image_size, part, limit, *names)
         if key not in self.memory:
@@ -80,7 +81,7 @@ class Loader:
 
     def embeddings(self, part: Part, limit: int | None = None) -> Pool:
         if self.model.encoder.frozen:
-            return self._pool(part, limit or FROZEN_IMAGES_PER_CLASS, "Embedding", self._kept)
+            return self._pool(part, limit or FROZEN_IMAGES_PER_CLASS, "Embedding", self._cached)
         return self._pool(part, limit, "Embedding", self._embed)
 
     def _pool(
@@ -108,13 +109,13 @@ class Loader:
     def _embed(self, paths: list[ImageFile]) -> Tensor:
         return self.model.embed(self._pixels(paths))
 
-    def _kept(self, paths: list[ImageFile]) -> Tensor:
-        if self.keep:
-            return self.keep(self.model, paths)
-        folder = self.cache / "embeddings" / self.model.encoder.digest()[:16]
+    def _cached(self, paths: list[ImageFile]) -> Tensor:
+        if self.embedding_cache:
+            return self.embedding_cache(self.model, paths)
+        folder = self.cache / "embeddings" / self.model.encoder.digest()[:_DIGEST_CHARACTERS]
         digests = [hashlib.sha256(path.read_bytes()).hexdigest() for path in paths]
         entries = [folder / digest[:2] / digest for digest in digests]
-        size = 4 * self.model.encoder.dimension
+        size = np.dtype("<f4").itemsize * self.model.encoder.dimension
         missing = {
             entry: path
             for entry, path in zip(entries, paths, strict=True)

@@ -15,34 +15,36 @@ from torch import Tensor
 
 from hardshot_models.data.episodes import Episodes, Pool, sample_episodes
 from hardshot_models.evaluation.accuracy import EPISODES, QUERIES, WAYS
-from hardshot_models.hardness.measures import Classifier, Measures, batches
+from hardshot_models.hardness.measures import LogitsFunction, Measures, batches
 
 Verdict = Literal["better", "worse", "inconclusive"]
 
-_HARD_SHARE, _RESAMPLES = 0.03, 2000
-# Five classes can leave an interval of ±20 points, and doubt must not let a ruined model through.
-_RUINOUS_LOSS = 0.1
+_HARD_SHARE = 0.03
+_RESAMPLES = 2000
+_INTERVAL_QUANTILES = (0.025, 0.975)
+# Five classes can leave an interval of ±20 points, and doubt must not let a broken model through.
+_DECISIVE_DROP = 0.1
 
 
 @dataclass(frozen=True)
-class Contender:
-    """A head, and its features of the images that both contenders have, in the same rows."""
+class ComparedModel:
+    """A head, and its embeddings of the images that both models have, in the same rows."""
 
-    classify: Classifier
-    features: Pool
+    classify: LogitsFunction
+    embeddings: Pool
 
 
 @dataclass(frozen=True)
 class Difference:
     candidate: float
-    reference: float
+    baseline: float
     difference: float
     interval: tuple[float, float]
     """Of the difference, at 95%."""
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PairedComparison:
     ways: int
     shots: list[int]
     episodes: int
@@ -59,7 +61,7 @@ class _Answers:
     images: NDArray[np.int64]
     """(rows, most shots + 1): the query and the support of its class, padded with −1."""
     right: NDArray[np.float64]
-    """(rows, 2): for the candidate and the reference."""
+    """(rows, 2): for the candidate and the baseline."""
     taken_for: NDArray[np.int64]
     """(rows, 2): an image of the class that each chose."""
     hard: NDArray[np.bool_]
@@ -72,36 +74,38 @@ class _Answers:
         return type(self)(*(column[self.hard] for column in astuple(self)))
 
 
-def compare(candidate: Contender, reference: Contender, shots: Sequence[int]) -> Comparison:
+def compare(
+    candidate: ComparedModel, baseline: ComparedModel, shots: Sequence[int]
+) -> PairedComparison:
     """Worse if either interval is below zero or ten points of mean accuracy are lost, else better
     if either interval is above zero."""
-    pool, rng = candidate.features, np.random.default_rng(0)
+    pool, rng = candidate.embeddings, np.random.default_rng(0)
     shapes = [pool.fit(WAYS, count, 2 * QUERIES) for count in shots]
     drawn = [sample_episodes(pool, shape, EPISODES, rng) for shape in shapes]
-    answers = _Answers.joined([_answer((candidate, reference), each, max(shots)) for each in drawn])
+    answers = _Answers.joined([_answer((candidate, baseline), each, max(shots)) for each in drawn])
     mean, hard_tail = (_difference(each, pool, rng) for each in (answers, answers.hard_tail()))
 
     verdict: Verdict = "inconclusive"
-    if min(mean.interval[1], hard_tail.interval[1]) < 0 or mean.difference <= -_RUINOUS_LOSS:
+    if min(mean.interval[1], hard_tail.interval[1]) < 0 or mean.difference <= -_DECISIVE_DROP:
         verdict = "worse"
     elif max(mean.interval[0], hard_tail.interval[0]) > 0:
         verdict = "better"
     ways = min(shape.ways for shape in shapes)
-    return Comparison(ways, list(shots), EPISODES * len(shapes), mean, hard_tail, verdict)
+    return PairedComparison(ways, list(shots), EPISODES * len(shapes), mean, hard_tail, verdict)
 
 
 @torch.no_grad()
-def _answer(contenders: Sequence[Contender], episodes: Episodes, most_shots: int) -> _Answers:
+def _answer(models: Sequence[ComparedModel], episodes: Episodes, most_shots: int) -> _Answers:
     choosing, fresh = episodes.halves()
     ranks = torch.zeros(len(episodes))
-    for contender in contenders:
-        loss = Measures.of(_logits(contender, choosing), choosing.shape.query_labels()).loss
+    for model in models:
+        loss = Measures.of(_logits(model, choosing), choosing.shape.query_labels()).loss
         ranks += loss.argsort().argsort()
     hard = torch.zeros(len(episodes), dtype=torch.bool)
     hard[ranks.topk(round(_HARD_SHARE * len(episodes))).indices] = True
 
     shape, truth = fresh.shape, fresh.shape.query_labels()
-    chosen = torch.stack([_logits(each, fresh).argmax(dim=-1) for each in contenders], dim=-1)
+    chosen = torch.stack([_logits(each, fresh).argmax(dim=-1) for each in models], dim=-1)
     support = fresh.support.unflatten(1, (shape.ways, -1))
     images = torch.cat([fresh.query[..., None], support[:, truth]], dim=-1).flatten(0, 1).numpy()
     return _Answers(
@@ -112,9 +116,9 @@ def _answer(contenders: Sequence[Contender], episodes: Episodes, most_shots: int
     )
 
 
-def _logits(contender: Contender, episodes: Episodes) -> Tensor:
-    arguments = batches(contender.features.items, episodes)
-    return torch.cat([contender.classify(*batch).cpu() for batch in arguments]).double()
+def _logits(model: ComparedModel, episodes: Episodes) -> Tensor:
+    arguments = batches(model.embeddings.items, episodes)
+    return torch.cat([model.classify(*batch).cpu() for batch in arguments]).double()
 
 
 def _difference(answers: _Answers, pool: Pool, rng: np.random.Generator) -> Difference:
@@ -127,11 +131,11 @@ def _difference(answers: _Answers, pool: Pool, rng: np.random.Generator) -> Diff
         return np.bincount(rows % size, values, size) / len(gains)
 
     roles = [by_image(column, gains - gains.mean()) for column in answers.images.T]
-    candidates, references = (
+    candidates, baselines = (
         by_image(answers.taken_for[:, n], 1 - answers.right[:, n]) for n in (0, 1)
     )
     attracted = (
-        references - candidates - by_image(answers.images[:, 0], np.full_like(gains, gains.mean()))
+        baselines - candidates - by_image(answers.images[:, 0], np.full_like(gains, gains.mean()))
     )
     classes = [rows for domain in pool.domains.values() for rows in domain]
     # Each of two classes attracts exactly the other's mistakes, which would cancel its own.
@@ -140,9 +144,9 @@ def _difference(answers: _Answers, pool: Pool, rng: np.random.Generator) -> Diff
     in_any_role = np.sum(roles, axis=0)
     for rows in classes:
         shifts += _resampled(in_any_role[rows], rng)
-    low, high = (gains.mean() + np.quantile(shifts, [0.025, 0.975])).clip(-1, 1)
-    candidate, reference = answers.right.mean(axis=0).tolist()
-    return Difference(candidate, reference, candidate - reference, (float(low), float(high)))
+    low, high = (gains.mean() + np.quantile(shifts, _INTERVAL_QUANTILES)).clip(-1, 1)
+    candidate, baseline = answers.right.mean(axis=0).tolist()
+    return Difference(candidate, baseline, candidate - baseline, (float(low), float(high)))
 
 
 def _resampled(totals: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.float64]:

@@ -22,7 +22,7 @@ def _under_two_labels(
     evidence: Evidence, conflicts: Tensor, labels: list[int]
 ) -> Iterator[Finding]:
     g, files = evidence.geometry, [*evidence.support_files, *evidence.query_files]
-    misfit = mean_where(g.distances[0], g.mates).tolist()
+    misfit = mean_where(g.distances[0], g.same_class).tolist()
     spare, settled = (g.shots - 1).tolist(), set[int]()
     for first in rows_of(conflicts.any(dim=1)):
         second = rows_of(conflicts[first])[0]

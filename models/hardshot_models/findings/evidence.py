@@ -1,4 +1,4 @@
-"""What the finders go by."""
+"""What the finders go by: the episode, its assessment, its near duplicates and the benchmarks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,12 +14,21 @@ from hardshot_models.assessment.geometry import Geometry
 from hardshot_models.data.episodes import Pool
 from hardshot_models.learners.algebra import squared_distances
 
-_TOO_FAR = 3.0
+UNLABELLED = -1
+
+_TOO_FAR = 3.0  # Times the usual squared distance from a domain's centre.
+# A copy is this much nearer than a typical image's third neighbour, in squared distance. The
+# third, because the first and second may be copies themselves.
+_EMBEDDINGS_SHARE = 0.07
+_FINGERPRINTS_SHARE = 0.01
+_NEIGHBOUR = 3
+_ROWS_AT_ONCE = 500
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
-class Domain:
-    """Where a benchmark domain's features lie."""
+class DomainStatistics:
+    """Where a benchmark domain's embeddings lie."""
 
     centre: Tensor
     between: float
@@ -27,8 +36,8 @@ class Domain:
     """The variance of its classes' means, and of images about them."""
 
     @classmethod
-    def all_of(cls, features: Pool) -> list[Self]:
-        return [cls._of(features.items.cpu(), classes) for classes in features.domains.values()]
+    def all_of(cls, embeddings: Pool) -> list[Self]:
+        return [cls._of(embeddings.items.cpu(), classes) for classes in embeddings.domains.values()]
 
     @classmethod
     def _of(cls, items: Tensor, classes: Sequence[range]) -> Self:
@@ -43,30 +52,25 @@ class Domain:
         return bool((means.mean(dim=0) - self.centre).square().sum() <= _TOO_FAR * usual)
 
 
-# A copy is this much nearer than a typical image's third neighbour, in squared distance. The
-# third, because the first and second may be copies themselves.
-_FEATURES_SHARE, _SKETCHES_SHARE, _NEIGHBOUR = 0.07, 0.01, 3
-_ROWS_AT_ONCE = 500
-
-
-def find_copies(features: Tensor, sketches: Tensor) -> Tensor:
+def find_copies(embeddings: Tensor, fingerprints: Tensor) -> Tensor:
     """(images, images), from one row an image of each."""
-    copies = _very_near(features[None], _FEATURES_SHARE)
-    return copies | _very_near(sketches[None], _SKETCHES_SHARE) if sketches.numel() else copies
+    copies = _very_near(embeddings[None], _EMBEDDINGS_SHARE)
+    return (
+        copies | _very_near(fingerprints[None], _FINGERPRINTS_SHARE)
+        if fingerprints.numel()
+        else copies
+    )
 
 
 def _very_near(points: Tensor, share: float) -> Tensor:
     parts, rank = points.split(_ROWS_AT_ONCE, dim=1), min(_NEIGHBOUR + 1, points.shape[1])
     usual = squared_distances(parts[0], points).kthvalue(rank).values.median()
-    limit = share * usual + 1e-9 * points.square().sum(dim=-1).mean()
+    limit = share * usual + _ROUNDING * points.square().sum(dim=-1).mean()
     # Made first: small results between the large, freed distances would keep those from reuse.
     near = torch.empty(points.shape[1], points.shape[1], dtype=torch.bool)
     for part, rows in zip(parts, near.split(_ROWS_AT_ONCE), strict=True):
         torch.le(squared_distances(part, points)[0], limit, out=rows)
     return near
-
-
-UNLABELLED = -1
 
 
 @dataclass(frozen=True)
@@ -78,17 +82,17 @@ class Evidence:
     query_files: Sequence[str]
     query: Tensor
     """(Q, dimension)."""
-    sketches: Tensor
+    fingerprints: Tensor
     """(S + Q, values): of the support, then of the queries."""
     truth: Tensor
     """(Q,): each query's class, or UNLABELLED."""
     assessment: Assessment
-    domains: Sequence[Domain]
+    domains: Sequence[DomainStatistics]
     """Those of the model's benchmarks."""
 
     @property
     def geometry(self) -> Geometry:
-        return self.assessment.solved.geometry
+        return self.assessment.output.geometry
 
     @property
     def support(self) -> Tensor:
@@ -107,8 +111,13 @@ class Evidence:
     def labelled(self) -> Tensor:
         return self.truth != UNLABELLED
 
+    @property
+    def mostly_labelled(self) -> bool:
+        """Whether at least half of the queries have labels, which makes them a test set."""
+        return 2 * int(self.labelled.sum()) >= len(self.truth)
+
     @cached_property
-    def beliefs(self) -> Tensor:
+    def soft_labels(self) -> Tensor:
         """(Q, W): a query's label if it has one, and else its probabilities."""
         return self.labels_or(self.assessment.logits.softmax(dim=-1))
 
@@ -116,12 +125,12 @@ class Evidence:
         known = functional.one_hot(self.truth.clamp_min(0), len(self.classes))
         return torch.where(self.labelled[:, None], known, guesses)
 
-    def confusion(self, beliefs: Tensor) -> Tensor:
+    def confusion(self, soft_labels: Tensor) -> Tensor:
         """(W, W): how many images of each class are taken for each, among the held-out support
-        and among the queries if these beliefs about them hold."""
+        and among the queries if these soft labels are right."""
         g, ways = self.geometry, len(self.classes)
-        trusted = g.has_mates & (self.assessment.suspicion <= 0)
-        true = torch.cat([beliefs, g.labels[trusted]])
+        trusted = g.multi_shot & (self.assessment.label_issue_scores <= 0)
+        true = torch.cat([soft_labels, g.labels[trusted]])
         taken = torch.cat([self.predicted, g.held_out[0, trusted].argmax(dim=-1)])
         return true.T @ functional.one_hot(taken, ways).to(true)
 
@@ -133,7 +142,7 @@ class Evidence:
     @cached_property
     def copies(self) -> Tensor:
         """(S + Q, S + Q): whether two images are the same, or nearly."""
-        return find_copies(torch.cat([self.support, self.query]), self.sketches)
+        return find_copies(torch.cat([self.support, self.query]), self.fingerprints)
 
     @cached_property
     def conflicts(self) -> Tensor:
@@ -150,7 +159,7 @@ class Evidence:
     def mistakes_first(self, queries: Tensor) -> list[str]:
         """The files of the masked queries, from the least likely to have been got right."""
         confidence = self.assessment.logits.softmax(dim=-1).amax(dim=-1)
-        right = self.beliefs.gather(1, self.predicted[:, None])[:, 0] * confidence
+        right = self.soft_labels.gather(1, self.predicted[:, None])[:, 0] * confidence
         order = right.argsort(stable=True)
         return [self.query_files[row] for row in order[queries[order]].tolist()]
 

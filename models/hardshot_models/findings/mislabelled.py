@@ -8,18 +8,18 @@ from hardshot_models.findings.evidence import Evidence
 from hardshot_models.findings.finding import Finding, Fix
 
 _MOST = 10
-_CLEAR_SCORE = 0.4  # The probe scores a typical member of a class near 1, and a stranger near 0.
+_CLEAR_SCORE = 0.4  # The probe scores a typical member of a class near 1, and any other near 0.
 
 
 def mislabelled_support(evidence: Evidence) -> Iterator[Finding]:
     g, count = evidence.geometry, len(evidence.given)
-    # Twins under two labels each make the other look wrong. They have a finding of their own.
-    twinned = evidence.conflicts[:count, :count].any(dim=1)
-    suspicion = evidence.assessment.suspicion.masked_fill(twinned, -torch.inf)
+    # Copies under two labels each make the other look wrong. They have a finding of their own.
+    copied = evidence.conflicts[:count, :count].any(dim=1)
+    scores = evidence.assessment.label_issue_scores.masked_fill(copied, -torch.inf)
     elsewhere = g.held_out[0].masked_fill(g.own, -torch.inf).max(dim=-1)
     spare = (g.shots - 1).tolist()  # No class may lose its last image.
-    suspects = suspicion.argsort(descending=True, stable=True)[:_MOST]
-    for row in suspects[suspicion[suspects] > 0].tolist():
+    suspects = scores.argsort(descending=True, stable=True)[:_MOST]
+    for row in suspects[scores[suspects] > 0].tolist():
         way = int(evidence.given[row])
         if spare[way] == 0:
             continue

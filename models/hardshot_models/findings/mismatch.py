@@ -8,10 +8,14 @@ from hardshot_models.findings.evidence import Evidence, rows_of
 from hardshot_models.findings.finding import Finding, Fix, in_words, quoted
 
 _KIND = "support_query_mismatch"
-_FEWEST_QUERIES, _MOVED_A_CLASS = 3, 3
+_FEWEST_QUERIES = 3
+_MOVED_A_CLASS = 3
 # A shift counts beyond this many times what chance gives, plus this share of the variance.
-_TIMES_CHANCE, _LEAST_SHIFT = 1.6, 0.1
-_STRANGE_SHARE, _FEWEST_STRANGE = 0.2, 4
+_TIMES_CHANCE = 1.6
+_LEAST_SHIFT = 0.1
+_UNKNOWN_SHARE = 0.2
+_FEWEST_UNKNOWN = 4
+_LEAST_VARIANCE = 1e-6  # As a share of the embeddings' squared length.
 
 
 def support_query_mismatch(evidence: Evidence) -> Iterator[Finding]:
@@ -26,13 +30,13 @@ def support_query_mismatch(evidence: Evidence) -> Iterator[Finding]:
         )
         yield Finding(_KIND, message, classes, files, Fix(move_to_support=moved) if moved else None)
 
-    strange = evidence.mistakes_first(evidence.assessment.unknown)
-    if len(strange) >= max(_FEWEST_STRANGE, _STRANGE_SHARE * len(evidence.truth)):
+    unknown = evidence.mistakes_first(evidence.assessment.unknown)
+    if len(unknown) >= max(_FEWEST_UNKNOWN, _UNKNOWN_SHARE * len(evidence.truth)):
         message = (
-            f"{len(strange)} of the {len(evidence.truth)} queries look like none of the support: "
-            f"{in_words(strange)}. A class may be missing, or its support may be spoilt."
+            f"{len(unknown)} of the {len(evidence.truth)} queries look like none of the support: "
+            f"{in_words(unknown)}. A class may be missing, or its support may be spoilt."
         )
-        yield Finding(_KIND, message, [], strange)
+        yield Finding(_KIND, message, [], unknown)
 
 
 def _shifted_classes(evidence: Evidence) -> list[int]:
@@ -40,13 +44,15 @@ def _shifted_classes(evidence: Evidence) -> list[int]:
 
     A shift that all classes share shows sooner in their average than in any one.
     """
-    assigned = evidence.beliefs.argmax(dim=-1)
+    assigned = evidence.soft_labels.argmax(dim=-1)
     ways = rows_of(assigned.bincount(minlength=len(evidence.classes)) >= _FEWEST_QUERIES)
     shifts, chances = [], []
     for way in ways:
         support, query = evidence.support[evidence.given == way], evidence.query[assigned == way]
         scatter = sum((each - each.mean(dim=0)).square().sum() for each in (support, query))
-        variance = scatter / (len(support) + len(query) - 2) + 1e-6 * evidence.geometry.length
+        variance = (
+            scatter / (len(support) + len(query) - 2) + _LEAST_VARIANCE * evidence.geometry.length
+        )
         shifts.append((support.mean(dim=0) - query.mean(dim=0)) / variance.sqrt())
         chances.append(1 / len(support) + 1 / len(query))
     if not ways:

@@ -7,6 +7,10 @@ from hardshot_models.findings.finding import Finding, Fix, in_words
 
 _GOOD_ENOUGH = 0.97
 _SUGGESTED = 3
+_FALSE_POSITIVE_WEIGHT = 0.5
+_DISTANCE_OFFSET = 0.1
+_SHOTS_ABOVE_THE_LARGEST = 2
+_QUERIES_A_MOVED_ONE = 3
 
 
 def more_shots(evidence: Evidence) -> Iterator[Finding]:
@@ -38,22 +42,26 @@ def _neediest_class(evidence: Evidence) -> int:
     # Not the model's own probabilities, which cannot know what it misses.
     g, confusion = (
         evidence.geometry,
-        evidence.confusion(evidence.labels_or(evidence.assessment.votes)),
+        evidence.confusion(evidence.labels_or(evidence.assessment.propagated)),
     )
     mistakes = confusion - confusion.diagonal().diag()
-    lost = mistakes.sum(dim=1) - mistakes.sum(dim=0) / 2
+    lost = mistakes.sum(dim=1) - mistakes.sum(dim=0) * _FALSE_POSITIVE_WEIGHT
     # Where nothing was lost, the class that lies nearest to the others.
-    nearness = 1 / (0.1 + g.by_class(g.by_class(g.distances).mT)[0]).mean(dim=1)
+    nearness = 1 / (_DISTANCE_OFFSET + g.by_class(g.by_class(g.distances).mT)[0]).mean(dim=1)
     return int(((lost + nearness / nearness.mean()) / (g.shots + 1)).argmax())
 
 
 def _worth_moving(evidence: Evidence) -> list[str]:
     """A few labelled queries are corrections, and all worth learning from. Many are a test set,
     which gives up to a third of each class, to even the classes out a little above the largest."""
-    if 2 * evidence.labelled.sum() < len(evidence.truth):
+    if not evidence.mostly_labelled:
         return evidence.mistakes_first(evidence.labelled)
     shots, moved = evidence.geometry.shots.long().tolist(), []
     for way, count in enumerate(shots):
         labelled = evidence.labelled_as(way)
-        moved += labelled[: min(max(shots) + 2 - count, len(labelled) // 3)]
+        moved += labelled[
+            : min(
+                max(shots) + _SHOTS_ABOVE_THE_LARGEST - count, len(labelled) // _QUERIES_A_MOVED_ONE
+            )
+        ]
     return moved

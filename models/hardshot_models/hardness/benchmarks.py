@@ -23,9 +23,12 @@ IMAGES_PER_CLASS = 100
 
 def write_bank(embeddings: Pool, domain: str) -> bytes:
     classes = [rows[:IMAGES_PER_CLASS] for rows in embeddings.domains[domain]]
-    kept = torch.cat([embeddings.items[rows.start : rows.stop] for rows in classes])
+    embedded = torch.cat([embeddings.items[rows.start : rows.stop] for rows in classes])
     return serialise(
-        {"embeddings": kept.half(), "class_sizes": torch.tensor([len(rows) for rows in classes])}
+        {
+            "embeddings": embedded.half(),
+            "class_sizes": torch.tensor([len(rows) for rows in classes]),
+        }
     )
 
 

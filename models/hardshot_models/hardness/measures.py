@@ -9,12 +9,17 @@ from torch import Tensor
 from torch.nn.functional import embedding
 
 from hardshot_models.data.episodes import Episodes
-from hardshot_models.spec.card import Figures, Histogram, Part
+from hardshot_models.spec.card import Histogram, Metrics, Part
 
-Classifier = Callable[[Tensor, Tensor, Tensor], Tensor]
+LogitsFunction = Callable[[Tensor, Tensor, Tensor], Tensor]
 """Support, one-hot labels and queries to logits, with the shapes of a `Head`."""
 
-_FLOATS_A_BATCH, _BINS = 2**22, 20
+_FLOATS_A_BATCH = 2**22
+_BINS = 20
+_LEAST_BIN_WIDTH = 0.01
+_Z_95 = 1.96
+_HARDEST = 30
+_DECIMALS = 5
 
 
 @dataclass(frozen=True)
@@ -40,45 +45,45 @@ class Measures:
         )
 
 
-def batches(features: Tensor, episodes: Episodes) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+def batches(embeddings: Tensor, episodes: Episodes) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """The episodes as a classifier's arguments, a cache-sized batch at a time."""
-    labels = episodes.shape.support_labels(features.device).to(features.dtype)
-    size = max(1, _FLOATS_A_BATCH // (sum(episodes.shape.sizes) * features.shape[1]))
-    parts = (rows.to(features.device).split(size) for rows in (episodes.support, episodes.query))
+    labels = episodes.shape.support_labels(embeddings.device).to(embeddings.dtype)
+    size = max(1, _FLOATS_A_BATCH // (sum(episodes.shape.sizes) * embeddings.shape[1]))
+    parts = (rows.to(embeddings.device).split(size) for rows in (episodes.support, episodes.query))
     for support, query in zip(*parts, strict=True):
-        # As features[support], but by whole rows, which is quicker.
-        yield embedding(support, features), labels, embedding(query, features)
+        # As embeddings[support], but by whole rows, which is quicker.
+        yield embedding(support, embeddings), labels, embedding(query, embeddings)
 
 
 @torch.no_grad()
-def measure(classify: Classifier, features: Tensor, episodes: Episodes) -> Measures:
-    """Solve episodes whose images are rows of `features`."""
-    logits = torch.cat([classify(*batch).cpu() for batch in batches(features, episodes)])
+def measure(classify: LogitsFunction, embeddings: Tensor, episodes: Episodes) -> Measures:
+    """Solve episodes whose images are rows of `embeddings`."""
+    logits = torch.cat([classify(*batch).cpu() for batch in batches(embeddings, episodes)])
     # Double precision, because an easy episode's loss can be below float32's resolution.
     return Measures.of(logits.double(), episodes.shape.query_labels())
 
 
-def summarise(measures: Measures, episodes: Episodes, split: Part) -> Figures:
-    """The papers' figures for episodes of an even shape. Hardest and easiest go by loss."""
+def summarise(measures: Measures, episodes: Episodes, split: Part) -> Metrics:
+    """The papers' metrics for episodes of an even shape. Hardest and easiest go by loss."""
     by_hardness = measures.accuracy[measures.loss.argsort(descending=True)].double()
     spread = by_hardness.std().item() if len(episodes) > 1 else 0.0
-    return Figures(
+    return Metrics(
         split=split,
         ways=episodes.shape.ways,
         shots=episodes.shape.shots[0],
         queries=episodes.shape.queries[0],
         episodes=len(episodes),
-        accuracy=round(by_hardness.mean().item(), 5),
-        interval=round(1.96 * spread / len(episodes) ** 0.5, 5),
-        hardest_30=round(by_hardness[:30].mean().item(), 5),
-        hardest=round(by_hardness[0].item(), 5),
-        easiest=round(by_hardness[-1].item(), 5),
-        loss=round(measures.loss.mean().item(), 5),
+        accuracy=round(by_hardness.mean().item(), _DECIMALS),
+        interval=round(_Z_95 * spread / len(episodes) ** 0.5, _DECIMALS),
+        hardest_30=round(by_hardness[:_HARDEST].mean().item(), _DECIMALS),
+        hardest=round(by_hardness[0].item(), _DECIMALS),
+        easiest=round(by_hardness[-1].item(), _DECIMALS),
+        loss=round(measures.loss.mean().item(), _DECIMALS),
         losses=_histogram(measures.loss),
     )
 
 
 def _histogram(losses: Tensor) -> Histogram:
-    width = round(losses.max().item() / _BINS + 0.005, 2) or 0.01
+    width = round(losses.max().item() / _BINS + _LEAST_BIN_WIDTH / 2, 2) or _LEAST_BIN_WIDTH
     bins = (losses / width).long().clamp(0, _BINS - 1)
     return Histogram(width=width, counts=bins.bincount(minlength=_BINS).tolist())

@@ -7,17 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from hardshot_models.data.episodes import Pool, Shape, sample_episodes
-from hardshot_models.hardness.measures import Classifier, measure
+from hardshot_models.hardness.measures import LogitsFunction, measure
 from hardshot_models.spec.errors import DataError
 
-EPISODES = 1000
+REFERENCE_EPISODES = 1000
 # The largest shape of which that many episodes are solved in seconds.
-MAX_WAYS, MAX_SUPPORT, MAX_QUERIES = 20, 200, 1000
+_MAX_WAYS = 20
+_MAX_SUPPORT = 200
+_MAX_QUERIES = 1000
 USUAL_QUERIES = 15
 
 
 @dataclass(frozen=True)
-class Reference:
+class ReferenceDistribution:
     """The benchmark episodes that a loss was ranked among."""
 
     benchmark: str
@@ -37,19 +39,19 @@ def reference_key(benchmark: str, shape: Shape) -> str:
     return f"{benchmark} shots={shape.shots} queries={shape.queries}"
 
 
-def percentile(loss: float, ways: int, reference: Reference) -> float:
+def percentile(loss: float, ways: int, reference: ReferenceDistribution) -> float:
     """From 0 to 100, the share of the reference that is easier; a tie counts half.
 
     A loss at other `ways` than the reference's is first scaled by chance level, ln(ways).
     """
     scaled = loss * (math.log(reference.shape.ways) / math.log(ways))
     losses = np.asarray(reference.losses)
-    return float(50 * (np.mean(losses < scaled) + np.mean(losses <= scaled)))
+    return float(100 * (np.mean(losses < scaled) + np.mean(losses <= scaled)) / 2)
 
 
-def reference_losses(classify: Classifier, bank: Pool, shape: Shape) -> list[float]:
-    """The losses of the seeded episodes of this shape, from a bank of features."""
-    episodes = sample_episodes(bank, shape, EPISODES, np.random.default_rng(0))
+def reference_losses(classify: LogitsFunction, bank: Pool, shape: Shape) -> list[float]:
+    """The losses of the seeded episodes of this shape, from a bank of embeddings."""
+    episodes = sample_episodes(bank, shape, REFERENCE_EPISODES, np.random.default_rng(0))
     losses: list[float] = measure(classify, bank.items, episodes).loss.tolist()
     return losses
 
@@ -63,7 +65,7 @@ def canonical(shape: Shape) -> Shape:
 def nearest_shape(shape: Shape, bank: Pool) -> Shape:
     """The canonical shape if the bank can supply it in seconds, else the nearest that it can."""
     for candidate in _shrinking(canonical(shape), max(map(len, bank.domains.values()))):
-        quick = sum(candidate.shots) <= MAX_SUPPORT and sum(candidate.queries) <= MAX_QUERIES
+        quick = sum(candidate.shots) <= _MAX_SUPPORT and sum(candidate.queries) <= _MAX_QUERIES
         if quick and bank.suppliers(candidate):
             return canonical(candidate)
     raise DataError("The benchmark has no two classes of two images to draw episodes from.")
@@ -72,9 +74,9 @@ def nearest_shape(shape: Shape, bank: Pool) -> Shape:
 def _shrinking(shape: Shape, most_classes: int) -> Iterator[Shape]:
     """Give up what changes the loss least first: queries beyond the usual 15, then shots, then
     the remaining queries, then classes."""
-    for ways in range(min(shape.ways, MAX_WAYS, most_classes), 1, -1):
-        kept = np.linspace(0, shape.ways - 1, ways).round().astype(int)
-        shots, queries = np.array(shape.shots)[kept], np.array(shape.queries)[kept]
+    for ways in range(min(shape.ways, _MAX_WAYS, most_classes), 1, -1):
+        chosen = np.linspace(0, shape.ways - 1, ways).round().astype(int)
+        shots, queries = np.array(shape.shots)[chosen], np.array(shape.queries)[chosen]
         if not queries.any():
             queries[-1] = max(shape.queries)
         while True:

@@ -1,4 +1,4 @@
-"""An image as a predictor works with it, once its pixels are no longer needed."""
+"""Embedding images for a predictor, which then no longer needs their pixels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,13 +11,14 @@ from PIL import Image
 from hardshot_models.images import Pixels
 from hardshot_models.model import Model
 
-_SKETCH_SIZE = 12
+_FINGERPRINT_SIZE = 12
+_GPU_BATCH_SIZE = 32
 
 
 @dataclass(frozen=True)
 class Embedded:
     vector: NDArray[np.float32]
-    sketch: bytes = b""
+    fingerprint: bytes = b""
     """A tiny copy of the pixels. An encoder can see a small image and its JPEG as quite unlike."""
 
 
@@ -42,16 +43,16 @@ class Embedder:
         self.digest, self.image_size = model.encoder.digest(), model.encoder.image_size
         # A CPU is as quick one image at a time, and then no bit of an embedding depends on which
         # images it came with.
-        self.batch_size = 1 if model.device.type == "cpu" else 32
+        self.batch_size = 1 if model.device.type == "cpu" else _GPU_BATCH_SIZE
 
     def __call__(self, images: Sequence[Pixels]) -> list[Embedded]:
         batches = torch.from_numpy(np.stack(images)).split(self.batch_size)
-        # Copied: a tensor that is kept lies among the encoder's freed blocks, and keeps a hundred
-        # times its size from being used again.
+        # Copied: a long-lived tensor among the encoder's freed blocks fragments the heap, and
+        # wastes a hundred times its size.
         vectors = (row.copy() for batch in batches for row in self._model.embed(batch).numpy())
-        return [Embedded(v, sketch(pixels)) for v, pixels in zip(vectors, images, strict=True)]
+        return [Embedded(v, fingerprint(pixels)) for v, pixels in zip(vectors, images, strict=True)]
 
 
-def sketch(pixels: Pixels) -> bytes:
-    size = (_SKETCH_SIZE, _SKETCH_SIZE)
+def fingerprint(pixels: Pixels) -> bytes:
+    size = (_FINGERPRINT_SIZE, _FINGERPRINT_SIZE)
     return Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR).tobytes()

@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from hardshot_models.assessment.assessor import Forecast
+from hardshot_models.assessment.forecast import Forecast
 from hardshot_models.findings.finding import Finding
-from hardshot_models.hardness.reference import Reference
+from hardshot_models.hardness.reference import ReferenceDistribution
 
 Source = Literal["measured", "forecast"]
 
@@ -31,7 +31,7 @@ class Hardness:
     """Measured if at least half of the queries are labelled."""
     loss: float
     percentile: float
-    reference: Reference
+    reference: ReferenceDistribution
 
 
 @dataclass(frozen=True)

@@ -12,17 +12,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hardshot_models.assessment.assessor import assess
 from hardshot_models.assessment.storage import read_assessor
 from hardshot_models.data.episodes import Pool, Shape
 from hardshot_models.devices import choose_device
 from hardshot_models.findings import find_all
-from hardshot_models.findings.evidence import UNLABELLED, Domain, Evidence
+from hardshot_models.findings.evidence import UNLABELLED, DomainStatistics, Evidence
 from hardshot_models.hardness.benchmarks import read_banks
 from hardshot_models.hardness.measures import Measures
 from hardshot_models.hardness.reference import (
     USUAL_QUERIES,
-    Reference,
+    ReferenceDistribution,
     canonical,
     nearest_shape,
     percentile,
@@ -37,9 +36,10 @@ from hardshot_models.spec.card import ModelCard, StoredFile, find_model, read_ca
 from hardshot_models.spec.errors import DataError, ImageError
 
 _NEAREST = 3
+_TIE_BREAK = 1e-9
 
 LossCache = Callable[[str, Callable[[], list[float]]], list[float]]
-"""Returns the reference losses kept under a key, or else computes and keeps them."""
+"""Returns the reference losses cached under a key, or else computes and caches them."""
 
 
 class Predictor:
@@ -111,7 +111,7 @@ class Predictor:
         logits, sets = assessment.logits[back], assessment.label_sets[back]
         ranked = logits.argsort(descending=True, stable=True)
         # Copies are equally near, so their place in the order decides, and not rounding.
-        distances = assessment.solved.distances[0] + 1e-9 * torch.arange(len(support))
+        distances = assessment.output.distances[0] + _TIE_BREAK * torch.arange(len(support))
         nearest = distances.topk(min(_NEAREST, len(support)), largest=False)
         measured = _measure(evidence)
         return Outcome(
@@ -136,24 +136,26 @@ class Predictor:
     def _examine(self, support: dict[str, list[Example]], queries: list[Example]) -> Evidence:
         images = [image for members in support.values() for image in members]
         shape = Shape(tuple(map(len, support.values())), (0,) * len(support))
-        features, labels = self._features(images), shape.support_labels().double()
-        query = self._features(queries)
+        embeddings, labels = self._embeddings(images), shape.support_labels().double()
+        query = self._embeddings(queries)
         ways: dict[str | None, int] = {name: way for way, name in enumerate(support)}
-        sketches = [np.frombuffer(image.embedded.sketch, np.uint8) for image in images + queries]
+        fingerprints = [
+            np.frombuffer(image.embedded.fingerprint, np.uint8) for image in images + queries
+        ]
         return Evidence(
             classes=list(support),
             support_files=[image.file for image in images],
             query_files=[image.file for image in queries],
             query=query,
-            sketches=torch.from_numpy(np.array(sketches, np.float64)),
+            fingerprints=torch.from_numpy(np.array(fingerprints, np.float64)),
             truth=torch.tensor([ways.get(image.label, UNLABELLED) for image in queries]).long(),
-            assessment=assess(self._head, self._assessor, features, labels, query),
+            assessment=self._assessor.assess(self._head, embeddings, labels, query),
             domains=self._domains,
         )
 
     def _hardness(self, evidence: Evidence, measured: Measured | None, benchmark: str) -> Hardness:
         shots = tuple(evidence.geometry.shots.long().tolist())
-        if measured and 2 * measured.queries >= len(evidence.truth):
+        if measured and evidence.mostly_labelled:
             counts = Counter(evidence.truth.tolist())
             shape = Shape(shots, tuple(counts[way] for way in range(len(shots))))
             return self._rank("measured", measured.loss, shape, benchmark)
@@ -166,7 +168,7 @@ class Predictor:
         nearest = nearest_shape(shape, bank)
         head = self._assessor.temperature.calibrate(self._model.head)
         key = reference_key(benchmark, nearest)
-        reference = Reference(
+        reference = ReferenceDistribution(
             benchmark=benchmark,
             domains=bank.suppliers(nearest),
             shape=nearest,
@@ -177,8 +179,8 @@ class Predictor:
 
     def _check(self, classes: list[str], queries: Sequence[Example], benchmark: str) -> None:
         labels = {image.label for image in queries if image.label is not None}
-        if strangers := sorted(labels.difference(classes)):
-            raise DataError(f"These query classes have no support images: {', '.join(strangers)}.")
+        if unknown := sorted(labels.difference(classes)):
+            raise DataError(f"These query classes have no support images: {', '.join(unknown)}.")
         if benchmark not in self.card.benchmarks:
             choices = ", ".join(self.card.benchmarks)
             raise DataError(f"This model has no benchmark '{benchmark}'. Choose from: {choices}.")
@@ -191,12 +193,12 @@ class Predictor:
             raise DataError(f"{file} {error}.") from error
         return Example(file, self.embed([pixels])[0], label)
 
-    def _features(self, images: Sequence[Example]) -> Tensor:
+    def _embeddings(self, images: Sequence[Example]) -> Tensor:
         rows = np.array([image.embedded.vector for image in images], np.float64)
-        features: Tensor = self._adapter(
+        embeddings: Tensor = self._adapter(
             torch.from_numpy(rows.reshape(-1, self._model.encoder.dimension))
         )
-        return features
+        return embeddings
 
     @functools.cached_property
     def _banks(self) -> Pool:
@@ -204,8 +206,8 @@ class Predictor:
         return replace(banks, items=self._model.adapt(banks.items))
 
     @functools.cached_property
-    def _domains(self) -> list[Domain]:
-        return Domain.all_of(self._banks)
+    def _domains(self) -> list[DomainStatistics]:
+        return DomainStatistics.all_of(self._banks)
 
 
 def _by_content(support: Iterable[Example]) -> dict[str, list[Example]]:
@@ -225,17 +227,17 @@ def _measure(evidence: Evidence) -> Measured | None:
         queries=int(rows.sum()),
         accuracy=measures.accuracy.item(),
         loss=measures.loss.item(),
-        raw_loss=Measures.of(assessment.solved.logits[:, rows], evidence.truth[rows]).loss.item(),
+        raw_loss=Measures.of(assessment.output.logits[:, rows], evidence.truth[rows]).loss.item(),
         log_odds=measures.log_odds.item(),
     )
 
 
 def _memory_cache() -> LossCache:
-    kept: dict[str, list[float]] = {}
+    losses: dict[str, list[float]] = {}
 
     def cached(key: str, compute: Callable[[], list[float]]) -> list[float]:
-        if key not in kept:
-            kept[key] = compute()
-        return kept[key]
+        if key not in losses:
+            losses[key] = compute()
+        return losses[key]
 
     return cached

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from hardshot_models.learners.base import Fitted, Head, linear
 
+_INNER_RATE = 0.1
 INNER_STEPS = 5
 STABLE_LENGTH = 5.0
 """On embeddings of about this length, every step lowers the loss, even with two ways."""
@@ -16,7 +17,7 @@ class Anil(Head):
 
     def __init__(self, *, dimension: int | None = None, learn_constants: bool = False) -> None:
         super().__init__(learn_constants=learn_constants)
-        self.log_rate = self._log_constant(0.1)
+        self.log_rate = self._log_constant(_INNER_RATE)
 
     def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
         # Each step adds a combination of the support's rows to the weights, so only its

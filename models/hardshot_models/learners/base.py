@@ -19,7 +19,7 @@ class Head(nn.Module):
     may have unequal shots, and a query's logits never depend on another query.
 
     `learn_constants` lets training move the head's regularisation constants. Their published
-    values suit convolutional features; a pretrained encoder's differ. Only a head with layers of
+    values suit convolutional embeddings; a pretrained encoder's differ. Only a head with layers of
     its own needs `dimension`.
     """
 
@@ -40,9 +40,9 @@ class Head(nn.Module):
         """As `fit`, before the learned scale."""
         raise NotImplementedError
 
-    def auxiliary_loss(self, features: Tensor, shots: int) -> Tensor:
+    def auxiliary_loss(self, embeddings: Tensor, shots: int) -> Tensor:
         """What training adds to each episode's loss, from (episodes, ways, images, dimension)."""
-        return features.new_zeros(len(features))
+        return embeddings.new_zeros(len(embeddings))
 
     def _log_constant(self, value: float) -> nn.Parameter:
         return nn.Parameter(torch.tensor(value).log(), requires_grad=self.learn_constants)

@@ -10,7 +10,7 @@ from hardshot_models.learners.anil import INNER_STEPS
 from hardshot_models.learners.base import Fitted, Head
 from hardshot_models.spec.errors import ModelsError
 
-_RATE = 0.01
+_INNER_RATE = 0.01
 
 
 class Maml(Head):
@@ -50,7 +50,7 @@ class Maml(Head):
             for _ in range(INNER_STEPS):
                 loss = functional.cross_entropy(logits(weights, support), labels)
                 gradients = torch.autograd.grad(loss, weights, create_graph=learning)
-                weights = [w - _RATE * g for w, g in zip(weights, gradients, strict=True)]
+                weights = [w - _INNER_RATE * g for w, g in zip(weights, gradients, strict=True)]
         return logits(weights, torch.cat([support, query]))[len(support) :]
 
 

@@ -10,6 +10,9 @@ from hardshot_models.learners.svm import solve_admm
 from hardshot_models.learners.svm_qpth import solve_qpth
 from hardshot_models.spec.errors import ModelsError
 
+_C = 0.1
+_RIDGE = 1.0
+
 Solver = Callable[[Tensor, Tensor, Tensor], Tensor]
 SOLVERS: dict[str, Solver] = {"admm": solve_admm, "qpth": solve_qpth}
 
@@ -24,8 +27,8 @@ class MetaOptNet(Head):
         if solver not in SOLVERS:
             raise ModelsError(f"There is no solver '{solver}'. Choose from: {', '.join(SOLVERS)}.")
         self.solver = solver
-        self.log_c = self._log_constant(0.1)
-        self.log_ridge = self._log_constant(1.0)
+        self.log_c = self._log_constant(_C)
+        self.log_ridge = self._log_constant(_RIDGE)
 
     def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
         kernel = regularised_kernel(support, self.log_ridge.exp())

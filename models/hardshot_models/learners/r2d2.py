@@ -6,13 +6,15 @@ from torch import Tensor
 from hardshot_models.learners.algebra import regularised_kernel
 from hardshot_models.learners.base import Fitted, Head, linear
 
+_LAMBDA = 50.0
+
 
 class R2D2(Head):
     """Q Sᵀ (S Sᵀ + λI)⁻¹ Y."""
 
     def __init__(self, *, dimension: int | None = None, learn_constants: bool = False) -> None:
         super().__init__(learn_constants=learn_constants)
-        self.log_lambda = self._log_constant(50.0)
+        self.log_lambda = self._log_constant(_LAMBDA)
 
     def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
         kernel = regularised_kernel(support, self.log_lambda.exp())

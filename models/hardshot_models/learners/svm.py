@@ -12,6 +12,10 @@ from torch import Tensor
 _RELAXATION = 1.7
 _CHECK_EVERY = 10
 _MAX_ITERATIONS = 2000
+_SINGLE_TOLERANCE = 3e-5
+_DOUBLE_TOLERANCE = 1e-8
+_LEAST_EIGENVALUE_SHARE = 1e-6
+_PENALTY_DIVISOR = 3  # It took the fewest iterations on conv4 and dinov2 embeddings.
 
 
 def solve_admm(kernel: Tensor, labels: Tensor, c: Tensor) -> Tensor:
@@ -33,7 +37,7 @@ def _admm(kernel: Tensor, labels: Tensor, c: Tensor) -> Tensor:
     The classes share K, so the rows' sums only ask for centring, and no iteration sorts. `state`
     is the iterate plus its scaled multiplier, as (episodes, ways, support).
     """
-    tolerance = 1e-8 if kernel.dtype == torch.float64 else 3e-5
+    tolerance = _DOUBLE_TOLERANCE if kernel.dtype == torch.float64 else _SINGLE_TOLERANCE
     identity = torch.eye(kernel.shape[-1], dtype=kernel.dtype, device=kernel.device)
     rho = _penalty(kernel)
     gain = torch.linalg.inv(kernel / rho + identity)
@@ -56,14 +60,11 @@ def _admm(kernel: Tensor, labels: Tensor, c: Tensor) -> Tensor:
 
 
 def _penalty(kernel: Tensor) -> Tensor:
-    """ADMM's ρ, from K's usual eigenvalue and the large one that a shared mean gives it.
-
-    The divisor took the fewest iterations on conv4 and dinov2 embeddings.
-    """
+    """ADMM's ρ, from K's usual eigenvalue and the large one that a shared mean gives it."""
     diagonal, mean = kernel.diagonal(dim1=1, dim2=2).mean(dim=1), kernel.mean(dim=(1, 2))
-    usual = (diagonal - mean).maximum(1e-6 * diagonal)
+    usual = (diagonal - mean).maximum(_LEAST_EIGENVALUE_SHARE * diagonal)
     large = usual.maximum(kernel.shape[-1] * mean)
-    return (usual * large).sqrt()[:, None, None] / 3
+    return (usual * large).sqrt()[:, None, None] / _PENALTY_DIVISOR
 
 
 def _project_rows(values: Tensor, labels: Tensor, c: Tensor) -> Tensor:

@@ -75,7 +75,7 @@ class Histogram(_Record):
     counts: list[int]
 
 
-class Figures(_Record):
+class Metrics(_Record):
     """Accuracy over seeded episodes, as shares from 0 to 1."""
 
     split: Part
@@ -116,7 +116,7 @@ class ModelCard(_Record):
     benchmarks: dict[str, list[str]]
     """By name: the domains that its episodes come from."""
     default_benchmark: str
-    report: dict[str, list[Figures]]
+    report: dict[str, list[Metrics]]
     """By benchmark or domain."""
 
     @property

@@ -15,7 +15,14 @@ import numpy as np
 Figure = dict[str, Any]
 Trace = dict[str, Any]
 
-BLUE, RED, GREEN, GREY = "#5b78f0", "#e2574c", "#2a9d73", "#8d95a5"
+BLUE = "#5b78f0"
+RED = "#e2574c"
+GREEN = "#2a9d73"
+GREY = "#8d95a5"
+
+_BAR_FILL = 0.92
+_MOST_MARKERS = 40
+_MOST_UNIT_TICKS = 8
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,7 @@ def figure(x: Axis, y: Axis, *traces: Trace) -> Figure:
     }
     for name, axis in (("x", x), ("y", y)):  # Whole numbers get no tick between two of them.
         values = (value for trace in traces for value in trace[name] if value is not None)
-        if axis.format == "d" and axis.range is None and max(values, default=0) < 8:
+        if axis.format == "d" and axis.range is None and max(values, default=0) < _MOST_UNIT_TICKS:
             layout[f"{name}axis"] |= {"dtick": 1}
     return {"data": list(traces), "layout": layout}
 
@@ -67,7 +74,7 @@ def bars(name: str, width: float, heights: Sequence[float], colour: str = BLUE) 
         "name": _text(name),
         "x": [edge + width / 2 for edge in edges[:-1]],
         "y": list(heights),
-        "width": 0.92 * width,
+        "width": _BAR_FILL * width,
         "marker": {"color": colour, "opacity": 0.75},
         "customdata": [f"{low:.3g} to {high:.3g}" for low, high in pairwise(edges)],
         "hovertemplate": "%{customdata}: %{y}<extra></extra>",
@@ -77,7 +84,7 @@ def bars(name: str, width: float, heights: Sequence[float], colour: str = BLUE) 
 def line(name: str, x: Sequence[Any], y: Sequence[float | None], colour: str = BLUE) -> Trace:
     return {
         "type": "scatter",
-        "mode": "lines+markers" if len(x) < 40 else "lines",
+        "mode": "lines+markers" if len(x) < _MOST_MARKERS else "lines",
         "name": _text(name),
         "x": list(x),
         "y": list(y),

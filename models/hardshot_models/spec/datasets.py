@@ -11,6 +11,8 @@ from hardshot_models.spec.card import DataUse, Part
 from hardshot_models.spec.errors import DataError
 from hardshot_models.spec.splits import PARTS, SPLIT_FILE, Split, natural_split, read_split
 
+_NAMED_IN_A_MESSAGE = 10
+
 
 class ImageFile(Protocol):
     """A path, or whatever else can be read. Errors name it by `str`."""
@@ -22,7 +24,7 @@ class ImageFile(Protocol):
 
 
 @dataclass(frozen=True)
-class Dataset:
+class ImageDataset:
     """Images by class. Each class's files are in a fixed shuffle, so the first n are a sample."""
 
     name: str
@@ -42,7 +44,9 @@ class Dataset:
         )
 
 
-def open_dataset(folder: str | Path, split: str | Path | None = None, seed: int = 0) -> Dataset:
+def open_dataset(
+    folder: str | Path, split: str | Path | None = None, seed: int = 0
+) -> ImageDataset:
     """Open a folder of class folders, or of `train`, `val` and `test` folders of them.
 
     The split is the first of: `split`, a published split's name or a file; the folder's
@@ -61,7 +65,7 @@ def open_dataset(folder: str | Path, split: str | Path | None = None, seed: int 
     files = {name: _images_in(classes[name]) for name in chosen.classes}
     if empty := sorted(name for name, paths in files.items() if not paths):
         raise DataError(f"These classes of {folder} have no images: {_some(empty)}.")
-    return Dataset(chosen.name or folder.resolve().name, files, chosen)
+    return ImageDataset(chosen.name or folder.resolve().name, files, chosen)
 
 
 def shuffle_key(name: str) -> bytes:
@@ -110,4 +114,5 @@ def _is_image(path: Path) -> bool:
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+    more = len(names) - _NAMED_IN_A_MESSAGE
+    return ", ".join(names[:_NAMED_IN_A_MESSAGE]) + (f" and {more} more" if more > 0 else "")

@@ -19,6 +19,11 @@ from hardshot_models.spec.errors import TrainingError
 SIMULATED_EPISODES = 10_800
 """From how many a trained model's assessor is fitted."""
 
+_RATE_DROPS = ((50 / 60, 0.0024), (40 / 60, 0.012), (20 / 60, 0.06))
+"""The share of the run from which each factor applies: epochs 50, 40 and 20 of 60."""
+_WARM_UP_SHARE = 0.1
+_FIRST_RATE_FACTOR = 0.04
+
 Adversarial = Literal["at", "act"]
 Weighted = Literal["uniform", "easy", "hard", "curriculum"]
 Strategy = Literal["baseline", Adversarial, "resplit", Weighted]
@@ -81,13 +86,11 @@ class Recipe(BaseModel):
         """The share of the learning rate that applies at `step`."""
         done = step / self.steps
         if self.schedule == "steps":
-            drops = ((50 / 60, 0.0024), (40 / 60, 0.012), (20 / 60, 0.06))
-            return next((factor for start, factor in drops if done >= start), 1.0)
+            return next((factor for start, factor in _RATE_DROPS if done >= start), 1.0)
         if self.schedule == "one-cycle":
-            warm_up = 0.1
-            if done < warm_up:
-                return 0.04 + 0.96 * done / warm_up
-            return (1 + math.cos(math.pi * (done - warm_up) / (1 - warm_up))) / 2
+            if done < _WARM_UP_SHARE:
+                return _FIRST_RATE_FACTOR + (1 - _FIRST_RATE_FACTOR) * done / _WARM_UP_SHARE
+            return (1 + math.cos(math.pi * (done - _WARM_UP_SHARE) / (1 - _WARM_UP_SHARE))) / 2
         return 1.0
 
 
@@ -116,7 +119,7 @@ RECIPES = {
             weight_decay=5e-4, epochs=5, steps_per_epoch=500, episodes_per_step=2,
             ways=10, shots=(1, 5), queries=3, views=8,
         ),
-        # The adapter and head over a frozen encoder, on kept embeddings. A higher rate gained
+        # The adapter and head over a frozen encoder, on cached embeddings. A higher rate gained
         # more on the training domains, but lost on validation domains that were left out.
         Recipe(
             name="adapter", optimizer="adam", learning_rate=2e-4, head_learning_rate=0.02,

@@ -15,6 +15,13 @@ PARTS: tuple[Part, ...] = ("train", "val", "test")
 SPLIT_FILE = "split.json"
 PUBLISHED = {path.stem: path for path in sorted(Path(__file__).parent.glob("published/*.json"))}
 
+_TEST_SHARE = 0.2
+_VAL_SHARE = 0.16
+_FEWEST_WAYS = 2
+_USUAL_WAYS = 5
+_MOST_FOR_WAYS = 0.25
+"""A small part grows towards the usual ways, up to this share of the classes."""
+
 
 class Split(BaseModel):
     """The content of a split file. A part may be left out: a test-only set is a benchmark."""
@@ -78,12 +85,12 @@ def published_split(classes: Collection[str]) -> Split | None:
 
 def seeded_split(classes: Collection[str], seed: int) -> Split:
     """Shuffle the classes into parts of 64, 16 and 20%. Under six classes, all are for testing."""
-    if len(classes) < 6:
+    if len(classes) < len(PARTS) * _FEWEST_WAYS:
         return Split(test=tuple(sorted(classes)))
     names = sorted(classes)
     names = [names[index] for index in np.random.default_rng(seed).permutation(len(names))]
-    least = max(2, min(5, len(names) // 4))  # Five ways where there are classes enough.
-    test, val = (max(least, round(share * len(names))) for share in (0.2, 0.16))
+    least = max(_FEWEST_WAYS, min(_USUAL_WAYS, int(_MOST_FOR_WAYS * len(names))))
+    test, val = (max(least, round(share * len(names))) for share in (_TEST_SHARE, _VAL_SHARE))
     return Split(
         test=tuple(sorted(names[:test])),
         val=tuple(sorted(names[test : test + val])),

@@ -1,4 +1,4 @@
-"""A study's folder, which keeps each finished part so that the same command again resumes."""
+"""The cache of a study's finished parts, so that the same command again resumes."""
 
 import hashlib
 import json
@@ -12,17 +12,19 @@ from torch import Tensor
 from hardshot_models.model import serialise
 from hardshot_models.spec.files import write_atomically
 
+_DIGEST_CHARACTERS = 20
 
-class Workbook:
+
+class StudyCache:
     def __init__(self, out: Path) -> None:
         self._parts = out / "parts"
 
     def folder(self, *inputs: Any) -> Path:
         """Named after all that a part depends on, so that other settings never reuse it."""
         digest = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
-        return self._parts / digest[:20]
+        return self._parts / digest[:_DIGEST_CHARACTERS]
 
-    def kept(self, compute: Callable[[], dict[str, Tensor]], *inputs: Any) -> dict[str, Tensor]:
+    def get(self, compute: Callable[[], dict[str, Tensor]], *inputs: Any) -> dict[str, Tensor]:
         path = self.folder(*inputs).with_suffix(".safetensors")
         if not path.exists():
             write_atomically(path, serialise(compute()))

@@ -17,6 +17,23 @@ Rng = np.random.Generator
 
 _LARGEST_SIDE = 224
 
+# Strengths are shares of the range of values, and scales are shares of the image's side.
+_GAUSSIAN_DEVIATION = 0.1
+_PHOTONS_AT_WHITE = 50
+_IMPULSE_SHARE = 0.05
+_BLUR_SCALE = 0.025
+_FROST_SCALE = 0.03
+_FROST_SHARPNESS = 4
+_FROST_COLOUR = (0.85, 0.92, 1.0)
+_FROST_STRENGTH = 0.5
+_FROST_TRANSPARENCY = 0.7
+_FOG_SCALE = 0.12
+_FOG_STRENGTH = 0.55
+_BRIGHTENING = 0.25
+_CONTRAST_LEFT = 0.3
+_ELASTIC_SCALE = 0.06
+_ELASTIC_REACH = 0.16
+
 
 def _clouds(side: int, scale: float, rng: Rng) -> Floats:
     """Smooth noise from 0 to 1, whose features span about `scale` of the side."""
@@ -25,46 +42,51 @@ def _clouds(side: int, scale: float, rng: Rng) -> Floats:
 
 
 def _impulses(image: Floats, rng: Rng) -> Floats:
-    return np.where(rng.random(image.shape) < 0.05, rng.integers(2, size=image.shape), image)
+    struck = rng.random(image.shape) < _IMPULSE_SHARE
+    return np.where(struck, rng.integers(2, size=image.shape), image)
 
 
 def _blur(image: Floats, rng: Rng) -> Floats:
-    blurred: Floats = ndimage.gaussian_filter(image, 0.025 * len(image), axes=(0, 1))
+    blurred: Floats = ndimage.gaussian_filter(image, _BLUR_SCALE * len(image), axes=(0, 1))
     return blurred
 
 
 def _frost(image: Floats, rng: Rng) -> Floats:
-    veins = (1 - np.abs(2 * _clouds(len(image), 0.03, rng) - 1)) ** 4
-    ice: Floats = veins[..., None] * np.array([0.85, 0.92, 1.0])
-    return 0.7 * image + 0.5 * ice
+    veins = (1 - np.abs(2 * _clouds(len(image), _FROST_SCALE, rng) - 1)) ** _FROST_SHARPNESS
+    ice: Floats = veins[..., None] * np.array(_FROST_COLOUR)
+    return _FROST_TRANSPARENCY * image + _FROST_STRENGTH * ice
 
 
 def _fog(image: Floats, rng: Rng) -> Floats:
-    return 0.45 * image + 0.55 * _clouds(len(image), 0.12, rng)[..., None]
+    fog = _clouds(len(image), _FOG_SCALE, rng)[..., None]
+    return (1 - _FOG_STRENGTH) * image + _FOG_STRENGTH * fog
 
 
 def _contrast(image: Floats, rng: Rng) -> Floats:
     mean: Floats = image.mean(axis=(0, 1))
-    return mean + 0.3 * (image - mean)
+    return mean + _CONTRAST_LEFT * (image - mean)
 
 
 def _elastic(image: Floats, rng: Rng) -> Floats:
     side, places = len(image), np.indices(image.shape, dtype=float)
     for axis in (0, 1):
-        places[axis] += 0.16 * side * (_clouds(side, 0.06, rng)[..., None] - 0.5)
+        centred = _clouds(side, _ELASTIC_SCALE, rng)[..., None] - 1 / 2
+        places[axis] += _ELASTIC_REACH * side * centred
     warped: Floats = ndimage.map_coordinates(image, places, order=1, mode="reflect")
     return warped
 
 
 CORRUPTIONS: dict[str, Callable[[Floats, Rng], Floats]] = {
     "none": lambda image, rng: image,
-    "gaussian": lambda image, rng: image + rng.normal(0, 0.1, image.shape),
-    "shot": lambda image, rng: np.asarray(rng.poisson(50 * image)) / 50,
+    "gaussian": lambda image, rng: image + rng.normal(0, _GAUSSIAN_DEVIATION, image.shape),
+    "shot": lambda image, rng: (
+        np.asarray(rng.poisson(_PHOTONS_AT_WHITE * image)) / _PHOTONS_AT_WHITE
+    ),
     "impulse": _impulses,
     "blur": _blur,
     "frost": _frost,
     "fog": _fog,
-    "brightness": lambda image, rng: image + 0.25,
+    "brightness": lambda image, rng: image + _BRIGHTENING,
     "contrast": _contrast,
     "elastic": _elastic,
 }

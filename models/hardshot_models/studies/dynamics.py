@@ -10,14 +10,14 @@ from hardshot_models.spec.history import Epoch
 from hardshot_models.studies.hardness import CORRELATIONS, correlations
 from hardshot_models.studies.report import Column, Row, Section
 
-Runs = Mapping[str, Sequence[Sequence[Epoch]]]
+EpochsByRun = Mapping[str, Sequence[Sequence[Epoch]]]
 """By what was trained, each seed's epochs."""
 
 ALPHAS = (0.03, 0.05, 0.1, 0.15)
 _RUN = Column("run", "Run")
 
 
-def forgetting_events(runs: Runs) -> Section:
+def forgetting_events(runs: EpochsByRun) -> Section:
     rows: list[Row] = []
     figures = {}
     for name, seeds in runs.items():
@@ -70,7 +70,7 @@ def _events(seeds: Sequence[Sequence[Epoch]], alpha: float) -> list[Row]:
     ]
 
 
-def transfer_between_epochs(runs: Runs) -> Section:
+def transfer_between_epochs(runs: EpochsByRun) -> Section:
     return Section(
         "epochs",
         "Transfer between epochs",

@@ -14,16 +14,17 @@ import torch
 from hardshot_models.data.episodes import Episodes, Pool, Shape, sample_episodes
 from hardshot_models.data.loading import check_names
 from hardshot_models.evaluation.accuracy import QUERIES, WAYS
-from hardshot_models.spec.datasets import Dataset, ImageFile
+from hardshot_models.spec.datasets import ImageDataset, ImageFile
 from hardshot_models.spec.errors import DataError
 from hardshot_models.spec.files import write_atomically
 
-EPISODES_FILE, _FORMAT_VERSION = "episodes.json", 1
+EPISODES_FILE = "episodes.json"
+_FORMAT_VERSION = 1
 _PARTS = ("support", "query", "fresh")
 
 
 @dataclass(frozen=True)
-class Twins:
+class PairedEpisodes:
     """The same supports twice: with their queries, and with fresh ones."""
 
     episodes: Episodes
@@ -52,7 +53,7 @@ class Twins:
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class HeldOutImages:
     """A data set's test images, in the rows that a loader gives them."""
 
     files: Sequence[ImageFile]
@@ -60,7 +61,7 @@ class HeldOut:
     pool: Pool
 
     @classmethod
-    def of(cls, dataset: Dataset, limit: int) -> Self:
+    def of(cls, dataset: ImageDataset, limit: int) -> Self:
         classes = dataset.part("test", limit)
         labels = [name for name, files in classes.items() for _ in files]
         pool = Pool.of(torch.empty(len(labels), 0), {dataset.name: map(len, classes.values())})
@@ -83,16 +84,18 @@ class HeldOut:
         return names
 
 
-def write_episodes(path: Path, images: HeldOut, by_shots: Mapping[int, Twins]) -> None:
+def write_episodes(
+    path: Path, images: HeldOutImages, by_shots: Mapping[int, PairedEpisodes]
+) -> None:
     names, lists = np.array(images.names()), []
-    for twins in by_shots.values():
-        rows = (twins.episodes.support, twins.episodes.query, twins.fresh.query)
-        parts = [names[part.unflatten(1, (twins.fresh.shape.ways, -1))].tolist() for part in rows]
+    for paired in by_shots.values():
+        rows = (paired.episodes.support, paired.episodes.query, paired.fresh.query)
+        parts = [names[part.unflatten(1, (paired.fresh.shape.ways, -1))].tolist() for part in rows]
         lists.append([dict(zip(_PARTS, each, strict=True)) for each in zip(*parts, strict=True)])
     write_atomically(path, json.dumps({"format_version": _FORMAT_VERSION, "lists": lists}).encode())
 
 
-def read_episodes(path: Path, images: HeldOut) -> dict[int, Twins]:
+def read_episodes(path: Path, images: HeldOutImages) -> dict[int, PairedEpisodes]:
     try:
         content = json.loads(path.read_bytes())
         if content["format_version"] != _FORMAT_VERSION:
@@ -117,24 +120,24 @@ def read_episodes(path: Path, images: HeldOut) -> dict[int, Twins]:
             Episodes(Shape.even(ways, shots, each.shape[2]), support.flatten(1), each.flatten(1))
             for each in queries
         )
-        by_shots[shots] = Twins(*episodes)
+        by_shots[shots] = PairedEpisodes(*episodes)
     return by_shots
 
 
 @dataclass(frozen=True)
-class Trial:
+class EvaluationProtocol:
     shots: tuple[int, ...]
     episodes: int
     images_per_class: int
 
 
 @dataclass(frozen=True)
-class Domain:
+class DomainEpisodes:
     """One data set's test images, and its episodes by their shots."""
 
-    dataset: Dataset
-    images: HeldOut
-    by_shots: Mapping[int, Twins]
+    dataset: ImageDataset
+    images: HeldOutImages
+    by_shots: Mapping[int, PairedEpisodes]
 
     @property
     def name(self) -> str:
@@ -143,26 +146,31 @@ class Domain:
     def shapes(self) -> list[str]:
         return [
             f"{len(each)} of {each.shape.ways} ways, {shots} shots, {each.shape.queries[0]} queries"
-            for shots, twins in self.by_shots.items()
-            for each in [twins.episodes]
+            for shots, paired in self.by_shots.items()
+            for each in [paired.episodes]
         ]
 
 
 def draw_domains(
-    datasets: Sequence[Dataset], trial: Trial, seed: int, replay: Path | None = None
-) -> list[Domain]:
+    datasets: Sequence[ImageDataset],
+    protocol: EvaluationProtocol,
+    seed: int,
+    replay: Path | None = None,
+) -> list[DomainEpisodes]:
     """A list to `replay` gives the first data set's episodes, and the shots of all."""
     check_names(datasets)
-    domains: list[Domain] = []
-    shots = trial.shots
+    domains: list[DomainEpisodes] = []
+    shots = protocol.shots
     for dataset in datasets:
         if len(dataset.split.part("test")) < 2:
             raise DataError(f"{dataset.name} has fewer than two test classes. Give it a split.")
-        images = HeldOut.of(dataset, trial.images_per_class)
+        images = HeldOutImages.of(dataset, protocol.images_per_class)
         if replay and not domains:
             by_shots = read_episodes(replay, images)
             shots = tuple(by_shots)
         else:
-            by_shots = {n: Twins.draw(images.pool, n, trial.episodes, seed) for n in shots}
-        domains.append(Domain(dataset, images, by_shots))
+            by_shots = {
+                n: PairedEpisodes.draw(images.pool, n, protocol.episodes, seed) for n in shots
+            }
+        domains.append(DomainEpisodes(dataset, images, by_shots))
     return domains

@@ -13,42 +13,45 @@ from hardshot_models.spec.charts import Axis, figure, intervals
 from hardshot_models.spec.history import History
 from hardshot_models.studies.hardness import FRESH_HARD_TAIL, HARD_TAIL, MEAN
 from hardshot_models.studies.report import MODEL, SHOTS, Column, Row, Section
-from hardshot_models.studies.results import Solved
+from hardshot_models.studies.results import EpisodeResults
 
 
 @dataclass(frozen=True)
-class Finished:
+class FinishedRun:
     """One run, and its answers on each data set's test classes."""
 
     history: History
-    by_domain: Mapping[str, Solved]
+    by_domain: Mapping[str, EpisodeResults]
 
 
-Runs = Mapping[tuple[str, int, str], Sequence[Finished]]
+Runs = Mapping[tuple[str, int, str], Sequence[FinishedRun]]
 """By model, shots and strategy, each seed's run."""
 
 _RUN = (MODEL, SHOTS, Column("strategy", "Strategy"))
 _TESTED = (MEAN, HARD_TAIL, FRESH_HARD_TAIL)
+_UPPER_QUANTILE = 0.975
+_POWER = 0.8
 
 
-def paired(differences: Sequence[float]) -> tuple[float, float | None, float | None]:
+def paired_interval(differences: Sequence[float]) -> tuple[float, float | None, float | None]:
     """Their mean, half the width of its 95% interval, and the least true difference that such a
     comparison would find four times in five."""
     if (count := len(differences)) < 2:
         return fmean(differences), None, None
     error, t = stdev(differences) / math.sqrt(count), stats.t(count - 1)
-    return fmean(differences), float(error * t.ppf(0.975)), float(error * t.ppf([0.975, 0.8]).sum())
+    critical, power = t.ppf([_UPPER_QUANTILE, _POWER])
+    return fmean(differences), float(error * critical), float(error * (critical + power))
 
 
 def on_test_classes(runs: Runs, against: str) -> Section:
     def rows_of(data: str) -> Iterator[Row]:
-        def measure(run: Finished, rival: Finished) -> dict[str, float]:
-            return run.by_domain[data].summary(rival.by_domain[data])
+        def measure(run: FinishedRun, baseline: FinishedRun) -> dict[str, float]:
+            return run.by_domain[data].summary(baseline.by_domain[data])
 
         return ({"data": data} | row for row in _compared(runs, against, _TESTED, measure))
 
     rows = [row for data in next(iter(runs.values()))[0].by_domain for row in rows_of(data)]
-    contested = [row for row in rows if row["strategy"] != against]
+    compared = [row for row in rows if row["strategy"] != against]
     figures = {
         "{}: {}, {}-shot".format(*key): figure(
             Axis("", kind="category"),
@@ -57,7 +60,7 @@ def on_test_classes(runs: Runs, against: str) -> Section:
                 "Gain", [(r["strategy"], r["mean_gain"], r["mean_interval"] or 0) for r in group]
             ),
         )
-        for key, group in groupby(contested, itemgetter("data", "model", "shots"))
+        for key, group in groupby(compared, itemgetter("data", "model", "shots"))
     }
     return Section(
         "strategies",
@@ -79,7 +82,7 @@ def on_test_classes(runs: Runs, against: str) -> Section:
 
 
 def on_validation_classes(runs: Runs, against: str) -> Section:
-    def measure(run: Finished, _: Finished) -> dict[str, float]:
+    def measure(run: FinishedRun, _: FinishedRun) -> dict[str, float]:
         return {
             "mean": run.history.best.validation_accuracy,
             "start": run.history.epochs[0].validation_accuracy,
@@ -101,15 +104,15 @@ def _compared(
     runs: Runs,
     against: str,
     columns: Sequence[Column],
-    measure: Callable[[Finished, Finished], Mapping[str, float]],
+    measure: Callable[[FinishedRun, FinishedRun], Mapping[str, float]],
 ) -> Iterator[Row]:
     for (model, shots, strategy), by_seed in runs.items():
         row: Row = {"model": model, "shots": shots, "strategy": strategy}
         pairs = zip(by_seed, runs[model, shots, against], strict=True)
-        measured = [(measure(run, rival), measure(rival, run)) for run, rival in pairs]
+        measured = [(measure(run, baseline), measure(baseline, run)) for run, baseline in pairs]
         for key in (column.key for column in columns):
             own = [ours[key] for ours, _ in measured]
-            gain = paired([ours[key] - theirs[key] for ours, theirs in measured])
+            gain = paired_interval([ours[key] - theirs[key] for ours, theirs in measured])
             row |= {key: fmean(own), f"{key}_by_seed": own}
             for suffix, value in zip(("gain", "interval", "detectable"), gain, strict=True):
                 row[f"{key}_{suffix}"] = None if strategy == against else value

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from hardshot_models.spec.charts import GREEN, GREY, RED, Axis, bars, cloud, curve, figure
 from hardshot_models.studies.report import MODEL, SHOTS, Column, Row, Section
-from hardshot_models.studies.results import Solved
+from hardshot_models.studies.results import EpisodeResults
 
-Results = Mapping[tuple[str, int], Solved]
+Results = Mapping[tuple[str, int], EpisodeResults]
 """By model and shots."""
 
 MEAN = Column("mean", "Mean", ".1%")
@@ -20,6 +20,10 @@ HARD_TAIL = Column("hard_tail", "Hardest 3%", ".1%")
 FRESH_HARD_TAIL = Column("fresh_hard_tail", "Hardest 3%, fresh queries", ".1%")
 CORRELATIONS = (Column("pearson", "Pearson", ".2f"), Column("spearman", "Spearman", ".2f"))
 _BINS = 30
+_CURVE_POINTS = 120
+_CLEAN_QUANTILE = 0.95
+_LEAST_RANGE = 1e-6
+_LEAST_LOSS = 1e-12
 
 
 def correlations(first: ArrayLike, second: ArrayLike) -> Row:
@@ -71,7 +75,7 @@ def loss_against_accuracy(results: Results) -> Section:
 def distribution(results: Results) -> Section:
     rows, figures = [], {}
     for key, solved in results.items():
-        losses = solved.loss.numpy().clip(min=1e-12)
+        losses = solved.loss.numpy().clip(min=_LEAST_LOSS)
         if np.ptp(losses) == 0:
             continue
         gamma, normal = (
@@ -87,7 +91,7 @@ def distribution(results: Results) -> Section:
         }
         rows.append(_row(key, {name: float(value) for name, value in fits.items()}))
         density, edges = np.histogram(losses, _BINS, (0, losses.max()), density=True)
-        along = np.linspace(edges[1] / 2, edges[-1], 4 * _BINS)
+        along = np.linspace(edges[1] / 2, edges[-1], _CURVE_POINTS)
         figures[caption(key)] = figure(
             Axis("Loss"),
             Axis("Density"),
@@ -144,10 +148,10 @@ def corrupted(clean: Results, damaged: Results) -> Section:
             "mean": before.accuracy.mean(),
             "corrupted_mean": after.accuracy.mean(),
             "harder": (after.loss > before.loss).double().mean(),
-            "beyond_clean": (after.loss > before.loss.quantile(0.95)).double().mean(),
+            "beyond_clean": (after.loss > before.loss.quantile(_CLEAN_QUANTILE)).double().mean(),
         }
         rows.append(_row(key, {name: value.item() for name, value in measures.items()}))
-        most = max(before.loss.max().item(), after.loss.max().item(), 1e-6)
+        most = max(before.loss.max().item(), after.loss.max().item(), _LEAST_RANGE)
         figures[caption(key)] = figure(
             Axis("Loss"),
             Axis("Density"),
@@ -192,5 +196,5 @@ def caption(key: tuple[str, int]) -> str:
     return f"{key[0]}, {key[1]}-shot"
 
 
-def _row(key: tuple[str, int], figures: Row) -> Row:
-    return {"model": key[0], "shots": key[1], **figures}
+def _row(key: tuple[str, int], metrics: Row) -> Row:
+    return {"model": key[0], "shots": key[1], **metrics}

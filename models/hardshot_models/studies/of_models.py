@@ -14,46 +14,48 @@ from hardshot_models.devices import choose_device
 from hardshot_models.model import load_model
 from hardshot_models.spec.card import find_model, read_card
 from hardshot_models.spec.catalogue import MAML
-from hardshot_models.spec.datasets import Dataset
-from hardshot_models.spec.progress import Progress, silent
+from hardshot_models.spec.datasets import ImageDataset
+from hardshot_models.spec.progress import ProgressCallback, silent
 from hardshot_models.studies import hardness, pictures
-from hardshot_models.studies.cache import Workbook
+from hardshot_models.studies.cache import StudyCache
 from hardshot_models.studies.corruptions import load_corrupted
 from hardshot_models.studies.episodes import (
     EPISODES_FILE,
-    Domain,
-    Trial,
+    DomainEpisodes,
+    EvaluationProtocol,
     draw_domains,
     write_episodes,
 )
 from hardshot_models.studies.report import Section, write_report
-from hardshot_models.studies.results import Solved
+from hardshot_models.studies.results import EpisodeResults
 
 _CHUNK = 100
 
 
 def study_models(
     models: Sequence[str],
-    datasets: Sequence[Dataset],
+    datasets: Sequence[ImageDataset],
     out: Path,
-    trial: Trial,
+    protocol: EvaluationProtocol,
     *,
     seed: int = 0,
     replay: Path | None = None,
     corrupt: bool = True,
     device: str = "auto",
-    progress: Progress = silent,
+    progress: ProgressCallback = silent,
 ) -> list[Section]:
     """On the first data set, whose episodes may come from `replay`; and across all of them."""
     weights = {name: read_card(find_model(name)).weights.sha256 for name in models}
-    first, *others = draw_domains(datasets, trial, seed, replay)
+    first, *others = draw_domains(datasets, protocol, seed, replay)
     write_episodes(out / EPISODES_FILE, first.images, first.by_shots)
 
-    book, damaged, chosen = Workbook(out), {}, choose_device(device)
-    by_domain: dict[str, dict[tuple[str, int], Solved]] = {each.name: {} for each in datasets}
+    cache, damaged, chosen = StudyCache(out), {}, choose_device(device)
+    by_domain: dict[str, dict[tuple[str, int], EpisodeResults]] = {
+        each.name: {} for each in datasets
+    }
     for name in models:
         loader = Loader(load_model(name).to(chosen), datasets, progress)
-        solver = _Solver(loader, weights[name], book, trial.images_per_class, seed)
+        solver = _Solver(loader, weights[name], cache, protocol.images_per_class, seed)
         for domain in (first, *others):
             for shots in domain.by_shots:
                 by_domain[domain.name][name, shots] = solver.solve(domain, shots)
@@ -73,7 +75,7 @@ def study_models(
     settings = {
         "models": weights,
         "episodes": {each.name: each.shapes() for each in (first, *others)},
-        "images_per_class": trial.images_per_class,
+        "images_per_class": protocol.images_per_class,
         "seed": seed,
         "device": chosen.type,
         "replayed": replay is not None,
@@ -84,26 +86,26 @@ def study_models(
 
 @dataclass(frozen=True)
 class _Solver:
-    """Solves episodes with one model, and keeps what is slow to make."""
+    """Solves episodes with one model, and caches what is slow to make."""
 
     loader: Loader
     weights: str
-    book: Workbook
+    cache: StudyCache
     limit: int
     seed: int
 
-    def solve(self, domain: Domain, shots: int, *, corrupt: bool = False) -> Solved:
-        model, twins = self.loader.model, domain.by_shots[shots]
+    def solve(self, domain: DomainEpisodes, shots: int, *, corrupt: bool = False) -> EpisodeResults:
+        model, paired = self.loader.model, domain.by_shots[shots]
 
         def compute() -> dict[str, Tensor]:
-            embeddings, asked = self._clean(domain), twins
+            embeddings, episodes = self._clean(domain), paired
             if corrupt:  # The corrupted images follow the clean ones, and only supports use them.
-                asked = twins.with_support_moved(len(embeddings))
+                episodes = paired.with_support_moved(len(embeddings))
                 embeddings = torch.cat([embeddings, self._corrupted(domain)])
-            return vars(Solved.of(model.head, model.adapt(embeddings), asked))
+            return vars(EpisodeResults.of(model.head, model.adapt(embeddings), episodes))
 
-        inputs = (self.weights, domain.images.digest, twins.digest, corrupt and [self.seed])
-        return Solved(**self.book.kept(compute, "solved", model.device.type, *inputs))
+        inputs = (self.weights, domain.images.digest, paired.digest, corrupt and [self.seed])
+        return EpisodeResults(**self.cache.get(compute, "solved", model.device.type, *inputs))
 
     @functools.cached_property
     def _encoder(self) -> list[str | bool]:
@@ -111,14 +113,14 @@ class _Solver:
         model = self.loader.model
         return [model.encoder.digest(), model.architecture.learner == MAML, model.device.type]
 
-    def _clean(self, domain: Domain) -> Tensor:
+    def _clean(self, domain: DomainEpisodes) -> Tensor:
         def embed() -> dict[str, Tensor]:
             loader = replace(self.loader, datasets=[domain.dataset])
             return {"rows": loader.embeddings("test", self.limit).items}
 
-        return self.book.kept(embed, "clean", self._encoder, domain.images.digest)["rows"]
+        return self.cache.get(embed, "clean", self._encoder, domain.images.digest)["rows"]
 
-    def _corrupted(self, domain: Domain) -> Tensor:
+    def _corrupted(self, domain: DomainEpisodes) -> Tensor:
         model, files, parts = self.loader.model, domain.images.files, []
 
         def embed(rows: range) -> dict[str, Tensor]:
@@ -132,6 +134,6 @@ class _Solver:
         inputs = ("corrupted", self._encoder, domain.images.digest, self.seed)
         for start in range(0, len(files), _CHUNK):
             rows = range(start, min(start + _CHUNK, len(files)))
-            parts.append(self.book.kept(functools.partial(embed, rows), *inputs, start)["rows"])
+            parts.append(self.cache.get(functools.partial(embed, rows), *inputs, start)["rows"])
             self.loader.progress("Embedding corrupted images", rows.stop, len(files))
         return torch.cat(parts)

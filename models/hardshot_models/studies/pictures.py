@@ -8,14 +8,16 @@ from PIL import Image
 
 from hardshot_models.data.episodes import Episodes
 from hardshot_models.images import load_image
-from hardshot_models.studies.episodes import HeldOut, Twins
+from hardshot_models.studies.episodes import HeldOutImages, PairedEpisodes
 from hardshot_models.studies.hardness import Results, caption
 from hardshot_models.studies.report import Picture, PicturedEpisode, Section
 
 _SIDE = 64
 
 
-def extremes(results: Results, by_shots: Mapping[int, Twins], images: HeldOut) -> Section:
+def extremes(
+    results: Results, by_shots: Mapping[int, PairedEpisodes], images: HeldOutImages
+) -> Section:
     episodes = []
     for key, solved in results.items():
         for which, at in (("hardest", solved.loss.argmax()), ("easiest", solved.loss.argmin())):
@@ -27,7 +29,7 @@ def extremes(results: Results, by_shots: Mapping[int, Twins], images: HeldOut) -
 
 
 def _pictured(
-    title: str, episodes: Episodes, at: int, predicted: list[int], images: HeldOut
+    title: str, episodes: Episodes, at: int, predicted: list[int], images: HeldOutImages
 ) -> PicturedEpisode:
     ways = episodes.shape.ways
     support, queries = (

@@ -13,7 +13,8 @@ from plotly.offline import get_plotlyjs
 from hardshot_models.spec.charts import Figure
 from hardshot_models.spec.files import write_atomically
 
-JSON_FILE, HTML_FILE = "study.json", "report.html"
+JSON_FILE = "study.json"
+HTML_FILE = "report.html"
 
 Row = dict[str, Any]
 
@@ -55,7 +56,8 @@ class Section:
         return [[_cell(row[each.key], each.format) for each in self.columns] for row in self.rows]
 
 
-MODEL, SHOTS = Column("model", "Model"), Column("shots", "Shots")
+MODEL = Column("model", "Model")
+SHOTS = Column("shots", "Shots")
 
 
 def write_report(out: Path, title: str, settings: Row, sections: Sequence[Section]) -> None:

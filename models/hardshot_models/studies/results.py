@@ -6,15 +6,15 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from hardshot_models.hardness.measures import Classifier, Measures, batches, measure
-from hardshot_models.studies.episodes import Twins
+from hardshot_models.hardness.measures import LogitsFunction, Measures, batches, measure
+from hardshot_models.studies.episodes import PairedEpisodes
 
 HARDEST_SHARE = 0.03
 """The paper's hardest 30 of 1,000."""
 
 
 @dataclass(frozen=True)
-class Solved:
+class EpisodeResults:
     """One row an episode."""
 
     loss: Tensor
@@ -24,20 +24,20 @@ class Solved:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, classify: Classifier, features: Tensor, twins: Twins) -> Self:
-        episodes = twins.episodes
-        logits = torch.cat([classify(*batch).cpu() for batch in batches(features, episodes)])
+    def of(cls, classify: LogitsFunction, embeddings: Tensor, paired: PairedEpisodes) -> Self:
+        episodes = paired.episodes
+        logits = torch.cat([classify(*batch).cpu() for batch in batches(embeddings, episodes)])
         measures = Measures.of(logits.double(), episodes.shape.query_labels())
-        fresh = measure(classify, features, twins.fresh)
+        fresh = measure(classify, embeddings, paired.fresh)
         return cls(measures.loss, measures.accuracy, fresh.accuracy, logits.argmax(dim=-1))
 
-    def summary(self, rival: Self | None = None) -> dict[str, float]:
-        """Hardest and easiest go by loss. A rival has an equal say in the fresh hard tail."""
+    def summary(self, baseline: Self | None = None) -> dict[str, float]:
+        """Hardest and easiest go by loss. The fresh hard tail is chosen with the baseline's too."""
         order = self.loss.argsort(descending=True, stable=True)
-        joint = (self.loss + (rival or self).loss).argsort(descending=True, stable=True)
+        joint = (self.loss + (baseline or self).loss).argsort(descending=True, stable=True)
         few = max(1, round(HARDEST_SHARE * len(order)))
         own, fresh = self.accuracy, self.fresh_accuracy
-        figures = {
+        metrics = {
             "mean": own.mean(),
             "easiest": own[order[-1]],
             "hardest": own[order[0]],
@@ -46,4 +46,4 @@ class Solved:
             "hard_tail": own[order[:few]].mean(),
             "fresh_hard_tail": fresh[joint[:few]].mean(),
         }
-        return {name: value.item() for name, value in figures.items()}
+        return {name: value.item() for name, value in metrics.items()}

@@ -9,7 +9,9 @@ from torch import Tensor
 from hardshot_models.spec.history import Difficulty
 
 C = 2.58
-WARM_UP_STEPS, _MOMENTUM = 100, 0.9
+WARM_UP_STEPS = 100
+_MOMENTUM = 0.9
+_LEAST_VARIANCE = 1e-12
 
 
 def _cut_normal(z: float, centre: float) -> float:
@@ -28,7 +30,7 @@ TARGETS: dict[str, Callable[[float, float], float]] = {
 
 def weight(strategy: str, loss: float, difficulty: Difficulty, done: float) -> float:
     """w = p / q, for the target p and the proposal q that sampling gives; 1 outside [−c, c]."""
-    z = (loss - difficulty.mean) / math.sqrt(difficulty.variance + 1e-12)
+    z = (loss - difficulty.mean) / math.sqrt(difficulty.variance + _LEAST_VARIANCE)
     return TARGETS[strategy](z, done) / _cut_normal(z, 0) if abs(z) <= C else 1.0
 
 

@@ -10,11 +10,12 @@ from hardshot_models.model import Model
 from hardshot_models.spec.catalogue import MAML
 
 _LENGTHS = (1.0, 0.7, 0.5, 0.35, 0.25, 0.18)
+_ACCURACY_TOLERANCE = 0.001
 _SCALES: list[float] = np.geomspace(0.1, 1000, 81).tolist()
 
 
 @torch.no_grad()
-def suit_head(model: Model, features: Tensor, episodes: Episodes) -> None:
+def tune_head(model: Model, embeddings: Tensor, episodes: Episodes) -> None:
     """Set the embeddings' length and the logit scale that do best on these episodes.
 
     A head's fixed λ or C regularises more as embeddings get shorter, and a short run at a low rate
@@ -22,13 +23,14 @@ def suit_head(model: Model, features: Tensor, episodes: Episodes) -> None:
     """
     if not model.encoder.frozen and model.architecture.learner != MAML:
         accuracy = {
-            f: measure(model.head, f * features, episodes).accuracy.mean() for f in _LENGTHS
+            f: measure(model.head, f * embeddings, episodes).accuracy.mean() for f in _LENGTHS
         }
-        length = next(f for f in _LENGTHS if accuracy[f] > max(accuracy.values()) - 0.001)
+        good_enough = max(accuracy.values()) - _ACCURACY_TOLERANCE
+        length = next(f for f in _LENGTHS if accuracy[f] > good_enough)
         model.encoder.rescale(length)
-        features = length * features
+        embeddings = length * embeddings
     model.head.scale.fill_(1)
-    scores = torch.cat([model.head(*batch) for batch in batches(features, episodes)])
+    scores = torch.cat([model.head(*batch) for batch in batches(embeddings, episodes)])
     labels = episodes.shape.query_labels(scores.device)
     best = min(_SCALES, key=lambda scale: Measures.of(scale * scores, labels).loss.mean().item())
     model.head.scale.fill_(best)

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from hardshot_models.assessment.assessor import Assessor, observe
+from hardshot_models.assessment.assessor import Assessor
+from hardshot_models.assessment.observation import observe
 from hardshot_models.assessment.storage import write_assessor
 from hardshot_models.data.episodes import Pool
 from hardshot_models.data.loading import Loader
@@ -18,17 +19,21 @@ from hardshot_models.model import Model, serialise
 from hardshot_models.spec.card import (
     CARD_FILE,
     AssessorFit,
-    Figures,
+    Metrics,
     ModelCard,
     Phase,
     StoredFile,
     read_card,
 )
 from hardshot_models.spec.catalogue import MAML
-from hardshot_models.spec.datasets import Dataset
+from hardshot_models.spec.datasets import ImageDataset
 from hardshot_models.spec.errors import DataError
 from hardshot_models.spec.files import write_atomically
 from hardshot_models.spec.recipe import SIMULATED_EPISODES
+
+# Of a bank's file name.
+_DIGEST_CHARACTERS = 12
+_DOMAIN_CHARACTERS = 200
 
 
 def package(
@@ -37,7 +42,7 @@ def package(
     phases: list[Phase],
     *,
     base: Path | None = None,
-    forecast_data: Sequence[Dataset] = (),
+    forecast_data: Sequence[ImageDataset] = (),
     simulated_episodes: int = SIMULATED_EPISODES,
     notes: str | None = None,
 ) -> ModelCard:
@@ -83,47 +88,47 @@ def package(
     return card
 
 
-def _report(loader: Loader, test: Pool, benchmarks: Benchmarks) -> dict[str, list[Figures]]:
-    features = replace(test, items=loader.model.adapt(test.items))
+def _report(loader: Loader, test: Pool, benchmarks: Benchmarks) -> dict[str, list[Metrics]]:
+    adapted = replace(test, items=loader.model.adapt(test.items))
     subjects = {domain: [domain] for domain in test.domains} | benchmarks.domains
     report = {}
     for name in dict.fromkeys([*benchmarks.domains, *subjects]):
-        report[name] = _figures(loader.model, features.only(subjects[name]))
+        report[name] = _metrics(loader.model, adapted.only(subjects[name]))
         loader.progress("Testing", len(report), len(subjects))
     return report
 
 
-def _figures(model: Model, features: Pool) -> list[Figures]:
+def _metrics(model: Model, adapted: Pool) -> list[Metrics]:
     fewest, *more = SHOTS
-    shapes = [features.fit(WAYS, fewest, QUERIES)]
-    with contextlib.suppress(DataError):  # Small classes get the 1-shot figures alone.
-        shapes += [features.fit(WAYS, shots, QUERIES) for shots in more]
-    return [score(model, features, shape, "test", EPISODES) for shape in shapes]
+    shapes = [adapted.fit(WAYS, fewest, QUERIES)]
+    with contextlib.suppress(DataError):  # Small classes get the 1-shot metrics alone.
+        shapes += [adapted.fit(WAYS, shots, QUERIES) for shots in more]
+    return [score(model, adapted, shape, "test", EPISODES) for shape in shapes]
 
 
 def _fit_assessor(
-    loader: Loader, benchmarks: Benchmarks, more: Sequence[Dataset], episodes: int, out: Path
+    loader: Loader, benchmarks: Benchmarks, more: Sequence[ImageDataset], episodes: int, out: Path
 ) -> AssessorFit:
     banks = dict(benchmarks.banks)
     if more:
         extra = replace(loader, datasets=more).embeddings("test", IMAGES_PER_CLASS)
         banks |= {domain: write_bank(extra, domain) for domain in extra.domains}
     embeddings = read_banks(banks)
-    features = replace(embeddings, items=loader.model.adapt(embeddings.items).cpu())
+    adapted = replace(embeddings, items=loader.model.adapt(embeddings.items).cpu())
     observations = observe(
-        copy.deepcopy(loader.model.head).cpu(), features, episodes, loader.progress
+        copy.deepcopy(loader.model.head).cpu(), adapted, episodes, loader.progress
     )
     assessor = Assessor.fit(observations, loader.progress)
     return AssessorFit(
         file=_store(out, "assessor.safetensors", write_assessor(assessor)),
-        domains=list(features.domains),
+        domains=list(adapted.domains),
         episodes=sum(map(len, observations)),
     )
 
 
 def _bank_name(domain: str, encoder_digest: str) -> str:
     plain = re.sub(r"[^a-z0-9-]", lambda match: f"_{ord(match[0]):x}", domain)
-    return f"{encoder_digest[:12]}-{plain[:200]}.safetensors"
+    return f"{encoder_digest[:_DIGEST_CHARACTERS]}-{plain[:_DOMAIN_CHARACTERS]}.safetensors"
 
 
 def _store(folder: Path, name: str, content: bytes) -> StoredFile:

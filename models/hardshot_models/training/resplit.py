@@ -10,13 +10,13 @@ from hardshot_models.training.objective import sample_losses
 CANDIDATES = 32
 
 
-def hardest_split(head: Head, features: Tensor, recipe: Recipe) -> Tensor:
-    """Features (episodes, ways, images a class, dimension), with each class's images in the order
+def hardest_split(head: Head, embeddings: Tensor, recipe: Recipe) -> Tensor:
+    """Embeddings (episodes, ways, images a class, dimension), with each class's images in the order
     whose split into support and queries has the highest loss, of some random ones."""
-    episodes, ways, size, _ = features.shape
-    orders = torch.rand(CANDIDATES, episodes, ways, size, device=features.device).argsort(dim=-1)
+    episodes, ways, size, _ = embeddings.shape
+    orders = torch.rand(CANDIDATES, episodes, ways, size, device=embeddings.device).argsort(dim=-1)
     rows = orders + size * torch.arange(episodes * ways).to(orders).view(episodes, ways, 1)
-    images, training = features.flatten(0, 2), head.training
+    images, training = embeddings.flatten(0, 2), head.training
     with torch.no_grad():
         losses = sample_losses(head.eval(), images[rows.flatten(0, 1)], recipe)
     head.train(training)

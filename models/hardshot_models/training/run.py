@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from hardshot_models.backbones.pretrained import DEFAULT_SOURCE, describe_pretrained
-from hardshot_models.data.loading import FROZEN_IMAGES_PER_CLASS, Keep, Loader
+from hardshot_models.data.loading import FROZEN_IMAGES_PER_CLASS, EmbeddingCache, Loader
 from hardshot_models.devices import choose_device
-from hardshot_models.hardness.measures import Classifier
+from hardshot_models.hardness.measures import LogitsFunction
 from hardshot_models.model import Model, load_model
 from hardshot_models.spec.card import (
     CARD_FILE,
@@ -25,11 +25,11 @@ from hardshot_models.spec.card import (
     read_card,
 )
 from hardshot_models.spec.catalogue import MAML, PRETRAINED, check_backbone
-from hardshot_models.spec.datasets import Dataset
+from hardshot_models.spec.datasets import ImageDataset
 from hardshot_models.spec.errors import TrainingError
 from hardshot_models.spec.files import write_atomically
 from hardshot_models.spec.history import Epoch, History
-from hardshot_models.spec.progress import Progress, silent
+from hardshot_models.spec.progress import ProgressCallback, silent
 from hardshot_models.spec.recipe import SIMULATED_EPISODES, Recipe
 from hardshot_models.training.checkpoint import load_checkpoint, save_checkpoint
 from hardshot_models.training.packaging import package
@@ -38,19 +38,21 @@ from hardshot_models.training.trainer import Trainer, seeded
 CHECKPOINT_FILE = "checkpoint.safetensors"
 HISTORY_FILE = "history.json"
 _SECONDS_BETWEEN_CHECKPOINTS = 60
+_IMAGE_SIZE = 32
+_PRETRAINED_IMAGE_SIZE = 224
 
 
 @dataclass(frozen=True)
-class Host:
+class ServiceHooks:
     """What a service that runs the training puts in place of the local disk. Not public."""
 
-    keep: Keep
+    embedding_cache: EmbeddingCache
     on_checkpoint: Callable[[Path, History], None]
     seconds_between_checkpoints: float
 
 
 @dataclass(frozen=True)
-class Start:
+class RunOptions:
     """All about a run but its data and its recipe. `train` explains the fields."""
 
     backbone: str | None = None
@@ -69,14 +71,14 @@ class Start:
 class Prepared:
     """A model at its start, within the loader of its data."""
 
-    start: Start
+    start: RunOptions
     loader: Loader
     base_card: ModelCard | None
     keeps_head: bool
 
 
 def train(
-    datasets: Sequence[Dataset],
+    datasets: Sequence[ImageDataset],
     out: str | Path,
     recipe: Recipe,
     *,
@@ -88,14 +90,14 @@ def train(
     scorer: str | Path | None = None,
     solver: str | None = None,
     images_per_class: int | None = None,
-    forecast_data: Sequence[Dataset] = (),
+    forecast_data: Sequence[ImageDataset] = (),
     simulated_episodes: int = SIMULATED_EPISODES,
     seed: int = 0,
     notes: str | None = None,
     device: str = "auto",
-    progress: Progress = silent,
+    progress: ProgressCallback = silent,
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
-    _host: Host | None = None,
+    _hooks: ServiceHooks | None = None,
 ) -> ModelCard:
     """Meta-train a model and package it in the folder `out`. The same call again resumes.
 
@@ -109,10 +111,10 @@ def train(
     resuming = (out / CHECKPOINT_FILE).exists()
     if (out / CARD_FILE).exists() and not resuming:
         raise TrainingError(f"{out} already holds a model. Choose another folder.")
-    start = Start(
+    start = RunOptions(
         backbone, learner, encoder, image_size, base, scorer, solver, images_per_class, seed, device
     )
-    prepared = prepare(datasets, start, progress, _host.keep if _host else None)
+    prepared = prepare(datasets, start, progress, _hooks.embedding_cache if _hooks else None)
     loader = prepared.loader
     if forecast_data:
         Loader(loader.model, [*datasets, *forecast_data])  # Refuses a name that is used twice.
@@ -120,7 +122,7 @@ def train(
     if not resuming:
         loader.trainable("test")  # A broken image should stop the run now, and not at its end.
         loader.memory.clear()
-    trainer = fit(prepared, out, recipe, on_epoch, _host)
+    trainer = fit(prepared, out, recipe, on_epoch, _hooks)
     return package(
         loader,
         out,
@@ -133,13 +135,18 @@ def train(
 
 
 def prepare(
-    datasets: Sequence[Dataset], start: Start, progress: Progress, keep: Keep | None = None
+    datasets: Sequence[ImageDataset],
+    start: RunOptions,
+    progress: ProgressCallback,
+    embedding_cache: EmbeddingCache | None = None,
 ) -> Prepared:
     base_card = None if start.base is None else read_card(find_model(start.base))
     with seeded(start.seed, torch.device("cpu")):
         model = Model(_architecture(base_card, start), start.solver)
     keeps_head = start.base is not None and _inherit(model, load_model(start.base))
-    loader = Loader(model.to(choose_device(start.device)), datasets, progress, keep=keep)
+    loader = Loader(
+        model.to(choose_device(start.device)), datasets, progress, embedding_cache=embedding_cache
+    )
     loader.require("train", "val", "test")
     return Prepared(start, loader, base_card, keeps_head)
 
@@ -149,7 +156,7 @@ def fit(
     out: Path,
     recipe: Recipe,
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
-    host: Host | None = None,
+    hooks: ServiceHooks | None = None,
 ) -> Trainer:
     """Train from the checkpoint in `out`, if it has one, and leave the model at its best epoch."""
     start, loader, checkpoint = prepared.start, prepared.loader, out / CHECKPOINT_FILE
@@ -161,7 +168,7 @@ def fit(
     run = {
         "architecture": model.architecture.model_dump(mode="json"),
         "base": prepared.base_card and prepared.base_card.weights.sha256,
-        "data": fingerprint(loader.datasets, limit),
+        "data": data_digest(loader.datasets, limit),
         "recipe": recipe.model_dump(mode="json"),
         "scorer": scorer and read_card(find_model(scorer)).weights.sha256,
         "seed": start.seed,
@@ -170,7 +177,7 @@ def fit(
         load_checkpoint(checkpoint, trainer, run)
     elif not prepared.keeps_head:
         trainer.start_head()
-    _train_to_end(trainer, out, run, loader.progress, on_epoch, host)
+    _train_to_end(trainer, out, run, loader.progress, on_epoch, hooks)
     model.load_state_dict(trainer.best_weights)
     model.eval()
     return trainer
@@ -178,8 +185,8 @@ def fit(
 
 def _scorer(
     loader: Loader, name_or_folder: str | Path | None, limit: int | None
-) -> tuple[Classifier, Tensor]:
-    """A frozen model's head, and its features of the very images that are trained on."""
+) -> tuple[LogitsFunction, Tensor]:
+    """A frozen model's head, and its embeddings of the very images that are trained on."""
     if name_or_folder is None:
         raise TrainingError("An offline strategy needs a trained model: give a base or a scorer.")
     scorer = load_model(name_or_folder).to(loader.model.device)
@@ -187,7 +194,7 @@ def _scorer(
     return scorer.head, scorer.adapt(replace(loader, model=scorer).embeddings("train", limit).items)
 
 
-def _architecture(base: ModelCard | None, start: Start) -> Architecture:
+def _architecture(base: ModelCard | None, start: RunOptions) -> Architecture:
     backbone, learner, encoder = start.backbone, start.learner, start.encoder
     if base:
         if backbone or encoder or start.image_size:
@@ -200,7 +207,7 @@ def _architecture(base: ModelCard | None, start: Start) -> Architecture:
     if encoder and backbone != PRETRAINED:
         raise TrainingError(f"An encoder goes with the backbone '{PRETRAINED}', not '{backbone}'.")
     frozen = backbone == PRETRAINED
-    size = start.image_size or (224 if frozen else 32)
+    size = start.image_size or (_PRETRAINED_IMAGE_SIZE if frozen else _IMAGE_SIZE)
     return Architecture(
         backbone=backbone,
         learner=learner or "protonet",
@@ -217,7 +224,7 @@ def _inherit(model: Model, base: Model) -> bool:
     return same_head
 
 
-def fingerprint(datasets: Sequence[Dataset], limit: int | None) -> str:
+def data_digest(datasets: Sequence[ImageDataset], limit: int | None) -> str:
     """Changes with the images that training reads, but not when their folder moves."""
     listing = [
         (
@@ -237,11 +244,11 @@ def _train_to_end(
     trainer: Trainer,
     out: Path,
     run: dict[str, Any],
-    progress: Progress,
+    progress: ProgressCallback,
     on_epoch: Callable[[Epoch], None],
-    host: Host | None,
+    hooks: ServiceHooks | None,
 ) -> None:
-    interval = host.seconds_between_checkpoints if host else _SECONDS_BETWEEN_CHECKPOINTS
+    interval = hooks.seconds_between_checkpoints if hooks else _SECONDS_BETWEEN_CHECKPOINTS
     history = trainer.history
     saved_at, saved_epochs = time.monotonic(), len(history.epochs)
     for _ in trainer.steps():
@@ -249,8 +256,8 @@ def _train_to_end(
         if ended_epoch or time.monotonic() - saved_at > interval:
             write_atomically(out / HISTORY_FILE, history.model_dump_json().encode())
             save_checkpoint(out / CHECKPOINT_FILE, trainer, run)
-            if host:
-                host.on_checkpoint(out / CHECKPOINT_FILE, history)
+            if hooks:
+                hooks.on_checkpoint(out / CHECKPOINT_FILE, history)
             saved_at, saved_epochs = time.monotonic(), len(history.epochs)
         if ended_epoch:
             on_epoch(history.epochs[-1])

@@ -13,20 +13,30 @@ from torch import Tensor
 from hardshot_models.backbones.base import to_images
 from hardshot_models.data.augment import augment
 from hardshot_models.data.episodes import Episodes, Pool, sample_episodes
-from hardshot_models.hardness.measures import Classifier, measure
+from hardshot_models.evaluation.accuracy import QUERIES, WAYS
+from hardshot_models.hardness.measures import LogitsFunction, measure
 from hardshot_models.model import Model
 from hardshot_models.spec.errors import TrainingError
 from hardshot_models.spec.history import Difficulty, Epoch, History
 from hardshot_models.spec.recipe import Recipe
 from hardshot_models.training.adversarial import choose_episodes
 from hardshot_models.training.importance import online_weights, weight, weighted_loss
-from hardshot_models.training.new_head import suit_head
+from hardshot_models.training.new_head import tune_head
 from hardshot_models.training.objective import rows_by_class, sample_losses
 from hardshot_models.training.resplit import hardest_split
 
-TRACKED_EPISODES, _SCORED_EPISODES = 160, 1000
-_WAYS, _QUERIES = 5, 15  # Of validation and tracked episodes, as in the published tests.
-_STEP, _VALIDATION, _TRACKING, _HEAD, _SCORER = range(5)  # Independent random streams.
+TRACKED_EPISODES = 160
+_SCORED_EPISODES = 1000
+_TUNING_EPISODES = 500
+_SGD_MOMENTUM = 0.9
+_DECIMALS = 4
+
+# Independent random streams.
+_STEP = 0
+_VALIDATION = 1
+_TRACKING = 2
+_HEAD = 3
+_SCORER = 4
 
 
 class Trainer:
@@ -35,7 +45,7 @@ class Trainer:
     A step's randomness and learning rate follow from the seed and the step's number alone, so a
     trainer restored from `tensors()` and `history` goes on exactly as this one would.
 
-    An offline strategy needs a `scorer`: a frozen model's head, and its features of `train`.
+    An offline strategy needs a `scorer`: a frozen model's head, and its embeddings of `train`.
     """
 
     def __init__(
@@ -45,7 +55,7 @@ class Trainer:
         val: Pool,
         recipe: Recipe,
         seed: int,
-        scorer: tuple[Classifier, Tensor] | None = None,
+        scorer: tuple[LogitsFunction, Tensor] | None = None,
     ) -> None:
         self.model, self.recipe, self.seed, self.scorer = model, recipe, seed, scorer
         self.train = replace(train, items=train.items.to(model.device))
@@ -55,19 +65,19 @@ class Trainer:
             self._draw(val, shots, recipe.validation_episodes, _VALIDATION)
             for shots in recipe.shots
         ]
-        self.tracked = self._draw(train, recipe.shots[0], TRACKED_EPISODES, _TRACKING, 2 * _QUERIES)
+        self.tracked = self._draw(train, recipe.shots[0], TRACKED_EPISODES, _TRACKING, 2 * QUERIES)
         self.optimizer = _optimizer(model, recipe)
         self.history = History()
         self.best_weights: dict[str, Tensor] = {}
 
     @torch.no_grad()
     def start_head(self) -> None:
-        """Give a new head the recipe's logit scale, or else suit it to the trained encoder."""
+        """Give a new head the recipe's logit scale, or else tune it to the trained encoder."""
         if self.recipe.initial_scale:
             self.model.head.scale.fill_(self.recipe.initial_scale)
         else:
-            episodes = self._draw(self.val, max(self.recipe.shots), 500, _HEAD)
-            suit_head(self.model, self._frozen_features(self.val.items), episodes)
+            episodes = self._draw(self.val, max(self.recipe.shots), _TUNING_EPISODES, _HEAD)
+            tune_head(self.model, self._eval_embeddings(self.val.items), episodes)
 
     def steps(self) -> Iterator[None]:
         """Train to the end of the recipe, pausing wherever the state may be saved."""
@@ -114,11 +124,11 @@ class Trainer:
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * self.recipe.rate_factor(step)
         with seeded(int(rng.integers(2**63)), self.model.device):
-            features, head = self._features(sample), self.model.head
+            embeddings, head = self._embeddings(sample), self.model.head
             if self.recipe.strategy == "resplit":
-                features = hardest_split(head, features, self.recipe)
-            losses = sample_losses(head, features, self.recipe)
-            extra = torch.stack([head.auxiliary_loss(features, n) for n in self.recipe.shots])
+                embeddings = hardest_split(head, embeddings, self.recipe)
+            losses = sample_losses(head, embeddings, self.recipe)
+            extra = torch.stack([head.auxiliary_loss(embeddings, n) for n in self.recipe.shots])
         totals = losses + extra.mean(dim=0)
         if not totals.isfinite().all():
             raise self._diverged(f"the loss is {totals.mean().item()}")
@@ -131,13 +141,13 @@ class Trainer:
         self.history.loss_sum += losses.mean().item()
         self.history.images_seen += len(sample) * sum(self.shape.sizes)
 
-    def _diverged(self, sign: str) -> TrainingError:
+    def _diverged(self, symptom: str) -> TrainingError:
         return TrainingError(
-            f"Training diverged at step {self.history.step + 1}: {sign}. "
+            f"Training diverged at step {self.history.step + 1}: {symptom}. "
             f"Start again with a learning rate below {self.recipe.learning_rate:g}."
         )
 
-    def _features(self, sample: Episodes) -> Tensor:
+    def _embeddings(self, sample: Episodes) -> Tensor:
         """(episodes, ways, images a class, dimension), with gradients."""
         rows = rows_by_class(sample)
         items = self.train.items[rows.flatten()]
@@ -146,15 +156,15 @@ class Trainer:
             images = augment(items) if self.recipe.augment else to_images(items)
             with torch.autocast(items.device.type, torch.bfloat16, enabled=items.is_cuda):
                 items = self.model.encode(images)
-        features: Tensor = self.model.adapter(items.float())
-        return features.reshape(*rows.shape, -1)
+        embeddings: Tensor = self.model.adapter(items.float())
+        return embeddings.reshape(*rows.shape, -1)
 
     @torch.no_grad()
     def _test_losses(self, sample: Episodes) -> Tensor:
         """Changes no weight and no batch-norm statistic."""
         rows = rows_by_class(sample)
-        features = self._frozen_features(self.train.items[rows.flatten()])
-        return sample_losses(self.model.head, features.reshape(*rows.shape, -1), self.recipe)
+        embeddings = self._eval_embeddings(self.train.items[rows.flatten()])
+        return sample_losses(self.model.head, embeddings.reshape(*rows.shape, -1), self.recipe)
 
     def _weights(self, sample: Episodes, losses: Tensor) -> list[float]:
         strategy, step = self.recipe.strategy, self.history.step
@@ -167,9 +177,9 @@ class Trainer:
     @torch.no_grad()
     def _scorer_losses(self, sample: Episodes) -> Tensor:
         assert self.scorer is not None
-        classify, features = self.scorer
+        classify, embeddings = self.scorer
         parts = rows_by_class(sample).split(self.recipe.episodes_per_step)
-        return torch.cat([sample_losses(classify, features[rows], self.recipe) for rows in parts])
+        return torch.cat([sample_losses(classify, embeddings[rows], self.recipe) for rows in parts])
 
     @functools.cached_property
     def _scorer_difficulty(self) -> Difficulty:
@@ -179,43 +189,45 @@ class Trainer:
 
     def _end_epoch(self) -> None:
         history = self.history
-        features = self._frozen_features(self.val.items)
-        validation = [measure(self.model.head, features, episodes) for episodes in self.validation]
+        embeddings = self._eval_embeddings(self.val.items)
+        validation = [
+            measure(self.model.head, embeddings, episodes) for episodes in self.validation
+        ]
         if not all(each.loss.isfinite().all() for each in validation):
             raise self._diverged("the validation loss is not finite")
-        used, episodes = self._used_features(self.tracked)
+        used, episodes = self._used_embeddings(self.tracked)
         tracked, other = (measure(self.model.head, used, half) for half in episodes.halves())
         epoch = Epoch(
             epoch=len(history.epochs),
             train_loss=history.loss_sum / self.recipe.steps_per_epoch if history.step else None,
             validation_loss=torch.cat([each.loss for each in validation]).mean().item(),
             validation_accuracy=torch.cat([each.accuracy for each in validation]).mean().item(),
-            tracked_loss=[round(value, 4) for value in tracked.loss.tolist()],
-            tracked_accuracy=[round(value, 4) for value in tracked.accuracy.tolist()],
-            tracked_hardness=[round(value, 4) for value in other.loss.tolist()],
+            tracked_loss=[round(value, _DECIMALS) for value in tracked.loss.tolist()],
+            tracked_accuracy=[round(value, _DECIMALS) for value in tracked.accuracy.tolist()],
+            tracked_hardness=[round(value, _DECIMALS) for value in other.loss.tolist()],
         )
         history.epochs.append(epoch)
         history.loss_sum = 0.0
         if history.best is epoch:
             self.best_weights = {k: v.clone() for k, v in self.model.state_dict().items()}
 
-    def _used_features(self, episodes: Episodes) -> tuple[Tensor, Episodes]:
-        """Features of only the training images that these episodes use, and them renumbered."""
+    def _used_embeddings(self, episodes: Episodes) -> tuple[Tensor, Episodes]:
+        """Embeddings of only the training images that these episodes use, and them renumbered."""
         used, rows = torch.cat([episodes.support, episodes.query], 1).unique(return_inverse=True)
         support, query = rows.tensor_split([episodes.support.shape[1]], dim=1)
-        features = self._frozen_features(self.train.items[used])
-        return features, Episodes(episodes.shape, support, query)
+        embeddings = self._eval_embeddings(self.train.items[used])
+        return embeddings, Episodes(episodes.shape, support, query)
 
-    def _frozen_features(self, items: Tensor) -> Tensor:
-        """Features as at test time: no augmentation, dropout or batch statistics."""
+    def _eval_embeddings(self, items: Tensor) -> Tensor:
+        """Embeddings as at test time: no augmentation, dropout or batch statistics."""
         self.model.eval()
         return self.model.adapt(items if self.model.encoder.frozen else self.model.embed(items))
 
     def _draw(
-        self, pool: Pool, shots: int, count: int, stream: int, queries: int = _QUERIES
+        self, pool: Pool, shots: int, count: int, stream: int, queries: int = QUERIES
     ) -> Episodes:
         rng = np.random.default_rng([self.seed, stream, shots])
-        return sample_episodes(pool, pool.fit(_WAYS, shots, queries), count, rng)
+        return sample_episodes(pool, pool.fit(WAYS, shots, queries), count, rng)
 
 
 @contextlib.contextmanager
@@ -236,4 +248,6 @@ def _optimizer(model: Model, recipe: Recipe) -> torch.optim.Optimizer:
     ]
     if recipe.optimizer == "adam":
         return torch.optim.AdamW(groups, weight_decay=recipe.weight_decay)
-    return torch.optim.SGD(groups, momentum=0.9, nesterov=True, weight_decay=recipe.weight_decay)
+    return torch.optim.SGD(
+        groups, momentum=_SGD_MOMENTUM, nesterov=True, weight_decay=recipe.weight_decay
+    )

@@ -74,7 +74,8 @@ def list_workers(backend: Backend, paging: Paging) -> Page[Worker]:
         return page_of(session, select(WorkerRow), (WorkerRow.name,), paging, render)
 
 
-_MINUTES, _QUANTILES = 15, (0.1, 0.5, 0.9, 0.99)
+_MINUTES = 15
+_QUANTILES = (0.1, 0.5, 0.9, 0.99)
 
 
 class ServiceState(Collector):

@@ -15,8 +15,8 @@ router = APIRouter(prefix="/v1/admin", tags=["admin"], dependencies=[Depends(req
 @router.post("/keys", status_code=201, openapi_extra=json_body(KeyRequest))
 async def create_key(request: Request, backend: TheBackend) -> NewKey:
     """Make a key for a user, who is created if new. All of a user's keys see the same episodes."""
-    asked = await read_json(request, KeyRequest)
-    return await run_in_threadpool(auth.create_key, backend, asked.user, asked.admin)
+    parameters = await read_json(request, KeyRequest)
+    return await run_in_threadpool(auth.create_key, backend, parameters.user, parameters.admin)
 
 
 @router.get("/keys")

@@ -25,7 +25,8 @@ from hardshot.storage.scratch import scratch_folder
 
 Body = TypeVar("Body", bound=BaseModel)
 
-_JSON, _MAX_JSON_BYTES = "application/json", 10**7
+_JSON = "application/json"
+_MAX_JSON_BYTES = 10**7
 _BYTES_A_WRITE = 2**20  # Each write is a trip to a thread, which costs more than a small one.
 _FILE = {"type": "string", "format": "binary"}
 _FORM = {

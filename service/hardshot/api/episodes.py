@@ -19,6 +19,10 @@ from hardshot.storage.backend import Backend
 
 router = APIRouter(prefix="/v1/episodes", tags=["episodes"])
 
+_FIRST_POLL_SECONDS = 0.02
+_LONGEST_POLL_SECONDS = 0.5
+_POLL_BACKOFF = 0.05
+
 
 def _upload_request(
     caller: TheCaller,
@@ -32,18 +36,18 @@ def _upload_request(
     )
 
 
-Asked = Annotated[uploads.UploadRequest, Depends(_upload_request)]
+UploadParameters = Annotated[uploads.UploadRequest, Depends(_upload_request)]
 
 
 @router.post("", status_code=201, response_model=Episode, openapi_extra=upload_body())
 async def upload_episode(
-    request: Request, backend: TheBackend, asked: Asked, wait: WaitSeconds
+    request: Request, backend: TheBackend, parameters: UploadParameters, wait: WaitSeconds
 ) -> Response:
     """Upload a zip of `support/<class>/…` and `query/<class>/…` or unlabelled `query/…`; or a form
     with that zip as `archive`, or with images in `support[<class>]`, `query[<class>]` and `query`.
     """
-    episode_id = await _accept_upload(request, backend, asked)
-    return await _created(backend, asked.caller, episode_id, wait)
+    episode_id = await _accept_upload(request, backend, parameters)
+    return await _created(backend, parameters.caller, episode_id, wait)
 
 
 @router.post(
@@ -55,7 +59,7 @@ async def upload_episode(
 async def revise_episode(
     request: Request,
     backend: TheBackend,
-    asked: Asked,
+    parameters: UploadParameters,
     episode_id: Id,
     wait: WaitSeconds,
     queries: Literal["replace", "append"] = "replace",
@@ -64,15 +68,17 @@ async def revise_episode(
     changes, such as a finding's `fix`; or an upload, whose support is added and whose queries, if
     it has any, replace the old ones.
     """
-    parent = await run_in_threadpool(uploads.read_parent, backend, asked.caller, episode_id)
-    asked = replace(asked, parent=parent)
+    parent = await run_in_threadpool(uploads.read_parent, backend, parameters.caller, episode_id)
+    parameters = replace(parameters, parent=parent)
     if is_json(request):
         changes, dispatcher = await read_json(request, Revision), request.app.state.dispatcher
-        new = await run_in_threadpool(uploads.change_episode, backend, dispatcher, asked, changes)
+        new = await run_in_threadpool(
+            uploads.change_episode, backend, dispatcher, parameters, changes
+        )
     else:
         inheritance = Inheritance(parent.images, append_queries=queries == "append")
-        new = await _accept_upload(request, backend, asked, inheritance)
-    return await _created(backend, asked.caller, new, wait)
+        new = await _accept_upload(request, backend, parameters, inheritance)
+    return await _created(backend, parameters.caller, new, wait)
 
 
 @router.get("")
@@ -144,13 +150,18 @@ def get_thumbnail(
 async def _accept_upload(
     request: Request,
     backend: Backend,
-    asked: uploads.UploadRequest,
+    parameters: uploads.UploadRequest,
     parent: Inheritance | None = None,
 ) -> str:
-    choice = await run_in_threadpool(uploads.admit, backend, asked)
+    choice = await run_in_threadpool(uploads.admit, backend, parameters)
     async with read_upload(request, backend.settings, parent) as manifest:
         return await run_in_threadpool(
-            uploads.create_episode, backend, request.app.state.dispatcher, asked, choice, manifest
+            uploads.create_episode,
+            backend,
+            request.app.state.dispatcher,
+            parameters,
+            choice,
+            manifest,
         )
 
 
@@ -170,7 +181,8 @@ async def _wait_for(
         waited = time.monotonic() - started
         if episode.finished or waited >= seconds:
             break
-        await asyncio.sleep(min(0.02 + waited / 20, 0.5, seconds - waited))
+        pause = _FIRST_POLL_SECONDS + _POLL_BACKOFF * waited
+        await asyncio.sleep(min(pause, _LONGEST_POLL_SECONDS, seconds - waited))
     content = (
         await run_in_threadpool(episode_json, episode, stored)
         if predictions

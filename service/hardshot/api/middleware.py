@@ -15,7 +15,8 @@ from hardshot.process.outages import as_outage, cause
 
 log = logging.getLogger("hardshot.access")
 
-_HEADER, _USABLE_ID = "X-Request-ID", re.compile(r"[\w.:-]{1,100}", re.ASCII)
+_HEADER = "X-Request-ID"
+_USABLE_ID = re.compile(r"[\w.:-]{1,100}", re.ASCII)
 _METHODS = ("GET", "HEAD", "POST", "DELETE")
 _PROBES = ("/healthz", "/readyz", "/metrics")
 _SECONDS = Histogram(
@@ -26,7 +27,7 @@ _SECONDS = Histogram(
 )
 
 
-class Observed:
+class ObservabilityMiddleware:
     """Around the whole app, so that it also sees the answers to unexpected errors."""
 
     def __init__(self, app: ASGIApp) -> None:

@@ -39,8 +39,8 @@ def delete_dataset(backend: TheBackend, name: Id) -> None:
 async def start_training(
     request: Request, response: Response, backend: TheBackend, caller: TheCaller
 ) -> TrainingJob:
-    asked, dispatcher = await read_json(request, TrainingRequest), request.app.state.dispatcher
-    job_id = await run_in_threadpool(jobs.start_training, backend, dispatcher, caller, asked)
+    parameters, dispatcher = await read_json(request, TrainingRequest), request.app.state.dispatcher
+    job_id = await run_in_threadpool(jobs.start_training, backend, dispatcher, caller, parameters)
     response.headers["Location"] = f"{router.prefix}/training-jobs/{job_id}"
     return await run_in_threadpool(jobs.get_training, backend, job_id)
 
@@ -80,5 +80,5 @@ async def promote_model(
     request: Request, backend: TheBackend, name: Id, version: Annotated[int, Path(ge=0, lt=10**9)]
 ) -> ModelVersion:
     """Make `model=NAME` mean this version. Promoting an earlier one rolls back."""
-    asked = await read_json(request, Promotion)
-    return await run_in_threadpool(promotion.promote, backend, name, version, asked)
+    parameters = await read_json(request, Promotion)
+    return await run_in_threadpool(promotion.promote, backend, name, version, parameters)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from hardshot.cli.report import print_episode
-from hardshot.cli.service import Host
+from hardshot.cli.service import HostOption
 from hardshot.cli.terminal import complain, err, out, progress_bar
 from hardshot.client import Client, HardshotError
 from hardshot.errors import SetupError
@@ -19,7 +19,7 @@ _OFFLINE_MODEL = "conv4-r2d2"
 
 
 def demo(
-    host: Host = DEFAULT_HOST,
+    host: HostOption = DEFAULT_HOST,
     port: Annotated[
         int | None,
         typer.Option(min=0, max=65535, show_default=f"{DEFAULT_PORT}, or any free one"),

@@ -11,7 +11,7 @@ from hardshot.cli.changes import chosen_fixes, file_finder, given_labels
 from hardshot.cli.report import print_episode, print_next_steps
 from hardshot.cli.terminal import complain, out, progress_bar, table
 from hardshot.client import Client, Episode, HardshotError
-from hardshot_models.spec.progress import Progress
+from hardshot_models.spec.progress import ProgressCallback
 
 _STORED = "With --support"
 
@@ -20,7 +20,7 @@ class _Options(TypedDict):
     model: str | None
     benchmark: str | None
     name: str | None
-    progress: Progress
+    progress: ProgressCallback
 
 
 def _change(text: str, metavar: str) -> Any:

@@ -17,11 +17,11 @@ from hardshot.jobs.kinds import Queue
 from hardshot.process.logs import configure_logging
 from hardshot.settings import DEFAULT_HOST, DEFAULT_PORT, load_settings
 
-Host = Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")]
-Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
+HostOption = Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")]
+PortOption = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
 
 
-def serve(host: Host = DEFAULT_HOST, port: Port = DEFAULT_PORT) -> None:
+def serve(host: HostOption = DEFAULT_HOST, port: PortOption = DEFAULT_PORT) -> None:
     """Run the whole service on this machine: API, database and workers."""
     from hardshot.cli.server import announce, embedded, listen
 
@@ -31,7 +31,7 @@ def serve(host: Host = DEFAULT_HOST, port: Port = DEFAULT_PORT) -> None:
         server.wait()
 
 
-def api(host: Host = DEFAULT_HOST, port: Port = DEFAULT_PORT) -> None:
+def api(host: HostOption = DEFAULT_HOST, port: PortOption = DEFAULT_PORT) -> None:
     """Run the API alone, for workers that are reached through Redis."""
     from hardshot.app import create_app
     from hardshot.cli.server import listen, running

@@ -20,13 +20,13 @@ dataset = typer.Typer(help="Add a data set from this machine.", no_args_is_help=
 model = typer.Typer(help="Add a model from this machine.", no_args_is_help=True)
 
 Folder = Annotated[Path, typer.Argument(exists=True, file_okay=False)]
-Name = Annotated[str | None, typer.Option(show_default="the folder's")]
+NameOption = Annotated[str | None, typer.Option(show_default="the folder's")]
 
 
 @dataset.command("add")
 def add_dataset(
     folder: Folder,
-    name: Name = None,
+    name: NameOption = None,
     split: Annotated[str | None, typer.Option(help="A split file or published split.")] = None,
 ) -> None:
     """Copy a folder of class folders into the service's store, to train on."""
@@ -40,7 +40,7 @@ def add_dataset(
 
 
 @model.command("add")
-def add_model(folder: Folder, name: Name = None) -> None:
+def add_model(folder: Folder, name: NameOption = None) -> None:
     """Register a model that `hardshot train` made, as its name's next version."""
     from hardshot.actions.models import registry
 

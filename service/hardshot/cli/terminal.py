@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from hardshot_models.spec.progress import Progress
+from hardshot_models.spec.progress import ProgressCallback
 
 # Without markup, because file and class names may hold square brackets.
 out = Console(markup=False, highlight=False, emoji=False)
@@ -30,7 +30,7 @@ def table(*headers: str, numeric: tuple[str, ...] = ()) -> Table:
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[Progress]:
+def progress_bar() -> Iterator[ProgressCallback]:
     """One bar that shows whichever task reported last."""
     columns = (
         bars.SpinnerColumn(),

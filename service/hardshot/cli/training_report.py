@@ -55,22 +55,22 @@ def _print_forgetting(tracked: list[TrackedEpisode]) -> None:
 
 
 def _print_comparison(model: str, comparison: Comparison) -> None:
-    reference = str(comparison.reference)
+    baseline = str(comparison.reference)
     rows = table(
         "Accuracy, %",
         model,
-        reference,
+        baseline,
         "Difference (95% interval)",
         "Verdict",
-        numeric=(model, reference),
+        numeric=(model, baseline),
     )
-    for where, contest in (("Its data set", comparison.dataset), ("mixed", comparison.mixed)):
-        if contest:
-            rows.add_row(where, *_cells(contest.mean), Text(contest.verdict, "bold"))
-            rows.add_row("  hardest 3%", *_cells(contest.hard_tail))
+    for where, paired in (("Its data set", comparison.dataset), ("mixed", comparison.mixed)):
+        if paired:
+            rows.add_row(where, *_cells(paired.mean), Text(paired.verdict, "bold"))
+            rows.add_row("  hardest 3%", *_cells(paired.hard_tail))
     out.print("", rows, "")
     if comparison.dataset is None:
-        out.print(f"{reference} could not be run on the data set: its encoder is unavailable.")
+        out.print(f"{baseline} could not be run on the data set: its encoder is unavailable.")
     out.print(f"Try it:     hardshot predict FOLDER --model {model}", style="dim")
     if comparison.verdict != "worse":
         out.print(f"Promote it: hardshot admin promote {model}", style="dim")

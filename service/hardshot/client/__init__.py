@@ -31,7 +31,7 @@ from hardshot.schemas import (
     Status,
 )
 from hardshot.schemas.admin import Comparison, Dataset, TrainingJob, Worker
-from hardshot_models.spec.progress import Progress, silent
+from hardshot_models.spec.progress import ProgressCallback, silent
 
 __all__ = [
     "Client",
@@ -80,7 +80,7 @@ class Client(AdminClient):
         model: str | None = None,
         benchmark: str | None = None,
         name: str | None = None,
-        progress: Progress = silent,
+        progress: ProgressCallback = silent,
     ) -> Episode:
         """Upload a folder or zip and wait for its result. Raises if the episode fails."""
         queued = self.upload(path, model=model, benchmark=benchmark, name=name, progress=progress)
@@ -94,7 +94,7 @@ class Client(AdminClient):
         benchmark: str | None = None,
         name: str | None = None,
         idempotency_key: str | None = None,
-        progress: Progress = silent,
+        progress: ProgressCallback = silent,
     ) -> Episode:
         """Upload a folder or zip, without waiting for the result."""
         params = {"model": model, "benchmark": benchmark, "name": name}
@@ -109,7 +109,7 @@ class Client(AdminClient):
         model: str | None = None,
         benchmark: str | None = None,
         name: str | None = None,
-        progress: Progress = silent,
+        progress: ProgressCallback = silent,
     ) -> Episode:
         """Revise an episode with a folder or zip, and wait for the result.
 
@@ -132,7 +132,7 @@ class Client(AdminClient):
         model: str | None = None,
         benchmark: str | None = None,
         name: str | None = None,
-        progress: Progress = silent,
+        progress: ProgressCallback = silent,
     ) -> Episode:
         """Revise an episode without uploading anything, and wait for the result.
 
@@ -150,7 +150,7 @@ class Client(AdminClient):
         return self._result_of(Episode.model_validate_json(response.content), progress)
 
     def wait(
-        self, episode_id: str, *, timeout: float | None = None, progress: Progress = silent
+        self, episode_id: str, *, timeout: float | None = None, progress: ProgressCallback = silent
     ) -> Episode:
         """The episode once it has succeeded or failed. Raises TimeoutError after `timeout`."""
         started = time.monotonic()
@@ -208,13 +208,13 @@ class Client(AdminClient):
         route: str,
         path: Path,
         params: dict[str, str | None],
-        progress: Progress,
+        progress: ProgressCallback,
         idempotency_key: str | None = None,
     ) -> Episode:
         response = self._connection.send_zip(route, path, params, _once(idempotency_key), progress)
         return Episode.model_validate_json(response.content)
 
-    def _result_of(self, queued: Episode, progress: Progress) -> Episode:
+    def _result_of(self, queued: Episode, progress: ProgressCallback) -> Episode:
         episode = self.wait(queued.id, progress=progress)
         if episode.error:
             raise HardshotError(episode.error.code, episode.error.detail, episode.error)

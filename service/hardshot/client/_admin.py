@@ -9,9 +9,10 @@ from urllib.parse import quote
 from hardshot.client._connection import Connection
 from hardshot.schemas import Key, ModelVersion, NewKey, Page
 from hardshot.schemas.admin import Dataset, TrainingJob, Worker
-from hardshot_models.spec.progress import Progress, silent
+from hardshot_models.spec.progress import ProgressCallback, silent
 
-_DATASETS, _JOBS = "/v1/admin/datasets", "/v1/admin/training-jobs"
+_DATASETS = "/v1/admin/datasets"
+_JOBS = "/v1/admin/training-jobs"
 
 
 class AdminClient:
@@ -32,7 +33,7 @@ class AdminClient:
         return list(self._connection.pages("/v1/admin/workers", Page[Worker]))
 
     def upload_dataset(
-        self, path: str | Path, name: str, *, progress: Progress = silent
+        self, path: str | Path, name: str, *, progress: ProgressCallback = silent
     ) -> Dataset:
         """From a folder of class folders, or a zip of one."""
         response = self._connection.send_zip(_DATASETS, Path(path), {"name": name}, {}, progress)
@@ -54,7 +55,7 @@ class AdminClient:
         return TrainingJob.model_validate_json(response.content)
 
     def wait_training(
-        self, job_id: str, *, timeout: float | None = None, progress: Progress = silent
+        self, job_id: str, *, timeout: float | None = None, progress: ProgressCallback = silent
     ) -> TrainingJob:
         """The job once it has ended, in whatever way. Raises TimeoutError after `timeout`."""
         started = time.monotonic()

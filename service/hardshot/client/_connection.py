@@ -15,10 +15,11 @@ from pydantic import BaseModel, ValidationError
 from hardshot.client._packing import as_zip, chunks
 from hardshot.schemas import Page, Problem
 from hardshot.settings import DEFAULT_HOST, DEFAULT_PORT, Settings, load_settings
-from hardshot_models.spec.progress import Progress
+from hardshot_models.spec.progress import ProgressCallback
 
 _Item = TypeVar("_Item", bound=BaseModel)
-_RETRY_AFTER_SECONDS, _OUTAGES = (0.5, 1, 2), (502, 503, 504)
+_RETRY_AFTER_SECONDS = (0.5, 1, 2)
+_OUTAGES = (502, 503, 504)
 
 
 class HardshotError(Exception):
@@ -59,7 +60,7 @@ class Connection:
         path: Path,
         params: dict[str, Any],
         headers: dict[str, str],
-        progress: Progress,
+        progress: ProgressCallback,
     ) -> httpx.Response:
         with as_zip(path) as archive:
             size = archive.seek(0, os.SEEK_END)

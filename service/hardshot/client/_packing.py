@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from hardshot_models.spec.image_files import SUFFIXES, is_clutter, is_hidden_image
-from hardshot_models.spec.progress import Progress
+from hardshot_models.spec.progress import ProgressCallback
 
 _CHUNK_BYTES = 2**18
 
@@ -34,7 +34,7 @@ def as_zip(path: Path) -> Iterator[IO[bytes]]:
         yield file
 
 
-def chunks(file: IO[bytes], size: int, progress: Progress) -> Iterator[bytes]:
+def chunks(file: IO[bytes], size: int, progress: ProgressCallback) -> Iterator[bytes]:
     file.seek(0)
     while chunk := file.read(_CHUNK_BYTES):
         yield chunk

@@ -13,7 +13,7 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 from hardshot.errors import InvalidError
 from hardshot.schemas import Page
 
-Row = TypeVar("Row")
+T = TypeVar("T")
 Item = TypeVar("Item")
 
 
@@ -25,10 +25,10 @@ class Paging:
 
 def page_of(
     session: Session,
-    query: Select[Row],
+    query: Select[T],
     order: Sequence[InstrumentedAttribute[Any]],
     paging: Paging,
-    render: Callable[[Row], Item],
+    render: Callable[[T], Item],
     *,
     descending: bool = False,
 ) -> Page[Item]:

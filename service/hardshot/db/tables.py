@@ -97,8 +97,8 @@ class BlobRow(Table):
     key: Mapped[str] = mapped_column(primary_key=True)
 
 
-class HolderRow(Table):
-    """Whatever keeps files alive: an episode, data set, model version or training job, or for a
+class BlobOwnerRow(Table):
+    """Whatever refers to blobs: an episode, data set, model version or training job, or for a
     time an upload or an attempt."""
 
     __tablename__ = "holders"
@@ -107,11 +107,13 @@ class HolderRow(Table):
     expires_at: Mapped[datetime | None] = mapped_column(index=True)
 
 
-class HoldRow(Table):
+class BlobReferenceRow(Table):
+    """A blob stays in the store for as long as it has one."""
+
     __tablename__ = "holds"
 
-    holder_id: Mapped[str] = mapped_column(
-        ForeignKey("holders.id", ondelete="CASCADE"), primary_key=True
+    owner_id: Mapped[str] = mapped_column(
+        "holder_id", ForeignKey("holders.id", ondelete="CASCADE"), primary_key=True
     )
     key: Mapped[str] = mapped_column(ForeignKey("blobs.key"), primary_key=True, index=True)
 
@@ -125,7 +127,7 @@ class EmbeddingRow(Table):
     encoder_digest: Mapped[str] = mapped_column(primary_key=True)
     vector: Mapped[bytes]
     """Little-endian float32."""
-    sketch: Mapped[bytes]
+    fingerprint: Mapped[bytes] = mapped_column("sketch")
 
 
 class ModelVersionRow(Table):
@@ -154,7 +156,7 @@ class DefaultModelRow(Table):
     name: Mapped[str]
 
 
-class ReferenceRow(Table):
+class ReferenceLossesRow(Table):
     """The losses of a model version's benchmark episodes of one shape."""
 
     __tablename__ = "reference_losses"
@@ -195,7 +197,7 @@ class JobRow(Table):
 
 
 class EpisodeRow(Table):
-    """Shares its id with its job and with the holder of its files."""
+    """Shares its id with its job and with the owner of its files."""
 
     __tablename__ = "episodes"
     __table_args__ = (
@@ -230,7 +232,8 @@ class EpisodeRow(Table):
     model_version: Mapped[ModelVersionRow] = relationship(lazy="joined", innerjoin=True)
 
 
-_FIGURES, _KINDS = ("percentile", "loss", "accuracy", "forecast"), ("model", "ways", "shots")
+_METRICS = ("percentile", "loss", "accuracy", "forecast")
+_KINDS = ("model", "ways", "shots")
 
 
 class ScoreRow(Table):
@@ -238,9 +241,9 @@ class ScoreRow(Table):
 
     __tablename__ = "episode_scores"
     __table_args__ = (  # Each answers one of the overview's questions without sorting.
-        Index("ix_episode_scores_hardness", *_FIGURES, "user_id", *_KINDS, "day"),
+        Index("ix_episode_scores_hardness", *_METRICS, "user_id", *_KINDS, "day"),
         Index("ix_episode_scores_day", "day", "percentile", "user_id", *_KINDS),
-        Index("ix_episode_scores_user_hardness", "user_id", *_FIGURES, *_KINDS, "day"),
+        Index("ix_episode_scores_user_hardness", "user_id", *_METRICS, *_KINDS, "day"),
         Index("ix_episode_scores_user_day", "user_id", "day", "percentile", *_KINDS),
         Index("ix_episode_scores_shape", "ways", "shots"),
     )
@@ -300,7 +303,7 @@ class DatasetImageRow(Table):
 
 
 class TrainingRow(Table):
-    """Shares its id with its job and with the holder of its checkpoint."""
+    """Shares its id with its job and with the owner of its checkpoint."""
 
     __tablename__ = "training_jobs"
 

@@ -20,7 +20,8 @@ from hardshot.intake.entries import (
 from hardshot.settings import Settings
 from hardshot_models.spec.image_files import is_clutter
 
-_ENCRYPTED_FLAG, _UTF8_FLAG = 0x1, 0x800
+_ENCRYPTED_FLAG = 0x1
+_UTF8_FLAG = 0x800
 _GENEROUS_ENTRY_BYTES = 400
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError)
 

@@ -11,7 +11,7 @@ from hardshot.intake.manifest import Manifest
 from hardshot.intake.multipart import (
     ARCHIVE_FIELD,
     FOLDER_FIELD,
-    Part,
+    FormPart,
     read_fields,
     read_folder,
     split_parts,
@@ -73,7 +73,7 @@ def read_dataset_body(
         return read_dataset_zip(file, spool, settings)
 
 
-def _parts(body: Path, content_type: str, spool: Spool, settings: Settings) -> list[Part]:
+def _parts(body: Path, content_type: str, spool: Spool, settings: Settings) -> list[FormPart]:
     with body.open("rb") as file:
         parts = split_parts(file, content_type, spool, settings)
     body.unlink()

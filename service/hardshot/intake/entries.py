@@ -11,6 +11,7 @@ from hardshot.settings import Settings
 from hardshot_models.spec import image_files
 
 CHUNK_BYTES = 2**18
+_ENTRIES_AN_IMAGE = 4
 ROLES: dict[str, Role] = {
     "support": "support",
     "train": "support",
@@ -99,7 +100,7 @@ def hidden_images(names: Iterable[str]) -> list[Notice]:
 
 def check_file_count(count: int, settings: Settings) -> None:
     """Stop a flood of files before any is read. The margin is for folders and system clutter."""
-    if count > 4 * (settings.max_support_images + settings.max_queries):
+    if count > _ENTRIES_AN_IMAGE * (settings.max_support_images + settings.max_queries):
         raise TooLargeError(
             "too_many_files",
             f"The upload has too many files. An episode may have "

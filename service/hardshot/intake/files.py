@@ -35,8 +35,8 @@ def read_files(
 ) -> Manifest:
     entries = upload.entries
     _check_places(entries)
-    kept = parent.beside(entries) if parent else []
-    check_episode([*kept, *entries], settings, upload.class_folders)  # Before any is unpacked.
+    inherited = parent.beside(entries) if parent else []
+    check_episode([*inherited, *entries], settings, upload.class_folders)  # Before any is unpacked.
 
     received, paths = [], {}
     for entry in sorted(entries, key=lambda entry: (entry.role != "support", entry.file)):
@@ -44,11 +44,11 @@ def read_files(
         content = spool.add(entry.file, entry.chunks())
         received.append(Image(entry.file, entry.role, entry.label, content.key, content.size))
         paths[content.key] = content.path
-    already = set(kept)
+    already = set(inherited)
     new = [image for image in received if image not in already]
-    named = list(_unique(new, {image.file for image in kept}))
+    named = list(_unique(new, {image.file for image in inherited}))
     check_headers(((image.file, paths[image.key]) for image in named), settings)
-    check_episode([*kept, *named], settings)
+    check_episode([*inherited, *named], settings)
 
     repeated = [image.file for image in received if image in already]
     renamed = [after.file for before, after in zip(new, named, strict=True) if before != after]
@@ -62,7 +62,7 @@ def read_files(
     warnings += upload.warnings
     if parent:
         warnings += new_classes(parent.images, named)
-    return Manifest([*kept, *named], warnings, paths)
+    return Manifest([*inherited, *named], warnings, paths)
 
 
 def _check_places(entries: list[Entry]) -> None:

@@ -8,11 +8,12 @@ from pathlib import PurePosixPath, PureWindowsPath
 from hardshot.errors import InvalidError, TooLargeError, listing
 from hardshot.intake.encodings import doubts
 from hardshot.intake.entries import ROLES, Entry, Upload, clean_path, notices
-from hardshot.intake.spreadsheet import Row, decode, has_header, read_rows
+from hardshot.intake.spreadsheet import LabelRow, decode, has_header, read_rows
 from hardshot.schemas import Role
 
 _NAMES = ("labels.csv", "labels.tsv")
-_MAX_BYTES, _DEEPEST = 4 * 10**6, 8
+_MAX_BYTES = 4 * 10**6
+_DEEPEST = 8
 
 Placed = tuple[Role, str | None]
 
@@ -84,7 +85,7 @@ def _read(table: Entry) -> bytes:
     return content
 
 
-def _role(row: Row, entry: Entry, label: str | None, *, revision: bool) -> Role:
+def _role(row: LabelRow, entry: Entry, label: str | None, *, revision: bool) -> Role:
     if row.split and row.split.lower() not in ROLES:
         raise ValueError(f"has the split '{row.split}', which is neither support nor query")
     role = ROLES.get(row.split.lower()) or entry.role

@@ -94,14 +94,14 @@ def _check_classes(
             f"The episode has {len(classes)} classes; the limit is {settings.limit('max_classes')}."
         )
         raise InvalidError("too_many_classes", detail)
-    if strangers := [e for e in images if e.label is not None and e.label not in classes]:
-        names = listing(sorted({str(each.label) for each in strangers}))
+    if unsupported := [e for e in images if e.label is not None and e.label not in classes]:
+        names = listing(sorted({str(each.label) for each in unsupported}))
         detail = (
             f"These query classes have no support images: {names}. The support classes are "
             f"{listing(classes)}. Correct the label, give the class a support image, or leave "
-            f"these unlabelled: {listing([each.file for each in strangers])}."
+            f"these unlabelled: {listing([each.file for each in unsupported])}."
         )
-        reasons = {each.file: "is of a class that has no support images" for each in strangers}
+        reasons = {each.file: "is of a class that has no support images" for each in unsupported}
         raise InvalidError("unknown_query_class", detail, reasons)
 
 

@@ -28,19 +28,22 @@ from hardshot.schemas import Role
 from hardshot.settings import Settings
 from hardshot_models.spec.image_files import is_clutter
 
-ARCHIVE_FIELD, FOLDER_FIELD = "archive", "folder"
+ARCHIVE_FIELD = "archive"
+FOLDER_FIELD = "folder"
 _FIELD = re.compile(r"(support|query)\[(.+)\]|query(?:\[\])?")
 _FIELDS = "Send a zip in 'archive', or images in 'support[<class>]', 'query[<class>]' and 'query'."
 
 
 @dataclass(frozen=True)
-class Part:
+class FormPart:
     field: str
     filename: str | None
     path: Path
 
 
-def split_parts(body: IO[bytes], content_type: str, spool: Spool, settings: Settings) -> list[Part]:
+def split_parts(
+    body: IO[bytes], content_type: str, spool: Spool, settings: Settings
+) -> list[FormPart]:
     boundary = parse_options_header(content_type)[1].get(b"boundary")
     if not boundary:
         raise InvalidError("bad_multipart", "The Content-Type header names no multipart boundary.")
@@ -57,7 +60,7 @@ def split_parts(body: IO[bytes], content_type: str, spool: Spool, settings: Sett
     return [part for part in splitter.parts if part.filename or part.path.stat().st_size]
 
 
-def read_fields(parts: list[Part]) -> Upload:
+def read_fields(parts: list[FormPart]) -> Upload:
     entries, classes = [], set()
     for part in parts:
         match = _FIELD.fullmatch(part.field)
@@ -77,7 +80,7 @@ def read_fields(parts: list[Part]) -> Upload:
     return Upload(images, frozenset(classes), [entry.file for entry in others], hidden)
 
 
-def read_folder(parts: list[Part]) -> Tree:
+def read_folder(parts: list[FormPart]) -> Tree:
     """Each part's file name is its path."""
     files = [_entry(clean_path(part.filename or "image"), None, None, part.path) for part in parts]
     hidden = hidden_images(entry.file for entry in files)
@@ -97,7 +100,7 @@ class _Splitter:
     """Writes each part to a file of its own, with one file open at a time."""
 
     def __init__(self, spool: Spool, settings: Settings) -> None:
-        self.parts: list[Part] = []
+        self.parts: list[FormPart] = []
         self.ended = False
         self._spool, self._settings = spool, settings
         self._header = self._disposition = b""
@@ -135,7 +138,7 @@ class _Splitter:
         options = parse_options_header(self._disposition)[1]
         self._disposition = b""
         filename = _text(options[b"filename"]) if b"filename" in options else None
-        part = Part(_text(options.get(b"name", b"")), filename, self._spool.new_path())
+        part = FormPart(_text(options.get(b"name", b"")), filename, self._spool.new_path())
         self.parts.append(part)
         self._file = part.path.open("wb")
 

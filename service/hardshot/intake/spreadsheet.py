@@ -23,7 +23,8 @@ _SEPARATORS = ",;\t|"
 # The apostrophe that our own export puts before what looks like a formula.
 _FORMULA_GUARD = re.compile(r"""(^|;)'(?=[\s"]*[=+@-])""")
 _LINES_TO_SEARCH = 30
-_MOST_LINES, _MOST_SPLITS = 30_000, 4
+_MOST_LINES = 30_000
+_MOST_SPLITS = 4
 
 
 Line = tuple[int, list[str]]
@@ -31,7 +32,7 @@ Line = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
-class Row:
+class LabelRow:
     line: int
     file: str
     label: str
@@ -45,7 +46,7 @@ def decode(content: bytes) -> tuple[str, str]:
     return content.decode(encoding, "replace").removeprefix("\ufeff"), encoding
 
 
-def read_rows(text: str, name: str, is_file: Callable[[str], bool]) -> list[Row]:
+def read_rows(text: str, name: str, is_file: Callable[[str], bool]) -> list[LabelRow]:
     """The rows below the header. Without one, the columns are file, label and split."""
     try:
         header, lines = _split(text, name, is_file)
@@ -66,7 +67,7 @@ def read_rows(text: str, name: str, is_file: Callable[[str], bool]) -> list[Row]
             raise _refusal(name, f"has a line break in line {line}. Check its quotation marks")
         if any(found.values()) and cells != header:
             file, label, split = (_plain(found.get(key, "")) for key in _HEADERS)
-            rows.append(Row(line, file, label, split))
+            rows.append(LabelRow(line, file, label, split))
     return rows
 
 

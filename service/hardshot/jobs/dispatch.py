@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 
 RUN_NEXT = "hardshot.run_next"
 # A woken worker empties its queue, so more wake-ups than workers add nothing.
-_MOST_UNSENT, _MOST_UNREAD = 16, 200
+_MOST_UNSENT = 16
+_MOST_UNREAD = 200
 
 
 class Dispatcher(Protocol):

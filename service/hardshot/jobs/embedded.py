@@ -14,7 +14,8 @@ from hardshot.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_SECONDS_TO_STOP, _LEAST_PATIENCE_SECONDS = 10, 15
+_SECONDS_TO_STOP = 10
+_LEAST_PATIENCE_SECONDS = 15
 
 
 class EmbeddedDispatcher:

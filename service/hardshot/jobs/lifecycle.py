@@ -40,8 +40,8 @@ def waiting(session: Session, user_id: int, queue: Queue) -> int:
 
 
 def claim_next(session: Session, queue: Queue, worker: str, lease_seconds: float) -> Claim | None:
-    """Users take turns, and each one's jobs go in order. A job that has been tried goes to the
-    rear, so one that cannot be done holds up no other."""
+    """Users take turns, and each one's jobs go in order. A retried job goes to the back of its
+    user's queue, so one that cannot be done holds up no other."""
     theirs = aliased(JobRow)
     last_served = select(func.max(theirs.started_at)).where(
         theirs.user_id == JobRow.user_id, theirs.queue == queue

@@ -18,7 +18,7 @@ _SECONDS_BETWEEN_CLEARINGS = 3600
 
 def sweep_until(backend: Backend, dispatcher: Dispatcher, stop: threading.Event) -> None:
     lease = backend.settings.lease_seconds
-    while not stop.wait(lease / 6):
+    while not stop.wait(backend.settings.tick_seconds):
         with _surviving("A sweep"):
             with backend.db.write() as session:
                 queues = lifecycle.sweep(session, lease)

@@ -179,7 +179,7 @@ class EpisodeImage(BaseModel):
     thumbnail_url: str = Field(description="Answers once a worker has read the image.")
 
 
-class Figures(BaseModel):
+class Metrics(BaseModel):
     """Accuracy over seeded test episodes, as shares from 0 to 1."""
 
     split: str
@@ -211,7 +211,7 @@ class ModelVersion(BaseModel):
     image_size: int
     benchmarks: list[str]
     default_benchmark: str
-    report: dict[str, list[Figures]] = Field(description="By benchmark or domain.")
+    report: dict[str, list[Metrics]] = Field(description="By benchmark or domain.")
     forecast_domains: list[str] = Field(description="Those that its forecast was fitted in.")
     data: list[DataCredit]
     notes: str | None

@@ -83,7 +83,7 @@ class Difference(BaseModel):
     interval: tuple[float, float] = Field(description="Of the difference, at 95%.")
 
 
-class Contest(BaseModel):
+class PairedComparison(BaseModel):
     """Both models on the same held-out episodes."""
 
     ways: int
@@ -99,8 +99,10 @@ class Contest(BaseModel):
 class Comparison(BaseModel):
     reference: ModelRef
     verdict: Verdict = Field(description="That on the job's own data set.")
-    dataset: Contest | None = Field(description="Null if the reference could not be run.")
-    mixed: Contest | None = Field(description="Null unless both models have that benchmark.")
+    dataset: PairedComparison | None = Field(description="Null if the reference could not be run.")
+    mixed: PairedComparison | None = Field(
+        description="Null unless both models have that benchmark."
+    )
 
 
 class TrainingJob(BaseModel):

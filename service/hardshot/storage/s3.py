@@ -22,7 +22,8 @@ _CONFIG = Config(
     # Not every server that speaks S3 knows the newer checksums.
     request_checksum_calculation="when_required",
 )
-_BYTES_IN_MEMORY, _KEYS_A_DELETE = 2**24, 1000
+_BYTES_IN_MEMORY = 2**24
+_KEYS_A_DELETE = 1000
 
 
 class S3Store(BlobStore):

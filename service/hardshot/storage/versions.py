@@ -32,25 +32,25 @@ def find_version(session: Session, model: str) -> ModelVersionRow | None:
 @contextlib.contextmanager
 def stored(backend: Backend, folder: Path, card: ModelCard) -> Iterator[str]:
     """Copy a model's files into the store. They stay if the block calls `add_version` with the
-    holder that it is given."""
-    with references.holding(backend, (file.sha256 for file in card.files)) as holder:
+    owner that it is given."""
+    with references.temporary(backend, (file.sha256 for file in card.files)) as owner:
         for file in card.files:
             backend.blobs.put(file.sha256, io.BytesIO(read_file(folder, file)))
-        yield holder
+        yield owner
 
 
-def add_version(session: Session, holder: str, name: str, card: ModelCard) -> ModelVersionRow:
+def add_version(session: Session, owner: str, name: str, card: ModelCard) -> ModelVersionRow:
     """The name's next version, unpromoted. Call in an exclusive transaction."""
     latest = select(func.max(ModelVersionRow.version)).where(ModelVersionRow.name == name)
     row = ModelVersionRow(
-        id=holder,
+        id=owner,
         name=name,
         version=(session.scalar(latest) or 0) + 1,
         digest=card.digest,
         card=card.model_dump(mode="json"),
         promoted=False,
     )
-    references.keep(session, holder)
+    references.make_permanent(session, owner)
     session.add(row)
     session.flush()
     return row

@@ -7,11 +7,11 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from hardshot.actions import auth, monitoring
 from hardshot.actions.models import registry
-from hardshot.actions.models.details import get_standing
+from hardshot.actions.models.details import get_version_detail
 from hardshot.actions.training import datasets, jobs
 from hardshot.db.paging import Paging
 from hardshot.schemas.admin import TrainingJob
-from hardshot.web.dependencies import Id, Text, TheBackend, require_admin
+from hardshot.web.dependencies import Id, PageText, SignedInBackend, require_admin
 from hardshot.web.pages import every, render
 from hardshot_models.spec.catalogue import BACKBONES, LEARNERS, MAML, PRETRAINED
 from hardshot_models.spec.charts import GREEN, GREY, RED, Axis, Figure, figure, line
@@ -24,7 +24,7 @@ _JOBS_A_PAGE = 20
 
 @router.get("")
 def show_retraining(
-    request: Request, backend: TheBackend, dataset: Text = "", cursor: Text = ""
+    request: Request, backend: SignedInBackend, dataset: PageText = "", cursor: PageText = ""
 ) -> Response:
     return render(
         request,
@@ -39,13 +39,13 @@ def show_retraining(
 
 
 @router.get("/jobs/{job_id}")
-def show_job(request: Request, backend: TheBackend, job_id: Id) -> Response:
+def show_job(request: Request, backend: SignedInBackend, job_id: Id) -> Response:
     job = jobs.get_training(backend, job_id)
     return render(
         request,
         "admin/job.html",
         job=job,
-        standing=job.model and get_standing(backend, str(job.model)),
+        detail=job.model and get_version_detail(backend, str(job.model)),
         groups=extremes(job.tracked or []),
         alpha=jobs.USUAL_ALPHA,
         charts=_charts(job) if job.curves else {},
@@ -53,20 +53,20 @@ def show_job(request: Request, backend: TheBackend, job_id: Id) -> Response:
 
 
 @router.get("/datasets")
-def show_datasets(request: Request, backend: TheBackend) -> Response:
+def show_datasets(request: Request, backend: SignedInBackend) -> Response:
     listed = list(every(functools.partial(datasets.list_datasets, backend)))
     return render(request, "admin/datasets.html", datasets=listed)
 
 
 @router.get("/workers")
-def show_workers(request: Request, backend: TheBackend) -> Response:
+def show_workers(request: Request, backend: SignedInBackend) -> Response:
     listed = list(every(functools.partial(monitoring.list_workers, backend)))
     queues = monitoring.queue_states(backend).values()
     return render(request, "admin/workers.html", workers=listed, queues=queues)
 
 
 @router.get("/keys")
-def show_keys(request: Request, backend: TheBackend, cursor: Text = "") -> Response:
+def show_keys(request: Request, backend: SignedInBackend, cursor: PageText = "") -> Response:
     return render(request, "admin/keys.html", keys=auth.list_keys(backend, Paging(100, cursor)))
 
 

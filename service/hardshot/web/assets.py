@@ -36,8 +36,11 @@ def get_asset(request: Request, stamp: str, name: str) -> Response:
     if name not in _FILES:
         raise NotFoundError("not_found", f"There is no static file {name}.")
     # During an upgrade, a page of one release may reach a server of another.
-    kept = "public, max-age=31536000, immutable" if stamp == _stamp() else "no-store"
-    headers, kind = {"Cache-Control": kept, "Vary": "Accept-Encoding"}, _TYPES[_FILES[name].suffix]
+    caching = "public, max-age=31536000, immutable" if stamp == _stamp() else "no-store"
+    headers, kind = (
+        {"Cache-Control": caching, "Vary": "Accept-Encoding"},
+        _TYPES[_FILES[name].suffix],
+    )
     if "gzip" in request.headers.get("accept-encoding", ""):
         return Response(_packed(name), 200, headers | {"Content-Encoding": "gzip"}, kind)
     return Response(_FILES[name].read_bytes(), 200, headers, kind)

@@ -9,26 +9,26 @@ from hardshot.schemas import PRINTABLE
 from hardshot.storage.backend import Backend
 
 Id = Annotated[str, Path(pattern=PRINTABLE)]
-Text = Annotated[str, Query(max_length=1024, pattern=rf"^$|{PRINTABLE}")]
+PageText = Annotated[str, Query(max_length=1024, pattern=rf"^$|{PRINTABLE}")]
 
 
-def _visitor(request: Request) -> Caller:
+def _current_user(request: Request) -> Caller:
     caller = authenticate(request.app.state.backend, request.cookies.get(KEY_COOKIE))
-    request.state.visitor = caller
+    request.state.current_user = caller
     return caller
 
 
-Visitor = Annotated[Caller, Depends(_visitor)]
+CurrentUser = Annotated[Caller, Depends(_current_user)]
 
 
-async def _backend(request: Request, visitor: Visitor) -> Backend:
+async def _backend(request: Request, current_user: CurrentUser) -> Backend:
     """Only for those who are signed in, so that no page can forget to ask."""
     backend: Backend = request.app.state.backend
     return backend
 
 
-TheBackend = Annotated[Backend, Depends(_backend)]
+SignedInBackend = Annotated[Backend, Depends(_backend)]
 
 
-async def require_admin(visitor: Visitor) -> None:
-    check_admin(visitor)
+async def require_admin(current_user: CurrentUser) -> None:
+    check_admin(current_user)

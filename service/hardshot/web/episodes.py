@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from hardshot.actions.episodes import records
-from hardshot.actions.episodes.details import Details, get_details
+from hardshot.actions.episodes.details import EpisodeDetail, get_details
 from hardshot.actions.models import registry
 from hardshot.actions.monitoring import queue_states
 from hardshot.db.paging import Paging
@@ -15,7 +15,7 @@ from hardshot.jobs.kinds import Queue
 from hardshot.schemas import ModelVersion
 from hardshot.storage.backend import Backend
 from hardshot.web import gallery
-from hardshot.web.dependencies import Id, Text, TheBackend, Visitor
+from hardshot.web.dependencies import CurrentUser, Id, PageText, SignedInBackend
 from hardshot.web.pages import every, render
 from hardshot_models.spec import charts
 
@@ -27,38 +27,40 @@ _EPISODES_A_PAGE = 25
 @router.get("/")
 def list_episodes(
     request: Request,
-    backend: TheBackend,
-    visitor: Visitor,
+    backend: SignedInBackend,
+    current_user: CurrentUser,
     everyone: bool = False,
-    cursor: Text = "",
+    cursor: PageText = "",
 ) -> Response:
     wanted, paging = records.EpisodeFilter(mine=not everyone), Paging(_EPISODES_A_PAGE, cursor)
-    page = records.list_episodes(backend, visitor, wanted, paging)
+    page = records.list_episodes(backend, current_user, wanted, paging)
     return render(request, "episodes.html", page=page, everyone=everyone, cursor=cursor)
 
 
 @router.get("/new")
-def new_episode(request: Request, backend: TheBackend) -> Response:
+def new_episode(request: Request, backend: SignedInBackend) -> Response:
     return render(request, "upload.html", parent=None, models=_in_service(backend))
 
 
 @router.get("/episodes/{episode_id}/add")
-def add_images(request: Request, backend: TheBackend, visitor: Visitor, episode_id: Id) -> Response:
-    parent, _ = records.get_episode(backend, visitor, episode_id)
+def add_images(
+    request: Request, backend: SignedInBackend, current_user: CurrentUser, episode_id: Id
+) -> Response:
+    parent, _ = records.get_episode(backend, current_user, episode_id)
     return render(request, "upload.html", parent=parent)
 
 
 @router.get("/episodes/{episode_id}")
 def show_episode(
     request: Request,
-    backend: TheBackend,
-    visitor: Visitor,
+    backend: SignedInBackend,
+    current_user: CurrentUser,
     episode_id: Id,
     show: gallery.Show = "all",
-    only: Text = "",
+    only: PageText = "",
     page: Annotated[int, Query(ge=1)] = 1,
 ) -> Response:
-    details = get_details(backend, visitor, episode_id)
+    details = get_details(backend, current_user, episode_id)
     episode = details.episode
     shared = {"details": details, "episode": episode, "models": _in_service(backend)}
     if episode.result is None:
@@ -89,7 +91,7 @@ def _in_service(backend: Backend) -> list[ModelVersion]:
     return sorted((each for each in listed if each.promoted), key=lambda each: not each.default)
 
 
-def _reference_figure(details: Details) -> charts.Figure:
+def _reference_figure(details: EpisodeDetail) -> charts.Figure:
     assert details.episode.result is not None
     hardness, ways = details.episode.result.hardness, len(details.episode.classes)
     as_ranked = hardness.loss * math.log(hardness.reference.ways) / math.log(ways)

@@ -6,29 +6,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from hardshot.actions.episodes.details import Listed
+from hardshot.actions.episodes.details import ListedImage
 from hardshot.schemas import Prediction
 
 Show = Literal["all", "wrong", "unsure", "unknown"]
 
-_TILES_A_PAGE, _FEWEST_A_CLASS, _MOST_A_CLASS = 120, 3, 18
+_TILES_A_PAGE = 120
+_FEWEST_A_CLASS = 3
+_MOST_A_CLASS = 18
 _CLASSES_IN_MATRIX = 20
 
 
 @dataclass(frozen=True)
 class Query:
-    image: Listed
+    image: ListedImage
     prediction: Prediction
 
     @functools.cached_property
     def marks(self) -> list[Show]:
         guess = self.prediction
-        holds: dict[Show, bool] = {
+        applies: dict[Show, bool] = {
             "wrong": guess.true_label not in (None, guess.label),
             "unknown": guess.unknown,
             "unsure": len(guess.label_set) > 1,
         }
-        return [mark for mark, true in holds.items() if true]
+        return [mark for mark, true in applies.items() if true]
 
     @property
     def confidence(self) -> float:
@@ -36,11 +38,11 @@ class Query:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class ClassGroup:
     """One class: some of its support, and some of the queries that were given to it."""
 
     name: str
-    support: list[Listed]
+    support: list[ListedImage]
     queries: list[Query]
     support_count: int
     query_count: int
@@ -48,7 +50,7 @@ class Shelf:
 
 @dataclass(frozen=True)
 class Gallery:
-    shelves: list[Shelf]
+    groups: list[ClassGroup]
     counts: dict[Show, int]
     pages: int
 
@@ -63,7 +65,7 @@ class Confusion:
 
 def arrange(
     classes: Sequence[str],
-    images: Sequence[Listed],
+    images: Sequence[ListedImage],
     predictions: Sequence[Prediction],
     show: Show,
     only: str | None,
@@ -91,7 +93,10 @@ def arrange(
         part = slice(start, start + _TILES_A_PAGE)
     counts = Counter(mark for query in queries for mark in ("all", *query.marks))
     return Gallery(
-        [Shelf(n, support[n][part], given[n][part], len(support[n]), len(given[n])) for n in names],
+        [
+            ClassGroup(n, support[n][part], given[n][part], len(support[n]), len(given[n]))
+            for n in names
+        ],
         {each: counts[each] for each in get_args(Show)},
         pages,
     )

@@ -6,32 +6,34 @@ from itertools import cycle
 
 from fastapi import APIRouter, Request, Response
 
-from hardshot.actions.models.details import get_standing
+from hardshot.actions.models.details import get_version_detail
 from hardshot.actions.models.registry import list_models
-from hardshot.web.dependencies import Id, Text, TheBackend
+from hardshot.web.dependencies import Id, PageText, SignedInBackend
 from hardshot.web.pages import every, render
-from hardshot_models.spec.card import Figures
+from hardshot_models.spec.card import Metrics
 from hardshot_models.spec.charts import BLUE, RED, Axis, Figure, figure, line
 
 router = APIRouter()
 
 
 @router.get("/models")
-def list_versions(request: Request, backend: TheBackend) -> Response:
+def list_versions(request: Request, backend: SignedInBackend) -> Response:
     versions = every(functools.partial(list_models, backend))
     ordered = sorted(versions, key=lambda each: (not each.default, each.name, -each.version))
     return render(request, "models.html", versions=ordered)
 
 
 @router.get("/models/{model}")
-def show_version(request: Request, backend: TheBackend, model: Id, on: Text = "") -> Response:
-    standing = get_standing(backend, model)
-    report = standing.card.report
-    on = on if on in report else standing.card.default_benchmark
-    return render(request, "model.html", standing=standing, on=on, losses=_losses(report[on]))
+def show_version(
+    request: Request, backend: SignedInBackend, model: Id, on: PageText = ""
+) -> Response:
+    detail = get_version_detail(backend, model)
+    report = detail.card.report
+    on = on if on in report else detail.card.default_benchmark
+    return render(request, "model.html", detail=detail, on=on, losses=_losses(report[on]))
 
 
-def _losses(report: Sequence[Figures]) -> Figure:
+def _losses(report: Sequence[Metrics]) -> Figure:
     """As densities, because each number of shots has bins of its own width."""
     traces = []
     for row, colour in zip(report, cycle((RED, BLUE))):

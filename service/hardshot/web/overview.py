@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, model_validator
 from hardshot.actions.episodes.overview import Overview, ScoreFilter, get_overview
 from hardshot.actions.models.registry import list_models
 from hardshot.schemas import Name
-from hardshot.web.dependencies import TheBackend, Visitor
+from hardshot.web.dependencies import CurrentUser, SignedInBackend
 from hardshot.web.pages import every, render
 from hardshot_models.spec.charts import Axis, Figure, bars, figure, guide, line, points
 
@@ -39,9 +39,12 @@ class Filters(BaseModel):
 
 @router.get("/hardness")
 def show_overview(
-    request: Request, backend: TheBackend, visitor: Visitor, filters: Annotated[Filters, Query()]
+    request: Request,
+    backend: SignedInBackend,
+    current_user: CurrentUser,
+    filters: Annotated[Filters, Query()],
 ) -> Response:
-    overview = get_overview(backend, visitor, filters.wanted())
+    overview = get_overview(backend, current_user, filters.wanted())
     names = sorted({model.name for model in every(functools.partial(list_models, backend))})
     charts = _charts(overview) if overview.episodes else {}
     return render(

@@ -42,9 +42,11 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
         query = {name: v for name, v in {**request.query_params, **changes}.items() if v}
         return f"{request.url.path}?{urlencode(query)}".removesuffix("?")
 
-    visitor = getattr(request.state, "visitor", None)
+    current_user = getattr(request.state, "current_user", None)
     page = _templates.get_template(template)
-    content = page.render(values, visitor=visitor, path=request.url.path, here_with=here_with)
+    content = page.render(
+        values, current_user=current_user, path=request.url.path, here_with=here_with
+    )
     return HTMLResponse(content, status, HEADERS)
 
 

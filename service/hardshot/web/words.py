@@ -1,4 +1,4 @@
-"""Figures and terms in plain words, for someone who has never heard of few-shot learning."""
+"""Numbers and terms in plain words, for someone who has never heard of few-shot learning."""
 
 import math
 from collections.abc import Callable
@@ -7,6 +7,8 @@ from datetime import datetime
 from hardshot.db.tables import now
 from hardshot.schemas import Episode, Result
 
+_LEAST_OF_A_UNIT = 1.5
+_JUST_NOW_SECONDS = 90
 _LEVELS = ((90, "Very hard"), (70, "Hard"), (30, "Typical"), (0, "Easy"))
 _FINDINGS = {
     "mislabelled_support": "An example may be mislabelled",
@@ -70,14 +72,14 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 
 def duration(seconds: float) -> str:
     for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
-        if seconds >= 1.5 * length:
+        if seconds >= _LEAST_OF_A_UNIT * length:
             return counted(round(seconds / length), unit)
     return counted(round(seconds), "second")
 
 
 def ago(moment: datetime) -> str:
     seconds = (now() - moment).total_seconds()
-    return "just now" if seconds < 90 else f"{duration(seconds)} ago"
+    return "just now" if seconds < _JUST_NOW_SECONDS else f"{duration(seconds)} ago"
 
 
 def percent(share: float, decimals: int = 0) -> str:

@@ -64,13 +64,13 @@ def embed_images(
 
 
 def _cached(attempt: Attempt, digest: str, keys: list[str]) -> dict[str, Embedded]:
-    columns = select(EmbeddingRow.image_key, EmbeddingRow.vector, EmbeddingRow.sketch)
+    columns = select(EmbeddingRow.image_key, EmbeddingRow.vector, EmbeddingRow.fingerprint)
     ours = columns.where(EmbeddingRow.encoder_digest == digest)
     with attempt.backend.db.read() as session:
         return {
-            key: Embedded(np.frombuffer(vector, "<f4"), sketch)
+            key: Embedded(np.frombuffer(vector, "<f4"), fingerprint)
             for start in range(0, len(keys), _KEYS_A_QUERY)
-            for key, vector, sketch in session.execute(
+            for key, vector, fingerprint in session.execute(
                 ours.where(EmbeddingRow.image_key.in_(keys[start : start + _KEYS_A_QUERY]))
             )
         }
@@ -89,7 +89,7 @@ def _insert(session: Session, digest: str, fresh: dict[str, Embedded]) -> None:
             "image_key": key,
             "encoder_digest": digest,
             "vector": fresh[key].vector.astype("<f4").tobytes(),
-            "sketch": fresh[key].sketch,
+            "fingerprint": fresh[key].fingerprint,
         }
         for key in sorted(fresh)
     ]

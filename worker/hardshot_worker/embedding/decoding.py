@@ -15,7 +15,8 @@ from hardshot_models.inference.embedding import Embedder
 from hardshot_models.spec.errors import ImageError
 from hardshot_worker.attempt import Attempt
 
-_MAX_THREADS, _IMAGES_A_THREAD = 4, 4
+_MAX_THREADS = 4
+_IMAGES_A_THREAD = 4
 # An image that is decoded at its full size may take gigabytes, so those take turns.
 _at_full_size = threading.Lock()
 

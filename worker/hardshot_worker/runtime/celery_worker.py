@@ -12,7 +12,7 @@ from hardshot.jobs.dispatch import RUN_NEXT, celery_app
 from hardshot.jobs.kinds import Queue
 from hardshot.settings import Settings, load_settings
 from hardshot.storage.backend import open_backend
-from hardshot_worker.runtime.heartbeat import present
+from hardshot_worker.runtime.heartbeat import heartbeat
 from hardshot_worker.runtime.runner import Runner
 
 
@@ -54,11 +54,11 @@ def run_worker(settings: Settings, queue: Queue) -> int:
         without_heartbeat=True,
     )
     # In the child: a thread of this process could hold a lock at the moment of a fork.
-    presence = contextlib.ExitStack()
+    beating = contextlib.ExitStack()
     signals.worker_process_init.connect(
-        lambda **_: presence.enter_context(present(settings, queue)), weak=False
+        lambda **_: beating.enter_context(heartbeat(settings, queue)), weak=False
     )
-    signals.worker_process_shutdown.connect(lambda **_: presence.close(), weak=False)
+    signals.worker_process_shutdown.connect(lambda **_: beating.close(), weak=False)
     worker.start()
     return int(worker.exitcode or 0)
 

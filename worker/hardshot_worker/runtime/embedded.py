@@ -14,7 +14,7 @@ import time
 from hardshot.jobs.kinds import Queue
 from hardshot.process.logs import configure_logging
 from hardshot.settings import Settings, load_settings
-from hardshot_worker.runtime.heartbeat import present
+from hardshot_worker.runtime.heartbeat import heartbeat
 from hardshot_worker.runtime.runner import Runner
 
 
@@ -38,7 +38,7 @@ def main(settings: Settings, queue: Queue) -> None:
     signal.signal(signal.SIGTERM, stop)  # A service manager may signal every process at once.
     for work in (listen, pulse):
         threading.Thread(target=work, daemon=True).start()
-    with present(settings, queue):
+    with heartbeat(settings, queue):
         runner = Runner(settings, queue, stopping)
         if queue == Queue.EVALUATE:
             runner.warm_up()

@@ -1,4 +1,4 @@
-"""A worker's signs of life, for admins to see."""
+"""A worker's heartbeat, which lists it for admins and health checks."""
 
 import contextlib
 import functools
@@ -22,18 +22,19 @@ from hardshot.storage.backend import open_backend
 log = logging.getLogger(__name__)
 
 _FORGOTTEN_AFTER = timedelta(days=1)
+_BEATS_A_LEASE = 3
 
 
 def worker_name() -> str:
     return f"{socket.gethostname()}:{os.getpid()}"
 
 
-def present(settings: Settings, queue: Queue) -> contextlib.AbstractContextManager[None]:
+def heartbeat(settings: Settings, queue: Queue) -> contextlib.AbstractContextManager[None]:
     """Be listed for the length of the block."""
-    return in_background(functools.partial(_announce, settings, queue))
+    return in_background(functools.partial(_beat, settings, queue))
 
 
-def _announce(settings: Settings, queue: Queue, stopped: threading.Event) -> None:
+def _beat(settings: Settings, queue: Queue, stopped: threading.Event) -> None:
     db, name, device = open_backend(settings).db, worker_name(), _device(settings)
     while True:
         leaving = stopped.is_set()
@@ -50,7 +51,7 @@ def _announce(settings: Settings, queue: Queue, stopped: threading.Event) -> Non
             log.warning("The worker could not report in: %s", error)
         if leaving:
             return
-        stopped.wait(settings.lease_seconds / 3)
+        stopped.wait(settings.lease_seconds / _BEATS_A_LEASE)
 
 
 def _device(settings: Settings) -> str:

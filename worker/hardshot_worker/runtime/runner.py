@@ -18,13 +18,15 @@ from hardshot.process.logs import log_fields
 from hardshot.process.outages import as_outage, cause
 from hardshot.settings import Settings
 from hardshot.storage.backend import open_backend
-from hardshot_worker.attempt import Attempt, Flag, StoppingError, heartbeat
+from hardshot_worker.attempt import Attempt, Flag, StoppingError, renew_lease
 from hardshot_worker.runtime.heartbeat import worker_name
 from hardshot_worker.tasks import TASKS
 
 log = logging.getLogger(__name__)
 
-Outcome = TypeVar("Outcome")
+T = TypeVar("T")
+
+_TRAINING_NICENESS = 10
 
 
 class Runner:
@@ -35,7 +37,7 @@ class Runner:
         self._name = worker_name()
         self._work: Callable[[Attempt], None] | None = None
         if queue == Queue.TRAIN and hasattr(os, "nice"):
-            os.nice(10)  # On a machine that they share, evaluation goes first.
+            os.nice(_TRAINING_NICENESS)  # On a machine that they share, evaluation goes first.
 
     def warm_up(self) -> Callable[[Attempt], None]:
         """Load torch, which a worker that may never get a job need not do before it has one."""
@@ -55,7 +57,7 @@ class Runner:
             return False
         with log_fields(job_id=claim.job_id, attempt=claim.attempt, request_id=claim.request_id):
             try:
-                with in_background(functools.partial(heartbeat, backend, claim)):
+                with in_background(functools.partial(renew_lease, backend, claim)):
                     self._run(Attempt(backend, claim, self._stopping))
             except lifecycle.ClaimLostError:
                 log.info("Job %s was deleted, cancelled, timed out or taken over", claim.job_id)
@@ -84,7 +86,7 @@ class Runner:
         else:
             log.info("Job %s succeeded in %.2f s", claim.job_id, time.monotonic() - started)
 
-    def _patiently(self, write: Callable[[Session], Outcome]) -> Outcome | None:
+    def _patiently(self, write: Callable[[Session], T]) -> T | None:
         """One transaction, once the database is back. None if the worker must stop before that."""
         while True:
             try:
@@ -99,7 +101,7 @@ class Runner:
             self._pause()
 
     def _pause(self) -> None:
-        time.sleep(self._backend.settings.lease_seconds / 6)
+        time.sleep(self._backend.settings.tick_seconds)
 
     def _fail(self, claim: lifecycle.Claim, error: ServiceError) -> None:
         self._patiently(lambda session: lifecycle.fail(session, claim, error))

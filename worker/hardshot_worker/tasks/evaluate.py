@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from sqlalchemy import select, update
 
 from hardshot.db.database import insert
-from hardshot.db.tables import EpisodeRow, ImageRow, ModelVersionRow, ReferenceRow, ScoreRow
+from hardshot.db.tables import EpisodeRow, ImageRow, ModelVersionRow, ReferenceLossesRow, ScoreRow
 from hardshot.errors import UnavailableError
 from hardshot.jobs import lifecycle
 from hardshot.schemas import Result
@@ -26,13 +26,16 @@ from hardshot_models.spec.card import ModelCard
 from hardshot_worker.attempt import Attempt
 from hardshot_worker.embedding.cache import embed_images
 
-_KEPT_WARM = 8
+_CACHED_PREDICTORS = 8
+_SIGNIFICANT_DIGITS = 9
 
 
 class Predictors:
+    """The model versions that a worker has loaded, and their reference losses."""
+
     def __init__(self, backend: Backend, device: torch.device) -> None:
         self._backend, self._device = backend, device
-        self.get = functools.lru_cache(maxsize=_KEPT_WARM)(self._load)
+        self.get = functools.lru_cache(maxsize=_CACHED_PREDICTORS)(self._load)
 
     def _load(self, version_id: str) -> Predictor:
         with self._backend.db.read() as session:
@@ -47,12 +50,14 @@ class Predictors:
     def _losses(self, version_id: str, key: str, compute: Callable[[], list[float]]) -> list[float]:
         """In the database, so that every worker ranks an episode among the very same losses."""
         with self._backend.db.read() as session:
-            if row := session.get(ReferenceRow, (version_id, key)):
+            if row := session.get(ReferenceLossesRow, (version_id, key)):
                 return row.losses
         values = {"model_version_id": version_id, "key": key, "losses": compute()}
         with self._backend.db.write() as session:
-            session.execute(insert(session, ReferenceRow).values(values).on_conflict_do_nothing())
-            return session.get_one(ReferenceRow, (version_id, key)).losses
+            session.execute(
+                insert(session, ReferenceLossesRow).values(values).on_conflict_do_nothing()
+            )
+            return session.get_one(ReferenceLossesRow, (version_id, key)).losses
 
 
 class Evaluate:
@@ -77,9 +82,9 @@ def _evaluate(attempt: Attempt, predictors: Predictors) -> None:
     if episode is None or not images:
         raise lifecycle.ClaimLostError
 
-    # The job holds the images too, so that deleting the episode leaves no thumbnail behind.
-    with references.holding(backend, (image.key for image in images)) as holder:
-        with backend.db.write() as session:  # Still ours, so nothing went before it was held.
+    # The job refers to the images too, so that deleting the episode leaves no thumbnail behind.
+    with references.temporary(backend, (image.key for image in images)) as owner:
+        with backend.db.write() as session:  # Still ours, so nothing went before it was referenced.
             lifecycle.renew(session, attempt.claim, backend.settings.lease_seconds)
         predictor = predictors.get(episode.model_version_id)
         embeddings = embed_images(
@@ -93,9 +98,9 @@ def _evaluate(attempt: Attempt, predictors: Predictors) -> None:
             for role in ("support", "query")
         )
         outcome = predictor.solve(support, queries, episode.benchmark)
-        result = render_result(outcome, queries)
+        result = _render(outcome, queries)
         score = _score(episode, result, Counter(image.label for image in support))
-        _store(attempt, holder, result, score, outcome.hardness.reference.key)
+        _store(attempt, owner, result, score, outcome.hardness.reference.key)
 
 
 def _score(episode: EpisodeRow, result: Result, shots: Counter[str | None]) -> ScoreRow:
@@ -114,23 +119,23 @@ def _score(episode: EpisodeRow, result: Result, shots: Counter[str | None]) -> S
     )
 
 
-def _store(attempt: Attempt, holder: str, result: Result, score: ScoreRow, reference: str) -> None:
+def _store(attempt: Attempt, owner: str, result: Result, score: ScoreRow, reference: str) -> None:
     backend, episode_id = attempt.backend, attempt.claim.job_id
     content = b"\n".join(map(to_json, result.predictions or []))
     key = content_key(content)
     with backend.db.write() as session:
-        references.hold(session, holder, [key])
+        references.add(session, owner, [key])
     backend.blobs.put(key, io.BytesIO(content))
     summary = result.model_dump(mode="json", exclude={"predictions"})
     with backend.db.write() as session:
         lifecycle.succeed(session, attempt.claim)
-        references.hold(session, episode_id, [key])
+        references.add(session, episode_id, [key])
         this = update(EpisodeRow).where(EpisodeRow.id == episode_id)
         session.execute(this.values(result=summary, predictions_key=key, reference_key=reference))
         session.add(score)
 
 
-def render_result(outcome: Outcome, queries: Sequence[Example]) -> Result:
+def _render(outcome: Outcome, queries: Sequence[Example]) -> Result:
     predictions = [
         {
             "file": query.file,
@@ -175,10 +180,10 @@ def _hardness(hardness: Hardness) -> dict[str, Any]:
 
 
 def _rounded(value: Any) -> Any:
-    """Nine significant digits: all that is real, and none of the order of summation."""
+    """Without the last digits, which depend on the order of summation."""
     match value:
         case float():
-            return float(f"{value:.9g}")
+            return float(f"{value:.{_SIGNIFICANT_DIGITS}g}")
         case dict():
             return {key: _rounded(each) for key, each in value.items()}
         case list() | tuple():

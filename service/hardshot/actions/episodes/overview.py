@@ -17,7 +17,8 @@ from hardshot.storage.backend import Backend
 
 Conditions = Sequence[ColumnElement[bool]]
 
-_HARDEST, _MOST_POINTS = 10, 500
+_HARDEST = 10
+_MOST_POINTS = 500
 _HARDEST_FIRST = (ScoreRow.percentile.desc(), ScoreRow.loss.desc())
 
 

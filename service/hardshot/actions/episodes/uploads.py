@@ -75,17 +75,17 @@ def create_episode(
         request.parent,
     )
     digest = _request_digest(request, manifest)
-    with references.holding(backend, keys) as episode_id:
+    with references.temporary(backend, keys) as episode_id:
         backend.blobs.put_files(manifest.uploaded)
         with backend.db.write() as session:
             # One user's uploads pass here in turn, so none slips by a quota or a twin retry.
             session.get(UserRow, request.caller.user_id, with_for_update={"key_share": True})
             if earlier := _earlier(session, request):
                 return _replayed(earlier, digest)
-            if parent:  # Still there, so none of its images went before they were held.
+            if parent:  # Still there, so none of its images went before they were referenced.
                 find_episode(session, request.caller, parent.id)
             _check_quota(session, backend.settings, request.caller, size)
-            references.keep(session, episode_id)
+            references.make_permanent(session, episode_id)
             episode = EpisodeRow(
                 job=_job(episode_id, request.caller, len(keys), backend.settings),
                 user_id=request.caller.user_id,
@@ -155,8 +155,8 @@ def _replayed(earlier: EpisodeRow, digest: str) -> str:
 def _request_digest(request: UploadRequest, manifest: Manifest) -> str:
     """Of what was sent, not of how: a retry may zip the same files again."""
     parent = request.parent and request.parent.id
-    asked = [request.model, request.benchmark, request.name, parent, manifest.digest]
-    return hashlib.sha256(json.dumps(asked).encode()).hexdigest()
+    parameters = [request.model, request.benchmark, request.name, parent, manifest.digest]
+    return hashlib.sha256(json.dumps(parameters).encode()).hexdigest()
 
 
 def _check_quota(session: Session, settings: Settings, caller: Caller, adding: int) -> None:

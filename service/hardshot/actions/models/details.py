@@ -1,4 +1,4 @@
-"""One model version in full: its card, and where it stands among the others."""
+"""One model version in detail: its card, its training job, and what to roll back to."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ from hardshot_models.spec.card import ModelCard
 
 
 @dataclass(frozen=True)
-class Standing:
+class ModelVersionDetail:
     model: ModelVersion
     card: ModelCard
     predecessor: ModelRef | None
@@ -24,14 +24,14 @@ class Standing:
     job_id: str | None
 
 
-def get_standing(backend: Backend, model: str) -> Standing:
+def get_version_detail(backend: Backend, model: str) -> ModelVersionDetail:
     with backend.db.read() as session:
         row = versions.find_version(session, model)
         if row is None:
             raise NotFoundError("model_not_found", f"There is no model {model}.")
         version = render_version(session, row)
         before = predecessor(session, row, as_default=version.default) if row.promoted else None
-        return Standing(
+        return ModelVersionDetail(
             version,
             ModelCard.model_validate(row.card),
             ModelRef(name=before.name, version=before.version) if before else None,

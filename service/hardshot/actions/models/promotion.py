@@ -12,17 +12,17 @@ from hardshot.storage import versions
 from hardshot.storage.backend import Backend
 
 
-def promote(backend: Backend, name: str, version: int, asked: Promotion) -> ModelVersion:
-    """A version may always go back to a place that it has held, so rolling back is one call."""
+def promote(backend: Backend, name: str, version: int, parameters: Promotion) -> ModelVersion:
+    """To roll back, promote the earlier version. That needs no force."""
     with backend.db.exclusive() as session:
         row = versions.find_version(session, f"{name}@{version}")
         if row is None:
             detail = f"There is no model {name}@{version}. GET /v1/models lists the versions."
             raise NotFoundError("model_not_found", detail)
         default = versions.default_name(session)
-        as_default = asked.default or name == default
+        as_default = parameters.default or name == default
         made_by = select(TrainingRow.comparison).where(TrainingRow.model_version_id == row.id)
-        if not asked.force and (comparison := session.scalar(made_by)):
+        if not parameters.force and (comparison := session.scalar(made_by)):
             _check_gate(row, Comparison.model_validate(comparison), as_default=as_default)
         if as_default and (outgoing := versions.find_version(session, default)):
             outgoing.default_at = now()
@@ -47,15 +47,15 @@ def predecessor(
 
 def _check_gate(row: ModelVersionRow, comparison: Comparison, *, as_default: bool) -> None:
     new_default = as_default and not row.default_at
-    for where, contest, counts in (
+    for where, paired, counts in (
         ("its own data set", comparison.dataset, new_default or not row.promoted_at),
         ("'mixed', which counts for the default", comparison.mixed, new_default),
     ):
-        if counts and contest and contest.verdict == "worse":
-            reference, mean, tail = comparison.reference, contest.mean, contest.hard_tail
+        if counts and paired and paired.verdict == "worse":
+            baseline, mean, tail = comparison.reference, paired.mean, paired.hard_tail
             raise ConflictError(
                 "worse_model",
-                f"{row.name}@{row.version} is worse than {reference} on "
+                f"{row.name}@{row.version} is worse than {baseline} on "
                 f"{where}: {mean.candidate:.1%} right against {mean.reference:.1%}, and on the "
                 f"hardest episodes {tail.candidate:.1%} against {tail.reference:.1%}. "
                 "To promote it all the same, force it.",

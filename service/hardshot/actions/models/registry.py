@@ -49,10 +49,10 @@ def install_model(
     with backend.db.read() as session:
         if row := session.scalar(seen):
             return render_version(session, row)
-    with versions.stored(backend, folder, card) as holder, backend.db.exclusive() as session:
+    with versions.stored(backend, folder, card) as owner, backend.db.exclusive() as session:
         row = session.scalar(seen)  # Another process, starting too, may have been quicker.
         if row is None:
-            row = versions.add_version(session, holder, name, card)
+            row = versions.add_version(session, owner, name, card)
             if displace or row.version == 1:
                 versions.make_promoted(session, row)
         return render_version(session, row)

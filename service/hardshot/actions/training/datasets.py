@@ -31,13 +31,13 @@ def admit_dataset(backend: Backend, name: str) -> None:
 
 def create_dataset(backend: Backend, name: str, content: ClassImages) -> Dataset:
     paths = {image.content.key: image.content.path for image in content.images}
-    with references.holding(backend, paths) as holder:
+    with references.temporary(backend, paths) as owner:
         backend.blobs.put_files(paths)
         with backend.db.exclusive() as session:
             _check_free(session, name)
-            references.keep(session, holder)
+            references.make_permanent(session, owner)
             row = DatasetRow(
-                id=holder,
+                id=owner,
                 name=name,
                 split=content.split.model_dump(mode="json"),
                 class_sizes=dict(sorted(Counter(image.label for image in content.images).items())),
@@ -47,7 +47,7 @@ def create_dataset(backend: Backend, name: str, content: ClassImages) -> Dataset
             session.flush()
             images = [
                 {
-                    "dataset_id": holder,
+                    "dataset_id": owner,
                     "position": n,
                     "file": i.file,
                     "label": i.label,
@@ -79,7 +79,7 @@ def delete_dataset(backend: Backend, name: str) -> None:
         # Without it they can never be resumed, so their checkpoints go too.
         jobs = session.scalars(select(TrainingRow.id).where(TrainingRow.dataset_id == row.id)).all()
         session.execute(delete(DatasetRow).where(DatasetRow.id == row.id))
-        freed = [key for holder in (row.id, *jobs) for key in references.release(session, holder)]
+        freed = [key for owner in (row.id, *jobs) for key in references.release(session, owner)]
     references.collect(backend, freed)
 
 

@@ -10,7 +10,14 @@ from hardshot.actions.models.registry import check_model_name, named_version
 from hardshot.actions.training.datasets import find_dataset
 from hardshot.actions.training.plans import check_data, make_plan
 from hardshot.db.paging import Paging, page_of
-from hardshot.db.tables import DatasetRow, HolderRow, JobRow, ModelVersionRow, TrainingRow, new_id
+from hardshot.db.tables import (
+    BlobOwnerRow,
+    DatasetRow,
+    JobRow,
+    ModelVersionRow,
+    TrainingRow,
+    new_id,
+)
 from hardshot.errors import ConflictError, InvalidError, NotFoundError, listing
 from hardshot.jobs import lifecycle
 from hardshot.jobs.dispatch import Dispatcher
@@ -26,19 +33,22 @@ from hardshot_models.spec.splits import Split
 
 USUAL_ALPHA = 0.05
 # Far more than any step takes: the deadline is only for a job that hangs.
-_ALLOWED_SECONDS_A_STEP, _ALLOWED_SECONDS_TO_FINISH = 120, 3600
+_ALLOWED_SECONDS_A_STEP = 120
+_ALLOWED_SECONDS_TO_FINISH = 3600
 
 
 def start_training(
-    backend: Backend, dispatcher: Dispatcher, caller: Caller, asked: TrainingRequest
+    backend: Backend, dispatcher: Dispatcher, caller: Caller, parameters: TrainingRequest
 ) -> str:
     """Returns the job's id."""
-    check_model_name(asked.name)
+    check_model_name(parameters.name)
     settings, job_id = backend.settings, new_id()
     with backend.db.exclusive() as session:  # As deleting a data set is.
-        dataset = _dataset(session, asked.dataset)
-        base = named_version(session, asked.base_model) if asked.base_model else None
-        plan = make_plan(asked, ModelCard.model_validate(base.card).architecture if base else None)
+        dataset = _dataset(session, parameters.dataset)
+        base = named_version(session, parameters.base_model) if parameters.base_model else None
+        plan = make_plan(
+            parameters, ModelCard.model_validate(base.card).architecture if base else None
+        )
         split, sizes = Split.model_validate(dataset.split), dataset.class_sizes
         job = JobRow(
             id=job_id,
@@ -52,7 +62,7 @@ def start_training(
         )
         training = TrainingRow(
             job=job,
-            name=asked.name,
+            name=parameters.name,
             dataset_id=dataset.id,
             dataset_name=dataset.name,
             base_version_id=base and base.id,
@@ -61,7 +71,7 @@ def start_training(
             progress=TrainingProgress(steps=plan.recipe.steps).model_dump(),
             history=History().model_dump(),
         )
-        session.add_all([HolderRow(id=job_id), training])
+        session.add_all([BlobOwnerRow(id=job_id), training])
     dispatcher.wake(Queue.TRAIN)
     return job_id
 
@@ -121,7 +131,7 @@ def _render(row: TrainingRow, alpha: float | None = None) -> TrainingJob:
             "name": row.name,
             "dataset": row.dataset_name,
             "strategy": plan.recipe.strategy,
-            "base_model": _reference(row.base_version),
+            "base_model": _model_ref(row.base_version),
             "notes": row.notes,
             "created_at": row.created_at,
             "status": row.job.status,
@@ -129,11 +139,11 @@ def _render(row: TrainingRow, alpha: float | None = None) -> TrainingJob:
             "curves": [epoch.model_dump() for epoch in epochs],
             "tracked": alpha and [asdict(each) for each in forgetting(epochs, alpha)],
             "error": row.job.error,
-            "model": _reference(row.model_version),
+            "model": _model_ref(row.model_version),
             "comparison": row.comparison,
         }
     )
 
 
-def _reference(row: ModelVersionRow | None) -> ModelRef | None:
+def _model_ref(row: ModelVersionRow | None) -> ModelRef | None:
     return ModelRef(name=row.name, version=row.version) if row else None

@@ -16,33 +16,35 @@ _TESTED_WAYS = 5
 _PURPOSES = {"train": "training", "val": "validation", "test": "testing"}
 
 
-def make_plan(asked: TrainingRequest, base: Architecture | None) -> Plan:
-    backbone = base.backbone if base else asked.backbone
-    learner = asked.learner or (base.learner if base else "protonet")
+def make_plan(parameters: TrainingRequest, base: Architecture | None) -> Plan:
+    backbone = base.backbone if base else parameters.backbone
+    learner = parameters.learner or (base.learner if base else "protonet")
     try:
-        if backbone is None or (base and (asked.backbone or asked.image_size)):
+        if backbone is None or (base and (parameters.backbone or parameters.image_size)):
             raise ModelsError(
                 "Give a base_model, which brings its own backbone and image size, or else a "
                 "backbone and a learner."
             )
         if learner == MAML:
             raise ModelsError("A maml model cannot be served. Train one with `hardshot train`.")
-        if asked.offline and not base:
+        if parameters.offline and not base:
             raise ModelsError("An offline strategy needs a base_model to rate the episodes.")
         check_backbone(backbone)
         check_learner(learner)
         usual = usual_recipe(learner, pretrained=backbone == PRETRAINED, from_base=bool(base))
-        changes = asked.model_dump(include=set(Recipe.model_fields) - {"name"}, exclude_none=True)
-        if isinstance(asked.shots, int):
-            changes["shots"] = [asked.shots]
-        recipe = get_recipe(asked.recipe or usual, **changes)
+        changes = parameters.model_dump(
+            include=set(Recipe.model_fields) - {"name"}, exclude_none=True
+        )
+        if isinstance(parameters.shots, int):
+            changes["shots"] = [parameters.shots]
+        recipe = get_recipe(parameters.recipe or usual, **changes)
     except ModelsError as error:
         raise InvalidError("invalid_training", str(error)) from None
     return Plan(
         backbone=backbone,
         learner=learner,
-        image_size=asked.image_size,
-        seed=asked.seed,
+        image_size=parameters.image_size,
+        seed=parameters.seed,
         recipe=recipe,
     )
 

@@ -8,12 +8,14 @@ import typer
 
 from hardshot_models.spec.card import find_model, read_card
 from hardshot_models.spec.catalogue import PRETRAINED
-from hardshot_models.spec.datasets import Dataset, open_dataset
-from hardshot_models.spec.progress import Progress
+from hardshot_models.spec.datasets import ImageDataset, open_dataset
+from hardshot_models.spec.progress import ProgressCallback
 from hardshot_models.spec.recipe import Recipe, get_recipe, usual_recipe
 
 _CIFAR_FS = "cifar-fs"
-MODEL, RECIPE, DATA = "Model", "Changes to the recipe", "Data"
+MODEL = "Model"
+RECIPE = "Changes to the recipe"
+DATA = "Data"
 
 Data = Annotated[
     list[Path],
@@ -30,14 +32,16 @@ Splits = Annotated[
     ),
 ]
 Device = Annotated[str, typer.Option(envvar="HARDSHOT_DEVICE", help="auto, cpu or cuda.")]
-Solver = Annotated[
+SolverOption = Annotated[
     str | None, typer.Option(help="MetaOptNet's: admm or qpth.", rich_help_panel=MODEL)
 ]
 Seed = Annotated[int, typer.Option(min=0)]
-Change = Annotated[int | None, typer.Option(rich_help_panel=RECIPE)]
+RecipeChange = Annotated[int | None, typer.Option(rich_help_panel=RECIPE)]
 
 
-def open_data(data: list[Path], splits: list[str] | None, progress: Progress) -> list[Dataset]:
+def open_data(
+    data: list[Path], splits: list[str] | None, progress: ProgressCallback
+) -> list[ImageDataset]:
     from hardshot_models.data.loading import default_cache
 
     if splits and len(splits) != len(data):

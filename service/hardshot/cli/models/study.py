@@ -12,9 +12,9 @@ from hardshot.cli.models.options import (
     DATA,
     MODEL,
     RECIPE,
-    Change,
     Data,
     Device,
+    RecipeChange,
     Seed,
     Splits,
     choose_recipe,
@@ -32,7 +32,7 @@ Out = Annotated[Path, typer.Option("--out", help="For the report. The same comma
 Shots = Annotated[
     list[int] | None, typer.Option(min=1, help="May be repeated.", show_default="1 and 5")
 ]
-Episodes = Annotated[int, typer.Option(min=2, help="To test on, for each number of shots.")]
+EpisodeCount = Annotated[int, typer.Option(min=2, help="To test on, for each number of shots.")]
 TestImages = Annotated[
     int, typer.Option(min=2, help="At most, of each test class.", rich_help_panel=DATA)
 ]
@@ -50,7 +50,7 @@ def models(
     out_folder: Out,
     model: Annotated[list[str], typer.Option(help="A shipped model or a folder. May be repeated.")],
     shots: Shots = None,
-    episodes: Episodes = 1000,
+    episodes: EpisodeCount = 1000,
     replay: Replay = None,
     corrupt: Annotated[bool, typer.Option(help="Also with corrupted supports.")] = True,
     splits: Splits = None,
@@ -60,7 +60,7 @@ def models(
 ) -> None:
     """Which episodes of the first data set are hard for these models, and how each does on all."""
     from hardshot_models.devices import keep_freed_memory
-    from hardshot_models.studies.episodes import Trial
+    from hardshot_models.studies.episodes import EvaluationProtocol
     from hardshot_models.studies.of_models import study_models
 
     keep_freed_memory()
@@ -69,7 +69,7 @@ def models(
             model,
             open_data(data, splits, bar),
             out_folder,
-            Trial(tuple(shots or _USUAL_SHOTS), episodes, test_images),
+            EvaluationProtocol(tuple(shots or _USUAL_SHOTS), episodes, test_images),
             seed=seed,
             replay=replay,
             corrupt=corrupt,
@@ -95,7 +95,7 @@ def training(
     seeds: Annotated[int, typer.Option(min=1, help="How many runs of each.")] = 5,
     seed: Annotated[int, typer.Option(min=0, help="The first of them.")] = 0,
     shots: Shots = None,
-    episodes: Episodes = 1000,
+    episodes: EpisodeCount = 1000,
     replay: Replay = None,
     base: Annotated[
         str | None,
@@ -108,13 +108,13 @@ def training(
     ] = None,
     image_size: Annotated[int | None, typer.Option(min=16, rich_help_panel=MODEL)] = None,
     recipe: Annotated[str | None, typer.Option(rich_help_panel=RECIPE)] = None,
-    epochs: Change = None,
-    steps_per_epoch: Change = None,
-    episodes_per_step: Change = None,
-    ways: Change = None,
-    queries: Change = None,
+    epochs: RecipeChange = None,
+    steps_per_epoch: RecipeChange = None,
+    episodes_per_step: RecipeChange = None,
+    ways: RecipeChange = None,
+    queries: RecipeChange = None,
     learning_rate: Annotated[float | None, typer.Option(rich_help_panel=RECIPE)] = None,
-    validation_episodes: Change = None,
+    validation_episodes: RecipeChange = None,
     scorer: Annotated[
         str | None,
         typer.Option(help="For +offline.", show_default="the base", rich_help_panel=RECIPE),
@@ -136,9 +136,9 @@ def training(
 ) -> None:
     """Train each backbone and learner under each strategy, and compare them over several seeds."""
     from hardshot_models.devices import keep_freed_memory
-    from hardshot_models.studies.episodes import Trial
-    from hardshot_models.studies.of_training import Contestant, study_training
-    from hardshot_models.training.run import Start
+    from hardshot_models.studies.episodes import EvaluationProtocol
+    from hardshot_models.studies.of_training import Experiment, study_training
+    from hardshot_models.training.run import RunOptions
 
     changes = {
         "epochs": epochs,
@@ -155,10 +155,10 @@ def training(
         for name in names or ():  # Now, and not hours in, when its turn comes.
             check(name)
     unnamed: Sequence[str | None] = [None]
-    contestants = [
-        Contestant(
+    experiments = [
+        Experiment(
             " ".join(filter(None, (base or body or "conv4", head))),
-            Start(
+            RunOptions(
                 body,
                 head,
                 encoder=encoder if body == PRETRAINED else None,
@@ -176,11 +176,11 @@ def training(
     with progress_bar() as bar:
         datasets = open_data([*data, *(test_data or [])], splits, bar)
         sections = study_training(
-            contestants,
+            experiments,
             strategy or ["at", "act"],
             datasets[: len(data)],
             out_folder,
-            Trial(tuple(shots or _USUAL_SHOTS), episodes, test_images),
+            EvaluationProtocol(tuple(shots or _USUAL_SHOTS), episodes, test_images),
             seeds=range(seed, seed + seeds),
             replay=replay,
             against=against,
@@ -196,11 +196,11 @@ def _print(sections: "Sequence[Section]", folder: Path) -> None:
 
     first = sections[0]
     columns = first.columns[:_COLUMNS_IN_A_TERMINAL]
-    figures = tuple(column.title for column in columns if column.format)
-    rows = table(*(column.title for column in columns), numeric=figures)
+    numeric = tuple(column.title for column in columns if column.format)
+    rows = table(*(column.title for column in columns), numeric=numeric)
     for cells in first.cells():
         rows.add_row(*cells[: len(columns)])
     out.print(rows)
     out.print(
-        f"\nThe report is {folder / HTML_FILE}, and its figures are in {JSON_FILE}.", soft_wrap=True
+        f"\nThe report is {folder / HTML_FILE}, and its numbers are in {JSON_FILE}.", soft_wrap=True
     )

@@ -13,17 +13,17 @@ from hardshot.cli.models.options import (
     DATA,
     MODEL,
     RECIPE,
-    Change,
     Data,
     Device,
+    RecipeChange,
     Seed,
-    Solver,
+    SolverOption,
     Splits,
     choose_recipe,
     open_data,
 )
 from hardshot.cli.terminal import err, out, progress_bar, table
-from hardshot_models.spec.card import Figures
+from hardshot_models.spec.card import Metrics
 from hardshot_models.spec.catalogue import LEARNERS, PRETRAINED
 from hardshot_models.spec.recipe import RECIPES, SIMULATED_EPISODES, Strategy
 
@@ -79,7 +79,7 @@ def train(
         str | None,
         typer.Option(help="Start from a shipped model or a folder.", rich_help_panel=MODEL),
     ] = None,
-    solver: Solver = None,
+    solver: SolverOption = None,
     strategy: Annotated[
         str | None,
         typer.Option(
@@ -108,16 +108,16 @@ def train(
         str | None,
         typer.Option(help="That frozen model.", show_default="the base", rich_help_panel=RECIPE),
     ] = None,
-    epochs: Change = None,
-    steps_per_epoch: Change = None,
-    episodes_per_step: Change = None,
-    ways: Change = None,
+    epochs: RecipeChange = None,
+    steps_per_epoch: RecipeChange = None,
+    episodes_per_step: RecipeChange = None,
+    ways: RecipeChange = None,
     shots: Annotated[
         list[int] | None, typer.Option(help="May be repeated.", rich_help_panel=RECIPE)
     ] = None,
-    queries: Change = None,
+    queries: RecipeChange = None,
     learning_rate: Annotated[float | None, typer.Option(rich_help_panel=RECIPE)] = None,
-    validation_episodes: Change = None,
+    validation_episodes: RecipeChange = None,
     splits: Splits = None,
     images_per_class: Annotated[
         int | None,
@@ -184,7 +184,7 @@ def train(
             progress=bar,
             on_epoch=_print_epoch,
         )
-    _print_figures(card.report)
+    _print_metrics(card.report)
     out.print(f"Saved epoch {card.training[-1].kept_epoch} in {out_folder}", soft_wrap=True)
 
 
@@ -203,10 +203,10 @@ def evaluate(
         int | None,
         typer.Option(min=2, show_default="100 if pretrained, else all", rich_help_panel=DATA),
     ] = None,
-    solver: Solver = None,
+    solver: SolverOption = None,
     seed: Seed = 0,
     device: Device = "auto",
-    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the metrics as JSON.")] = False,
 ) -> None:
     """Test a model on seeded episodes: mean accuracy, and that of the hardest and easiest."""
     from hardshot_models.devices import choose_device, keep_freed_memory
@@ -217,7 +217,7 @@ def evaluate(
     keep_freed_memory()
     with progress_bar() as bar:
         datasets = open_data(data, splits, bar)
-        figures = accuracy.evaluate(
+        metrics = accuracy.evaluate(
             loaded,
             datasets,
             part=part.value,
@@ -230,9 +230,9 @@ def evaluate(
             progress=bar,
         )
     if as_json:
-        print(json.dumps([each.model_dump() for each in figures], indent=2))
+        print(json.dumps([each.model_dump() for each in metrics], indent=2))
     else:
-        _print_figures({" + ".join(dataset.name for dataset in datasets): figures})
+        _print_metrics({" + ".join(dataset.name for dataset in datasets): metrics})
 
 
 def _print_epoch(epoch: "Epoch") -> None:
@@ -241,16 +241,16 @@ def _print_epoch(epoch: "Epoch") -> None:
     err.print(f"Epoch {epoch.epoch}: {training}{validation}, {epoch.validation_accuracy:.2%} right")
 
 
-def _print_figures(report: Mapping[str, Sequence[Figures]]) -> None:
+def _print_metrics(report: Mapping[str, Sequence[Metrics]]) -> None:
     shares = ("Accuracy %", "Hardest 30", "Hardest", "Easiest")
-    (split,) = {figures.split for all_figures in report.values() for figures in all_figures}
+    (split,) = {metrics.split for all_metrics in report.values() for metrics in all_metrics}
     rows = table("Data", f"{split.capitalize()} episodes", *shares, numeric=shares)
-    for name, all_figures in report.items():
-        for figures in all_figures:
+    for name, all_metrics in report.items():
+        for metrics in all_metrics:
             rows.add_row(
                 name,
-                f"{figures.ways}-way {figures.shots}-shot",
-                f"{100 * figures.accuracy:.2f} ± {100 * figures.interval:.2f}",
-                *(f"{100 * s:.1f}" for s in (figures.hardest_30, figures.hardest, figures.easiest)),
+                f"{metrics.ways}-way {metrics.shots}-shot",
+                f"{100 * metrics.accuracy:.2f} ± {100 * metrics.interval:.2f}",
+                *(f"{100 * s:.1f}" for s in (metrics.hardest_30, metrics.hardest, metrics.easiest)),
             )
     out.print(rows)

@@ -17,7 +17,7 @@ from hardshot.storage.backend import Backend
 from hardshot.storage.blobs import BlobStore
 from hardshot_models.inference.embedding import Embedder
 from hardshot_models.model import Model
-from hardshot_models.spec.datasets import Dataset, ImageFile
+from hardshot_models.spec.datasets import ImageDataset, ImageFile
 from hardshot_models.spec.splits import Split
 from hardshot_worker.attempt import Attempt
 from hardshot_worker.embedding.cache import embed_images
@@ -40,7 +40,7 @@ class StoredImage:
         return self.file
 
 
-def open_stored(backend: Backend, dataset_id: str) -> Dataset:
+def open_stored(backend: Backend, dataset_id: str) -> ImageDataset:
     files: dict[str, list[StoredImage]] = {}
     listed = select(DatasetImageRow).where(DatasetImageRow.dataset_id == dataset_id)
     with backend.db.read() as session:
@@ -49,10 +49,10 @@ def open_stored(backend: Backend, dataset_id: str) -> Dataset:
             files.setdefault(image.label, []).append(
                 StoredImage(image.file, image.key, backend.blobs)
             )
-    return Dataset(row.name, files, Split.model_validate(row.split))
+    return ImageDataset(row.name, files, Split.model_validate(row.split))
 
 
-def kept_embeddings(attempt: Attempt, model: Model, files: Sequence[ImageFile]) -> Tensor:
+def cached_embeddings(attempt: Attempt, model: Model, files: Sequence[ImageFile]) -> Tensor:
     """A frozen encoder's, from the cache that episodes use too."""
     images = cast(Sequence[StoredImage], files)
 
@@ -60,7 +60,7 @@ def kept_embeddings(attempt: Attempt, model: Model, files: Sequence[ImageFile]) 
         if fresh:
             lifecycle.forgive_crashes(session, attempt.claim)
 
-    # Held, so that deleting the data set just after a cancel leaves no thumbnail behind.
-    with references.holding(attempt.backend, (image.key for image in images)):
+    # Referenced, so that deleting the data set just after a cancel leaves no thumbnail behind.
+    with references.temporary(attempt.backend, (image.key for image in images)):
         embedded = embed_images(attempt, Embedder(model), images, record)
     return torch.from_numpy(np.stack([embedded[image.key].vector for image in images]))

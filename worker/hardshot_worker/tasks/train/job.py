@@ -17,8 +17,8 @@ from hardshot_models.model import load_model
 from hardshot_models.spec.errors import EncoderUnavailableError, ModelsError
 from hardshot_models.training import run
 from hardshot_worker.attempt import Attempt
-from hardshot_worker.tasks.train.compare import compare_with_incumbent
-from hardshot_worker.tasks.train.datasets import kept_embeddings, open_stored
+from hardshot_worker.tasks.train.compare import compare_with_baseline
+from hardshot_worker.tasks.train.datasets import cached_embeddings, open_stored
 from hardshot_worker.tasks.train.reporter import Reporter
 
 _SECONDS_BETWEEN_CHECKPOINTS = 20
@@ -59,7 +59,10 @@ class Train:
             with contextlib.suppress(FileNotFoundError):  # A backup may lack it: start again.
                 (out / run.CHECKPOINT_FILE).write_bytes(backend.blobs.read(row.checkpoint_key))
 
-        reporter, keep = Reporter(attempt, row), functools.partial(kept_embeddings, attempt)
+        reporter, embedding_cache = (
+            Reporter(attempt, row),
+            functools.partial(cached_embeddings, attempt),
+        )
         card = run.train(
             [dataset],
             out,
@@ -75,13 +78,20 @@ class Train:
             ),
             device=self._device.type,
             progress=reporter.progress,
-            _host=run.Host(keep, reporter.checkpoint, _SECONDS_BETWEEN_CHECKPOINTS),
+            _hooks=run.ServiceHooks(
+                embedding_cache, reporter.checkpoint, _SECONDS_BETWEEN_CHECKPOINTS
+            ),
         )
-        loader = Loader(load_model(out).to(self._device), [dataset], reporter.progress, keep=keep)
-        comparison = compare_with_incumbent(backend, row, loader, out, plan.recipe.shots)
+        loader = Loader(
+            load_model(out).to(self._device),
+            [dataset],
+            reporter.progress,
+            embedding_cache=embedding_cache,
+        )
+        comparison = compare_with_baseline(backend, row, loader, out, plan.recipe.shots)
 
-        with versions.stored(backend, out, card) as holder, backend.db.exclusive() as session:
-            version = versions.add_version(session, holder, row.name, card)
+        with versions.stored(backend, out, card) as owner, backend.db.exclusive() as session:
+            version = versions.add_version(session, owner, row.name, card)
             freed = reporter.finish(
                 session, model_version_id=version.id, comparison=comparison.model_dump(mode="json")
             )

@@ -48,7 +48,7 @@ class Reporter:
         backend, job_id = self._attempt.backend, self._attempt.claim.job_id
         with path.open("rb") as file:
             key = hashlib.file_digest(file, "sha256").hexdigest()
-            with references.holding(backend, [key]):
+            with references.temporary(backend, [key]):
                 file.seek(0)
                 backend.blobs.put(key, file)
                 with backend.db.write() as session:

@@ -1,6 +1,6 @@
 """Do the findings notice near copies, and corrupted support?
 
-    python -m benchmarks.spoilt_images DATA [--model NAME] [--episodes N]
+    python -m benchmarks.corrupted_images DATA [--model NAME] [--episodes N]
 
 DATA is the folder that scripts/ship.sh reads. Episodes are 5-way 5-shot with 15 unlabelled queries
 a class. Neither finding is fitted, so the shipped model is used as it is.
@@ -19,10 +19,10 @@ from benchmarks.domains import open_domains
 from benchmarks.trials import WAYS, Task, unlabelled
 from hardshot_models import Predictor, load_image, load_model
 from hardshot_models.data.loading import Loader
-from hardshot_models.inference.embedding import Embedded, Example, sketch
+from hardshot_models.inference.embedding import Embedded, Example, fingerprint
 from hardshot_models.spec.card import DEFAULT_MODEL
 
-Change = Callable[[Image.Image], Image.Image]
+Transform = Callable[[Image.Image], Image.Image]
 
 
 def recompressed(image: Image.Image) -> Image.Image:
@@ -35,18 +35,18 @@ def noisy(image: Image.Image) -> Image.Image:
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
 
 
-COPIES: dict[str, Change] = {
+COPIES: dict[str, Transform] = {
     "recompressed": recompressed,
     "resized": lambda image: image.resize((image.width * 3 // 4, image.height * 3 // 4)),
     "darker": lambda image: ImageEnhance.Brightness(image).enhance(0.85),
 }
-CORRUPTIONS: dict[str, Change] = {
+CORRUPTIONS: dict[str, Transform] = {
     "blurred": lambda image: image.filter(ImageFilter.GaussianBlur(image.width / 30)),
     "noisy": noisy,
 }
 
 
-def changed(predictor: Predictor, example: Example, change: Change) -> Example:
+def changed(predictor: Predictor, example: Example, change: Transform) -> Example:
     change(Image.open(example.file).convert("RGB")).save(file := io.BytesIO(), "PNG")
     pixels = load_image(file.getvalue(), predictor.card.architecture.image_size)
     return replace(example, file=f"changed {example.file}", embedded=predictor.embed([pixels])[0])
@@ -90,7 +90,7 @@ def main() -> None:
             [
                 Example(
                     str(path),
-                    Embedded(next(rows), sketch(load_image(path.read_bytes(), size))),
+                    Embedded(next(rows), fingerprint(load_image(path.read_bytes(), size))),
                     name,
                 )
                 for path in paths
