@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: run test lint format
+.PHONY: run test-quick test lint format
 
 run: .venv/product  ## Set up, then start the demo. Pass its flags as ARGS="--exit".
 	$(BIN)/hardshot demo $(ARGS)
 
-test: .venv/tools  ## Set up, then run the tests. Pass pytest's flags as ARGS="-k svm".
-	$(BIN)/pytest $(ARGS)
+test-quick: .venv/tools  ## Set up, then run the in-process tests. Pass pytest's flags as ARGS="-k svm".
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test: .venv/tools  ## The same for all tests, with real processes, servers and a browser.
+	$(PYTEST) $(ARGS)
 
 lint: .venv/tools
 	$(BIN)/ruff check .
