@@ -53,11 +53,17 @@ def test_class_names_come_back_as_written():
         ("gbk", ["狗", "猫"]),
         ("gbk", ["苹果", "蘋果"]),
         ("utf-8", ["кот", "猫"]),
+        ("cp866", ["кошка", "собака"]),
+        ("big5", ["合格", "裂紋"]),
+        ("cp949", ["불량", "정상"]),
+        ("cp932", ["りんご", "バナナ"]),
     ],
 )
 def test_names_in_a_systems_own_encoding_come_back_as_written(encoding, classes):
     files = {f"support/{name}/0.png": IMAGE for name in classes}
-    assert read(zipped_as(files, encoding)).classes == classes
+    manifest = read(zipped_as(files, encoding))
+    assert manifest.classes == classes
+    assert [w.code for w in manifest.warnings] == ["guessed_encoding"] * (encoding != "utf-8")
 
 
 @pytest.mark.parametrize("wrapper", ["", "pets/", "2026/pets/"])

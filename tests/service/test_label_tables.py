@@ -51,6 +51,26 @@ def test_a_code_page_is_read_with_a_warning_that_it_was_guessed(name, encoding):
     assert labelled(table) == ([("support", name), *MEANT[1:]], ["guessed_encoding"])
 
 
+@pytest.mark.parametrize(
+    ("encoding", "classes"),
+    [
+        ("gbk", ["不良", "良品"]),
+        ("big5", ["合格", "裂紋"]),
+        ("euc_kr", ["불량", "정상"]),
+        ("cp932", ["りんご", "バナナ"]),
+        ("cp1251", ["брак", "годен"]),
+        ("cp866", ["брак", "годен"]),
+        ("cp1252", ["fissuré", "rayé"]),
+    ],
+)
+@pytest.mark.parametrize("rows", [2, 10, 200])
+def test_short_labels_are_read_rightly_among_long_ascii_file_names(encoding, classes, rows):
+    labels = {f"IMG_20260105_{n:04d}.png": classes[n % 2] for n in range(rows)}
+    table = "".join(f"{file},{label}\r\n" for file, label in ({"file": "label"} | labels).items())
+    manifest = read(dict.fromkeys(labels, IMAGES["a.png"]) | {"labels.csv": table.encode(encoding)})
+    assert {image.file: image.label for image in manifest.images} == labels
+
+
 def test_beside_class_folders_a_table_must_agree_unless_it_is_something_else():
     support = {f"train/{name}/{name}.png": pattern(9, n) for n, name in enumerate("xy")}
     with pytest.raises(ServiceError, match="unlike its folder"):

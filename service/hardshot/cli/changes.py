@@ -8,7 +8,7 @@ import typer
 
 from hardshot.cli.terminal import complain
 from hardshot.client import Episode, EpisodeImage, Fix
-from hardshot.intake.encodings import doubts
+from hardshot.intake.encodings import encoding_warnings
 from hardshot.intake.spreadsheet import decode, read_rows
 from hardshot_models.spec.image_files import SUFFIXES
 
@@ -58,8 +58,8 @@ def given_labels(pairs: list[str], table: Path | None) -> Iterator[tuple[str, st
 def _table_labels(table: Path) -> list[tuple[str, str]]:
     """From a label table, such as what --csv printed once `true_label` has been filled in."""
     text, encoding = decode(table.read_bytes())
-    for doubt in doubts(encoding, [table.name]):
-        complain(doubt.message, "Warning")
+    for warning in encoding_warnings(encoding, [table.name]):
+        complain(warning.message, "Warning")
     rows = read_rows(text, table.name, lambda cell: Path(cell).suffix.lower() in SUFFIXES)
     if labels := [(row.file, row.label) for row in rows if row.label]:
         return labels

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import IO
 
 from hardshot.errors import InvalidError, listing
-from hardshot.intake.encodings import doubts, guess_encoding
+from hardshot.intake.encodings import detect_encoding, encoding_warnings
 from hardshot.intake.entries import (
     CHUNK_BYTES,
     Entry,
@@ -48,7 +48,7 @@ def open_archive(file: IO[bytes], check_count: Callable[[int], None]) -> Tree:
         Entry(name, None, None, functools.partial(_chunks, archive, member, name), member.file_size)
         for name, member in files
     ]
-    guessed = doubts(encoding, [name for name, _ in files if not name.isascii()])
+    guessed = encoding_warnings(encoding, [name for name, _ in files if not name.isascii()])
     return Tree(
         entries, guessed + hidden_images(names), [name for name, _ in members if name.endswith("/")]
     )
@@ -69,9 +69,11 @@ def _names(members: list[zipfile.ZipInfo]) -> tuple[list[str], str]:
         for member in members
         if not member.flag_bits & _UTF8_FLAG and member.filename == _as_stored(member)
     }
-    encoding = guess_encoding(b"\n".join(unstated.values()), "cp437")
+    encoding = detect_encoding(b"\n".join(unstated.values()), "cp437")
     return [
-        clean_path(unstated[each].decode(encoding) if each in unstated else each.filename)
+        clean_path(
+            unstated[each].decode(encoding, "replace") if each in unstated else each.filename
+        )
         for each in members
     ], encoding
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath, PureWindowsPath
 
 from hardshot.errors import InvalidError, TooLargeError, listing
-from hardshot.intake.encodings import doubts
+from hardshot.intake.encodings import encoding_warnings
 from hardshot.intake.entries import ROLES, Entry, Upload, clean_path, notices
 from hardshot.intake.spreadsheet import LabelRow, decode, has_header, read_rows
 from hardshot.schemas import Role
@@ -52,7 +52,9 @@ def label_from_table(table: LabelTable, images: Sequence[Entry], *, revision: bo
     why = f"These are unlabelled queries, because {table.file} does not list them"
     alike = "These have labels that differ only in letter case, and are kept as separate classes"
     found = {"unlisted_file": (why, unlisted), "similar_labels": (alike, _nearly_alike(entries))}
-    return Upload(entries, warnings=notices(found) + doubts(table.encoding, [table.file]))
+    return Upload(
+        entries, warnings=notices(found) + encoding_warnings(table.encoding, [table.file])
+    )
 
 
 def _placed(table: LabelTable, images: Sequence[Entry], *, revision: bool) -> dict[str, Placed]:

@@ -1,6 +1,5 @@
 """Reading a table of files and labels, as people and their spreadsheets save one."""
 
-import codecs
 import csv
 import io
 import re
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from hardshot.errors import InvalidError
-from hardshot.intake.encodings import guess_encoding
+from hardshot.intake.encodings import detect_encoding
 from hardshot.intake.entries import ROLES, clean_name
 
 # Each column's headers, without case, spaces or punctuation. An earlier one wins.
@@ -41,9 +40,8 @@ class LabelRow:
 
 def decode(content: bytes) -> tuple[str, str]:
     """The text, and its encoding."""
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    encoding = "utf-16" if is_wide else guess_encoding(content, "cp1252")
-    return content.decode(encoding, "replace").removeprefix("\ufeff"), encoding
+    encoding = detect_encoding(content, "cp1252")
+    return content.decode(encoding, "replace"), encoding
 
 
 def read_rows(text: str, name: str, is_file: Callable[[str], bool]) -> list[LabelRow]:
