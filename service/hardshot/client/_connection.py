@@ -1,35 +1,45 @@
 """Finding a service and its key, and sending it requests."""
 
 import contextlib
-import functools
 import os
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import httpx
+from httpx_retries import Retry, retry_request
 from pydantic import BaseModel, ValidationError
 
-from hardshot.client._packing import as_zip, chunks
+from hardshot.client._packing import FileBody, as_zip
 from hardshot.schemas import Page, Problem
 from hardshot.settings import DEFAULT_HOST, DEFAULT_PORT, Settings, load_settings
 from hardshot_models.spec.progress import ProgressCallback
 
 _Item = TypeVar("_Item", bound=BaseModel)
-_RETRY_AFTER_SECONDS = (0.5, 1, 2)
-_OUTAGES = (502, 503, 504)
+_RETRY = Retry(
+    total=3,
+    allowed_methods=("GET", "POST"),
+    status_forcelist=(502, 503, 504),
+    retry_on_exceptions=(httpx.TransportError,),
+    backoff_factor=0.25,  # Half a second, then one, then two, unless `Retry-After` says otherwise.
+    backoff_jitter=0,
+)
+_CONNECT_SECONDS = 10
 
 
 class HardshotError(Exception):
-    """The service refused a request, failed an episode, or could not be reached."""
+    """The service refused a request, failed an episode, or could not be reached.
+
+    Attributes:
+        code: A stable name for the cause, such as `unreadable_image` or `unreachable`.
+        problem: What the service said, with the files at fault, or None if it said nothing.
+    """
 
     def __init__(self, code: str, detail: str, problem: Problem | None = None) -> None:
         super().__init__(detail)
         self.code = code
         self.problem = problem
-        """What the service said, if it said anything."""
 
 
 class Connection:
@@ -42,7 +52,7 @@ class Connection:
         self.http = httpx.Client(
             base_url=self.url,
             headers={"Authorization": f"Bearer {key.strip()}"} if key else {},
-            timeout=httpx.Timeout(timeout, connect=10),
+            timeout=httpx.Timeout(timeout, connect=_CONNECT_SECONDS),
             trust_env=not _is_loopback(self.url),  # No proxy can reach this machine's loopback.
         )
 
@@ -65,8 +75,8 @@ class Connection:
         with as_zip(path) as archive:
             size = archive.seek(0, os.SEEK_END)
             sent = headers | {"Content-Type": "application/zip", "Content-Length": str(size)}
-            body = functools.partial(chunks, archive, size, progress)
-            return self.send("POST", route, params=params, headers=sent, body=body)
+            body = FileBody(archive, size, progress)
+            return self.send("POST", route, params=params, headers=sent, content=body)
 
     def send(
         self,
@@ -76,29 +86,28 @@ class Connection:
         params: dict[str, Any] | None = None,
         headers: dict[str, str] | None = None,
         json: object = None,
-        body: Callable[[], Iterator[bytes]] | None = None,
+        content: FileBody | None = None,
     ) -> httpx.Response:
         """Send a request, again after a broken connection or an outage if that can do no harm."""
         repeatable = method == "GET" or "Idempotency-Key" in (headers or {})
-        pauses = list(_RETRY_AFTER_SECONDS if repeatable else ())
-        given = {name: value for name, value in (params or {}).items() if value is not None}
-        while True:
-            content = body() if body else None
-            try:
-                response = self.http.request(
-                    method, path, params=given, headers=headers, json=json, content=content
-                )
-            except httpx.TransportError as error:
-                if not pauses:
-                    raise HardshotError(
-                        "unreachable",
-                        f"No Hardshot service answers at {self.url} ({error}). "
-                        "Start one with `hardshot serve`, or set HARDSHOT_URL.",
-                    ) from error
-            else:
-                if not (pauses and response.status_code in _OUTAGES):
-                    return _checked(response)
-            time.sleep(pauses.pop(0))
+        try:
+            response = retry_request(
+                self.http,
+                method,
+                path,
+                retry=_RETRY if repeatable else Retry(total=0),
+                params={name: value for name, value in (params or {}).items() if value is not None},
+                headers=headers,
+                json=json,
+                content=content,
+            )
+        except httpx.TransportError as error:
+            raise HardshotError(
+                "unreachable",
+                f"No Hardshot service answers at {self.url} ({error}). "
+                "Start one with `hardshot serve`, or set HARDSHOT_URL.",
+            ) from error
+        return _checked(response)
 
 
 def _checked(response: httpx.Response) -> httpx.Response:

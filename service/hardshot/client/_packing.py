@@ -5,6 +5,7 @@ import os
 import tempfile
 import zipfile
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -34,11 +35,19 @@ def as_zip(path: Path) -> Iterator[IO[bytes]]:
         yield file
 
 
-def chunks(file: IO[bytes], size: int, progress: ProgressCallback) -> Iterator[bytes]:
-    file.seek(0)
-    while chunk := file.read(_CHUNK_BYTES):
-        yield chunk
-        progress("Uploading", file.tell(), size)
+@dataclass(frozen=True)
+class FileBody:
+    """A file in chunks. Each iteration starts from the beginning, as a retry needs."""
+
+    file: IO[bytes]
+    size: int
+    progress: ProgressCallback
+
+    def __iter__(self) -> Iterator[bytes]:
+        self.file.seek(0)
+        while chunk := self.file.read(_CHUNK_BYTES):
+            yield chunk
+            self.progress("Uploading", self.file.tell(), self.size)
 
 
 def _walk(folder: Path) -> Iterator[Path]:
