@@ -81,7 +81,23 @@ def decodes_reduced(stream: IO[bytes]) -> bool:
 
 
 def load_image(source: ImageSource, size: int, limits: PixelLimits = DEFAULT_LIMITS) -> Pixels:
-    """Read an image as a model sees it: upright sRGB, the whole frame as (size, size, 3) bytes."""
+    """Read an image as a model sees it: upright, opaque, in sRGB, and resized without cropping.
+
+    Args:
+        source: A path, a file's bytes, or an open binary file. The format is told from the content.
+        size: The side of the result, in pixels.
+        limits: The most pixels to decode, for JPEG and for other formats.
+
+    Returns:
+        Bytes of shape (size, size, 3), in RGB order.
+
+    Raises:
+        ModelsError: The file is no image, is damaged, or has too many pixels.
+
+    Example:
+        >>> load_image("cat1.jpg", 224).shape
+        (224, 224, 3)
+    """
     return decode_image(source, size, limits).pixels(size)
 
 

@@ -77,7 +77,22 @@ class Model(nn.Module):
 
 
 def load_model(name_or_folder: str | Path, solver: str | None = None) -> Model:
-    """A shipped model by name, or the model in a folder, on the CPU."""
+    """Load a model on the CPU, in evaluation mode. To classify images, use `Predictor` instead.
+
+    Args:
+        name_or_folder: A shipped model's name, or a folder that `train` wrote.
+        solver: For MetaOptNet, the SVM solver: `admm`, the default, or `qpth`.
+
+    Returns:
+        A `torch.nn.Module` with an `encoder`, an `adapter` and a `head`.
+
+    Raises:
+        ModelsError: The model's files are missing, damaged, or of a newer format.
+
+    Example:
+        >>> load_model("conv4-r2d2").encoder.dimension
+        256
+    """
     folder = find_model(name_or_folder)
     card = read_card(folder)
     return restore_model(card, read_file(folder, card.weights), solver)

@@ -32,9 +32,35 @@ def evaluate(
     seed: int = 0,
     progress: ProgressCallback = silent,
 ) -> list[Metrics]:
-    """Metrics for each number of shots. Each episode comes from one of the data sets.
+    """Test a model on seeded episodes. Each episode comes from one of the data sets.
 
-    Left out, `ways` and `queries` are 5 and 15, or as near as the data allows.
+    Args:
+        model: From `load_model`, on any device.
+        datasets: From `open_dataset`.
+        part: Whose classes to draw from: `train`, `val` or `test`.
+        ways: Classes in an episode. The default is 5, or as many as the data has.
+        shots: The numbers of support images a class to test with.
+        queries: Queries a class. The default is 15, or as many as the data allows.
+        episodes: How many to draw for each number of shots.
+        images_per_class: At most this many of each class are used. The default is 100 for a
+            pretrained encoder, and otherwise all.
+        seed: Decides the episodes.
+        progress: Called with the name of the current task, how much is done, and the total.
+
+    Returns:
+        Metrics for each number of shots, as shares from 0 to 1: the mean `accuracy` with its
+        `interval`, and the accuracy of the `hardest_30`, `hardest` and `easiest` episodes by loss.
+
+    Raises:
+        ModelsError: The data cannot supply such episodes, or an image cannot be read.
+
+    Example:
+        >>> metrics = evaluate(load_model("conv4-r2d2"), [open_dataset("my-classes")], episodes=100)
+        >>> [each.shots for each in metrics]
+        [1, 5]
+
+    References:
+        Basu et al., 2021. On Hard Episodes in Meta-Learning.
     """
     embeddings = Loader(model.eval(), datasets, progress).embeddings(part, images_per_class)
     adapted = replace(embeddings, items=model.adapt(embeddings.items))

@@ -8,7 +8,13 @@ _NAMED_IN_A_SENTENCE = 3
 
 @dataclass(frozen=True)
 class Fix:
-    """Changes to the episode, by file."""
+    """Changes to the episode, by file.
+
+    Attributes:
+        drop: The images to leave out.
+        labels: The images to label, with their classes.
+        move_to_support: The labelled queries to learn from.
+    """
 
     drop: list[str] = field(default_factory=list)
     labels: dict[str, str] = field(default_factory=dict)
@@ -17,6 +23,16 @@ class Fix:
 
 @dataclass(frozen=True)
 class Finding:
+    """One reason why an episode is hard.
+
+    Attributes:
+        kind: A stable name, such as `duplicate`. Later releases may add kinds.
+        message: What was found and what to do, for a person.
+        classes: The classes that it is about.
+        files: The images that show it.
+        fix: Changes that would mend it, if there are any that need no new images.
+    """
+
     kind: str
     message: str
     classes: list[str]

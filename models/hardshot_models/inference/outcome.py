@@ -15,20 +15,35 @@ Source = Literal["measured", "forecast"]
 
 @dataclass(frozen=True)
 class Measured:
-    """How the labelled queries went."""
+    """How the labelled queries went.
+
+    Attributes:
+        queries: How many have labels.
+        accuracy: The share of them that were predicted rightly.
+        loss: The mean cross-entropy of their calibrated probabilities.
+        raw_loss: The same before calibration, which is the papers' hardness.
+        log_odds: The mean log-odds of the true class.
+    """
 
     queries: int
     accuracy: float
     loss: float
     raw_loss: float
-    """The loss before calibration: the papers' hardness."""
     log_odds: float
 
 
 @dataclass(frozen=True)
 class Hardness:
+    """An episode's loss, ranked among benchmark episodes of its shape.
+
+    Attributes:
+        source: `measured` if at least half of the queries are labelled, and else `forecast`.
+        loss: The calibrated loss from that source.
+        percentile: From 0 to 100; higher is harder.
+        reference: The benchmark episodes that it was ranked among.
+    """
+
     source: Source
-    """Measured if at least half of the queries are labelled."""
     loss: float
     percentile: float
     reference: ReferenceDistribution
@@ -36,20 +51,29 @@ class Hardness:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`probabilities` to `nearest_support` have one entry a query."""
+    """What a predictor says of an episode.
+
+    Attributes:
+        classes: In the order of the support that was given.
+        probabilities: Calibrated, of shape (queries, classes).
+        labels: Each query's predicted class.
+        label_sets: Each query's plausible classes, likeliest first. At least 90% of them are
+            meant to hold the true class.
+        unknown: Whether each query seems to belong to none of the classes.
+        nearest_support: The support files most like each query, nearest first.
+        measured: How the labelled queries went, or None without any.
+        forecast: The accuracy and loss to expect. It never uses the queries' labels.
+        hardness: The episode's loss and percentile.
+        findings: Why the episode is hard and what to do, most important first.
+    """
 
     classes: list[str]
     probabilities: NDArray[np.float64]
-    """Calibrated: (queries, classes)."""
     labels: list[str]
     label_sets: list[list[str]]
-    """Likeliest first. At least 90% of them are meant to hold the true class."""
     unknown: list[bool]
-    """Whether the query seems to belong to none of the classes."""
     nearest_support: list[list[str]]
     measured: Measured | None
-    """None without labelled queries."""
     forecast: Forecast
     hardness: Hardness
     findings: list[Finding]
-    """Most important first."""

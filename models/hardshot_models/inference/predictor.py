@@ -43,7 +43,27 @@ LossCache = Callable[[str, Callable[[], list[float]]], list[float]]
 
 
 class Predictor:
-    """A model version, ready for episodes. `read` gives the content of its card's files."""
+    """A model version that classifies a user's images, and says how hard the task is and why.
+
+    It computes what the service does. Make one with `load`; the constructor is for models that
+    lie elsewhere than in a folder.
+
+    Args:
+        card: The model's card.
+        read: Gives the content of a file that the card names.
+        device: Where to embed images.
+        cache: Where to cache reference losses. The default is in memory.
+
+    Example:
+        >>> predictor = Predictor.load("conv4-r2d2")
+        >>> support = {"cat": ["cat1.jpg", "cat2.jpg"], "dog": ["dog1.jpg"]}
+        >>> outcome = predictor.predict(support, ["new.jpg"])
+        >>> outcome.classes, outcome.probabilities.shape
+        (['cat', 'dog'], (1, 2))
+
+    References:
+        Basu et al., 2021. On Hard Episodes in Meta-Learning (hardness as the queries' loss).
+    """
 
     def __init__(
         self,
@@ -66,7 +86,15 @@ class Predictor:
 
     @classmethod
     def load(cls, name_or_folder: str | Path, device: str = "auto") -> Self:
-        """A shipped model by name, or the model in a folder."""
+        """Load a model for prediction. A pretrained encoder is downloaded on first use.
+
+        Args:
+            name_or_folder: A shipped model's name, or a folder that `train` wrote.
+            device: `auto`, `cpu` or `cuda`.
+
+        Raises:
+            ModelsError: The model's files are missing or damaged, or the device is not there.
+        """
         folder = find_model(name_or_folder)
         return cls(read_card(folder), functools.partial(read_file, folder), choose_device(device))
 
@@ -77,9 +105,25 @@ class Predictor:
         true_labels: Sequence[str | None] | None = None,
         benchmark: str | None = None,
     ) -> Outcome:
-        """Classify `query` from the `support` images of each class.
+        """Classify queries from a few labelled images of each class.
 
-        The outcome names a file by its path, or else as `support/<class>/<n>` or `query/<n>`.
+        A query's prediction depends on no other query, and on no name or order.
+
+        Args:
+            support: The labelled images of two or more classes, by class. An image is a path, a
+                file's bytes, or an open binary file.
+            query: The images to classify. Without any, the forecast is for fresh ones.
+            true_labels: Each query's class, or None. With half of them or more, hardness is
+                measured instead of forecast.
+            benchmark: Which of the model's benchmarks to rank the episode in.
+
+        Returns:
+            The outcome. It names a file by its path, or else as `support/<class>/<n>` or
+            `query/<n>`.
+
+        Raises:
+            ModelsError: An image cannot be read, a class has no support images, or the benchmark
+                is unknown.
         """
         truth = true_labels or [None] * len(query)
         if len(truth) != len(query):

@@ -47,11 +47,31 @@ class ImageDataset:
 def open_dataset(
     folder: str | Path, split: str | Path | None = None, seed: int = 0
 ) -> ImageDataset:
-    """Open a folder of class folders, or of `train`, `val` and `test` folders of them.
+    """Open a data set of images, and split its classes for training, validation and testing.
 
-    The split is the first of: `split`, a published split's name or a file; the folder's
-    `split.json`; its train, val and test folders; the published split of exactly these classes;
-    a shuffle by `seed`.
+    Args:
+        folder: It holds a folder of images for each class, or `train`, `val` and `test` folders
+            of such folders.
+        split: A split file, or a published split: `cifar-fs`, `mini-imagenet` or
+            `tiered-imagenet`. Without one, the split is the first there is of: the folder's
+            `split.json`; its train, val and test folders; the published split of exactly these
+            classes; and a shuffle into 64, 16 and 20% of the classes.
+        seed: Decides that shuffle.
+
+    Returns:
+        The data set, with its `name`, its `files` by class and its `split`. No image is read yet.
+
+    Raises:
+        ModelsError: The folder has no classes, a class has no images, or the split does not fit.
+
+    Example:
+        >>> dataset = open_dataset("my-classes")
+        >>> set(dataset.split.train) & set(dataset.split.test)
+        set()
+
+    References:
+        Bertinetto et al., 2019 (CIFAR-FS); Ravi and Larochelle, 2017 (mini-ImageNet's split);
+        Ren et al., 2018 (tieredImageNet).
     """
     folder = Path(folder)
     if not folder.is_dir():

@@ -2,7 +2,15 @@
 
 
 class ModelsError(Exception):
-    """Something the caller can put right, as opposed to a fault in the library."""
+    """The base of every error that the caller can put right. Its message says how.
+
+    Example:
+        >>> try:
+        ...     load_model("no-such-folder")
+        ... except ModelsError as error:
+        ...     print(error)
+        no-such-folder holds no card.json. Name a folder that ...
+    """
 
 
 class ImageError(ModelsError):

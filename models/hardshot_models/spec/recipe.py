@@ -141,6 +141,9 @@ RECIPES = {
     )
 }  # fmt: skip
 
+RECIPE_ALIASES = {"lee2019": "paper", "arnold2021": "slides"}
+RECIPE_NAMES = (*RECIPE_ALIASES, *RECIPES)
+
 
 def usual_recipe(learner: str | None, *, pretrained: bool, from_base: bool) -> str:
     """The name of the recipe that suits this starting point on a CPU."""
@@ -152,11 +155,35 @@ def usual_recipe(learner: str | None, *, pretrained: bool, from_base: bool) -> s
 
 
 def get_recipe(name: str, **changes: Any) -> Recipe:
-    """The built-in recipe `name`, with any of its fields changed."""
-    if name not in RECIPES:
-        raise TrainingError(f"There is no recipe '{name}'. Choose from: {', '.join(RECIPES)}.")
+    """Get a built-in training recipe, with any of its fields changed.
+
+    Args:
+        name: `lee2019` (or `paper`) and `arnold2021` (or `slides`) are the published recipes, which
+            need a GPU. On a CPU, `wide` trains from scratch, `finetune` continues a trained
+            backbone, `adapter` trains over a frozen encoder, `specialise` continues such a model,
+            and `inner-loop` is for MAML.
+        **changes: New values for fields of `Recipe`, such as `epochs`, `shots` or `strategy`.
+
+    Returns:
+        The recipe, for `train`.
+
+    Raises:
+        ModelsError: The name is unknown, or a change is not valid.
+
+    Example:
+        >>> get_recipe("lee2019", strategy="at", shots=[1]).steps
+        60000
+
+    References:
+        Lee et al., 2019. Meta-Learning with Differentiable Convex Optimization.
+        Arnold et al., 2021. Uniform Sampling over Episode Difficulty.
+    """
+    if name not in RECIPE_NAMES:
+        choices = ", ".join(RECIPE_NAMES)
+        raise TrainingError(f"There is no recipe '{name}'. Choose from: {choices}.")
+    recipe = RECIPES[RECIPE_ALIASES.get(name, name)]
     try:
-        return Recipe.model_validate(RECIPES[name].model_dump() | changes)
+        return Recipe.model_validate(recipe.model_dump() | changes)
     except ValidationError as error:
         faults = "; ".join(
             ": ".join([*map(str, fault["loc"][:1]), fault["msg"].removeprefix("Value error, ")])

@@ -99,13 +99,45 @@ def train(
     on_epoch: Callable[[Epoch], None] = lambda epoch: None,
     _hooks: ServiceHooks | None = None,
 ) -> ModelCard:
-    """Meta-train a model and package it in the folder `out`. The same call again resumes.
+    """Meta-train a model, calibrate it, and write it to a folder. The same call again resumes.
 
-    The model is new (`backbone`, or a pretrained `encoder` by Hub name or folder), or starts from
-    `base`, a shipped model's name or a model's folder, under the same or another `learner`.
-    An offline strategy asks `scorer`, or else the base, how hard each episode is.
-    `images_per_class` limits the training and validation classes. The forecast is fitted on
-    `simulated_episodes` from the test classes of `datasets` and of any further `forecast_data`.
+    Args:
+        datasets: From `open_dataset`, each one domain. Training classes move the weights,
+            validation classes choose the epoch, and test classes become the model's benchmarks.
+        out: The model's folder, which also takes the checkpoint and the history.
+        recipe: From `get_recipe`.
+        backbone: For a new model: `conv4`, the default, `conv4-wide`, `resnet12` or `pretrained`.
+        learner: One of `build_head`'s, or `maml`. The default is the base's, or `protonet`.
+        encoder: The pretrained backbone's Hugging Face name or folder.
+        image_size: In pixels a side. The default is 224 for a pretrained encoder, and otherwise 32.
+        base: A shipped model's name or a model's folder, to start from instead of a new model.
+        scorer: The model that rates episodes for an offline strategy. The default is the base.
+        solver: For MetaOptNet, the SVM solver: `admm`, the default, or `qpth`.
+        images_per_class: At most this many of each training and validation class are used.
+        forecast_data: Further data sets, whose test classes only help to fit the forecast.
+        simulated_episodes: How many episodes the forecast and the calibration are fitted on.
+        seed: Decides the first weights, the episodes and the augmentation.
+        notes: Text for the model's card.
+        device: `auto`, `cpu` or `cuda`.
+        progress: Called with the name of the current task, how much is done, and the total.
+        on_epoch: Called with each epoch's losses and validation accuracy.
+
+    Returns:
+        The model's card. Its `report` has the test metrics by benchmark.
+
+    Raises:
+        ModelsError: The data cannot supply the recipe's episodes, the folder holds another run,
+            or training diverges.
+
+    Example:
+        >>> recipe = get_recipe("finetune", strategy="at", epochs=1, steps_per_epoch=5)
+        >>> card = train([open_dataset("my-classes")], "runs/mine", recipe, base="conv4-r2d2")
+        >>> list(card.report)
+        ['my-classes']
+
+    References:
+        Basu et al., 2021. On Hard Episodes in Meta-Learning (AT and ACT).
+        Arnold et al., 2021. Uniform Sampling over Episode Difficulty (the weighted strategies).
     """
     out = Path(out)
     resuming = (out / CHECKPOINT_FILE).exists()

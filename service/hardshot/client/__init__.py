@@ -1,8 +1,10 @@
 """A typed client for a Hardshot service.
 
->>> with Client() as client:
-...     episode = client.predict("my-episode/")
-...     print(episode.result.hardness)
+Example:
+    >>> with Client() as client:
+    ...     episode = client.predict("my-episode", model="conv4-r2d2")
+    >>> episode.status
+    'succeeded'
 """
 
 import time
@@ -55,8 +57,25 @@ __all__ = [
 
 
 class Client(AdminClient):
-    """Left out, `url` and `api_key` are HARDSHOT_URL and HARDSHOT_API_KEY, or else those of the
-    service on this machine. `timeout` is the seconds to wait for any one answer."""
+    """A connection to a Hardshot service. Use it in a `with` block, or `close` it.
+
+    Every method raises `HardshotError` if the service refuses it or cannot be reached. Reading,
+    uploading and revising are tried three more times after a broken connection or an outage,
+    after the pause that the service asks for; no episode is made twice.
+
+    Args:
+        url: The service's address. The default is HARDSHOT_URL, or the service on this machine.
+        api_key: The default is HARDSHOT_API_KEY, or the admin key of the service on this machine.
+        timeout: The seconds to wait for any one answer.
+
+    Example:
+        >>> with Client() as client:
+        ...     episode = client.predict("my-episode", model="conv4-r2d2", name="pets")
+        ...     fixes = [finding.fix for finding in episode.result.findings]
+        ...     revision = client.revise(episode.id, fixes=fixes)
+        >>> revision.parent_id == episode.id
+        True
+    """
 
     def __init__(
         self, url: str | None = None, api_key: str | None = None, *, timeout: float = 300
@@ -71,6 +90,7 @@ class Client(AdminClient):
         self.close()
 
     def close(self) -> None:
+        """Close the connection."""
         self._connection.http.close()
 
     def predict(
@@ -82,7 +102,21 @@ class Client(AdminClient):
         name: str | None = None,
         progress: ProgressCallback = silent,
     ) -> Episode:
-        """Upload a folder or zip and wait for its result. Raises if the episode fails."""
+        """Upload an episode and wait for its result.
+
+        Args:
+            path: A folder or zip with `support/<class>/`, and `query/` or `query/<class>/`.
+            model: `NAME` or `NAME@VERSION`. The default is the service's.
+            benchmark: Which of the model's benchmarks to rank the episode in.
+            name: A name to find the episode by.
+            progress: Called with the name of the current task, how much is done, and the total.
+
+        Returns:
+            The episode, with its `result`.
+
+        Raises:
+            HardshotError: The upload is refused, or the episode fails.
+        """
         queued = self.upload(path, model=model, benchmark=benchmark, name=name, progress=progress)
         return self._result_of(queued, progress)
 
@@ -96,7 +130,19 @@ class Client(AdminClient):
         idempotency_key: str | None = None,
         progress: ProgressCallback = silent,
     ) -> Episode:
-        """Upload a folder or zip, without waiting for the result."""
+        """Upload an episode, without waiting for its result.
+
+        Args:
+            path: A folder or zip, as for `predict`.
+            model: `NAME` or `NAME@VERSION`. The default is the service's.
+            benchmark: Which of the model's benchmarks to rank the episode in.
+            name: A name to find the episode by.
+            idempotency_key: The same upload under the same key gives the same episode again.
+            progress: Called with the name of the current task, how much is done, and the total.
+
+        Returns:
+            The episode, which is usually still queued. Pass its id to `wait`.
+        """
         params = {"model": model, "benchmark": benchmark, "name": name}
         return self._upload("/v1/episodes", Path(path), params, progress, idempotency_key)
 
@@ -111,10 +157,20 @@ class Client(AdminClient):
         name: str | None = None,
         progress: ProgressCallback = silent,
     ) -> Episode:
-        """Revise an episode with a folder or zip, and wait for the result.
+        """Revise an episode with more images, and wait for the result.
 
-        Its `support/` is added. Its `query/`, or all of a folder that has neither, replaces the
-        old queries, or joins them under `append`.
+        Args:
+            episode_id: The episode to start from. It stays as it is.
+            path: An image, a folder or a zip. Its `support/` is added. Its `query/`, or all of it
+                if it has neither, replaces the old queries.
+            append: Whether to keep the old queries too.
+            model: Another model than the episode's.
+            benchmark: Another benchmark than the episode's.
+            name: Another name than the episode's.
+            progress: Called with the name of the current task, how much is done, and the total.
+
+        Returns:
+            The revision, which is a new episode, with its `result`.
         """
         queries = "append" if append else None
         params = {"model": model, "benchmark": benchmark, "name": name, "queries": queries}
@@ -136,8 +192,20 @@ class Client(AdminClient):
     ) -> Episode:
         """Revise an episode without uploading anything, and wait for the result.
 
-        `fixes` are those of its findings. Where they name a file that the other arguments name
-        too, the other arguments win.
+        Args:
+            episode_id: The episode to start from. It stays as it is.
+            fixes: Those of its findings. Where they name a file that the other arguments name too,
+                the other arguments win.
+            drop: The files to leave out.
+            labels: New labels by file. None takes a query's label away.
+            move_to_support: The labelled queries to learn from.
+            model: Another model than the episode's.
+            benchmark: Another benchmark than the episode's.
+            name: Another name than the episode's.
+            progress: Called with the name of the current task, how much is done, and the total.
+
+        Returns:
+            The revision, which is a new episode, with its `result`.
         """
         changes = combined(filter(None, fixes), list(drop), labels or {}, list(move_to_support))
         response = self._send(
@@ -152,7 +220,19 @@ class Client(AdminClient):
     def wait(
         self, episode_id: str, *, timeout: float | None = None, progress: ProgressCallback = silent
     ) -> Episode:
-        """The episode once it has succeeded or failed. Raises TimeoutError after `timeout`."""
+        """Wait until an episode has succeeded or failed.
+
+        Args:
+            episode_id: From `upload`.
+            timeout: The most seconds to wait. The default is for as long as it takes.
+            progress: Called with the name of the current task, how much is done, and the total.
+
+        Returns:
+            The episode, with its `result` or its `error`.
+
+        Raises:
+            TimeoutError: It has not finished in time.
+        """
         started = time.monotonic()
         while True:
             response = self._send("GET", _episode(episode_id), headers={"Prefer": "wait=1"})
@@ -165,19 +245,38 @@ class Client(AdminClient):
                 raise TimeoutError(f"The episode {episode_id} is still {episode.status}.")
 
     def get_episode(self, episode_id: str, *, predictions: bool = True) -> Episode:
+        """Get an episode as it is now.
+
+        Args:
+            episode_id: One of your own, or anyone's for an admin.
+            predictions: Whether its result includes the predictions, which can be large.
+        """
         response = self._send("GET", _episode(episode_id), params={"predictions": predictions})
         return Episode.model_validate_json(response.content)
 
     def list_episodes(
         self, *, name: str | None = None, status: Status | None = None, model: str | None = None
     ) -> Iterator[Episode]:
-        """Newest first, without predictions."""
+        """Go through your episodes, or everyone's for an admin: newest first, without predictions.
+
+        Args:
+            name: Only those of this name.
+            status: Only those that are `queued`, `running`, `succeeded` or `failed`.
+            model: Only those of the model of this name.
+        """
         return self._connection.pages(
             "/v1/episodes", Page[Episode], name=name, status=status, model=model
         )
 
     def newest_episode(self, name: str) -> Episode:
-        """Your own newest episode of this name that has not failed, without predictions."""
+        """Get your own newest episode of a name that has not failed, without predictions.
+
+        Args:
+            name: The one that it was uploaded with.
+
+        Raises:
+            HardshotError: There is none. The code is `episode_not_found`.
+        """
         for episode in self._connection.pages(
             "/v1/episodes", Page[Episode], name=name, mine=True, limit=5
         ):
@@ -190,17 +289,33 @@ class Client(AdminClient):
         )
 
     def list_images(self, episode_id: str) -> list[EpisodeImage]:
+        """List an episode's images, support first, each with its file, role, label and thumbnail.
+
+        Args:
+            episode_id: One of your own, or anyone's for an admin.
+        """
         return list(
             self._connection.pages(f"{_episode(episode_id)}/images", Page[EpisodeImage], limit=1000)
         )
 
     def predictions_csv(self, episode_id: str) -> str:
+        """Get an episode's predictions as CSV text, with one row a query.
+
+        Args:
+            episode_id: One that has succeeded.
+        """
         return self._send("GET", f"{_episode(episode_id)}/predictions.csv").text
 
     def delete_episode(self, episode_id: str) -> None:
+        """Delete an episode, and every image that no other episode uses. Its revisions stay.
+
+        Args:
+            episode_id: One of your own, or anyone's for an admin.
+        """
         self._send("DELETE", _episode(episode_id))
 
     def list_models(self) -> list[ModelVersion]:
+        """List every version of every model, with its benchmarks and test metrics."""
         return list(self._connection.pages("/v1/models", Page[ModelVersion]))
 
     def _upload(

@@ -20,44 +20,115 @@ class AdminClient:
         self._connection, self._send = connection, connection.send
 
     def create_key(self, user: str, *, admin: bool = False) -> NewKey:
+        """Make an API key.
+
+        Args:
+            user: Whose it is. A new name makes a user, and all of a user's keys see the same data.
+            admin: Whether it may also administer the service.
+
+        Returns:
+            The key's record. Its `key` is the secret, which is shown only this once.
+        """
         response = self._send("POST", "/v1/admin/keys", json={"user": user, "admin": admin})
         return NewKey.model_validate_json(response.content)
 
     def list_keys(self) -> list[Key]:
+        """List the keys, newest first, without their secrets."""
         return list(self._connection.pages("/v1/admin/keys", Page[Key]))
 
     def revoke_key(self, key_id: str) -> None:
+        """Revoke a key at once. Its user's episodes stay.
+
+        Args:
+            key_id: The key's `id`, not its secret.
+        """
         self._send("DELETE", f"/v1/admin/keys/{quote(key_id, safe='')}")
 
     def list_workers(self) -> list[Worker]:
+        """List the workers that are running, and for a day those that died."""
         return list(self._connection.pages("/v1/admin/workers", Page[Worker]))
 
     def upload_dataset(
         self, path: str | Path, name: str, *, progress: ProgressCallback = silent
     ) -> Dataset:
-        """From a folder of class folders, or a zip of one."""
+        """Upload a data set to train on.
+
+        Args:
+            path: A folder of class folders, or a zip of one.
+            name: Up to 64 letters, digits, `.`, `_` and `-`.
+            progress: Called with the name of the current task, how much is done, and the total.
+
+        Returns:
+            The data set, with its classes and their split.
+        """
         response = self._connection.send_zip(_DATASETS, Path(path), {"name": name}, {}, progress)
         return Dataset.model_validate_json(response.content)
 
     def list_datasets(self) -> list[Dataset]:
+        """List the data sets, by name."""
         return list(self._connection.pages(_DATASETS, Page[Dataset]))
 
     def delete_dataset(self, name: str) -> None:
+        """Delete a data set that no job is using. The models that were trained on it stay.
+
+        Args:
+            name: The data set's.
+        """
         self._send("DELETE", f"{_DATASETS}/{quote(name, safe='')}")
 
     def start_training(self, name: str, dataset: str, **options: Any) -> TrainingJob:
-        """`options` are the other fields of the request, such as `strategy` and `base_model`."""
+        """Start a training job, which makes a new, unpromoted model version.
+
+        Args:
+            name: The result is this model name's next version.
+            dataset: The name of a data set that the service has.
+            **options: `base_model`, or else `backbone`, `learner` and `image_size`; `strategy`,
+                which is `at` by default, with `pooled` or `offline`; and `recipe`, `epochs`,
+                `steps_per_epoch`, `shots`, `learning_rate` and `seed`.
+
+        Returns:
+            The queued job. Pass its id to `wait_training`.
+
+        Example:
+            >>> with Client() as client:
+            ...     dataset = client.upload_dataset("my-classes", "parts")
+            ...     short = {"epochs": 1, "steps_per_epoch": 5}
+            ...     job = client.start_training("mine", "parts", base_model="conv4-r2d2", **short)
+            ...     print(client.wait_training(job.id).model)
+            mine@1
+
+        References:
+            Basu et al., 2021. On Hard Episodes in Meta-Learning (AT and ACT).
+        """
         response = self._send("POST", _JOBS, json={"name": name, "dataset": dataset, **options})
         return TrainingJob.model_validate_json(response.content)
 
     def get_training(self, job_id: str, *, alpha: float | None = None) -> TrainingJob:
+        """Get a training job as it is now, with its curves, forgetting events and comparison.
+
+        Args:
+            job_id: From `start_training`.
+            alpha: The fall in accuracy that counts as forgetting. The default is 0.05.
+        """
         response = self._send("GET", _job(job_id), params={"alpha": alpha})
         return TrainingJob.model_validate_json(response.content)
 
     def wait_training(
         self, job_id: str, *, timeout: float | None = None, progress: ProgressCallback = silent
     ) -> TrainingJob:
-        """The job once it has ended, in whatever way. Raises TimeoutError after `timeout`."""
+        """Wait until a training job has succeeded, failed or been cancelled.
+
+        Args:
+            job_id: From `start_training`.
+            timeout: The most seconds to wait. The default is for as long as it takes.
+            progress: Called with the name of the current task, how much is done, and the total.
+
+        Returns:
+            The job. If it succeeded, it has a `model` and a `comparison`.
+
+        Raises:
+            TimeoutError: It has not ended in time.
+        """
         started = time.monotonic()
         while not (job := self.get_training(job_id)).finished:
             progress(job.progress.task, job.progress.done, job.progress.total)
@@ -67,19 +138,39 @@ class AdminClient:
         return job
 
     def list_training(self) -> Iterator[TrainingJob]:
-        """Newest first, without the tracked episodes."""
+        """Go through the training jobs, newest first, without their tracked episodes."""
         return self._connection.pages(_JOBS, Page[TrainingJob])
 
     def cancel_training(self, job_id: str) -> TrainingJob:
+        """Stop a training job. Its checkpoint stays, for `resume_training`.
+
+        Args:
+            job_id: One that has not ended.
+        """
         return TrainingJob.model_validate_json(self._send("POST", f"{_job(job_id)}/cancel").content)
 
     def resume_training(self, job_id: str) -> TrainingJob:
+        """Go on with a training job from its checkpoint.
+
+        Args:
+            job_id: One that was cancelled or has failed.
+        """
         return TrainingJob.model_validate_json(self._send("POST", f"{_job(job_id)}/resume").content)
 
     def promote(
         self, name: str, version: int, *, default: bool = False, force: bool = False
     ) -> ModelVersion:
-        """Also rolls back."""
+        """Make a model's name mean this version. To roll back, promote the earlier version.
+
+        Args:
+            name: The model's.
+            version: Its number.
+            default: Whether to use it too for uploads that name no model.
+            force: Whether to promote it even if its comparison found it worse.
+
+        Raises:
+            HardshotError: It was found worse. The code is `worse_model`.
+        """
         route = f"/v1/admin/models/{quote(name, safe='')}/versions/{version}/promote"
         response = self._send("POST", route, json={"default": default, "force": force})
         return ModelVersion.model_validate_json(response.content)

@@ -25,7 +25,7 @@ from hardshot.cli.models.options import (
 from hardshot.cli.terminal import err, out, progress_bar, table
 from hardshot_models.spec.card import Metrics
 from hardshot_models.spec.catalogue import LEARNERS, PRETRAINED
-from hardshot_models.spec.recipe import RECIPES, SIMULATED_EPISODES, Strategy
+from hardshot_models.spec.recipe import RECIPE_NAMES, SIMULATED_EPISODES, Strategy
 
 if TYPE_CHECKING:
     from hardshot_models.spec.history import Epoch
@@ -43,7 +43,7 @@ def train(
     recipe: Annotated[
         str | None,
         typer.Option(
-            help=f"{', '.join(RECIPES)}.",
+            help=f"{', '.join(RECIPE_NAMES)}.",
             show_default="the one that suits the model on a CPU",
         ),
     ] = None,
