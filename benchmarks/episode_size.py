@@ -16,8 +16,8 @@ from PIL import Image
 
 from benchmarks.service import classify, packed, peak_memory, served
 from benchmarks.timing import seconds
-from tests.pictures import encode, pattern, tiny_episode, zipped
-from tests.service.processes import ADMIN_KEY, MODEL, upload
+from harness.images import encode, pattern, tiny_episode, zipped
+from harness.processes import ADMIN_KEY, MODEL, upload
 
 WAYS = 5
 

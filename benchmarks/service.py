@@ -11,12 +11,12 @@ import httpx
 import psutil
 
 from hardshot_models import open_dataset
-from tests.pictures import zipped
-from tests.service.processes import Deployment, upload
+from harness.images import zipped
+from harness.processes import Deployment, upload
 
 
 @contextlib.contextmanager
-def served(threads: int = 1) -> Iterator[Any]:
+def served(threads: int = 1) -> Iterator[Deployment]:
     with (
         tempfile.TemporaryDirectory() as folder,
         Deployment(Path(folder), threads=threads) as deployment,
@@ -25,7 +25,7 @@ def served(threads: int = 1) -> Iterator[Any]:
         yield deployment
 
 
-def peak_memory(deployment: Any) -> str:
+def peak_memory(deployment: Deployment) -> str:
     """Of the API and the evaluating worker, since they started. Needs Linux."""
 
     def megabytes(process: psutil.Process) -> int:
@@ -52,8 +52,7 @@ class Images:
 
 
 def packed(files: dict[str, bytes]) -> bytes:
-    content: bytes = zipped(files, zipfile.ZIP_STORED)
-    return content
+    return zipped(files, zipfile.ZIP_STORED)
 
 
 def classify(http: httpx.Client, content: bytes, model: str) -> dict[str, Any]:

@@ -27,9 +27,9 @@ from redis import Redis
 from sqlalchemy import text
 
 from hardshot.process.background import in_background
-from tests.pictures import tiny_episode
-from tests.service import servers
-from tests.service.processes import Deployment, free_port, until, upload
+from harness import servers
+from harness.images import tiny_episode
+from harness.processes import Deployment, Process, free_port, until, upload
 
 CLIENTS = 8
 LEASE_SECONDS = 5
@@ -116,11 +116,11 @@ class Service:
         self._redis = self._stack.enter_context(servers.redis(self._folder, self._redis_port))
 
 
-def child_of(worker: Any) -> Any:
+def child_of(worker: Process) -> psutil.Process:
     return until(psutil.Process(worker.popen.pid).children)[-1]
 
 
-def freeze(process: Any) -> None:
+def freeze(process: psutil.Process) -> None:
     process.suspend()
     time.sleep(1.5 * LEASE_SECONDS)
     process.resume()

@@ -4,7 +4,19 @@ import pytest
 
 from hardshot_models.backbones.pretrained import DEFAULT_SOURCE, describe_pretrained
 from hardshot_models.spec.errors import EncoderUnavailableError
+from harness.servers import NotInstalledError
 from tests.needs import lacking
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    try:
+        return (yield)
+    except NotInstalledError as error:
+        return lacking(str(error))
+
+
+pytest_runtest_call = pytest_runtest_setup
 
 
 @pytest.fixture(scope="session", autouse=True)

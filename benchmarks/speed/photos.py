@@ -15,7 +15,7 @@ from torchvision.datasets import ImageFolder
 from benchmarks.service import classify, packed, served
 from benchmarks.timing import in_turn
 from hardshot_models import load_model
-from tests.pictures import encode
+from harness.images import encode
 
 MODEL = "conv4-protonet"
 WIDTH = 4032

@@ -10,8 +10,8 @@ from pathlib import Path
 from benchmarks.service import Images, classify, packed
 from benchmarks.timing import seconds
 from hardshot_models.spec.card import DEFAULT_MODEL
-from tests.service import servers
-from tests.service.processes import Deployment, free_port
+from harness import servers
+from harness.processes import Deployment, free_port
 
 EPISODES = 12
 CLIENTS = 4

@@ -2,8 +2,8 @@ import uuid
 
 import pytest
 
-from tests.service import servers
-from tests.service.processes import Deployment, free_port
+from harness import servers
+from harness.processes import Deployment, free_port
 
 
 @pytest.fixture(scope="session")

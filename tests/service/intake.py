@@ -8,7 +8,7 @@ import httpx
 from hardshot.intake.body import read_body
 from hardshot.intake.spool import Spool
 from hardshot.settings import Settings
-from tests.pictures import zipped
+from harness.images import zipped
 
 
 def read(content, content_type="application/zip", parent=None, **limits):

@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from hardshot import web
-from tests.pictures import tiny_episode
-from tests.service.processes import ADMIN_KEY, upload
+from harness.images import tiny_episode
+from harness.processes import ADMIN_KEY, upload
 
 
 def operations(service):

@@ -13,8 +13,8 @@ import pytest
 from hardshot.cli.demo import SAMPLES
 from hardshot.client import Client, Fix, HardshotError
 from hardshot_models.spec.card import DEFAULT_MODEL
-from tests.pictures import pattern, sample, tiny_episode, write_classes, write_files
-from tests.service.processes import ADMIN_KEY, MODEL, Deployment, free_port, hardshot
+from harness.images import pattern, sample, tiny_episode, write_classes, write_files
+from harness.processes import ADMIN_KEY, MODEL, Deployment, free_port, hardshot
 
 
 def percentiles(output):

@@ -3,8 +3,8 @@
 import subprocess
 import sys
 
-from tests.pictures import tiny_episode
-from tests.service.processes import ADMIN_KEY, Deployment, upload
+from harness.images import tiny_episode
+from harness.processes import ADMIN_KEY, Deployment, upload
 
 SCHEMATHESIS = """
 import schemathesis.cli

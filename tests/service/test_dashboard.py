@@ -9,8 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from hardshot_models.spec.card import DEFAULT_MODEL
-from tests.needs import program
-from tests.pictures import (
+from harness.images import (
     class_files,
     pattern,
     sample,
@@ -19,7 +18,8 @@ from tests.pictures import (
     write_files,
     zipped,
 )
-from tests.service.processes import ADMIN_KEY, MODEL, Deployment, hardshot, upload
+from harness.processes import ADMIN_KEY, MODEL, Deployment, hardshot, upload
+from harness.servers import program
 
 HOSTILE = '<img src=x onerror="alert(1)"><b>&amp;\'{id}'
 DROP = """(zone, files) => {

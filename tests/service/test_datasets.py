@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.pictures import class_files, pattern, write_classes, zipped
-from tests.service.processes import Deployment, assert_problem, hardshot
+from harness.images import class_files, pattern, write_classes, zipped
+from harness.processes import Deployment, assert_problem, hardshot
 from tests.service.training import JOBS, ask, new_dataset, new_name, upload_dataset
 
 FILES = class_files("abcdef", 2)

@@ -12,7 +12,7 @@ from hardshot_models import load_image
 from hardshot_models.images import decodes_reduced
 from hardshot_worker.attempt import Attempt
 from hardshot_worker.embedding.decoding import decoded
-from tests.pictures import encode, pattern
+from harness.images import encode, pattern
 
 
 @pytest.mark.parametrize(("threads", "batch_size"), [(1, 1), (3, 1), (3, 32)])

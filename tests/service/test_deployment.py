@@ -12,10 +12,9 @@ import pytest
 from redis import Redis
 
 from hardshot.storage.blobs import content_key
-from tests.needs import program
-from tests.pictures import sample, tiny_episode
-from tests.service import servers
-from tests.service.processes import (
+from harness import servers
+from harness.images import sample, tiny_episode
+from harness.processes import (
     HARDSHOT,
     Process,
     assert_problem,
@@ -26,6 +25,7 @@ from tests.service.processes import (
     until,
     upload,
 )
+from harness.servers import program
 from tests.service.training import new_dataset, trained
 
 ROOT = Path(__file__).parents[2]

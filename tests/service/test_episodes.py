@@ -15,8 +15,8 @@ from hardshot.db.tables import EmbeddingRow
 from hardshot.schemas import Episode, Notice
 from hardshot.storage.blobs import content_key
 from hardshot_models.spec.card import DEFAULT_MODEL, shipped_models
-from tests.pictures import pattern, sample, tiny_episode, zipped
-from tests.service.processes import (
+from harness.images import pattern, sample, tiny_episode, zipped
+from harness.processes import (
     MODEL,
     Deployment,
     assert_problem,

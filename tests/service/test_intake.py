@@ -11,7 +11,7 @@ from hardshot.intake.changes import apply_changes
 from hardshot.intake.files import Inheritance
 from hardshot.schemas import Revision
 from hardshot.settings import Settings
-from tests.pictures import pattern, tiny_episode, write_files, zipped
+from harness.images import pattern, tiny_episode, write_files, zipped
 from tests.service.intake import form, meaning, read, zipped_as
 
 EPISODE = tiny_episode(shots=1)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from hardshot.errors import ServiceError
 from hardshot_models.spec.image_files import is_clutter
-from tests.pictures import pattern
+from harness.images import pattern
 from tests.service.intake import form, meaning, read, zipped_as
 
 seeded = settings(

@@ -2,7 +2,7 @@ import pytest
 
 from hardshot.errors import ServiceError
 from hardshot.intake.files import Inheritance
-from tests.pictures import pattern
+from harness.images import pattern
 from tests.service.intake import read
 
 IMAGES = {name: pattern(0, n) for n, name in enumerate(("a.png", "b.png", "c.png", "d.png"))}

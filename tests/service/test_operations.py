@@ -11,8 +11,8 @@ from sqlalchemy import update
 from hardshot.db.tables import EpisodeRow, JobRow, now
 from hardshot.storage import scratch
 from hardshot.storage.blobs import content_key
-from tests.pictures import pattern, tiny_episode
-from tests.service.processes import Deployment, finished, until, upload
+from harness.images import pattern, tiny_episode
+from harness.processes import Deployment, finished, until, upload
 
 
 def metrics(http):

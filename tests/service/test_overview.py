@@ -11,8 +11,8 @@ from hardshot.db.tables import ScoreRow
 from hardshot.schemas import Prediction
 from hardshot.web import gallery, words
 from hardshot_models.spec import charts
-from tests.pictures import tiny_episode
-from tests.service.processes import ADMIN_KEY, MODEL, upload
+from harness.images import tiny_episode
+from harness.processes import ADMIN_KEY, MODEL, upload
 
 MONDAY, TUESDAY = date(2001, 1, 1), date(2001, 1, 2)
 

@@ -16,8 +16,8 @@ from sqlalchemy import select, text
 
 from hardshot.db.tables import JobRow
 from hardshot.storage.blobs import content_key
-from tests.pictures import tiny_episode, zipped
-from tests.service.processes import (
+from harness.images import tiny_episode, zipped
+from harness.processes import (
     ADMIN_KEY,
     Deployment,
     assert_problem,
@@ -25,7 +25,7 @@ from tests.service.processes import (
     until,
     upload,
 )
-from tests.service.servers import PostgreSQL
+from harness.servers import PostgreSQL
 
 
 def long_episode(seed):

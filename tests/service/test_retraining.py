@@ -10,8 +10,8 @@ from sqlalchemy import select
 
 from hardshot.db.tables import JobRow, ModelVersionRow, TrainingRow
 from hardshot_models.spec.card import DEFAULT_MODEL, SHIPPED, read_card
-from tests.pictures import sample, tiny_episode, write_classes
-from tests.service.processes import (
+from harness.images import sample, tiny_episode, write_classes
+from harness.processes import (
     ADMIN_KEY,
     MODEL,
     Deployment,

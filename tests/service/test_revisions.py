@@ -10,8 +10,8 @@ from hardshot.actions.episodes.records import delete_episode
 from hardshot.errors import NotFoundError
 from hardshot.schemas import Revision
 from hardshot.storage.blobs import content_key
-from tests.pictures import pattern, sample, tiny_episode, zipped
-from tests.service.processes import (
+from harness.images import pattern, sample, tiny_episode, zipped
+from harness.processes import (
     ADMIN_KEY,
     MODEL,
     assert_problem,

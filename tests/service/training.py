@@ -2,8 +2,8 @@
 
 import uuid
 
-from tests.pictures import class_files, zipped
-from tests.service.processes import MODEL, until
+from harness.images import class_files, zipped
+from harness.processes import MODEL, until
 
 JOBS = "/v1/admin/training-jobs"
 

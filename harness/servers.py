@@ -1,4 +1,4 @@
-"""Real servers for the tests, on loopback: Redis, PostgreSQL, and SeaweedFS for S3."""
+"""Real servers on loopback: Redis, PostgreSQL, and SeaweedFS for S3."""
 
 import contextlib
 import json
@@ -8,19 +8,34 @@ import signal
 import subprocess
 import tempfile
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, Self
 
 import boto3
 import psycopg
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from tests.needs import program
-from tests.service.processes import Process, free_port, until
+from harness.processes import Process, free_port, until
+
+
+class NotInstalledError(Exception):
+    """The machine lacks a program."""
+
+
+def program(*names: str) -> str:
+    """The path of the first of `names` that is installed."""
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    path = os.pathsep.join([os.environ["PATH"], *map(str, debian)])
+    for name in names:
+        if found := shutil.which(name, path=path):
+            return found
+    raise NotInstalledError(f"{names[0]} is not installed")
 
 
 @contextlib.contextmanager
-def redis(folder, port):
+def redis(folder: Path, port: int) -> Iterator[Process]:
     command = [program("redis-server"), "--port", str(port), "--bind", "127.0.0.1", "--save", ""]
     with Process(command, folder / "redis.log", cwd=folder) as server:
         server.wait_for("Ready to accept connections")
@@ -28,12 +43,12 @@ def redis(folder, port):
 
 
 class PostgreSQL:
-    def __init__(self, password="password"):
+    def __init__(self, password: str = "password") -> None:
         self.port, self._password = free_port(), password
 
-    def __enter__(self):
+    def __enter__(self) -> Self:
         initdb, self._folder = program("initdb"), Path(tempfile.mkdtemp())
-        self._options = {"cwd": self._folder}
+        self._options: dict[str, Any] = {"cwd": self._folder}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
             shutil.chown(self._folder, "nobody")
             self._options["user"] = "nobody"
@@ -44,22 +59,22 @@ class PostgreSQL:
         self.start()
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, *_: object) -> None:
         self.stop()
         shutil.rmtree(self._folder)
 
-    def start(self):
-        address = ["-h", "127.0.0.1", "-p", str(self.port), "-k", self._folder]
+    def start(self) -> None:
+        address = ["-h", "127.0.0.1", "-p", str(self.port), "-k", str(self._folder)]
         # A zone other than UTC, so that a time that depends on it shows.
         command = [program("postgres"), "-D", "data", *address, "-F", "-c", "timezone=Asia/Tokyo"]
         self._server = Process(command, self._folder / "log", **self._options)
         self._server.wait_for("ready to accept connections")
 
-    def stop(self):
+    def stop(self) -> None:
         """At once, as a crash would."""
         self._server.stop(signal.SIGQUIT)
 
-    def new_database(self, name=None):
+    def new_database(self, name: str | None = None) -> str:
         name = name or f"test_{uuid.uuid4().hex}"
         server = f"postgresql://hardshot:{self._password}@127.0.0.1:{self.port}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
@@ -68,7 +83,7 @@ class PostgreSQL:
 
 
 @contextlib.contextmanager
-def s3(folder, bucket):
+def s3(folder: Path, bucket: str) -> Iterator[tuple[Any, dict[str, str]]]:
     """Gives a client, and the environment variables that reach the server."""
     keys = {"accessKey": "hardshot", "secretKey": uuid.uuid4().hex}
     identity = {"name": "hardshot", "credentials": [keys], "actions": ["Admin", "Read", "Write"]}
@@ -93,10 +108,12 @@ def s3(folder, bucket):
         config=Config(retries={"total_max_attempts": 1}, proxies={}),
     )
 
-    def created():
+    def created() -> bool:
         assert server.popen.poll() is None, server.log
         with contextlib.suppress(BotoCoreError, ClientError):
-            return client.create_bucket(Bucket=bucket)
+            client.create_bucket(Bucket=bucket)
+            return True
+        return False
 
     with Process(command, folder / "s3.log", cwd=folder) as server:
         until(created, pause=0.3)

@@ -9,19 +9,24 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
 import httpx
 
 from hardshot.settings import Settings
-from hardshot.storage.backend import open_backend
-from tests.pictures import zipped
+from hardshot.storage.backend import Backend, open_backend
+from harness.images import zipped
 
 ADMIN_KEY = "the-tests-admin-key"
 MODEL = "conv4-r2d2"
 HARDSHOT = (sys.executable, "-m", "hardshot")
 
+T = TypeVar("T")
 
-def until(condition, seconds=120, pause=0.03):
+
+def until(condition: Callable[[], T | None], seconds: float = 120, pause: float = 0.03) -> T:
     """Wait for something that must happen. The limit only keeps a failure from hanging."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -30,17 +35,17 @@ def until(condition, seconds=120, pause=0.03):
     return value
 
 
-def free_port():
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+        return int(listener.getsockname()[1])
 
 
-def environment(settings):
+def environment(settings: Mapping[str, object]) -> dict[str, str]:
     named = {f"HARDSHOT_{name.upper()}": str(value) for name, value in settings.items()}
     return os.environ | {"OMP_NUM_THREADS": "1", "COLUMNS": "200"} | named
 
 
-def hardshot(*arguments, **settings):
+def hardshot(*arguments: object, **settings: object) -> subprocess.CompletedProcess[str]:
     """Run a command to its end."""
     command = [*HARDSHOT, *map(str, arguments)]
     return subprocess.run(
@@ -49,29 +54,29 @@ def hardshot(*arguments, **settings):
 
 
 class Process:
-    def __init__(self, command, log, **options):
+    def __init__(self, command: Sequence[str | Path], log: Path, **options: Any) -> None:
         self._log = log
         with log.open("wb") as output:
             self.popen = subprocess.Popen(command, stdout=output, stderr=output, **options)
 
-    def __enter__(self):
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, *_: object) -> None:
         self.stop()
         print(self.log[-5000:])  # Shown when a test fails.
 
     @property
-    def log(self):
+    def log(self) -> str:
         return self._log.read_text()
 
-    def wait_for(self, pattern):
+    def wait_for(self, pattern: str) -> re.Match[str]:
         until(lambda: re.search(pattern, self.log) or self.popen.poll() is not None)
         match = re.search(pattern, self.log)
         assert match, self.log
         return match
 
-    def stop(self, how=signal.SIGTERM):
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
         self.popen.send_signal(how)
         self.popen.send_signal(signal.SIGCONT)  # In case a test has left it frozen.
         try:
@@ -83,54 +88,62 @@ class Process:
 class Deployment:
     """One configuration of Hardshot, and the processes started with it."""
 
-    def __init__(self, folder, *, threads=1, **settings):
+    def __init__(self, folder: Path, *, threads: int = 1, **settings: Any) -> None:
         self.folder, self.threads = folder, threads
-        self.settings = {
+        self.settings: dict[str, Any] = {
             "data_dir": folder / "data",
             "admin_key": ADMIN_KEY,
             "simulated_episodes": 30,
         } | settings
-        self.url, self.temporary = None, folder / "tmp"
+        self.url, self.temporary = "", folder / "tmp"
         self.temporary.mkdir(exist_ok=True)
-        self._stack, self._started, self._backend = contextlib.ExitStack(), 0, None
+        self._stack, self._started = contextlib.ExitStack(), 0
+        self._backend: Backend | None = None
 
-    def __enter__(self):
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def start(self, *arguments, **settings):
+    def start(self, *arguments: str, **settings: object) -> Process:
         self._started += 1
         log = self.folder / f"{self._started}-{arguments[0]}.log"
         own = {"TMPDIR": str(self.temporary), "OMP_NUM_THREADS": str(self.threads)}
         variables = environment(self.settings | settings) | own
         return self._stack.enter_context(Process([*HARDSHOT, *arguments], log, env=variables))
 
-    def listen(self, command="serve", port=0):
+    def listen(self, command: str = "serve", port: int = 0) -> Process:
         self.server = self.start(command, "--port", str(port))
         self.url = self.server.wait_for(r"serving at (http://[\d.:]+\d)")[1]
         return self.server
 
-    def http(self, key=ADMIN_KEY):
+    def http(self, key: str | None = ADMIN_KEY) -> httpx.Client:
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         client = httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
         return self._stack.enter_context(client)
 
-    def new_key(self, user):
-        return self.http().post("/v1/admin/keys", json={"user": user}).json()["key"]
+    def new_key(self, user: str) -> str:
+        return str(self.http().post("/v1/admin/keys", json={"user": user}).json()["key"])
 
-    def backend(self):
+    def backend(self) -> Backend:
         if self._backend is None:
             self._backend = open_backend(Settings(**self.settings))
             self._stack.callback(self._backend.db.engine.dispose)
         return self._backend
 
-    def stored_files(self):
+    def stored_files(self) -> set[str]:
         return {path.name for path in (self.folder / "data" / "blobs").glob("*/*")}
 
 
-def upload(http, files, *, wait=True, headers=None, **params):
+def upload(
+    http: httpx.Client,
+    files: bytes | Mapping[str, bytes],
+    *,
+    wait: bool = True,
+    headers: dict[str, str] | None = None,
+    **params: Any,
+) -> httpx.Response:
     sent = {"Content-Type": "application/zip", "Prefer": f"wait={60 * wait}"} | (headers or {})
     # As a file, which is streamed. Given bytes, httpx copies all that is left after each send.
     content = io.BytesIO(files if isinstance(files, bytes) else zipped(files))
@@ -139,24 +152,26 @@ def upload(http, files, *, wait=True, headers=None, **params):
     )
 
 
-def assert_problem(response, status, code):
+def assert_problem(response: httpx.Response, status: int, code: str) -> dict[str, Any]:
     assert response.headers["content-type"] == "application/problem+json"
-    problem = response.json()
+    problem: dict[str, Any] = response.json()
     assert (response.status_code, problem["status"], problem["code"]) == (status, status, code)
     return problem
 
 
-def finished(http, episode_id):
-    def ended():
+def finished(http: httpx.Client, episode_id: str) -> dict[str, Any]:
+    def ended() -> dict[str, Any] | None:
         episode = http.get(f"/v1/episodes/{episode_id}", headers={"Prefer": "wait=30"}).json()
-        return episode["status"] in ("succeeded", "failed") and episode
+        return episode if episode["status"] in ("succeeded", "failed") else None
 
     return until(ended)
 
 
-def result_of(http, files, **params):
+def result_of(
+    http: httpx.Client, files: bytes | Mapping[str, bytes], **params: Any
+) -> dict[str, Any]:
     response = upload(http, files, **params)
     assert response.status_code == 201, response.text
     episode = finished(http, response.json()["id"])
     assert episode["status"] == "succeeded", episode["error"]
-    return episode["result"]
+    return dict(episode["result"])

@@ -1,22 +1,26 @@
-"""Images and episodes that the tests make for themselves."""
+"""Images and episodes made on the spot."""
 
 import io
 import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from hardshot.cli.demo import SAMPLES
 
 
-def encode(image, kind="PNG", **options):
+def encode(image: Image.Image | NDArray[Any], kind: str = "PNG", **options: Any) -> bytes:
     if isinstance(image, np.ndarray):
         image = Image.fromarray(image)
     image.save(output := io.BytesIO(), kind, **options)
     return output.getvalue()
 
 
-def pattern(kind, seed, size=16):
+def pattern(kind: int, seed: int, size: int = 16) -> bytes:
     """An image of class `kind`: the class's own faint blocks, under noise that `seed` chooses."""
     blocks = np.random.default_rng(kind).normal(0, 14, (4, 4, 3))
     noise = np.random.default_rng([kind, seed]).normal(0, 40, (size, size, 3))
@@ -24,18 +28,18 @@ def pattern(kind, seed, size=16):
     return encode(pixels.clip(0, 255).astype(np.uint8))
 
 
-def write_files(folder, files):
+def write_files(folder: Path, files: Mapping[str, bytes]) -> Path:
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     return folder
 
 
-def write_classes(folder, classes, images):
+def write_classes(folder: Path, classes: int | Sequence[str], images: int) -> Path:
     return write_files(folder, class_files(classes, images))
 
 
-def class_files(classes, images, seed=0):
+def class_files(classes: int | Sequence[str], images: int, seed: int = 0) -> dict[str, bytes]:
     names = [f"class{n:02d}" for n in range(classes)] if isinstance(classes, int) else classes
     return {
         f"{c}/{i}.png": pattern(n, seed * 10_000 + i)
@@ -44,7 +48,7 @@ def class_files(classes, images, seed=0):
     }
 
 
-def tiny_episode(seed=0, shots=2, queries=1):
+def tiny_episode(seed: int = 0, shots: int = 2, queries: int = 1) -> dict[str, bytes]:
     """Two classes. Episodes of different seeds share no image."""
     return {
         f"{'support' if i < shots else 'query'}/{name}/{i}.png": pattern(kind, seed * 10_000 + i)
@@ -53,13 +57,13 @@ def tiny_episode(seed=0, shots=2, queries=1):
     }
 
 
-def sample(kind):
+def sample(kind: str) -> dict[str, bytes]:
     """The files of a shipped Fashion-MNIST sample."""
     with zipfile.ZipFile(SAMPLES / f"{kind}.zip") as archive:
         return {name: archive.read(name) for name in archive.namelist()}
 
 
-def zipped(files, compression=zipfile.ZIP_DEFLATED):
+def zipped(files: Mapping[str, bytes], compression: int = zipfile.ZIP_DEFLATED) -> bytes:
     with zipfile.ZipFile(output := io.BytesIO(), "w", compression) as archive:
         for name, content in files.items():
             archive.writestr(name, content)
