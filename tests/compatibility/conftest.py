@@ -15,8 +15,8 @@ from hardshot_models.data.loading import default_cache
 from hardshot_models.spec.card import shipped_models
 from hardshot_models.spec.catalogue import BACKBONES, LEARNERS, PRETRAINED
 from hardshot_models.spec.recipe import RECIPES, Strategy
-from tests.service.processes import Deployment
-from tests.service.servers import PostgreSQL
+from harness.processes import Deployment
+from harness.servers import PostgreSQL
 
 
 def pytest_addoption(parser):

@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from hardshot_models import open_dataset
-from tests.pictures import write_classes
+from harness.images import write_classes
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ from hardshot_models.data.cifar import fetch_cifar_fs
 from hardshot_models.data.episodes import Pool, Shape, sample_episodes
 from hardshot_models.spec.errors import DataError
 from hardshot_models.spec.splits import PARTS, read_split
-from tests.pictures import pattern, write_classes, write_files
+from harness.images import pattern, write_classes, write_files
 
 
 def pool_of(**class_sizes):

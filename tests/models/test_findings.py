@@ -12,7 +12,7 @@ from hardshot_models import Predictor, load_image
 from hardshot_models.findings.evidence import find_copies
 from hardshot_models.findings.finding import Fix, in_words
 from hardshot_models.inference.embedding import Example
-from tests.pictures import encode, sample
+from harness.images import encode, sample
 
 EASY, HARD = sample("easy"), sample("hard")
 FIRST, SECOND = "sneaker", "pullover"

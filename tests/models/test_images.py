@@ -10,7 +10,7 @@ from PIL import ExifTags, Image, ImageCms
 from hardshot_models import images
 from hardshot_models.images import PixelLimits, check_image, decode_image, load_image
 from hardshot_models.spec.errors import ImageError, ImageTooLargeError
-from tests.pictures import encode
+from harness.images import encode
 
 SIZE = 64
 # Four different quarters, so that any turn or mirror shows.

@@ -9,7 +9,7 @@ import pytest
 import hardshot_models
 from hardshot_models import ModelsError, Predictor
 from hardshot_models.spec.card import DEFAULT_MODEL, SHIPPED, read_card, read_file, shipped_models
-from tests.pictures import encode, sample
+from harness.images import encode, sample
 
 HEADS = ("metaoptnet", "protonet", "r2d2")
 CONV4 = [f"conv4-{head}" for head in HEADS]

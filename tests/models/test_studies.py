@@ -17,7 +17,7 @@ from hardshot_models.studies.of_training import Experiment, study_training
 from hardshot_models.studies.results import EpisodeResults
 from hardshot_models.training.run import RunOptions
 from hardshot_models.training.trainer import Trainer
-from tests.pictures import write_classes
+from harness.images import write_classes
 
 MODELS = ["conv4-r2d2", "conv4-protonet"]
 PROTOCOL = EvaluationProtocol(shots=(1, 5), episodes=60, images_per_class=100)

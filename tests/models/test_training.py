@@ -15,7 +15,7 @@ from hardshot_models.spec.errors import DataError, ModelFileError, TrainingError
 from hardshot_models.spec.recipe import RECIPES
 from hardshot_models.training import importance, packaging, run
 from hardshot_models.training.new_head import tune_head
-from tests.pictures import write_classes
+from harness.images import write_classes
 
 train = functools.partial(run.train, simulated_episodes=30)
 
