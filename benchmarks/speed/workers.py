@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from benchmarks.service import Images, classify, packed
 from benchmarks.timing import seconds
@@ -23,7 +24,7 @@ def measure(data: Path) -> Iterator[str]:
     with contextlib.ExitStack() as stack:
         folder, port = Path(stack.enter_context(tempfile.TemporaryDirectory())), free_port()
         stack.enter_context(servers.redis(folder, port))
-        urls = {
+        urls: dict[str, Any] = {
             "database_url": stack.enter_context(servers.PostgreSQL()).new_database(),
             "broker_url": f"redis://127.0.0.1:{port}/0",
         }
