@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import httpx
+import psutil
 
 from hardshot.settings import Settings
 from hardshot.storage.backend import Backend, open_backend
@@ -63,7 +64,7 @@ class Process:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.stop()
+        self.kill()
         print(self.log[-5000:])  # Shown when a test fails.
 
     @property
@@ -82,7 +83,17 @@ class Process:
         try:
             return self.popen.wait(60)
         finally:
+            self.kill()
+
+    def kill(self) -> None:
+        """With its children, and without the seconds that an orderly stop takes."""
+        if self.popen.poll() is None:
+            children = psutil.Process(self.popen.pid).children(recursive=True)
             self.popen.kill()
+            for child in children:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    child.kill()
+            self.popen.wait()
 
 
 class Deployment:

@@ -74,11 +74,12 @@ class PostgreSQL:
         """At once, as a crash would."""
         self._server.stop(signal.SIGQUIT)
 
-    def new_database(self, name: str | None = None) -> str:
+    def new_database(self, name: str | None = None, *, copy_of: str = "template1") -> str:
+        """The new database's URL."""
         name = name or f"test_{uuid.uuid4().hex}"
         server = f"postgresql://hardshot:{self._password}@127.0.0.1:{self.port}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {copy_of}")
         return f"{server}/{name}"
 
 
@@ -118,4 +119,3 @@ def s3(folder: Path, bucket: str) -> Iterator[tuple[Any, dict[str, str]]]:
     with Process(command, folder / "s3.log", cwd=folder) as server:
         until(created, pause=0.3)
         yield client, variables
-        server.stop(signal.SIGKILL)
