@@ -1,15 +1,24 @@
 import os
 
+# One thread for each of pytest-xdist's workers. torch reads this as it loads.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 import pytest
 
 from hardshot_models.backbones.pretrained import DEFAULT_SOURCE, describe_pretrained
 from hardshot_models.spec.errors import EncoderUnavailableError
 from harness.servers import NotInstalledError
 from tests.needs import lacking
+from tests.service.reach import ReachCheck
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(ReachCheck(config))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup():
+    """A test that needs a program that is not installed is skipped, except in CI."""
     try:
         return (yield)
     except NotInstalledError as error:

@@ -1,10 +1,11 @@
+"""Keys, and what each one may see and do."""
+
 import re
 import socket
 from urllib.parse import urlsplit
 
 import pytest
 
-from hardshot import web
 from harness.images import tiny_episode
 from harness.processes import ADMIN_KEY, upload
 
@@ -14,16 +15,16 @@ def operations(service):
     return [(method, re.sub(r"{\w+}", "0", path)) for path in paths for method in paths[path]]
 
 
-def test_every_route_but_the_probes_needs_a_valid_key(embedded):
-    for key in (None, "wrong"):
-        http = embedded.http(key)
-        answers = [(path, http.request(method, path)) for method, path in operations(embedded)]
-        assert {path for path, r in answers if r.status_code != 401} == {"/healthz", "/readyz"}
+@pytest.mark.parametrize("key", [None, "wrong"])
+def test_every_route_but_the_probes_needs_a_valid_key(local, key):
+    http = local.http(key)
+    answers = [(path, http.request(method, path)) for method, path in operations(local)]
+    assert {path for path, r in answers if r.status_code != 401} == {"/healthz", "/readyz"}
 
 
-def test_admin_routes_refuse_other_users(embedded):
-    http = embedded.http(embedded.new_key("ordinary"))
-    admin = [(method, path) for method, path in operations(embedded) if "/admin/" in path]
+def test_admin_routes_refuse_other_users(local):
+    http = local.http(local.new_key("ordinary"))
+    admin = [(method, path) for method, path in operations(local) if "/admin/" in path]
     assert {http.request(method, path).status_code for method, path in admin} == {403}
 
 
@@ -35,44 +36,70 @@ def test_admin_routes_refuse_other_users(embedded):
         ("/v1/episodes", ADMIN_KEY, 413),
     ],
 )
-def test_a_refusal_comes_before_the_body_is_sent(embedded, path, key, status):
+def test_a_refusal_comes_before_the_body_is_sent(local, path, key, status):
     head = (
         f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {key}\r\n"
         "Content-Type: application/zip\r\nContent-Length: 3000000000\r\n\r\n"
     )
-    with socket.create_connection(("127.0.0.1", urlsplit(embedded.url).port), 60) as connection:
+    with socket.create_connection(("127.0.0.1", urlsplit(local.url).port), 60) as connection:
         connection.sendall(head.encode())
         assert connection.recv(12) == f"HTTP/1.1 {status}".encode()
 
 
-def test_another_users_episode_does_not_exist_except_for_admins(service, user):
-    url = upload(user, tiny_episode()).headers["location"]
-    stranger, admin = service.http(service.new_key("stranger")), service.http()
-    for path in ("", "/predictions.csv", "/images", "/images/0/thumbnail"):
-        assert (stranger.get(url + path).status_code, admin.get(url + path).status_code) == (
-            404,
-            200,
-        )
-    assert stranger.delete(url).status_code == 404
-    assert stranger.post(f"{url}/revisions", json={}).status_code == 404
-    stranger.get("/sign-in", params={"key": service.new_key("stranger")})
-    for page in ("", "/add"):
-        assert stranger.get(url.removeprefix("/v1") + page).status_code == 404
-    assert "Nothing to show yet" in stranger.get("/hardness").text
-    assert stranger.get("/v1/episodes").json()["items"] == []
-    assert user.get(url).status_code == 200
+@pytest.fixture
+def episode_url(user):
+    return upload(user, tiny_episode()).headers["location"]
 
 
-def test_keys_are_made_listed_and_revoked(service):
+@pytest.mark.parametrize("path", ["", "/predictions.csv", "/images", "/images/0/thumbnail"])
+def test_another_users_episode_does_not_exist_except_for_admins(service, episode_url, path):
+    assert service.http(service.new_key("other")).get(episode_url + path).status_code == 404
+    assert service.http().get(episode_url + path).status_code == 200
+
+
+def test_another_users_episode_cannot_be_deleted_or_revised(service, user, episode_url):
+    other = service.http(service.new_key("other"))
+    assert other.delete(episode_url).status_code == 404
+    assert other.post(f"{episode_url}/revisions", json={}).status_code == 404
+    assert user.get(episode_url).status_code == 200
+
+
+@pytest.mark.parametrize("page", ["", "/add"])
+def test_another_users_episode_has_no_page_except_for_admins(service, episode_url, page):
+    path = episode_url.removeprefix("/v1") + page
+    assert service.signed_in(service.new_key("other")).get(path).status_code == 404
+    assert service.signed_in().get(path).status_code == 200
+
+
+@pytest.mark.usefixtures("episode_url")
+def test_another_users_episode_is_in_no_list_or_overview(service):
+    key = service.new_key("has no episodes")
+    assert "Nothing to show yet" in service.signed_in(key).get("/hardness").text
+    assert service.http(key).get("/v1/episodes").json()["items"] == []
+
+
+def test_a_new_key_works_and_is_listed_without_its_secret(service):
+    made = service.http().post("/v1/admin/keys", json={"user": "second", "admin": True}).json()
+    listed = service.http(made.pop("key")).get("/v1/admin/keys").json()["items"]
+    assert listed[0] == made
+
+
+def test_a_revoked_key_stops_working(service):
     admin = service.http()
     made = admin.post("/v1/admin/keys", json={"user": "second", "admin": True}).json()
-    second = service.http(made["key"])
-    listed = second.get("/v1/admin/keys", params={"limit": 1000}).json()["items"]
-    assert listed[0] == {name: value for name, value in made.items() if name != "key"}
+    assert service.http(made["key"]).get("/v1/models").status_code == 200
     assert admin.delete(f"/v1/admin/keys/{made['id']}").status_code == 204
-    assert second.get("/v1/models").status_code == 401
-    assert admin.delete(f"/v1/admin/keys/{listed[-1]['id']}").json()["code"] == "configured_key"
-    assert "body.user" in admin.post("/v1/admin/keys", json={"user": " "}).json()["detail"]
+    assert service.http(made["key"]).get("/v1/models").status_code == 401
+
+
+def test_the_configured_key_cannot_be_revoked(service):
+    admin = service.http()
+    oldest = admin.get("/v1/admin/keys", params={"limit": 1000}).json()["items"][-1]
+    assert admin.delete(f"/v1/admin/keys/{oldest['id']}").json()["code"] == "configured_key"
+
+
+def test_a_key_needs_a_users_name(service):
+    assert "body.user" in service.http().post("/v1/admin/keys", json={"user": " "}).json()["detail"]
 
 
 def test_no_key_is_stored_or_logged(embedded):
@@ -80,45 +107,5 @@ def test_no_key_is_stored_or_logged(embedded):
     assert embedded.http(None).get("/sign-in", params={"key": key}).status_code == 303
     embedded.server.wait_for("GET /sign-in 303")
     files = [path for path in embedded.folder.rglob("*") if path.is_file()]
+    assert {"hardshot.sqlite3", "1-serve.log"} <= {path.name for path in files}
     assert not [p for p in files for each in (key, ADMIN_KEY) if each.encode() in p.read_bytes()]
-
-
-def test_the_cookie_only_writes_from_the_services_own_pages(embedded):
-    browser = embedded.http(None)
-    cookie = browser.get("/sign-in", params={"key": ADMIN_KEY}).headers["set-cookie"].lower()
-    assert "httponly" in cookie
-    assert "samesite=lax" in cookie
-    assert browser.get("/v1/models").status_code == 200
-    for headers, status in (
-        ({}, 403),
-        ({"Origin": "http://127.0.0.1:1"}, 403),
-        ({"Origin": embedded.url}, 201),
-    ):
-        assert upload(browser, tiny_episode(), headers=headers).status_code == status
-
-
-def test_every_page_but_the_sign_in_needs_the_cookie_and_admin_pages_an_admin(embedded):
-    routes = [
-        r
-        for pages in (web.episodes, web.overview, web.models, web.admin)
-        for r in pages.router.routes
-    ]
-    paths = [re.sub(r"{\w+}", "0", route.path) for route in routes]
-    browser = embedded.http(None)
-    browser.headers["Accept"] = "text/html"
-    assert all(browser.get(path).headers["location"].startswith("/sign-in") for path in paths)
-    browser.get("/sign-in", params={"key": embedded.new_key("visitor")})
-    refused = [path for path in paths if browser.get(path).status_code == 403]
-    assert refused == [path for path in paths if path.startswith("/admin")] != []
-
-
-def test_another_site_can_neither_sign_a_visitor_in_or_out_nor_be_redirected_to(embedded):
-    browser, key = embedded.http(None), {"key": ADMIN_KEY}
-    for response in (
-        browser.post("/sign-in", data=key, headers={"Origin": "http://127.0.0.1:1"}),
-        browser.post("/sign-out", headers={"Origin": "null"}),
-        browser.get("/sign-in", params=key, headers={"Sec-Fetch-Site": "cross-site"}),
-    ):
-        assert "set-cookie" not in response.headers
-    for wanted, place in [("/models?a=b", "/models?a=b"), ("//a.test", "/"), ("/\\a.test", "/")]:
-        assert browser.get("/sign-in", params=key | {"next": wanted}).headers["location"] == place

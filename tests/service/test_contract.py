@@ -3,8 +3,13 @@
 import subprocess
 import sys
 
+import pytest
+
 from harness.images import tiny_episode
-from harness.processes import ADMIN_KEY, Deployment, upload
+from harness.processes import ADMIN_KEY, upload
+from tests.service.in_process import Service
+
+pytestmark = pytest.mark.slow
 
 SCHEMATHESIS = """
 import schemathesis.cli
@@ -22,10 +27,10 @@ CHECKS = (
 )
 
 
-def test_no_request_gets_a_500_or_an_answer_outside_the_document(tmp_path, new_postgresql_database):
+def test_no_request_gets_a_500_or_an_answer_outside_the_document(tmp_path, postgresql):
     # PostgreSQL is the stricter of the two about text and numbers.
-    with Deployment(tmp_path, database_url=new_postgresql_database()) as deployment:
-        deployment.listen()
+    with Service(tmp_path, database_url=postgresql.new_database()) as deployment:
+        deployment.listen_in_process()
         assert upload(deployment.http(), tiny_episode()).json()["status"] == "succeeded"
         command = [
             sys.executable, "-c", SCHEMATHESIS,

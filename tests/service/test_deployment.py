@@ -20,13 +20,15 @@ from harness.processes import (
     assert_problem,
     environment,
     free_port,
-    hardshot,
     result_of,
     until,
     upload,
 )
 from harness.servers import program
+from tests.service.in_process import cli
 from tests.service.training import new_dataset, trained
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 CELERYS_FAREWELL = "\nworker: Warm shutdown (MainProcess)\n"  # On standard output.
@@ -125,7 +127,7 @@ def test_the_gpu_override_fails_loudly_without_a_gpu(tmp_path, monkeypatch):
             assert (worker.popen.wait(120), "no usable GPU" in worker.log) == (1, True)
 
 
-def test_with_s3_the_workers_share_no_disk_with_the_api(celery, embedded, tmp_path, monkeypatch):
+def test_with_s3_the_workers_share_no_disk_with_the_api(celery, local, tmp_path, monkeypatch):
     def stored():
         pages = client.get_paginator("list_objects_v2").paginate(Bucket="images")
         return {each["Key"] for page in pages for each in page.get("Contents", [])}
@@ -134,7 +136,9 @@ def test_with_s3_the_workers_share_no_disk_with_the_api(celery, embedded, tmp_pa
         with servers.s3(tmp_path, "images") as (client, variables):
             for name, value in variables.items():
                 monkeypatch.setenv(name, value)
-            mistaken = hardshot("serve", "--port", 0, blob_url="s3://nowhere", data_dir=tmp_path)
+            mistaken = cli(
+                "serve", "--port", 0, status=1, blob_url="s3://nowhere", data_dir=tmp_path
+            )
             assert "The bucket nowhere cannot be used" in mistaken.stderr
             celery.settings["blob_url"] = "s3://images/live"
             celery.listen("api")
@@ -143,7 +147,7 @@ def test_with_s3_the_workers_share_no_disk_with_the_api(celery, embedded, tmp_pa
             http, models, files = celery.http(), stored(), sample("easy")
 
             episode = upload(http, files).json()
-            assert episode["result"] == result_of(embedded.http(), files)
+            assert episode["result"] == result_of(local.http(), files)
             assert {f"live/{content_key(content)}" for content in files.values()} < stored()
             assert http.get(f"/v1/episodes/{episode['id']}/images/0/thumbnail").status_code == 200
             http.delete(f"/v1/episodes/{episode['id']}")

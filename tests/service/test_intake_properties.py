@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hardshot.errors import ServiceError
+from hardshot.storage.blobs import content_key
 from hardshot_models.spec.image_files import is_clutter
 from harness.images import pattern
 from tests.service.intake import form, meaning, read, zipped_as
@@ -28,6 +29,11 @@ PATHS = st.lists(
     st.sampled_from(["support", "query", "Test", "cat", "dog", "..", "", ".git", "é", "a\\b"]),
     max_size=4,
 ).map("/".join)
+# Few random trees are episodes, so half are grown from a sound support set.
+TREES = st.lists(PATHS, max_size=8) | st.lists(PATHS, max_size=8).map(
+    lambda paths: ["support/cat", "support/dog", *(f"query/cat/{path}" for path in paths)]
+)
+ROWS = st.none() | st.binary(max_size=30) | st.text('01.png,\n"x').map(str.encode)
 
 
 @st.composite
@@ -63,16 +69,23 @@ def test_every_way_to_send_an_episode_means_that_episode(episode, accents, separ
         assert meaning(read(*arguments)) == meant
 
 
-@seeded
-@given(
-    st.lists(PATHS, max_size=8),
-    st.none() | st.binary(max_size=30) | st.text('01.png,\n"x').map(str.encode),
-)
-def test_any_tree_is_refused_clearly_or_keeps_every_image(folders, rows):
-    files = {f"{folder}/{n}.png": IMAGES[n] for n, folder in enumerate(folders)}
-    table = {} if rows is None else {"labels.csv": b"file,label\n" + rows}
-    try:
-        outcome = len(read(files | table).images)
-    except ServiceError as refusal:
-        outcome = refusal.status
-    assert outcome in (422, sum(not is_clutter(name) for name in files))
+def test_any_tree_is_refused_clearly_or_keeps_every_image():
+    accepted, refused = [], []
+
+    @seeded
+    @given(TREES, ROWS)
+    def check(folders, rows):
+        files = {f"{folder}/{n}.png": IMAGES[n] for n, folder in enumerate(folders)}
+        table = {} if rows is None else {"labels.csv": b"file,label\n" + rows}
+        try:
+            manifest = read(files | table)
+        except ServiceError as refusal:
+            refused.append(refusal.status)
+            return
+        kept = [content_key(image) for name, image in files.items() if not is_clutter(name)]
+        assert sorted(image.key for image in manifest.images) == sorted(kept)
+        accepted.append(folders)
+
+    check()
+    assert set(refused) == {422}
+    assert len(accepted) >= 10

@@ -9,7 +9,7 @@ from hardshot.jobs import lifecycle
 from hardshot.jobs.kinds import Queue
 
 
-class Board:
+class JobTable:
     def __init__(self, backend):
         self._db = backend.db
         self.do(lambda session: session.add_all(UserRow(id=n, name=str(n)) for n in (1, 2)))
@@ -38,39 +38,39 @@ class Board:
 
 
 @pytest.fixture
-def board(backend):
-    return Board(backend)
+def jobs(backend):
+    return JobTable(backend)
 
 
-def test_each_job_is_claimed_once_however_many_workers_race(board):
+def test_each_job_is_claimed_once_however_many_workers_race(jobs):
     for number in range(40):
-        board.add(str(number))
+        jobs.add(str(number))
     with ThreadPoolExecutor(8) as pool:
-        claims = list(pool.map(lambda _: board.claim(), range(60)))
+        claims = list(pool.map(lambda _: jobs.claim(), range(60)))
     assert sorted(int(claim.job_id) for claim in claims if claim) == list(range(40))
 
 
-def test_users_take_turns_and_each_ones_jobs_go_in_order(board):
+def test_users_take_turns_and_each_ones_jobs_go_in_order(jobs):
     for job_id in ("a1", "a2", "a3", "a4"):
-        board.add(job_id)
-    assert board.claim().job_id == "a1"
+        jobs.add(job_id)
+    assert jobs.claim().job_id == "a1"
     for job_id in ("b1", "b2"):
-        board.add(job_id, user=2)
-    assert [board.claim().job_id for _ in range(5)] == ["b1", "a2", "b2", "a3", "a4"]
+        jobs.add(job_id, user=2)
+    assert [jobs.claim().job_id for _ in range(5)] == ["b1", "a2", "b2", "a3", "a4"]
 
 
-def test_a_job_that_is_always_given_back_holds_up_no_other(board):
+def test_a_job_that_is_always_given_back_holds_up_no_other(jobs):
     for job_id in ("stuck", "sound"):
-        board.add(job_id)
-    board.do(lifecycle.give_back, board.claim())
-    assert board.claim().job_id == "sound"
+        jobs.add(job_id)
+    jobs.do(lifecycle.give_back, jobs.claim())
+    assert jobs.claim().job_id == "sound"
 
 
-def test_a_worker_given_up_for_dead_can_write_nothing(board):
-    board.add("job")
-    stale = board.claim(lease=-1)
-    assert board.sweep() == [Queue.EVALUATE]
-    current = board.claim()
+def test_a_worker_given_up_for_dead_can_write_nothing(jobs):
+    jobs.add("job")
+    stale = jobs.claim(lease=-1)
+    assert jobs.sweep() == [Queue.EVALUATE]
+    current = jobs.claim()
     for action, *arguments in (
         (lifecycle.renew, 9),
         (lifecycle.advance, 9),
@@ -78,44 +78,44 @@ def test_a_worker_given_up_for_dead_can_write_nothing(board):
         (lifecycle.give_back,),
     ):
         with pytest.raises(lifecycle.ClaimLostError):
-            board.do(action, stale, *arguments)
-    board.do(lifecycle.succeed, current)
+            jobs.do(action, stale, *arguments)
+    jobs.do(lifecycle.succeed, current)
     with pytest.raises(lifecycle.ClaimLostError):
-        board.do(lifecycle.succeed, current)
-    assert (board["job"].status, board["job"].attempt) == ("succeeded", 2)
+        jobs.do(lifecycle.succeed, current)
+    assert (jobs["job"].status, jobs["job"].attempt) == ("succeeded", 2)
 
 
-def test_a_renewed_lease_is_left_alone(board):
-    board.add("job")
-    board.do(lifecycle.renew, board.claim(lease=-1), 600)
-    assert (board.sweep(), board["job"].status) == ([], "running")
+def test_a_renewed_lease_is_left_alone(jobs):
+    jobs.add("job")
+    jobs.do(lifecycle.renew, jobs.claim(lease=-1), 600)
+    assert (jobs.sweep(), jobs["job"].status) == ([], "running")
 
 
-def test_a_job_fails_at_its_third_crash_without_progress(board):
-    board.add("job")
+def test_a_job_fails_at_its_third_crash_without_progress(jobs):
+    jobs.add("job")
     statuses = []
     for done in (1, 1, 2, 2, 2):
-        board.do(lifecycle.advance, board.claim(lease=-1), done)
-        board.sweep()
-        statuses.append(board["job"].status)
+        jobs.do(lifecycle.advance, jobs.claim(lease=-1), done)
+        jobs.sweep()
+        statuses.append(jobs["job"].status)
     assert statuses == ["queued"] * 4 + ["failed"]
-    assert board["job"].error["code"] == "worker_crashed"
+    assert jobs["job"].error["code"] == "worker_crashed"
 
 
-def test_graceful_restarts_are_no_crashes(board):
-    board.add("job")
+def test_graceful_restarts_are_no_crashes(jobs):
+    jobs.add("job")
     for _ in range(5):
-        board.do(lifecycle.give_back, board.claim())
-    assert (board["job"].status, board["job"].crashes) == ("queued", 0)
+        jobs.do(lifecycle.give_back, jobs.claim())
+    assert (jobs["job"].status, jobs["job"].crashes) == ("queued", 0)
 
 
-def test_a_job_fails_at_its_deadline_even_with_a_live_worker(board):
-    board.add("job", allowed_seconds=0)
-    board.claim()
-    board.sweep()
-    assert (board["job"].status, board["job"].error["code"]) == ("failed", "deadline_exceeded")
+def test_a_job_fails_at_its_deadline_even_with_a_live_worker(jobs):
+    jobs.add("job", allowed_seconds=0)
+    jobs.claim()
+    jobs.sweep()
+    assert (jobs["job"].status, jobs["job"].error["code"]) == ("failed", "deadline_exceeded")
 
 
-def test_a_job_that_has_waited_long_is_published_again(board):
-    board.add("job")
-    assert (board.sweep(), board.sweep(lease=0)) == ([], [Queue.EVALUATE])
+def test_a_job_that_has_waited_long_is_published_again(jobs):
+    jobs.add("job")
+    assert (jobs.sweep(), jobs.sweep(lease=0)) == ([], [Queue.EVALUATE])

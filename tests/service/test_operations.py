@@ -1,10 +1,11 @@
-"""Metrics, request ids, retention, and backup."""
+"""Metrics, probes, request ids, retention, and backup."""
 
 import shutil
 import sqlite3
 from contextlib import closing
 from datetime import timedelta
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import update
 
@@ -12,7 +13,8 @@ from hardshot.db.tables import EpisodeRow, JobRow, now
 from hardshot.storage import scratch
 from hardshot.storage.blobs import content_key
 from harness.images import pattern, tiny_episode
-from harness.processes import Deployment, finished, until, upload
+from harness.processes import finished, until, upload
+from tests.service.in_process import NoWorkers, Service, ThreadDispatcher
 
 
 def metrics(http):
@@ -24,28 +26,54 @@ def metrics(http):
     }
 
 
-def test_metrics_give_the_queues_age_and_recent_latency_and_hardness(celery):
-    with celery.redis():
-        celery.listen("api")
-        http = celery.http(celery.new_key("prometheus"))
-        episode_id = upload(http, tiny_episode(), wait=False).json()["id"]
-        with celery.backend().db.write() as session:
-            session.execute(update(JobRow).values(created_at=now() - timedelta(hours=1)))
-        waiting = metrics(http)
-        assert (waiting["jobs", "evaluate", "queued"], waiting["workers", "evaluate"]) == (1, 0)
-        assert waiting["queue_age_seconds", "evaluate"] >= 3600
-        assert waiting["http_request_seconds_count", "POST", "/v1/episodes", "201"] == 1
+@pytest.fixture
+def waited_an_hour(fresh):
+    """The id of an episode on a service with no workers."""
+    http = fresh.listen_in_process(NoWorkers).http()
+    episode_id = upload(http, tiny_episode(), wait=False).json()["id"]
+    with fresh.backend().db.write() as session:
+        session.execute(update(JobRow).values(created_at=now() - timedelta(hours=1)))
+    return episode_id
 
-        celery.start("worker")
-        hardness = finished(http, episode_id)["result"]["hardness"]
-        done = metrics(http)
-        assert (done["queue_age_seconds", "evaluate"], done["recent_episodes", "succeeded"]) == (
-            0,
-            1,
-        )
-        assert done["recent_episode_percentile", "0.5"] == hardness["percentile"]
-        assert done["recent_episode_seconds", "0.5"] >= 3600
-        assert not [key for key in done if episode_id in str(key)]
+
+@pytest.mark.usefixtures("waited_an_hour")
+def test_metrics_give_the_queues_length_and_age(fresh):
+    waiting = metrics(fresh.http(fresh.new_key("prometheus")))
+    assert (waiting["jobs", "evaluate", "queued"], waiting["workers", "evaluate"]) == (1, 0)
+    assert waiting["queue_age_seconds", "evaluate"] >= 3600
+
+
+def test_metrics_give_recent_latency_and_hardness_and_name_no_episode(fresh, waited_an_hour):
+    with ThreadDispatcher(fresh.backend().settings).running():
+        hardness = finished(fresh.http(), waited_an_hour)["result"]["hardness"]
+    done = metrics(fresh.http())
+    assert (done["queue_age_seconds", "evaluate"], done["recent_episodes", "succeeded"]) == (0, 1)
+    assert done["recent_episode_percentile", "0.5"] == hardness["percentile"]
+    assert done["recent_episode_seconds", "0.5"] >= 3600
+    assert not [key for key in done if waited_an_hour in str(key)]
+
+
+def test_metrics_count_requests_by_route_and_status(service):
+    http, uploads = service.http(), ("http_request_seconds_count", "POST", "/v1/episodes", "201")
+    before = metrics(http).get(uploads, 0)
+    upload(http, tiny_episode())
+    assert until(lambda: metrics(http).get(uploads, 0) - before) == 1
+
+
+@pytest.mark.parametrize("probe", ["/healthz", "/readyz"])
+def test_the_probes_pass_without_a_key(service, probe):
+    assert service.http(None).get(probe).json() == {"status": "ok"}
+
+
+def test_workers_are_listed_with_their_queue_and_device(service):
+    def listed():
+        items = service.http().get("/v1/admin/workers").json()["items"]
+        return sorted((item["queue"], item["device"], item["alive"]) for item in items)
+
+    assert until(lambda: len(listed()) == 2 and listed()) == [
+        ("evaluate", "cpu", True),
+        ("train", "cpu", True),
+    ]
 
 
 def test_a_requests_id_comes_back_and_follows_its_job_into_the_log(embedded):
@@ -55,40 +83,39 @@ def test_a_requests_id_comes_back_and_follows_its_job_into_the_log(embedded):
     embedded.server.wait_for(rf"Job {response.json()['id']} succeeded .* \[{given}\]")
 
 
-def test_retention_spares_what_is_recent_or_what_a_name_means(tmp_path):
-    with Deployment(tmp_path) as deployment:
-        server = deployment.listen()
-        http, other = deployment.http(), deployment.http(deployment.new_key("other"))
-        broken = tiny_episode() | {"query/cut.png": pattern(7, 7)[:200]}
-        episodes = {
-            "unnamed": upload(http, tiny_episode(1)),
-            "another user's": upload(other, tiny_episode(), name="tiles"),
-            "superseded": upload(http, tiny_episode(), name="tiles"),
-            "newest that works": upload(http, tiny_episode(), name="tiles"),
-            "newest": upload(http, broken, name="tiles"),
-        }
-        with deployment.backend().db.write() as session:
-            for response in episodes.values():
-                session.get_one(EpisodeRow, response.json()["id"]).created_at -= timedelta(days=31)
-        episodes["recent"] = upload(http, tiny_episode())
-        server.stop()
-        deployment.settings["retention_days"] = 30
-        server, http = deployment.listen(), deployment.http()
-        until(lambda: server.log.count("Removed episode") == 2)
-        gone = [name for name, r in episodes.items() if http.get(r.headers["location"]).is_error]
-        assert gone == ["unnamed", "superseded"]
-        assert deployment.stored_files().isdisjoint(map(content_key, tiny_episode(1).values()))
+def test_retention_spares_what_is_recent_or_what_a_name_means(fresh, caplog):
+    caplog.set_level("INFO", "hardshot.storage")
+    http, other = fresh.listen_in_process().http(), fresh.http(fresh.new_key("other"))
+    broken = tiny_episode() | {"query/cut.png": pattern(7, 7)[:200]}
+    episodes = {
+        "unnamed": upload(http, tiny_episode(1)),
+        "another user's": upload(other, tiny_episode(), name="tiles"),
+        "superseded": upload(http, tiny_episode(), name="tiles"),
+        "newest that works": upload(http, tiny_episode(), name="tiles"),
+        "newest": upload(http, broken, name="tiles"),
+    }
+    with fresh.backend().db.write() as session:
+        for response in episodes.values():
+            session.get_one(EpisodeRow, response.json()["id"]).created_at -= timedelta(days=31)
+    episodes["recent"] = upload(http, tiny_episode())
+    fresh.stop_in_process()
+    fresh.settings["retention_days"] = 30
+    http = fresh.listen_in_process().http()
+    until(lambda: caplog.text.count("Removed episode") == 2)
+    gone = [name for name, r in episodes.items() if http.get(r.headers["location"]).is_error]
+    assert gone == ["unnamed", "superseded"]
+    assert fresh.stored_files().isdisjoint(map(content_key, tiny_episode(1).values()))
 
 
-def test_a_backup_of_a_running_service_opens_whole_elsewhere(embedded, tmp_path):
-    episode = upload(embedded.http(), tiny_episode(seed=61)).json()
-    live, copy = embedded.folder / "data", tmp_path / "data"
+def test_a_backup_of_a_running_service_opens_whole_elsewhere(local, tmp_path):
+    episode = upload(local.http(), tiny_episode(seed=61)).json()
+    live, copy = local.folder / "data", tmp_path / "data"
     copy.mkdir()
     with closing(sqlite3.connect(live / "hardshot.sqlite3")) as database:
         database.execute("VACUUM INTO ?", [str(copy / "hardshot.sqlite3")])
     shutil.copytree(live / "blobs", copy / "blobs")
-    with Deployment(tmp_path) as restored:
-        restored.listen()
+    with Service(tmp_path) as restored:
+        restored.listen_in_process()
         url = f"/v1/episodes/{episode['id']}"
         assert restored.http().get(url).json() == episode
         revised = restored.http().post(f"{url}/revisions", json={"model": "conv4-protonet"})

@@ -7,45 +7,30 @@ import shutil
 import signal
 import socket
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 from urllib.parse import urlsplit
 
+import psutil
 import pytest
 from redis import Redis
-from sqlalchemy import select, text
+from sqlalchemy import text
 
-from hardshot.db.tables import JobRow
+from hardshot.jobs.dispatch import CeleryDispatcher
+from hardshot.jobs.embedded import EmbeddedDispatcher
 from hardshot.storage.blobs import content_key
-from harness.images import tiny_episode, zipped
+from harness.images import tiny_episode
 from harness.processes import (
     ADMIN_KEY,
-    Deployment,
     assert_problem,
     finished,
     until,
     upload,
 )
 from harness.servers import PostgreSQL
+from tests.service.in_process import Service
+from tests.service.jobs import LONG_QUERIES, job_row, partway, worker_pid
 
-
-def long_episode(seed):
-    return zipped(tiny_episode(seed, queries=500))
-
-
-def job(deployment, episode_id):
-    with deployment.backend().db.read() as session:
-        return session.get_one(JobRow, episode_id)
-
-
-def begin(deployment, seed=0):
-    """Upload a long episode, and return its job once a worker is partway through."""
-    episode_id = upload(deployment.http(), long_episode(seed), wait=False).json()["id"]
-    until(lambda: job(deployment, episode_id).done)
-    return job(deployment, episode_id)
-
-
-def signal_worker(running, how):
-    os.kill(int(running.worker.rpartition(":")[2]), how)
+pytestmark = pytest.mark.slow
 
 
 def assert_succeeds(deployment, episode_id):
@@ -55,29 +40,34 @@ def assert_succeeds(deployment, episode_id):
 
 
 def assert_finished_on_a_later_attempt(deployment, begun):
-    assert len(assert_succeeds(deployment, begun.id)["result"]["predictions"]) == 1000
-    assert job(deployment, begun.id).attempt > 1
+    assert len(assert_succeeds(deployment, begun.id)["result"]["predictions"]) == LONG_QUERIES
+    assert job_row(deployment, begun.id).attempt > 1
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
-def test_the_embedded_runner_replaces_its_worker(tmp_path, how):
-    with Deployment(tmp_path, lease_seconds=3) as deployment:
-        deployment.listen()
-        signal_worker(begun := begin(deployment), how)
-        until(lambda: "starting another" in deployment.server.log)
-        assert_finished_on_a_later_attempt(deployment, begun)
+def test_the_embedded_runner_replaces_its_worker(tmp_path, how, monkeypatch, caplog):
+    with Service(tmp_path, lease_seconds=3) as service:
+        for name, value in service.settings.items():  # For the workers, which are processes.
+            monkeypatch.setenv(f"HARDSHOT_{name.upper()}", str(value))
+        service.listen_in_process(EmbeddedDispatcher)
+        # Most of the usual patience is for a worker's start, which is over by now.
+        with partway(service) as begun, mock.patch.object(service.dispatcher, "_patience", 2):
+            os.kill(worker_pid(begun), how)
+            until(lambda: not psutil.pid_exists(worker_pid(begun)))
+        until(lambda: re.search("The evaluate worker .*; starting another", caplog.text))
+        assert_finished_on_a_later_attempt(service, begun)
 
 
 @pytest.mark.parametrize(("how", "code"), [(signal.SIGTERM, 0), (signal.SIGKILL, -9)])
 def test_a_stopped_service_gives_its_job_back_and_finishes_it_at_the_next_start(
     tmp_path, how, code
 ):
-    with Deployment(tmp_path) as deployment:
+    with Service(tmp_path) as deployment:
         server = deployment.listen()
-        begun = begin(deployment)
-        assert server.stop(how) == code
-        until(lambda: job(deployment, begun.id).status == "queued")
-        assert job(deployment, begun.id).crashes == 0
+        with partway(deployment) as begun:
+            assert server.stop(how) == code
+            until(lambda: job_row(deployment, begun.id).status == "queued")
+        assert job_row(deployment, begun.id).crashes == 0
         deployment.listen()
         assert_finished_on_a_later_attempt(deployment, begun)
 
@@ -100,11 +90,10 @@ def test_a_killed_api_loses_no_episode_and_its_half_read_upload_is_cleared(celer
         until(lambda: not list(celery.temporary.glob("hardshot-*")))
 
 
-def test_episodes_outlive_a_redis_that_is_down_wiped_or_frozen(celery):
-    celery.listen("api")
-    http = celery.http()
+def test_episodes_outlive_a_redis_that_is_down_wiped_or_frozen(celery, caplog):
+    http = celery.listen_in_process(CeleryDispatcher).http()
     while_down = upload(http, tiny_episode(), wait=False).json()
-    celery.server.wait_for("The broker took no message")
+    until(lambda: "The broker took no message" in caplog.text)
     with celery.redis() as server, Redis.from_url(celery.settings["broker_url"]) as broker:
         before_wipe = upload(http, tiny_episode(1), wait=False).json()
         until(lambda: broker.llen("evaluate"))
@@ -113,36 +102,46 @@ def test_episodes_outlive_a_redis_that_is_down_wiped_or_frozen(celery):
         for episode in (while_down, before_wipe):
             assert_succeeds(celery, episode["id"])
 
-        refusals = celery.server.log.count("The broker took no message")
+        refusals = caplog.text.count("The broker took no message")
         server.popen.send_signal(signal.SIGSTOP)
         while_frozen = upload(http, tiny_episode(2), wait=False).json()
-        until(lambda: celery.server.log.count("The broker took no message") > refusals)
+        until(lambda: caplog.text.count("The broker took no message") > refusals)
         server.popen.send_signal(signal.SIGCONT)
         assert_succeeds(celery, while_frozen["id"])
 
 
-def test_a_celery_worker_is_killed_stopped_and_frozen(celery):
+@pytest.fixture
+def worker(celery):
+    """The one worker of a running `celery` service."""
     with celery.redis():
-        celery.listen("api")
-        worker = celery.start("worker")
-        signal_worker(begun := begin(celery), signal.SIGKILL)
-        assert_finished_on_a_later_attempt(celery, begun)
+        celery.listen_in_process(CeleryDispatcher)
+        yield celery.start("worker")
 
-        begun = begin(celery, seed=1)
+
+@pytest.mark.usefixtures("worker")
+def test_a_killed_celery_workers_job_is_finished_by_its_replacement(celery):
+    with partway(celery) as begun:
+        os.kill(worker_pid(begun), signal.SIGKILL)
+    assert_finished_on_a_later_attempt(celery, begun)
+
+
+def test_a_stopped_celery_worker_gives_its_job_back(celery, worker):
+    with partway(celery) as begun:
         assert worker.stop() == 0
-        assert (job(celery, begun.id).status, job(celery, begun.id).crashes) == ("queued", 0)
-        worker = celery.start("worker")
-        assert_finished_on_a_later_attempt(celery, begun)
+    assert (job_row(celery, begun.id).status, job_row(celery, begun.id).crashes) == ("queued", 0)
+    celery.start("worker")
+    assert_finished_on_a_later_attempt(celery, begun)
 
-        signal_worker(begun := begin(celery, seed=2), signal.SIGSTOP)
-        try:
-            celery.start("worker")
-            assert_finished_on_a_later_attempt(celery, begun)
-            ended = job(celery, begun.id)
-        finally:
-            signal_worker(begun, signal.SIGCONT)
-        worker.wait_for(f"Job {begun.id} (was deleted, cancelled, timed out or taken over)")
-        assert job(celery, begun.id).finished_at == ended.finished_at
+
+def test_a_frozen_celery_worker_loses_its_job_and_writes_nothing_when_it_wakes(celery, worker):
+    with partway(celery) as begun:
+        os.kill(worker_pid(begun), signal.SIGSTOP)
+    celery.start("worker")
+    assert_finished_on_a_later_attempt(celery, begun)
+    ended = job_row(celery, begun.id)
+    os.kill(worker_pid(begun), signal.SIGCONT)
+    worker.wait_for(f"Job {begun.id} (was deleted, cancelled, timed out or taken over)")
+    assert job_row(celery, begun.id).finished_at == ended.finished_at
 
 
 def test_a_process_that_freezes_within_a_transaction_loses_its_locks(celery):
@@ -156,10 +155,10 @@ def test_a_process_that_freezes_within_a_transaction_loses_its_locks(celery):
 def test_a_restart_of_postgresql_is_a_503_and_then_all_goes_on(celery):
     with PostgreSQL() as database, celery.redis():
         celery.settings["database_url"] = database.new_database()
-        celery.listen("api")
+        celery.listen_in_process(CeleryDispatcher)
         worker, http = celery.start("worker"), celery.http()
-        begun = begin(celery)
-        database.stop()
+        with partway(celery) as begun:
+            database.stop()
         assert_problem(upload(http, tiny_episode()), 503, "database_unavailable")
         assert (http.get("/healthz").status_code, http.get("/readyz").status_code) == (200, 503)
         worker.wait_for("Waiting for the database")
@@ -180,14 +179,19 @@ def small_disk(folder):
         subprocess.run(["umount", "--lazy", folder], check=True)
 
 
+def fill_the_disk(ballast):
+    with contextlib.suppress(OSError), ballast.open("wb", buffering=0) as file:
+        while file.write(bytes(2**20)):
+            pass
+
+
 def test_a_full_disk_refuses_new_uploads_and_keeps_accepted_ones_until_there_is_room(tmp_path):
-    with small_disk(tmp_path / "data"), Deployment(tmp_path, lease_seconds=3) as deployment:
+    with small_disk(tmp_path / "data"), Service(tmp_path, lease_seconds=3) as deployment:
         server = deployment.listen()
-        begun, ballast = begin(deployment), tmp_path / "data" / "ballast"
-        with contextlib.suppress(OSError), ballast.open("wb", buffering=0) as file:
-            while file.write(bytes(2**20)):
-                pass
-        assert_problem(upload(deployment.http(), long_episode(1)), 503, "disk_full")
+        ballast = tmp_path / "data" / "ballast"
+        with partway(deployment) as begun:
+            fill_the_disk(ballast)
+        assert_problem(upload(deployment.http(), tiny_episode(1, queries=100)), 503, "disk_full")
         until(lambda: len(re.findall("be tried again|Waiting for the database", server.log)) > 5)
         ballast.unlink()
         assert_finished_on_a_later_attempt(deployment, begun)
@@ -195,7 +199,7 @@ def test_a_full_disk_refuses_new_uploads_and_keeps_accepted_ones_until_there_is_
 
 
 def test_a_job_that_always_crashes_its_worker_fails_and_the_next_one_runs(tmp_path):
-    with Deployment(tmp_path, lease_seconds=3) as deployment:
+    with Service(tmp_path, lease_seconds=3) as deployment:
         deployment.listen()
         http, files = deployment.http(), tiny_episode()
         # Reading this image never ends, so the worker is always on it when it is killed.
@@ -204,51 +208,7 @@ def test_a_job_that_always_crashes_its_worker_fails_and_the_next_one_runs(tmp_pa
         os.mkfifo(trap)
         doomed = upload(http, files, wait=False).json()["id"]
         for attempt in (1, 2, 3):
-            until(lambda n=attempt: job(deployment, doomed).attempt == n)
-            signal_worker(job(deployment, doomed), signal.SIGKILL)
+            until(lambda n=attempt: job_row(deployment, doomed).attempt == n)
+            os.kill(worker_pid(job_row(deployment, doomed)), signal.SIGKILL)
         assert finished(http, doomed)["error"]["code"] == "worker_crashed"
         assert upload(http, tiny_episode(1)).json()["status"] == "succeeded"
-
-
-def test_one_users_200_episodes_do_not_keep_anothers_waiting(celery):
-    with celery.redis():
-        celery.listen("api")
-        busy, other = celery.http(), celery.http(celery.new_key("other"))
-        content = zipped(tiny_episode(shots=1, queries=0))
-        assert {upload(busy, content, wait=False).status_code for _ in range(200)} == {201}
-        assert_problem(upload(busy, content, wait=False), 429, "too_many_waiting")
-        single = upload(other, content, wait=False).json()["id"]
-        celery.start("worker")
-        assert_succeeds(celery, single)
-        earlier = select(JobRow.id).where(JobRow.started_at < job(celery, single).started_at)
-        with celery.backend().db.read() as session:
-            assert len(session.scalars(earlier).all()) == 1
-
-
-def test_stored_bytes_are_counted_for_each_user(celery):
-    celery.settings["max_stored_bytes"] = "30kB"
-    celery.listen("api")
-    full, other = celery.http(), celery.http(celery.new_key("other"))
-    assert upload(full, tiny_episode(shots=10), wait=False).status_code == 201
-    assert_problem(upload(full, tiny_episode(1, shots=10), wait=False), 413, "storage_full")
-    assert upload(other, tiny_episode(1, shots=10), wait=False).status_code == 201
-
-
-def test_deleting_never_breaks_an_upload_of_the_same_images(service):
-    content = zipped(tiny_episode(seed=55))
-
-    def upload_check_and_delete(http):
-        for _ in range(12):
-            episode = upload(http, content).json()
-            assert episode["status"] == "succeeded", episode
-            url = f"/v1/episodes/{episode['id']}"
-            thumbnails = [
-                image["thumbnail_url"] for image in http.get(f"{url}/images").json()["items"]
-            ]
-            assert {http.get(each).status_code for each in thumbnails} == {200}
-            assert http.delete(url).status_code == 204
-
-    with ThreadPoolExecutor(2) as users:
-        list(users.map(upload_check_and_delete, [service.http(service.new_key(n)) for n in "ab"]))
-    keys = set(map(content_key, tiny_episode(seed=55).values()))
-    until(lambda: not keys & service.stored_files())

@@ -1,4 +1,4 @@
-"""Revisions, embedded and on Celery, Redis and PostgreSQL alike."""
+"""Revisions: new episodes that are made from stored ones."""
 
 import io
 
@@ -40,41 +40,59 @@ def queries(episode):
     return {p["file"]: p["true_label"] for p in episode["result"]["predictions"]}
 
 
-def test_labels_turn_a_forecast_into_a_measurement(user):
-    files = sample("hard")
-    truth = {f"query/{n}.png": name for n, name in enumerate(files) if name.startswith("query")}
-    blind = {n: c for n, c in files.items() if n.startswith("support")}
-    parent = upload(user, blind | {n: files[name] for n, name in truth.items()}, name="tops").json()
-    before = parent["result"]
-    assert (before["measured"], before["hardness"]["source"]) == (None, "forecast")
-    assert before["hardness"]["loss"] == before["forecast"]["loss"]
-    assert before["hardness"]["reference"]["queries"] == [15] * 4
+HARD = sample("hard")
+TRUTH = {f"query/{n}.png": name for n, name in enumerate(HARD) if name.startswith("query")}
+LABELS = {file: name.split("/")[1] for file, name in TRUTH.items()}
 
-    labels = {file: name.split("/")[1] for file, name in truth.items()}
-    few = revise(user, parent, json={"labels": dict(list(labels.items())[:3])}).json()["result"]
-    assert (few["measured"]["queries"], few["hardness"]) == (3, before["hardness"])
 
-    response = revise(user, parent, json={"labels": labels})
-    child, direct = response.json(), result_of(user, files)
-    assert (response.status_code, response.headers["location"]) == (
-        201,
-        f"/v1/episodes/{child['id']}",
-    )
-    assert (child["parent_id"], child["name"], child["model"]) == (
-        parent["id"],
-        "tops",
-        parent["model"],
-    )
-    assert child["result"]["forecast"] == before["forecast"] == direct["forecast"]
-    assert child["result"]["hardness"] == direct["hardness"]
-    assert finished(user, parent["id"]) == parent
+@pytest.fixture
+def unlabelled(user):
+    """The hard sample's episode, without its queries' labels."""
+    support = {name: image for name, image in HARD.items() if name.startswith("support")}
+    return upload(user, support | {n: HARD[name] for n, name in TRUTH.items()}, name="tops").json()
+
+
+@pytest.fixture
+def parent(user):
+    return upload(user, tiny_episode()).json()
+
+
+def test_without_labels_hardness_is_a_forecast(unlabelled):
+    result = unlabelled["result"]
+    assert (result["measured"], result["hardness"]["source"]) == (None, "forecast")
+    assert result["hardness"]["loss"] == result["forecast"]["loss"]
+    assert result["hardness"]["reference"]["queries"] == [15] * 4
+
+
+def test_a_few_labels_are_measured_but_leave_hardness_a_forecast(user, unlabelled):
+    few = revise(user, unlabelled, json={"labels": dict(list(LABELS.items())[:3])}).json()["result"]
+    assert (few["measured"]["queries"], few["hardness"]) == (3, unlabelled["result"]["hardness"])
+
+
+def test_labels_turn_a_forecast_into_a_measurement(user, unlabelled):
+    child = revise(user, unlabelled, json={"labels": LABELS}).json()["result"]
+    direct = result_of(user, HARD)
+    assert child["forecast"] == unlabelled["result"]["forecast"] == direct["forecast"]
+    assert child["hardness"] == direct["hardness"]
+
+
+def test_a_revision_is_a_new_episode_that_leaves_its_parent_as_it_was(user, unlabelled):
+    response = revise(user, unlabelled, json={"labels": LABELS})
+    child = response.json()
+    assert response.status_code == 201
+    assert response.headers["location"] == f"/v1/episodes/{child['id']}"
+    assert (child["parent_id"], child["name"]) == (unlabelled["id"], "tops")
+    assert child["model"] == unlabelled["model"]
+    assert finished(user, unlabelled["id"]) == unlabelled
 
 
 def test_every_fix_can_be_posted_as_it_is(user):
     files = {name: content for name, content in sample("easy").items() if "bag" not in name}
-    stray, other = (min(n for n in files if f"support/{c}" in n) for c in ("sneaker", "trouser"))
-    wrong = "support/trouser/stray.png"
-    files |= {wrong: files.pop(stray), "query/again.png": files[other]}
+    mislabelled, other = (
+        min(n for n in files if f"support/{c}" in n) for c in ("sneaker", "trouser")
+    )
+    wrong = "support/trouser/mislabelled.png"
+    files |= {wrong: files.pop(mislabelled), "query/again.png": files[other]}
     parent = upload(user, files).json()
     fixes = {f["kind"]: f["fix"] for f in parent["result"]["findings"] if f["fix"]}
     children = {kind: revise(user, parent, json=fix).json() for kind, fix in fixes.items()}
@@ -100,25 +118,44 @@ def test_changes_can_make_merge_and_remove_classes(user):
     assert images(user, child)["query/new.png"] == ("support", "bird")
 
 
-def test_uploaded_support_is_added_and_uploaded_queries_replace_or_join(user):
-    parent = upload(user, tiny_episode()).json()
-    old, image = queries(parent), pattern(0, 50)
-    more = revise(user, parent, {"support/cat/0.png": image, "support/bird/0.png": pattern(2, 0)})
-    assert (more.json()["classes"], queries(more.json())) == (["bird", "cat", "dog"], old)
-    assert more.json()["warnings"][0]["files"] == ["support/cat/0-2.png"]
-    for files, expected in [
-        ({"query/a.png": image}, {"query/a.png": None}),
-        ({"today/query/cat/a.png": image}, {"today/query/cat/a.png": "cat"}),
-        ({"a.png": image, "x/dog/b.png": image}, {"a.png": None, "x/dog/b.png": "dog"}),
-    ]:
-        assert queries(revise(user, parent, files).json()) == expected
-        assert queries(revise(user, parent, files, queries="append").json()) == old | expected
+IMAGE = pattern(0, 50)
 
-    mixed = {"x/a.png": image, "x/cat/b.png": image, "x/Dog/c.png": image}
-    (warning,) = revise(user, parent, mixed).json()["warnings"]
+
+def test_uploaded_support_is_added(user, parent):
+    files = {"support/cat/0.png": IMAGE, "support/bird/0.png": pattern(2, 0)}
+    child = revise(user, parent, files).json()
+    assert (child["classes"], queries(child)) == (["bird", "cat", "dog"], queries(parent))
+    assert child["warnings"][0]["files"] == ["support/cat/0-2.png"]
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        {"query/a.png": None},
+        {"today/query/cat/a.png": "cat"},
+        {"a.png": None, "x/dog/b.png": "dog"},
+    ],
+)
+def test_uploaded_queries_replace_the_old_ones_or_join_them(user, parent, expected):
+    files = dict.fromkeys(expected, IMAGE)
+    assert queries(revise(user, parent, files).json()) == expected
+    assert (
+        queries(revise(user, parent, files, queries="append").json()) == queries(parent) | expected
+    )
+
+
+def test_a_folder_that_is_not_named_as_a_class_gets_a_warning(user, parent):
+    files = dict.fromkeys(["x/a.png", "x/cat/b.png", "x/Dog/c.png"], IMAGE)
+    (warning,) = revise(user, parent, files).json()["warnings"]
     assert (warning["code"], warning["files"]) == ("unlabelled_folder", ["x/Dog/c.png"])
-    form = user.post(f"/v1/episodes/{parent['id']}/revisions", files={"query": ("a.png", image)})
+
+
+def test_a_form_can_bring_the_queries(user, parent):
+    form = user.post(f"/v1/episodes/{parent['id']}/revisions", files={"query": ("a.png", IMAGE)})
     assert queries(finished(user, form.json()["id"])) == {"query/a.png": None}
+
+
+def test_the_same_files_again_change_nothing(user, parent):
     again = revise(user, parent, tiny_episode()).json()
     assert (again["result"], again["warnings"][0]["code"]) == (parent["result"], "repeated_file")
 
@@ -142,9 +179,9 @@ def test_a_revision_embeds_nothing_twice_and_outlives_its_parent(service, user):
     blobs.delete([key])
     blobs.put(key, io.BytesIO(b"would fail if it were decoded again"))
     child = revise(user, parent).json()
-    user.delete(f"/v1/episodes/{parent['id']}")
+    assert user.delete(f"/v1/episodes/{parent['id']}").status_code == 204
     grandchild = revise(user, child).json()
-    assert grandchild["result"] == parent["result"]
+    assert grandchild["result"] == parent["result"] is not None
     for episode in (child, grandchild):
         user.delete(f"/v1/episodes/{episode['id']}")
     until(lambda: service.stored_files() == before)
@@ -177,36 +214,53 @@ def test_a_repeated_revision_makes_one_episode(user):
 
 
 def test_only_the_owner_or_an_admin_revises(service, user):
-    parent, stranger = (
+    parent, other = (
         upload(user, tiny_episode()).json(),
-        service.http(service.new_key("stranger")),
+        service.http(service.new_key("other")),
     )
     for files in (None, tiny_episode()):
-        assert_problem(revise(stranger, parent, files), 404, "episode_not_found")
+        assert_problem(revise(other, parent, files), 404, "episode_not_found")
     assert revise(service.http(), parent).status_code == 201
     assert len(user.get("/v1/episodes").json()["items"]) == 1
 
 
-def test_a_revision_that_cannot_work_names_the_cause(user):
-    parent = upload(user, tiny_episode(shots=1) | {"query/x.png": pattern(0, 9)}).json()
-    cat, loose = "support/cat/0.png", "query/x.png"
-    for changes, code, named in [
+CAT, LOOSE = "support/cat/0.png", "query/x.png"
+
+
+@pytest.mark.parametrize(
+    ("changes", "code", "named"),
+    [
         ({"drop": ["nothing.png"]}, "unknown_file", "nothing.png"),
-        ({"drop": [loose], "labels": {loose: "cat"}}, "conflicting_changes", loose),
-        ({"move_to_support": [loose]}, "unlabelled_support", loose),
-        ({"labels": {cat: None}}, "unlabelled_support", cat),
-        ({"drop": [cat]}, "too_few_classes", "only one, dog"),
-        ({"labels": {loose: "bird"}}, "unknown_query_class", "bird"),
-        ({"labels": {loose: ""}}, "invalid_request", "labels"),
-        ({"labels": {loose: "a\0b"}}, "invalid_request", "labels"),
-        ({"remove": [loose]}, "invalid_request", "remove"),
+        ({"drop": [LOOSE], "labels": {LOOSE: "cat"}}, "conflicting_changes", LOOSE),
+        ({"move_to_support": [LOOSE]}, "unlabelled_support", LOOSE),
+        ({"labels": {CAT: None}}, "unlabelled_support", CAT),
+        ({"drop": [CAT]}, "too_few_classes", "only one, dog"),
+        ({"labels": {LOOSE: "bird"}}, "unknown_query_class", "bird"),
+        ({"labels": {LOOSE: ""}}, "invalid_request", "labels"),
+        ({"labels": {LOOSE: "a\0b"}}, "invalid_request", "labels"),
+        ({"remove": [LOOSE]}, "invalid_request", "remove"),
         ({"model": "resnet"}, "unknown_model", "resnet"),
-    ]:
-        assert named in assert_problem(revise(user, parent, json=changes), 422, code)["detail"]
-    assert_problem(
-        revise(user, parent, json={"model": MODEL}, model="x"), 422, "conflicting_changes"
-    )
-    assert_problem(revise(user, parent, {"notes.txt": b"hi"}), 422, "no_images")
+    ],
+)
+def test_changes_that_cannot_work_name_the_cause_and_make_no_episode(user, changes, code, named):
+    parent = upload(user, tiny_episode(shots=1) | {LOOSE: pattern(0, 9)}).json()
+    assert named in assert_problem(revise(user, parent, json=changes), 422, code)["detail"]
+    assert len(user.get("/v1/episodes").json()["items"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("sent", "code"),
+    [
+        ({"json": {"model": MODEL}, "model": "x"}, "conflicting_changes"),
+        ({"files": {"notes.txt": b"hi"}}, "no_images"),
+    ],
+)
+def test_a_request_that_cannot_work_makes_no_episode(user, parent, sent, code):
+    assert_problem(revise(user, parent, **sent), 422, code)
+    assert len(user.get("/v1/episodes").json()["items"]) == 1
+
+
+def test_a_body_without_a_type_is_told_which_to_use(user, parent):
     refused = user.post(f"/v1/episodes/{parent['id']}/revisions", content=b"{}")
     assert "application/json" in assert_problem(refused, 415, "unsupported_media_type")["detail"]
     assert len(user.get("/v1/episodes").json()["items"]) == 1

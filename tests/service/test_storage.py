@@ -29,7 +29,7 @@ def test_a_database_from_a_newer_release_is_refused(backend):
         backend.db.migrate()
 
 
-def test_a_held_file_is_never_collected_from_under_its_holder(backend):
+def test_a_file_is_never_collected_while_it_is_referenced(backend):
     def use(_):
         with references.temporary(backend, ["shared"]):
             backend.blobs.put("shared", io.BytesIO(b"content"))
@@ -69,6 +69,8 @@ def test_an_upgrade_adds_a_model_version_and_keeps_the_old_one(backend):
         registry.choose_model(backend, name, None) for name in ("shipped", "shipped@2", "shipped@1")
     ]
     assert chosen[0] == chosen[1] != chosen[2]
+    weights = read_card(old).weights
+    assert backend.blobs.read(weights.sha256) == (old / weights.name).read_bytes()
     assert all(backend.blobs.read(file.sha256) for file in read_card(old).files)
 
 

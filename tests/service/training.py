@@ -6,6 +6,12 @@ from harness.images import class_files, zipped
 from harness.processes import MODEL, until
 
 JOBS = "/v1/admin/training-jobs"
+DATASET = "patterns"
+NAME = "tiles"
+BETTER = {"name": NAME, "version": 1}
+WORSE = {"name": NAME, "version": 2}
+DESCENDANT = {"name": "descendant", "version": 1}
+_NO_LEARNING = {"epochs": 1, "steps_per_epoch": 1, "learning_rate": 1e-9, "strategy": "baseline"}
 
 
 def new_name():
@@ -42,7 +48,7 @@ def ended(http, url):
         job = http.get(url).json()
         return job["status"] not in ("queued", "running") and job
 
-    return until(over, 300, pause=0.3)
+    return until(over, 300, pause=0.1)
 
 
 def trained(http, dataset, **fields):
@@ -55,3 +61,19 @@ def promote(http, model, **body):
     return http.post(
         f"/v1/admin/models/{model['name']}/versions/{model['version']}/promote", json=body
     )
+
+
+def retrain(http):
+    """Leave three versions: BETTER than its base, and promoted; WORSE than that, because it is a
+    random network; and that one's DESCENDANT."""
+    assert upload_dataset(http, class_files(20, 12), DATASET).status_code == 201
+    trained(http, DATASET, name=NAME, epochs=2, steps_per_epoch=8, strategy="baseline")
+    assert promote(http, BETTER).status_code == 200
+    untrained = {"base_model": None, "backbone": "conv4", "image_size": 16}
+    trained(http, DATASET, name=NAME, **untrained, **_NO_LEARNING)
+    trained(http, DATASET, name=DESCENDANT["name"], base_model=f"{NAME}@2", **_NO_LEARNING)
+
+
+def job_that_made(http, model):
+    (job,) = [job for job in http.get(JOBS).json()["items"] if job["model"] == model]
+    return http.get(f"{JOBS}/{job['id']}").json()

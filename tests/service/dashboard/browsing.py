@@ -1,0 +1,39 @@
+"""What a person does in the dashboard."""
+
+import base64
+import re
+
+from harness.processes import upload
+
+HOSTILE = '<img src=x onerror="alert(1)"><b>&amp;\'{id}'
+DROP = """(zone, files) => {
+  const dataTransfer = new DataTransfer();
+  for (const [name, content] of Object.entries(files)) {
+    dataTransfer.items.add(new File([Uint8Array.from(atob(content), c => c.charCodeAt())], name));
+  }
+  zone.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true, cancelable: true}));
+}"""
+
+
+def click(scope, name):
+    scope.get_by_role("button", name=name).or_(scope.get_by_role("link", name=name)).first.click()
+
+
+def drop(zone, files):
+    zone.evaluate(DROP, {name: base64.b64encode(data).decode() for name, data in files.items()})
+
+
+def shown_episode(page, after=None):
+    page.wait_for_url(lambda url: re.search(r"/episodes/\w{32}$", url) and url != after)
+    page.locator(".verdict .chart .bars").wait_for()
+    return page.api.get(f"/v1/episodes/{page.url.rpartition('/')[2]}").json()
+
+
+def open_episode(page, files, **params):
+    page.goto(f"/episodes/{upload(page.api, files, **params).json()['id']}")
+    return shown_episode(page)
+
+
+def images(page, episode):
+    items = page.api.get(f"/v1/episodes/{episode['id']}/images").json()["items"]
+    return {item["file"]: (item["role"], item["label"]) for item in items}

@@ -1,0 +1,100 @@
+"""The admins' pages."""
+
+import pytest
+from playwright.sync_api import expect
+
+from hardshot_models.spec.card import DEFAULT_MODEL
+from harness.images import (
+    class_files,
+    zipped,
+)
+from harness.processes import ADMIN_KEY, MODEL
+from tests.service.dashboard.browsing import (
+    click,
+)
+from tests.service.training import BETTER, JOBS, NAME, WORSE, job_that_made
+
+
+@pytest.fixture
+def database():
+    return "sqlite"
+
+
+@pytest.fixture
+def site(retrained):
+    return retrained
+
+
+def open_as_admin(page, path):
+    page.goto(f"/sign-in?key={ADMIN_KEY}&next={path}")
+
+
+def default_model(page):
+    items = page.api.get("/v1/models").json()["items"]
+    return next(f"{m['name']}@{m['version']}" for m in items if m["default"])
+
+
+def test_a_data_set_is_uploaded_and_trained_on_while_the_page_follows(page):
+    open_as_admin(page, "/admin/datasets")
+    page.get_by_label("Name").fill("uploaded")
+    content = {"name": "a.zip", "mimeType": "", "buffer": zipped(class_files(20, 12))}
+    page.get_by_label("Zip").set_input_files(content)
+    click(page, "Upload")
+    page.get_by_label("Start from").select_option(f"{MODEL}@1")
+    page.get_by_label("Strategy").select_option("baseline")
+    page.get_by_text("More settings").click()
+    for label, value in {"Epochs": "2", "Steps": "8"}.items():
+        page.get_by_label(label).fill(value)
+    click(page, "Start retraining")
+    expect(page.locator("#comparison h2")).to_have_text(f"retrained@1 is better than {MODEL}@1")
+    expect(page.locator("#progress")).to_contain_text("on uploaded")
+    expect(page.locator("#chart-accuracy .point")).to_have_count(3)
+    expect(page.locator("#forgetting")).to_contain_text("The 15 hardest")
+
+
+def test_the_form_sends_a_tiny_learning_rate(page, site):
+    open_as_admin(page, "/admin")
+    page.get_by_label("Start from").select_option("conv4-protonet@1")
+    page.get_by_text("More settings").click()
+    page.get_by_label("Learning rate").fill("0.000000001")
+    click(page, "Start retraining")
+    page.wait_for_url("/admin/jobs/*")
+    job = site.http().get(JOBS).json()["items"][0]
+    assert (job["base_model"]["name"], job["recipe"]["learning_rate"]) == ("conv4-protonet", 1e-9)
+
+
+def test_a_version_is_made_the_default_and_rolled_back(page, site):
+    open_as_admin(page, f"/admin/jobs/{job_that_made(site.http(), BETTER)['id']}")
+    click(page, "Make it the default")
+    expect(page.get_by_text("Default", exact=True)).to_be_visible()
+    assert default_model(page) == f"{NAME}@1"
+    click(page, f"Roll back to {DEFAULT_MODEL}@1")
+    expect(page.get_by_text("Promoted", exact=True)).to_be_visible()
+    assert default_model(page) == f"{DEFAULT_MODEL}@1"
+
+
+def test_a_worse_version_is_refused_and_then_forced(page, site):
+    page.refusals = ["409"]
+    open_as_admin(page, f"/admin/jobs/{job_that_made(site.http(), WORSE)['id']}")
+    click(page, "Promote")
+    expect(page.get_by_role("alert")).to_contain_text(f"{NAME}@2 is worse than {NAME}@1")
+    click(page, "Force it")
+    expect(page.get_by_role("button", name=f"Roll back to {NAME}@1")).to_be_visible()
+
+
+def test_both_workers_are_shown_alive(page):
+    open_as_admin(page, "/admin")
+    click(page, "Workers")
+    expect(page.get_by_text("Alive")).to_have_count(2)
+
+
+def test_a_key_is_made_and_revoked(page, site):
+    open_as_admin(page, "/admin")
+    click(page, "Keys")
+    page.get_by_label("User").fill("the lab")
+    click(page, "Make a key")
+    lab = site.http(page.get_by_text("shown this once").inner_text().split()[-1])
+    assert lab.get("/v1/models").status_code == 200
+    click(page.get_by_role("row", name="the lab"), "Revoke")
+    expect(page.get_by_role("row", name="the lab")).to_have_count(0)
+    assert lab.get("/v1/models").status_code == 401

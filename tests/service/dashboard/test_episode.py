@@ -1,0 +1,94 @@
+"""Reading and revising an episode on its page."""
+
+from playwright.sync_api import expect
+
+from harness.images import (
+    pattern,
+    sample,
+    tiny_episode,
+)
+from harness.processes import MODEL
+from tests.service.dashboard.browsing import HOSTILE, click, images, open_episode, shown_episode
+
+
+def test_a_sample_is_tried_and_read_by_keyboard_alone(page):
+    page.goto("/new")
+    page.get_by_label("Model").select_option(MODEL)
+    while page.evaluate("document.activeElement.textContent") != "Try a hard sample":
+        page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    result = shown_episode(page)["result"]
+    wrong = [p for p in result["predictions"] if p["label"] != p["true_label"]]
+    percentile = min(int(result["hardness"]["percentile"]), 99)
+    expect(page.locator(".verdict h2")).to_have_text(
+        f"Harder than {percentile}% of benchmark tasks of this shape; "
+        f"{20 - len(wrong)} of 20 correct"
+    )
+    expect(page.locator(".verdict .pill").last).to_have_text("Measured")
+    assert sum(map(int, page.locator(".matrix td.wrong").all_inner_texts())) == len(wrong) > 0
+
+    page.get_by_role("link", name="Wrong").press("Enter")
+    expect(page.locator(".queries li")).to_have_count(len(wrong))
+    tile = page.locator("li.wrong", has=page.get_by_alt_text(wrong[0]["file"]))
+    nearest = [image.get_attribute("alt") for image in tile.locator(".nearest img").all()]
+    assert nearest == [f"Like {file}" for file in wrong[0]["nearest_support"]]
+    with page.expect_download() as download:
+        click(page, "Download CSV")
+    assert len(download.value.path().read_text().splitlines()) == 21
+
+
+def test_a_large_class_is_shown_a_page_at_a_time(page):
+    result = open_episode(page, tiny_episode(queries=130))["result"]
+    labels = [prediction["label"] for prediction in result["predictions"]]
+    name = max(("cat", "dog"), key=labels.count)
+    assert 0 < page.locator(".queries li").count() <= 36
+    click(page, f"Show all of {name}")
+    expect(page.locator(".queries li")).to_have_count(120)
+    click(page, "Next")
+    expect(page.locator(".queries li")).to_have_count(min(labels.count(name) - 120, 120))
+
+
+def test_corrections_outlast_a_change_of_page_and_names_stay_text(page):
+    files = {
+        f"support/{name}/{HOSTILE}{n}.png": pattern(kind, n)
+        for kind, name in enumerate((HOSTILE, "10"))
+        for n in range(2)
+    }
+    open_episode(
+        page, files | {"query/a.png": pattern(0, 9), "query/b.png": pattern(1, 9)}, name=HOSTILE
+    )
+    before = page.url
+    for file, label in (("query/a.png", HOSTILE), ("query/b.png", "10")):
+        page.get_by_label(f"Correct {file}").focus()
+        page.get_by_label(f"Correct {file}").select_option(label=label)
+        page.reload()
+    click(page, "Save as a new revision")
+    assert shown_episode(page, before)["result"]["measured"]["queries"] == 2
+    expect(page.locator("h1")).to_have_text(HOSTILE)
+    expect(page.locator(".matrix th[scope=row]")).to_have_text(["10", HOSTILE])
+
+
+def test_a_fix_is_applied_once_however_often_it_is_clicked(page):
+    files = sample("easy")
+    original = next(name for name in files if name.startswith("support/"))
+    first = open_episode(page, files | {"query/copy.png": files[original]})
+    before = page.url
+    finding = page.locator(".finding", has_text="The same image appears twice")
+    finding.get_by_role("button", name="Apply the fix").dblclick()
+    fixed = shown_episode(page, before)
+    assert (fixed["parent_id"], images(page, fixed).keys()) == (first["id"], files.keys())
+    expect(page.get_by_text("1 image removed.")).to_be_visible()
+    assert len(page.api.get("/v1/episodes").json()["items"]) == 2
+
+
+def test_another_model_is_compared_and_outlives_the_deleted_episode(page):
+    open_episode(page, sample("easy"), name="shop")
+    row = page.locator("#other-models").get_by_role("row", name="conv4-protonet")
+    click(row, "Run it")
+    expect(row).to_contain_text("measured")
+    other = page.api.get("/v1/episodes").json()["items"][0]
+    assert other["name"] == "shop (conv4-protonet)"
+    expect(row).to_contain_text(f"{other['result']['measured']['accuracy']:.0%} measured")
+    click(page, "Delete")
+    expect(page.locator("#list tbody tr")).to_contain_text([other["name"]])
+    expect(page.locator("#list tbody tr")).to_have_count(1)

@@ -1,0 +1,65 @@
+"""What the service's tests change in Hardshot, alike in their own process and in those they start.
+
+Python runs a module of this name as it starts, if its folder is on PYTHONPATH.
+"""
+
+import os
+import sys
+import time
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+SLOW_MOTION_VARIABLE = "SLOW_MOTION_FILE"
+_PAUSE_SECONDS = 0.25
+
+
+def _pausing(attempt):
+    """While the slow-motion file exists, a job pauses at each image and each training step."""
+
+    class Attempt(attempt):
+        def stop_if_asked(self):
+            if Path(os.environ[SLOW_MOTION_VARIABLE]).exists():
+                time.sleep(_PAUSE_SECONDS)
+            super().stop_if_asked()
+
+    return Attempt
+
+
+def _with_short_validation(recipes):
+    return {
+        name: recipe.model_copy(update={"validation_episodes": 50})
+        for name, recipe in recipes.items()
+    }
+
+
+# For each module, one of its names and a function from the real value to the one that tests use.
+SHORTCUTS = {
+    "hardshot_models.evaluation.comparison": ("EPISODES", lambda _: 200),
+    "hardshot_models.training.packaging": ("EPISODES", lambda _: 100),
+    "hardshot_models.training.trainer": ("_TUNING_EPISODES", lambda _: 20),
+    "hardshot_models.spec.recipe": ("RECIPES", _with_short_validation),
+    "hardshot_models.assessment.network": ("_ROWS_A_FURTHER_STEP", lambda _: 1000),
+    "hardshot_worker.runtime.runner": ("Attempt", _pausing),
+}
+
+
+class _OnImport:
+    """Changes each module once it is imported, since a worker must not load torch any earlier."""
+
+    @staticmethod
+    def find_spec(module_name, path, target=None):
+        if module_name not in SHORTCUTS:
+            return None
+        spec, (name, change) = PathFinder.find_spec(module_name, path), SHORTCUTS[module_name]
+        execute = spec.loader.exec_module
+
+        def execute_and_change(module):
+            execute(module)
+            setattr(module, name, change(getattr(module, name)))
+
+        spec.loader.exec_module = execute_and_change
+        return spec
+
+
+if __name__ == "sitecustomize":
+    sys.meta_path.insert(0, _OnImport)

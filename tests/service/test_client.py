@@ -1,0 +1,70 @@
+"""The Python client."""
+
+import uuid
+
+import pytest
+
+from hardshot.cli.demo import SAMPLES
+from hardshot.client import Client, Fix, HardshotError
+from harness.images import pattern, tiny_episode, write_files
+from harness.processes import ADMIN_KEY, MODEL
+
+
+def test_the_newest_episode_of_a_name_is_ones_own_and_has_not_failed(local, tmp_path):
+    good = write_files(tmp_path / "good", tiny_episode())
+    broken = write_files(tmp_path / "broken", {"cut.png": pattern(0, 0)[:200]})
+    with Client(local.url, ADMIN_KEY) as admin, Client(local.url, local.new_key("b")) as b:
+        own = admin.predict(good, model=MODEL, name="shared name")
+        b.predict(good, model=MODEL, name="shared name")
+        with pytest.raises(HardshotError, match=r"cut\.png"):
+            admin.add_images(own.id, broken)
+        assert admin.newest_episode("shared name").id == own.id
+
+
+def test_the_client_settles_fixes_that_disagree(local, tmp_path):
+    cat, dog = "support/cat/0.png", "support/dog/0.png"
+    fixes = [Fix(labels={cat: "dog", dog: "cat"}), None, Fix(drop=[cat, dog])]
+    with Client(local.url, ADMIN_KEY) as client:
+        parent = client.predict(write_files(tmp_path, tiny_episode()), model=MODEL)
+        child = client.revise(parent.id, fixes=fixes, labels={dog: "dog"})
+        labels = {image.file: image.label for image in client.list_images(child.id)}
+    assert (cat in labels, labels[dog]) == (False, "dog")
+
+
+@pytest.fixture
+def client(local):
+    with Client(local.url, local.new_key(uuid.uuid4().hex)) as client:
+        yield client
+
+
+def test_progress_runs_from_uploading_to_the_last_image(client):
+    tasks = []
+    client.predict(SAMPLES / "easy.zip", model=MODEL, progress=lambda *task: tasks.append(task))
+    assert (tasks[0][0], tasks[-1]) == ("Uploading", ("Reading images", 40, 40))
+
+
+def test_an_episode_is_found_again_until_it_is_deleted(client):
+    episode = client.predict(SAMPLES / "easy.zip", model=MODEL, name="n")
+    assert client.get_episode(episode.id) == episode
+    assert [each.id for each in client.list_episodes(name="n")] == [episode.id]
+    client.delete_episode(episode.id)
+    assert list(client.list_episodes()) == []
+
+
+def test_an_upload_of_more_than_a_page_is_listed_whole_and_waited_for(client, tmp_path):
+    many = client.upload(write_files(tmp_path, tiny_episode(queries=70)), model=MODEL)
+    assert len(client.list_images(many.id)) == 144
+    assert client.wait(many.id).result.measured.queries == 140
+
+
+def test_a_failed_episode_raises_with_its_files(client, tmp_path):
+    write_files(tmp_path, tiny_episode() | {"query/cut.png": pattern(0, 0)[:200]})
+    with pytest.raises(HardshotError) as failure:
+        client.predict(tmp_path, model=MODEL)
+    assert failure.value.problem.files == ["query/cut.png"]
+
+
+def test_the_local_admin_key_is_not_offered_to_another_machine(tmp_path, monkeypatch):
+    monkeypatch.setenv("HARDSHOT_DATA_DIR", str(write_files(tmp_path, {"admin-key": b"secret\n"})))
+    assert Client()._connection.http.headers["authorization"] == "Bearer secret"
+    assert "authorization" not in Client("https://hardshot.example")._connection.http.headers

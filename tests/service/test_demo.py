@@ -1,0 +1,46 @@
+"""`hardshot demo`, as a real process."""
+
+import re
+import signal
+import stat
+
+import httpx
+import pytest
+
+from hardshot_models.spec.card import DEFAULT_MODEL
+from harness.processes import Deployment, hardshot
+from tests.service.in_process import cli
+
+pytestmark = pytest.mark.slow
+
+
+def percentiles(output):
+    return [float(number) for number in re.findall(r"Harder than ([\d.]+)%", output)]
+
+
+@pytest.mark.usefixtures("dinov2")
+def test_the_demo_ranks_the_hard_sample_above_the_easy_one(tmp_path):
+    run = hardshot("demo", "--exit", "--port", 0, data_dir=tmp_path)
+    assert run.returncode == 0, run.stderr
+    easy, hard = percentiles(run.stdout)
+    assert hard > easy + 30
+    assert f"{DEFAULT_MODEL}@1" in run.stdout
+
+
+def test_without_the_encoder_the_demo_says_so_uses_conv4_and_keeps_serving(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "empty"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    with Deployment(tmp_path, admin_key="") as deployment:
+        demo = deployment.start("demo", "--port", "0")
+        link = demo.wait_for(r"Sign in: (\S+)\n")[1]
+        assert "could not be downloaded" in demo.log
+        assert "conv4-protonet, conv4-r2d2 or conv4-metaoptnet" in demo.log
+        assert "Using conv4-r2d2 instead" in demo.log
+        easy, hard = percentiles(demo.log)
+        assert hard > easy
+        assert "hardshot_key" in httpx.get(link, trust_env=False).cookies
+
+        # The local CLI finds the address and the key by itself.
+        assert stat.S_IMODE((tmp_path / "data" / "admin-key").stat().st_mode) == 0o600
+        assert "conv4-metaoptnet@1" in cli("models", data_dir=tmp_path / "data").stdout
+        assert demo.stop(signal.SIGTERM) == 0
