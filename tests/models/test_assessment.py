@@ -13,6 +13,7 @@ from hardshot_models.assessment.simulation import Batch, simulate
 from hardshot_models.assessment.storage import read_assessor, write_assessor
 from hardshot_models.data.episodes import Pool, Shape
 from hardshot_models.hardness.measures import Measures
+from tests.models.budgets import small_budgets
 
 
 def blobs(seed=0, classes=22, images=40, **separations):
@@ -39,6 +40,12 @@ def assessor(head):
     return Assessor.fit(observe(head, blobs(a=0.3, b=0.45, c=0.6, d=0.8, e=1.0, f=1.2), 2400))
 
 
+@pytest.fixture(scope="module")
+def small_assessor(head):
+    with small_budgets():
+        return Assessor.fit(observe(head, blobs(a=0.3, b=1.2), 30))
+
+
 def new_episodes(head, assessor, shots, separation, count=80):
     shape = Shape.even(5, shots, 15)
     batch = Batch.draw(blobs(seed=1, new=separation), shape, count, np.random.default_rng(0))
@@ -49,6 +56,7 @@ def new_episodes(head, assessor, shots, separation, count=80):
     return batch, done, shape.query_labels()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shots", [1, 5])
 def test_forecasts_follow_the_truth_in_new_domains(head, assessor, shots):
     forecasts, accuracies, losses = [], [], []
@@ -67,20 +75,33 @@ def test_forecasts_follow_the_truth_in_new_domains(head, assessor, shots):
         assert np.mean(high - low) < np.ptp(np.quantile(truths, [0.05, 0.95]))
 
 
-@pytest.mark.parametrize("separation", [0.5, 0.9])
-def test_confidence_matches_accuracy_and_label_sets_cover(head, assessor, separation):
-    _, done, truth = new_episodes(head, assessor, 5, separation)
+@pytest.fixture(scope="module", params=[0.5, 0.9])
+def five_shot(request, head, assessor):
+    """The classes' separation, the assessments of some episodes, and their queries' classes."""
+    _, done, truth = new_episodes(head, assessor, 5, request.param)
+    return request.param, done, truth
+
+
+@pytest.mark.slow
+def test_confidence_matches_accuracy(five_shot):
+    _, done, truth = five_shot
     logits = torch.stack([each.logits for each in done])
     raw = torch.cat([each.output.logits for each in done])
     accuracy = (raw.argmax(dim=-1) == truth).float().mean()
     gap, raw_gap = (abs(z.softmax(dim=-1).amax(dim=-1).mean() - accuracy) for z in (logits, raw))
     assert gap < min(0.05, raw_gap)
     assert logits.argmax(dim=-1).equal(raw.argmax(dim=-1))
+
+
+@pytest.mark.slow
+def test_label_sets_cover_the_truth_and_stay_small(five_shot):
+    separation, done, truth = five_shot
     sets = torch.stack([each.label_sets for each in done])
     assert sets[:, torch.arange(75), truth].float().mean() >= 0.88
     assert sets.sum(dim=-1).float().mean() < (2.5 if separation < 0.7 else 1.1)
 
 
+@pytest.mark.slow
 def test_out_of_distribution_queries_are_unknown_and_ordinary_queries_are_not(head, assessor):
     batch, done, _ = new_episodes(head, assessor, 5, 1.3)
     flagged = [
@@ -91,7 +112,8 @@ def test_out_of_distribution_queries_are_unknown_and_ordinary_queries_are_not(he
     assert torch.cat([each.unknown for each in done]).float().mean() < 0.06
 
 
-def test_an_injected_wrong_label_is_suspect_and_clean_ones_seldom_are(head, assessor):
+@pytest.mark.slow
+def test_an_injected_wrong_label_is_flagged_and_clean_ones_seldom_are(head, assessor):
     batch, done, _ = new_episodes(head, assessor, 5, 1.0)
     supports, places = batch.mislabelled(np.random.default_rng(0))
     found = [
@@ -115,16 +137,23 @@ def test_held_out_scores_are_those_of_refitting_without_one_image_of_every_class
         torch.testing.assert_close(geometry.held_out[0, fold], expected)
 
 
-def test_simulated_episodes_span_the_shapes_and_the_harder_ones_are_harder(head):
-    batches = list(simulate(blobs(images=100, only=1.0), "only", 1500, np.random.default_rng(0)))
+@pytest.fixture(scope="module")
+def batches():
+    return list(simulate(blobs(images=100, only=1.0), "only", 1500, np.random.default_rng(0)))
+
+
+def test_simulated_episodes_span_the_shapes(batches):
     shapes = [batch.shape for batch in batches]
     assert {2, 20} <= {shape.ways for shape in shapes}
     assert {1, 20} <= {shots for shape in shapes for shots in shape.shots}
     assert any(len(set(shape.shots)) > 1 for shape in shapes)
     assert any(0 in shape.queries for shape in shapes)
     totals = [sum(shape.queries) for shape in shapes]
-    assert (min(totals) < 5, 300 < max(totals) <= 500) == (True, True)
+    assert min(totals) < 5
+    assert 300 < max(totals) <= 500
 
+
+def test_the_harder_simulated_episodes_are_harder(head, batches):
     def accuracy(natural):
         return np.mean([
             Measures.of(head(b.support, b.labels, b.query), b.shape.query_labels()).accuracy.mean()
@@ -139,18 +168,23 @@ def test_simulated_episodes_span_the_shapes_and_the_harder_ones_are_harder(head)
 def test_even_the_smallest_bank_gives_an_assessor_that_survives_storing(head, images):
     fitted = Assessor.fit(observe(head, blobs(classes=2, images=images, only=1.0), 1))
     stored = read_assessor(write_assessor(fitted))
-    assert (stored.label_check is None) == (images == 2)
+    assert (stored.label_issues is None) == (images == 2)
     batch = Batch.draw(blobs(only=1.0), Shape((1, 4, 2), (3, 0, 9)), 1, np.random.default_rng(0))
     before, after = (
         each.assess(head, batch.support[0], batch.labels, batch.query[0])
         for each in (fitted, stored)
     )
     assert (before.forecast, before.logits.tolist()) == (after.forecast, after.logits.tolist())
+    assert before.label_issue_scores.equal(after.label_issue_scores)
 
 
 @pytest.mark.parametrize("queries", [0, 1, 2, 700])
 @pytest.mark.parametrize("spread", [0, 1e-9, 1, 1e4])
-def test_any_episode_gets_ordered_and_finite_numbers(head, assessor, queries, spread):
+@pytest.mark.parametrize(
+    "fit", ["small_assessor", pytest.param("assessor", marks=pytest.mark.slow)]
+)
+def test_any_episode_gets_ordered_and_finite_numbers(head, request, fit, queries, spread):
+    assessor = request.getfixturevalue(fit)
     embeddings = spread * torch.randn(queries + 3, 32, generator=torch.Generator().manual_seed(0))
     labels = Shape((1, 2), (0, 0)).support_labels().double()
     done = assessor.assess(head, embeddings[:3].double(), labels, embeddings[3:].double())

@@ -121,7 +121,6 @@ def test_out_of_gpu_memory_a_model_embeds_in_smaller_batches(monkeypatch):
 
 @pytest.mark.parametrize("backbone", ["conv4", "resnet12"])
 def test_anils_steps_do_not_overshoot_on_a_new_encoder(backbone):
-    torch.manual_seed(0)
     model = Model(Architecture(backbone=backbone, learner="anil", image_size=32)).train()
     support, labels = model.encode(torch.rand(10, 3, 32, 32))[None], torch.arange(10) // 7
     logits = model.head(support, torch.eye(2)[labels], support)[0]

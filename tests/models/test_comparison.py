@@ -42,12 +42,13 @@ def test_a_large_loss_is_worse_even_if_few_classes_leave_its_interval_open():
     good = compared_model(0)
     items = good.embeddings.items.clone()
     items[:60] = items[:60][torch.randperm(60, generator=torch.Generator().manual_seed(0))]
-    spoilt = replace(good, embeddings=replace(good.embeddings, items=items))
-    result = compare(spoilt, good, [1, 5])
+    degraded = replace(good, embeddings=replace(good.embeddings, items=items))
+    result = compare(degraded, good, [1, 5])
     assert result.mean.difference < -0.1 < 0 < result.mean.interval[1]
-    assert (result.verdict, compare(good, spoilt, [1, 5]).verdict) == ("worse", "inconclusive")
+    assert (result.verdict, compare(good, degraded, [1, 5]).verdict) == ("worse", "inconclusive")
 
 
+@pytest.mark.slow
 def test_interchangeable_models_are_seldom_called_different_on_five_classes():
     results = [compare(compared_model(2 * n), compared_model(2 * n + 1), [1]) for n in range(30)]
     assert sum(result.verdict != "inconclusive" for result in results) <= 4
@@ -55,6 +56,7 @@ def test_interchangeable_models_are_seldom_called_different_on_five_classes():
     assert sum(abs(result.mean.difference) > 0.01 for result in results) > 15
 
 
+@pytest.mark.slow
 def test_models_that_are_each_better_on_other_classes_are_seldom_called_different():
     def model(seed):
         return compared_model(seed, classes=20, layout=seed)
@@ -65,8 +67,8 @@ def test_models_that_are_each_better_on_other_classes_are_seldom_called_differen
 
 def test_the_hard_tail_is_scored_on_queries_that_did_not_choose_it():
     def guess(support, labels, query):
-        return torch.rand(*query.shape[:2], 5, generator=generator)
+        """At chance, but the same each time, so that bad luck on a query would be repeated."""
+        return (1e4 * query @ support[:, :5].mT).sin()
 
-    generator = torch.Generator().manual_seed(0)
     guessing = replace(compared_model(0), classify=guess)
     assert compare(guessing, guessing, [1, 5]).hard_tail.candidate == pytest.approx(0.2, abs=0.02)

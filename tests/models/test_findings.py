@@ -22,7 +22,9 @@ def files(role, label, episode=EASY):
     return [name for name in episode if name.startswith(f"{role}/{label}/")]
 
 
-@pytest.fixture(scope="module", params=["conv4-r2d2", "dinov2-r2d2"])
+@pytest.fixture(
+    scope="module", params=["conv4-r2d2", pytest.param("dinov2-r2d2", marks=pytest.mark.slow)]
+)
 def solve(request):
     if request.param.startswith("dinov2"):
         request.getfixturevalue("dinov2")
@@ -91,14 +93,14 @@ def test_no_fix_takes_the_last_image_of_a_class(solve):
     assert finding.fix is None
 
 
-def test_spoilt_support_is_a_mismatch_that_labelled_queries_mend(solve):
-    spoilt = {
+def test_corrupted_support_is_a_mismatch_that_labelled_queries_mend(solve):
+    corrupted = {
         name: encode(ImageOps.invert(Image.open(io.BytesIO(EASY[name])).convert("L")))
         for name in files("support", FIRST)
     }
-    finding = of_kind(solve(EASY | spoilt), "support_query_mismatch")[0]
-    assert (finding.classes[0], set(finding.files[:5])) == (FIRST, set(spoilt))
-    assert set(finding.fix.move_to_support[:3]) < set(files("query", FIRST))
+    finding = of_kind(solve(EASY | corrupted), "support_query_mismatch")[0]
+    assert (finding.classes[0], set(finding.files[:5])) == (FIRST, set(corrupted))
+    assert set() < set(finding.fix.move_to_support[:3]) < set(files("query", FIRST))
 
 
 def test_queries_of_a_missing_class_are_unknown_and_pointed_out(solve):
@@ -119,12 +121,17 @@ def test_two_names_for_one_kind_of_image_are_confusable(solve, labelled):
     assert of_kind(solve(episode, labelled), "confusable_classes")[0].classes == [FIRST, "twin"]
 
 
-def test_the_class_that_is_short_of_images_needs_more_and_corrections_should_be_learned(solve):
-    episode = {n: c for n, c in HARD.items() if n not in files("support", "shirt", HARD)[1:]}
-    (finding,) = of_kind(solve(episode, labelled=()), "more_shots")
+ONE_SHIRT = {n: c for n, c in HARD.items() if n not in files("support", "shirt", HARD)[1:]}
+
+
+def test_the_class_that_is_short_of_images_needs_more(solve):
+    (finding,) = of_kind(solve(ONE_SHIRT, labelled=()), "more_shots")
     assert (finding.classes, finding.fix) == (["shirt"], None)
+
+
+def test_corrected_queries_should_move_to_the_support(solve):
     corrected = files("query", "shirt", HARD)[:2]
-    (finding,) = of_kind(solve(episode, labelled=corrected), "more_shots")
+    (finding,) = of_kind(solve(ONE_SHIRT, labelled=corrected), "more_shots")
     assert sorted(finding.fix.move_to_support) == sorted(corrected)
 
 

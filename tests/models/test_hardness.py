@@ -31,12 +31,20 @@ def test_the_measures_are_as_defined():
     assert measures.log_odds.item() == pytest.approx((math.log(4) + math.log(2 / 3)) / 2)
 
 
-def test_the_hardest_episodes_are_those_of_the_highest_loss():
+def test_a_summary_gives_the_extremes_and_an_interval():
     episodes = sample_episodes(blobs(), Shape.even(5, 1, 15), 100, np.random.default_rng(0))
     loss = torch.arange(100.0)
     metrics = summarise(Measures(loss, 1 - loss / 100, loss), episodes, "val")
     assert (metrics.easiest, metrics.hardest, metrics.hardest_30) == (1, 0.01, 0.155)
     assert metrics.interval == pytest.approx(1.96 * 0.29011 / 10, abs=1e-5)
+
+
+def test_the_hardest_episodes_are_those_of_the_highest_loss():
+    episodes = sample_episodes(blobs(), Shape.even(5, 1, 15), 100, np.random.default_rng(0))
+    loss = torch.arange(100.0)
+    # Accuracy rises with the loss here, so that an order by accuracy would be the reverse.
+    metrics = summarise(Measures(loss, loss / 100, loss.roll(50)), episodes, "val")
+    assert (metrics.easiest, metrics.hardest, metrics.hardest_30) == (0, 0.99, 0.845)
 
 
 def test_a_percentile_is_the_share_of_easier_episodes_scaled_by_chance():

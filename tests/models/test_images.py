@@ -94,7 +94,7 @@ def test_exif_orientation_is_applied_once(kind, orientation, as_stored):
 
 
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF")
-def test_damaged_metadata_does_not_spoil_sound_pixels():
+def test_damaged_metadata_does_not_affect_sound_pixels():
     content = encode(SCENE, "JPEG", exif=b"Exif\0\0nonsense", icc_profile=b"nonsense", quality=95)
     assert difference(content, SCENE) < 3
 

@@ -1,12 +1,14 @@
 import importlib.util
 import math
 import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
 
 from hardshot_models import ModelsError, build_head
 from hardshot_models.data.episodes import Shape
+from hardshot_models.learners.metaoptnet import SOLVERS
 from hardshot_models.learners.svm import solve_admm
 from hardshot_models.learners.svm_qpth import solve_qpth
 from hardshot_models.model import Model
@@ -52,6 +54,9 @@ def test_r2d2_is_ridge_regression():
 def test_episodes_and_queries_do_not_affect_each_other(learner):
     support, labels, query = episodes()
     head = build_head(learner, dimension=12).double().eval()
+    for weight in head.parameters():
+        if weight.ndim == 2:  # A new FEAT head multiplies its attention by zero.
+            torch.nn.init.normal_(weight, std=0.3)
     alone = head(support[1:], labels, query[1:, 2:3])
     torch.testing.assert_close(alone, head(support, labels, query)[1:, 2:3], rtol=0, atol=1e-6)
 
@@ -121,9 +126,11 @@ def test_single_precision_is_feasible_and_near_the_converged_solution(scale):
 
 
 @pytest.mark.usefixtures("qpth")
-def test_qpth_can_be_chosen():
+def test_qpth_can_be_chosen(monkeypatch):
+    monkeypatch.setitem(SOLVERS, "qpth", solver := Mock(wraps=SOLVERS["qpth"]))
     arguments = episodes(dtype=torch.float32)
     chosen = build_head("metaoptnet", solver="qpth")(*arguments)
+    solver.assert_called_once()
     torch.testing.assert_close(chosen, build_head("metaoptnet")(*arguments), rtol=0, atol=1e-3)
 
 
@@ -154,13 +161,17 @@ def test_anil_is_five_gradient_steps_on_a_linear_head_of_zeros():
     torch.testing.assert_close(logits[0], linear(query[0]), rtol=1e-5, atol=1e-6)
 
 
-def test_feat_adapts_class_means_to_each_other_in_no_order():
+def test_a_new_feat_head_only_normalises_the_class_means():
     support, labels, query = episodes(dimension=64)
     head = build_head("feat", dimension=64).double().eval()
     normalised = torch.nn.functional.layer_norm(support[0, 0], [64])
     logits = head(support, labels, query)
     torch.testing.assert_close(logits[0, 5, 0], -(query[0, 5] - normalised).square().sum() / 64)
 
+
+def test_feat_adapts_class_means_to_each_other_in_no_order():
+    support, labels, query = episodes(dimension=64)
+    head = build_head("feat", dimension=64).double().eval()
     torch.nn.init.normal_(head.merge.weight)
     logits, moved = head(support, labels, query), support.clone()
     torch.testing.assert_close(head(support, labels.flip(1), query), logits.flip(2))
@@ -178,7 +189,6 @@ def test_feats_extra_loss_is_low_for_tight_classes_and_a_tenth_at_five_shots():
 
 @pytest.fixture
 def maml():
-    torch.manual_seed(0)
     model = Model(Architecture(backbone="conv4", learner="maml", image_size=16)).double()
     images = model.encode(torch.rand(10, 3, 16, 16).double())[None]
     return (

@@ -28,21 +28,34 @@ def episode(kind, shots=5):
     return support, query, truth
 
 
+def uneven_episode():
+    support, query, truth = episode("hard")
+    return support | {"coat": support["coat"][:2]}, query, truth
+
+
 def test_six_models_are_whole_and_fit_in_25_megabytes():
     assert list(shipped_models()) == CONV4 + DINOV2
     for folder in shipped_models().values():
-        assert all(read_file(folder, file) for file in read_card(folder).files)
+        card = read_card(folder)
+        assert len(card.files) == len(card.banks) + 2  # The weights and the assessor.
+        assert all(read_file(folder, file) for file in card.files)
     assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) <= 25e6
 
 
-def test_they_have_their_benchmarks_and_credit_their_data():
+def test_shipped_models_have_their_benchmarks():
     for name, folder in shipped_models().items():
         card = read_card(folder)
         expected = ["cifar-fs"] if name in CONV4 else ["mixed", "cifar-fs", "mini-imagenet"]
         assert (list(card.benchmarks), card.default_benchmark) == (expected, expected[0])
         assert len(card.benchmarks[card.default_benchmark]) == (1 if name in CONV4 else 9)
         assert len(card.assessor.domains) == 9
-        assert all(use.credit and use.terms for use in card.data)
+
+
+@pytest.mark.parametrize("name", CONV4 + DINOV2)
+def test_a_shipped_model_credits_all_of_its_data(name):
+    card = read_card(SHIPPED / name)
+    assert {use.name for use in card.data} >= set(card.assessor.domains)
+    assert all(use.credit and use.terms for use in card.data)
 
 
 def test_the_default_is_the_best_dinov2_model_on_validation_classes():
@@ -51,7 +64,7 @@ def test_the_default_is_the_best_dinov2_model_on_validation_classes():
 
 
 @pytest.mark.parametrize("name", CONV4 + DINOV2)
-def test_the_code_still_gives_the_encoder_that_made_the_banks(name):
+def test_a_shipped_encoder_keeps_the_digest_that_names_its_banks(name):
     assert (
         hardshot_models.load_model(name).encoder.digest()
         == read_card(SHIPPED / name).encoder_digest
@@ -68,26 +81,28 @@ def test_the_hard_sample_ranks_above_the_easy_one(name):
 
 
 @pytest.mark.parametrize("name", CONV4)
-def test_a_result_ignores_other_queries_order_and_class_names(name):
-    predictor = Predictor.load(name)
-    support, query, truth = episode("hard")
-    support["coat"] = support["coat"][:2]
+def test_a_result_ignores_other_queries(name):
+    predictor, (support, query, truth) = Predictor.load(name), uneven_episode()
     whole = predictor.predict(support, query, truth)
     alone = predictor.predict(support, query[7:8])
     np.testing.assert_allclose(alone.probabilities[0], whole.probabilities[7], rtol=1e-10)
     assert (alone.label_sets[0], alone.unknown[0]) == (whole.label_sets[7], whole.unknown[7])
 
-    rng = random.Random(0)
+
+@pytest.mark.parametrize("name", CONV4)
+def test_a_result_ignores_order_and_class_names(name):
+    predictor, (support, query, truth) = Predictor.load(name), uneven_episode()
+    whole, rng = predictor.predict(support, query, truth), random.Random(0)
     renamed = {label[::-1]: rng.sample(files, len(files)) for label, files in support.items()}
     other = predictor.predict(renamed, query[::-1], [label[::-1] for label in truth[::-1]])
     np.testing.assert_allclose(other.probabilities[::-1], whole.probabilities, rtol=1e-12)
-    assert (other.hardness.percentile, other.forecast) == (
-        whole.hardness.percentile,
-        whole.forecast,
-    )
+    assert other.hardness.percentile == whole.hardness.percentile
+    assert other.forecast == whole.forecast
 
 
-@pytest.mark.parametrize("name", CONV4 + DINOV2)
+@pytest.mark.parametrize(
+    "name", [*CONV4, *(pytest.param(n, marks=pytest.mark.slow) for n in DINOV2)]
+)
 def test_all_black_support_gives_even_odds(name, request):
     if name in DINOV2:
         request.getfixturevalue("dinov2")
@@ -130,8 +145,13 @@ def test_a_bad_episode_names_the_cause(changes, reason):
         Predictor.load("conv4-r2d2").predict(**{"support": support, "query": query} | changes)
 
 
-def test_every_public_name_resolves_and_none_loads_torch_before_it_is_used():
+def test_every_public_name_resolves():
+    assert {"Predictor", "evaluate", "train"} <= set(dir(hardshot_models))
     assert all(callable(getattr(hardshot_models, name)) for name in dir(hardshot_models))
+
+
+@pytest.mark.slow
+def test_nothing_loads_torch_before_it_is_used():
     code = (
         "import sys, hardshot_models, hardshot.cli, hardshot.app; sys.exit('torch' in sys.modules)"
     )

@@ -63,7 +63,6 @@ def test_at_takes_the_hardest_and_act_the_easiest_for_half_of_the_epochs(strateg
 
 
 def test_resplit_finds_the_hardest_split_of_the_same_images():
-    torch.manual_seed(0)
     head, embeddings = build_head("protonet"), torch.randn(6, 2, 2, 3, requires_grad=True)
     recipe = get_recipe("finetune", strategy="resplit", shots=[1])
     chosen = hardest_split(head, embeddings, recipe)
@@ -146,13 +145,16 @@ def test_every_strategy_and_option_trains_in_its_own_way(monkeypatch):
     monkeypatch.setattr(importance, "WARM_UP_STEPS", 2)
     options = [{"strategy": name} for name in typing.get_args(Strategy)]
     options += [{"strategy": "at", "pooled": True}, {"strategy": "uniform", "offline": True}]
-    digests = set()
-    for changes in options:
+
+    def digest(changes):
         training = new_trainer(**changes)
         for _ in range(5):
             training._step()
-        digests.add(training.model.encoder.digest())
-    assert len(digests) == 10
+        return training.model.encoder.digest()
+
+    digests = [digest(changes) for changes in options]
+    assert len(set(digests)) == 10
+    assert digest(options[0]) == digests[0]  # Otherwise any two runs would differ.
 
 
 def test_offline_weights_come_from_the_frozen_model_alone():

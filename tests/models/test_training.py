@@ -1,9 +1,11 @@
 import functools
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 from hardshot_models import ModelsError, Predictor, evaluate, get_recipe, load_model, open_dataset
@@ -11,13 +13,16 @@ from hardshot_models.backbones.pretrained import PretrainedEncoder
 from hardshot_models.data.episodes import Pool, Shape, sample_episodes
 from hardshot_models.model import Model
 from hardshot_models.spec.card import Architecture, read_card
+from hardshot_models.spec.catalogue import LEARNERS, MAML
 from hardshot_models.spec.errors import DataError, ModelFileError, TrainingError
-from hardshot_models.spec.recipe import RECIPES
-from hardshot_models.training import importance, packaging, run
+from hardshot_models.spec.recipe import RECIPES, usual_recipe
+from hardshot_models.training import importance, run
 from hardshot_models.training.new_head import tune_head
 from harness.images import write_classes
+from tests.models.budgets import small_budgets
 
 train = functools.partial(run.train, simulated_episodes=30)
+train_quickly = small_budgets()(train)
 
 
 def brief(name="wide", **changes):
@@ -29,8 +34,9 @@ def epochs(folder):
     return json.loads((folder / "history.json").read_text())["epochs"]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def trained(patterns, tmp_path_factory):
+    """The one model that is trained for long enough to learn. Tests only read its folder."""
     folder = tmp_path_factory.mktemp("model")
     recipe = brief(epochs=3, steps_per_epoch=30, augment=False, validation_episodes=100)
     train([patterns], folder, recipe, image_size=16, notes="Brief.")
@@ -43,41 +49,103 @@ def test_training_improves_accuracy_on_unseen_classes(trained):
 
 
 def test_160_episodes_are_tracked_every_epoch(trained):
-    history = epochs(trained)
-    assert [(len(e["tracked_loss"]), len(e["tracked_accuracy"])) for e in history] == [
-        (160, 160)
-    ] * 4
-    assert sum(history[-1]["tracked_loss"]) < sum(history[0]["tracked_loss"])
+    counts = [(len(e["tracked_loss"]), len(e["tracked_accuracy"])) for e in epochs(trained)]
+    assert counts == [(160, 160)] * 4
 
 
-def test_the_card_says_how_the_model_was_made_and_how_it_does(trained, patterns):
-    card = read_card(trained)
-    (phase,) = card.training
+def test_training_lowers_the_loss_of_the_tracked_episodes(trained):
+    first, *_, last = epochs(trained)
+    assert sum(last["tracked_loss"]) < sum(first["tracked_loss"])
+
+
+def test_the_card_says_how_the_model_was_trained(trained):
+    (phase,) = read_card(trained).training
     best = max(epochs(trained)[1:], key=lambda epoch: epoch["validation_accuracy"])
     assert (phase.kept_epoch, phase.recipe.ways, phase.images_seen) == (best["epoch"], 10, 5400)
+
+
+def test_a_single_domain_is_the_benchmark_and_earns_a_caveat(trained):
+    card = read_card(trained)
     assert (card.notes, card.benchmarks) == (
         "Brief. Its forecast was fitted in one domain, and is less sure in any other.",
         {"patterns": ["patterns"]},
     )
-    assert card.report["patterns"] == evaluate(load_model(trained), [patterns])
 
 
-def test_test_classes_change_no_weight(patterns, tmp_path):
+def test_the_card_reports_what_an_evaluation_gives(trained, patterns):
+    assert read_card(trained).report["patterns"] == evaluate(load_model(trained), [patterns])
+
+
+@pytest.fixture(scope="session")
+def retrained(patterns, trained, tmp_path_factory):
+    """Gives the folder of the shared model after a few more steps under a learner."""
+
+    @functools.cache
+    def retrained(learner):
+        changes, test_episodes = {"strategy": "hard", "offline": True}, 50
+        if learner == MAML:  # One episode costs it as much as hundreds cost a head.
+            changes = {"strategy": "at", "steps_per_epoch": 2, "ways": 2, "validation_episodes": 1}
+            test_episodes = 2
+        name = usual_recipe(learner, pretrained=False, from_base=True)
+        recipe = brief(name, epochs=1, learning_rate=0.002, **changes)
+        with small_budgets(test_episodes):
+            folder = tmp_path_factory.mktemp(learner)
+            train([patterns], folder, recipe, base=trained, learner=learner)
+        return folder
+
+    return retrained
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_every_learner_trains_the_encoder(trained, retrained, learner):
+    # The first layer, because a new head rescales the last one without any training.
+    before, after = (load_model(folder) for folder in (trained, retrained(learner)))
+    assert after.architecture.learner == learner
+    assert not next(after.encoder.parameters()).equal(next(before.encoder.parameters()))
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_every_learner_is_evaluated_as_its_card_reports(patterns, retrained, learner):
+    one_shot, five_shots = read_card(retrained(learner)).report["patterns"]
+    evaluated = evaluate(load_model(retrained(learner)), [patterns], episodes=one_shot.episodes)
+    assert evaluated == [one_shot, five_shots]
+    assert five_shots.accuracy > 0.6
+
+
+@pytest.mark.parametrize("learner", [name for name in LEARNERS if name != MAML])
+def test_every_learner_but_maml_is_served(patterns, retrained, learner):
+    first, second = list(patterns.part("test", 6).values())[:2]
+    predictor = Predictor.load(retrained(learner))
+    outcome = predictor.predict({"a": first[1:], "b": second[1:]}, [first[0], second[0]])
+    assert outcome.labels == ["a", "b"]
+
+
+def test_maml_is_not_served(retrained):
+    with pytest.raises(ModelsError, match="evaluated but not served"):
+        Predictor.load(retrained(MAML))
+
+
+@pytest.fixture(scope="module")
+def plain(patterns, tmp_path_factory):
+    """The card of a few steps' training, for other runs to be compared with."""
+    return train_quickly([patterns], tmp_path_factory.mktemp("plain"), brief(), image_size=16)
+
+
+def test_test_classes_change_no_weight(patterns, plain, tmp_path):
     copy = shutil.copytree(next(iter(patterns.files.values()))[0].parents[1], tmp_path / "patterns")
     for name in patterns.split.test:
         for path in list((copy / name).iterdir())[:3]:
             path.unlink()
-    one = train([patterns], tmp_path / "one", brief(), image_size=16)
-    other = train([open_dataset(copy)], tmp_path / "other", brief(), image_size=16)
-    assert one.weights == other.weights
-    assert one.banks != other.banks
+    other = train_quickly([open_dataset(copy)], tmp_path / "other", brief(), image_size=16)
+    assert plain.weights == other.weights
+    assert plain.banks != other.banks
 
 
 @pytest.mark.parametrize(
     ("recipe", "backbone", "learner", "strategy"),
     [
-        ("paper", "conv4-wide", "r2d2", "baseline"),
-        ("slides", "conv4", "metaoptnet", "act"),
+        pytest.param("paper", "conv4-wide", "r2d2", "baseline", marks=pytest.mark.slow),
+        pytest.param("slides", "conv4", "metaoptnet", "act", marks=pytest.mark.slow),
         ("slides", "conv4", "feat", "uniform"),
     ],
 )
@@ -96,13 +164,8 @@ def test_a_resumed_run_ends_with_the_same_weights(
                 raise KeyboardInterrupt
 
         options = {"backbone": backbone, "learner": learner, "image_size": 16}
-        return train(
-            [patterns],
-            folder,
-            brief(recipe, queries=2, strategy=strategy),
-            progress=progress,
-            **options,
-        )
+        short = brief(recipe, queries=2, strategy=strategy)
+        return train_quickly([patterns], folder, short, progress=progress, **options)
 
     unbroken = go(tmp_path / "unbroken")
     with pytest.raises(KeyboardInterrupt):
@@ -111,97 +174,116 @@ def test_a_resumed_run_ends_with_the_same_weights(
     assert go(tmp_path / "broken") == unbroken
     assert min(done for task, done in steps if task == "Training") == 6
     assert epochs(tmp_path / "broken") == epochs(tmp_path / "unbroken")
+    # The best epoch may lie before the break, so the last weights are compared as well.
+    last = [tmp_path / name / run.CHECKPOINT_FILE for name in ("broken", "unbroken")]
+    torch.testing.assert_close(*map(safetensors.torch.load_file, last), rtol=0, atol=0)
 
 
 def test_another_runs_folder_is_not_overwritten(patterns, trained, tmp_path):
+    folder = shutil.copytree(trained, tmp_path / "copy")
     with pytest.raises(TrainingError, match="another recipe and seed"):
-        train([patterns], trained, brief(), image_size=16, seed=1)
+        train([patterns], folder, brief(), image_size=16, seed=1)
+    assert (read_card(folder), epochs(folder)) == (read_card(trained), epochs(trained))
+
+
+def test_a_finished_model_is_not_overwritten(patterns, trained, tmp_path):
     shutil.copy(trained / "card.json", tmp_path)
     with pytest.raises(TrainingError, match="already holds a model"):
         train([patterns], tmp_path, brief())
 
 
 def test_a_trained_backbone_can_take_a_new_head(patterns, trained, tmp_path):
-    card = train([patterns], tmp_path, brief("finetune", epochs=0), base=trained, learner="r2d2")
+    recipe = brief("finetune", epochs=0)
+    card = train_quickly([patterns], tmp_path, recipe, base=trained, learner="r2d2")
     assert [phase.learner for phase in card.training] == ["protonet", "r2d2"]
     before, after = (phase.validation_accuracy for phase in card.training)
     assert after == pytest.approx(before, abs=0.1)
     assert epochs(tmp_path)[0]["validation_loss"] < 1
 
 
-def test_a_frozen_encoder_embeds_each_image_once(patterns, tiny_encoder, tmp_path, monkeypatch):
-    other = write_classes(tmp_path / "held-out", 5, 24)  # Images that `patterns` has too.
+@pytest.fixture(scope="module")
+def frozen(patterns, tiny_encoder, tmp_path_factory):
+    """The cards of two learners over one frozen encoder, and how many images it embedded."""
+    folder, embedded, forward = tmp_path_factory.mktemp("frozen"), [], PretrainedEncoder.forward
+    other = write_classes(folder / "held-out", 5, 24)  # Images that `patterns` has too.
     datasets = [patterns, open_dataset(other)]
-    embedded, forward = [], PretrainedEncoder.forward
-    monkeypatch.setattr(
-        PretrainedEncoder, "forward", lambda self, x: embedded.append(len(x)) or forward(self, x)
-    )
     options = {"encoder": str(tiny_encoder), "image_size": 16}
-    card = train(datasets, tmp_path / "a", brief("adapter"), **options)
-    train(datasets, tmp_path / "b", brief("adapter"), learner="r2d2", **options)
-    assert sum(embedded) == 20 * 24
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HARDSHOT_CACHE_DIR", str(folder / "cache"))  # No other test has filled it.
+        patch.setattr(
+            PretrainedEncoder,
+            "forward",
+            lambda self, x: embedded.append(len(x)) or forward(self, x),
+        )
+        cards = [
+            train_quickly(datasets, folder / learner, brief("adapter"), learner=learner, **options)
+            for learner in ("protonet", "r2d2")
+        ]
+    return SimpleNamespace(cards=cards, embedded=sum(embedded))
+
+
+def test_a_frozen_encoder_embeds_each_image_once(frozen):
+    assert frozen.embedded == 20 * 24
+
+
+def test_learners_over_one_frozen_encoder_have_the_same_banks(frozen):
+    protonet, r2d2 = frozen.cards
+    assert list(protonet.banks) == ["patterns", "held-out"]
+    assert protonet.banks == r2d2.banks
+
+
+def test_a_data_set_of_only_test_classes_is_a_benchmark_but_is_not_trained_on(frozen):
+    card = frozen.cards[0]
     assert card.benchmarks == {"mixed": ["patterns", "held-out"]}
     assert card.training[0].data == ["patterns"]
     assert card.assessor.domains == ["patterns", "held-out"]
-    assert card.banks == read_card(tmp_path / "b").banks
 
 
-@pytest.mark.parametrize("learner", ["anil", "feat"])
-def test_the_other_learners_train_and_serve(patterns, trained, tmp_path, learner):
-    recipe = brief("finetune", strategy="hard", offline=True, learning_rate=0.002)
-    card = train([patterns], tmp_path, recipe, base=trained, learner=learner)
-    assert card.report["patterns"][1].accuracy > 0.6
-    first, second = list(patterns.part("test", 6).values())[:2]
-    outcome = Predictor.load(tmp_path).predict(
-        {"a": first[1:], "b": second[1:]}, [first[0], second[0]]
-    )
-    assert outcome.labels == ["a", "b"]
-
-
-def test_maml_learns_and_is_evaluated_but_not_served(patterns, tmp_path, monkeypatch):
-    monkeypatch.setattr(packaging, "EPISODES", 10)
-    monkeypatch.setattr("hardshot_models.training.trainer.TRACKED_EPISODES", 4)
+@pytest.mark.slow
+def test_maml_learns_from_scratch(patterns, tmp_path):
     recipe = brief(
-        "inner-loop",
-        epochs=1,
-        steps_per_epoch=30,
-        augment=False,
-        strategy="at",
-        validation_episodes=10,
+        "inner-loop", epochs=1, steps_per_epoch=12, augment=False, validation_episodes=10
     )
-    card = train([patterns], tmp_path, recipe, learner="maml", image_size=16)
+    with small_budgets(test_episodes=1):
+        train([patterns], tmp_path, recipe, learner=MAML, image_size=16)
     before, after = epochs(tmp_path)
     assert after["validation_loss"] < before["validation_loss"] - 0.1
-    assert card.report["patterns"] == evaluate(load_model(tmp_path), [patterns], episodes=10)
-    with pytest.raises(ModelsError, match="evaluated but not served"):
-        Predictor.load(tmp_path)
 
 
-def test_an_unchanged_encoder_keeps_its_bases_benchmarks(patterns, trained, tiny_encoder, tmp_path):
-    base = train(
-        [patterns], tmp_path / "base", brief("adapter"), encoder=str(tiny_encoder), image_size=16
-    )
-    namesake = open_dataset(write_classes(tmp_path / "other" / "patterns", 8, 8))
-    card = train([namesake], tmp_path / "frozen", brief("specialise"), base=tmp_path / "base")
+@pytest.fixture
+def namesake(tmp_path):
+    """Another data set that is called `patterns`."""
+    return open_dataset(write_classes(tmp_path / "other" / "patterns", 8, 8))
+
+
+def test_an_unchanged_encoder_keeps_its_bases_benchmarks(
+    patterns, namesake, tiny_encoder, tmp_path
+):
+    options = {"encoder": str(tiny_encoder), "image_size": 16}
+    base = train_quickly([patterns], tmp_path / "base", brief("adapter"), **options)
+    card = train_quickly([namesake], tmp_path / "new", brief("specialise"), base=tmp_path / "base")
     assert card.benchmarks == {"patterns": ["patterns"], "patterns-2": ["patterns-2"]}
     assert (card.banks["patterns"], card.notes) == (base.banks["patterns"], None)
     assert card.assessor.domains == list(card.report) == ["patterns", "patterns-2"]
-    card = train([namesake], tmp_path / "changed", brief("finetune"), base=trained)
-    assert (list(card.benchmarks), "fitted in one domain" in card.notes) == (["patterns"], True)
 
 
-def test_forecast_data_only_fits_the_assessor(patterns, tmp_path):
+def test_a_changed_encoder_drops_its_bases_benchmarks(namesake, trained, tmp_path):
+    card = train_quickly([namesake], tmp_path / "changed", brief("finetune"), base=trained)
+    assert list(card.benchmarks) == ["patterns"]
+    assert "fitted in one domain" in card.notes
+
+
+def test_forecast_data_only_fits_the_assessor(patterns, plain, tmp_path):
     more = open_dataset(write_classes(tmp_path / "more", 3, 6))
-    plain, card = (
-        train(
-            [patterns], tmp_path / f"model-{len(data)}", brief(), image_size=16, forecast_data=data
-        )
-        for data in ([], [more])
-    )
+    card = train_quickly([patterns], tmp_path / "out", brief(), image_size=16, forecast_data=[more])
     assert (card.weights, card.banks, card.report) == (plain.weights, plain.banks, plain.report)
     assert card.assessor.domains == [use.name for use in card.data] == ["patterns", "more"]
+    assert card.assessor.file != plain.assessor.file
+
+
+def test_forecast_data_needs_a_name_of_its_own(patterns, tmp_path):
     with pytest.raises(DataError, match="Two data sets are called patterns"):
-        train([patterns], tmp_path / "twice", brief(), forecast_data=[patterns])
+        train([patterns], tmp_path, brief(), forecast_data=[patterns])
 
 
 def test_divergence_is_reported(patterns, tmp_path):
@@ -209,9 +291,13 @@ def test_divergence_is_reported(patterns, tmp_path):
         train([patterns], tmp_path, brief("paper", learning_rate=1e20), image_size=16)
 
 
-def test_too_few_classes_and_broken_images_are_named_before_training(tmp_path):
+def test_too_few_classes_are_named_before_training(tmp_path):
     with pytest.raises(DataError, match="fewer than two train classes in few"):
         train([open_dataset(write_classes(tmp_path / "few", 4, 8))], tmp_path / "out", brief())
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_broken_image_is_named_before_training(tmp_path):
     dataset = open_dataset(write_classes(tmp_path / "six", 6, 8))
     (broken := dataset.files[dataset.split.test[0]][0]).write_bytes(b"<html>")
     with pytest.raises(DataError, match=f"{broken} is a web page"):
@@ -230,14 +316,17 @@ def test_a_bad_recipe_names_the_field():
         get_recipe("paper", ways=1)
 
 
-def test_damaged_and_future_models_are_refused(trained, tmp_path):
+def test_a_damaged_model_is_refused(trained, tmp_path):
     folder = shutil.copytree(trained, tmp_path / "copy")
     (folder / "weights.safetensors").write_bytes(b"junk")
     with pytest.raises(ModelFileError, match="is damaged"):
         Predictor.load(folder)
-    (folder / "card.json").write_text('{"format_version": 99}')
+
+
+def test_a_model_of_a_future_format_is_refused(tmp_path):
+    (tmp_path / "card.json").write_text('{"format_version": 99}')
     with pytest.raises(ModelFileError, match="Upgrade Hardshot"):
-        Predictor.load(folder)
+        Predictor.load(tmp_path)
 
 
 @pytest.mark.parametrize(("learner", "shortened"), [("protonet", False), ("r2d2", True)])
