@@ -11,6 +11,13 @@ from harness.servers import NotInstalledError
 from tests.needs import lacking
 from tests.service.reach import ReachCheck
 
+_SLOW_FIXTURES = {"postgresql", "embedded", "scaled_out", "chromium", "dinov2", "start_service"}
+
+
+def pytest_itemcollected(item):
+    if _SLOW_FIXTURES.intersection(item.fixturenames):
+        item.add_marker(pytest.mark.slow)
+
 
 def pytest_configure(config):
     config.pluginmanager.register(ReachCheck(config))

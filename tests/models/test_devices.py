@@ -60,7 +60,13 @@ def evaluation_loss(device, dataset, folder):
     return metrics.loss
 
 
-@pytest.mark.parametrize("name", shipped_models())
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=pytest.mark.slow if name.startswith("dinov2") else ())
+        for name in shipped_models()
+    ],
+)
 def test_predictions_and_percentiles_agree(gpu, name, request):
     if name.startswith("dinov2"):
         request.getfixturevalue("dinov2")
@@ -130,7 +136,11 @@ def test_a_mistake_that_the_cpu_allows_fails_on_the_gpu(gpu, mistake, message):
         gpu.run(mistake)
 
 
+def device_type(device):
+    return torch.device(device).type
+
+
 def test_the_pretend_device_is_unknown_to_the_process_of_the_other_tests(gpu):
-    assert gpu.run(torch.device).type == gpu.name
+    assert gpu.run(device_type) == gpu.name
     with pytest.raises(RuntimeError, match="device type"):
         torch.device(PRETEND)

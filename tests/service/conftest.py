@@ -17,13 +17,6 @@ from tests.service import training
 from tests.service.in_process import Service
 from tests.service.shortcuts import sitecustomize
 
-_SLOW_FIXTURES = {"postgresql", "embedded", "scaled_out", "chromium", "dinov2"}
-
-
-def pytest_itemcollected(item):
-    if _SLOW_FIXTURES.intersection(item.fixturenames):
-        item.add_marker(pytest.mark.slow)
-
 
 @pytest.fixture(scope="package", autouse=True)
 def _shortcuts(tmp_path_factory):

@@ -96,8 +96,8 @@ def test_an_unknown_support_set_is_named(predict, today):
     assert "no episode named 'hats'" in predict(today, "--support", "hats", status=1).stderr
 
 
-def test_an_unknown_fix_is_named(predict, today):
-    predict(today, "--support", "tops")
+def test_an_unknown_fix_is_named(predict, folder):
+    predict(folder, "--model", MODEL, "--name", "tops")
     assert "no fix 99" in predict("--support", "tops", "--fix", 99, status=2).stderr
 
 

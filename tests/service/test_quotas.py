@@ -1,5 +1,6 @@
 """What one user may take from the others."""
 
+import pytest
 from sqlalchemy import select
 
 from hardshot.db.tables import JobRow
