@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 .PHONY: run test-quick test lint format
 
@@ -8,10 +7,11 @@ run: .venv/product  ## Set up, then start the demo. Pass its flags as ARGS="--ex
 	$(BIN)/hardshot demo $(ARGS)
 
 test-quick: .venv/tools  ## Set up, then run the in-process tests. Pass pytest's flags as ARGS="-k svm".
-	$(PYTEST) -m "not slow" $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 -m "not slow" $(ARGS)
 
+# Many of these wait for other processes, so three workers suit even two cores.
 test: .venv/tools  ## The same for all tests, with real processes, servers and a browser.
-	$(PYTEST) $(ARGS)
+	$(BIN)/pytest --numprocesses 3 $(ARGS)
 
 lint: .venv/tools
 	$(BIN)/ruff check .

@@ -79,6 +79,9 @@ class PostgreSQL:
         name = name or f"test_{uuid.uuid4().hex}"
         server = f"postgresql://hardshot:{self._password}@127.0.0.1:{self.port}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+            # A database cannot be copied while a pool still has connections to it.
+            idle = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
+            connection.execute(idle, [copy_of])
             connection.execute(f"CREATE DATABASE {name} TEMPLATE {copy_of}")
         return f"{server}/{name}"
 
