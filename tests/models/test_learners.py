@@ -224,3 +224,16 @@ def test_mamls_gradient_is_of_the_second_order(maml):
         weight -= 2e-8 * direction
         slope = (above - loss()) / 2e-8
     assert (gradient * direction).sum().item() == pytest.approx(slope.item(), rel=1e-4)
+
+
+@pytest.mark.parametrize("learner", ["r2d2", "metaoptnet"])
+def test_with_more_images_than_dimensions_a_head_gives_what_its_dual_form_does(learner):
+    head, labels = build_head(learner).double(), torch.eye(3).repeat_interleave(20, dim=0).double()
+    support, query = (
+        torch.randn(2, 60, 8).double() + labels @ torch.randn(3, 8).double(),
+        torch.randn(2, 9, 8).double(),
+    )
+    with torch.no_grad():  # Dimensions of zeros change nothing but the form that is used.
+        padded = (torch.nn.functional.pad(each, (0, 60)) for each in (support, query))
+        dual = head(next(padded), labels, next(padded))
+        torch.testing.assert_close(head(support, labels, query), dual, atol=1e-3, rtol=0)

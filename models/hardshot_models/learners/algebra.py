@@ -10,10 +10,18 @@ def squared_lengths(rows: Tensor) -> Tensor:
     return lengths.square()
 
 
-def squared_distances(first: Tensor, second: Tensor) -> Tensor:
-    """(episodes, A, B), from (episodes, A, dimension) and (episodes, B, dimension)."""
-    norms = squared_lengths(first).unsqueeze(-1) + squared_lengths(second).unsqueeze(-2)
+def squared_distances(first: Tensor, second: Tensor, lengths: Tensor | None = None) -> Tensor:
+    """(episodes, A, B), from (episodes, A, dimension) and (episodes, B, dimension), and the
+    second's squared `lengths` if they are at hand."""
+    lengths = squared_lengths(second) if lengths is None else lengths
+    norms = squared_lengths(first).unsqueeze(-1) + lengths.unsqueeze(-2)
     return norms.baddbmm_(first, second.mT, alpha=-2).clamp_min_(0)
+
+
+def plus_ridge(matrices: Tensor, ridge: Tensor | float) -> Tensor:
+    """Adds ridge · I in place."""
+    matrices.diagonal(dim1=-2, dim2=-1).add_(ridge)
+    return matrices
 
 
 def regularised_kernel(support: Tensor, ridge: Tensor) -> Tensor:

@@ -1,9 +1,8 @@
 """ANIL (Raghu et al., 2020): gradient steps on a linear head alone."""
 
-import torch
 from torch import Tensor
 
-from hardshot_models.learners.base import Fitted, Head, linear
+from hardshot_models.learners.base import Fitted, Head
 
 _INNER_RATE = 0.1
 INNER_STEPS = 5
@@ -20,12 +19,10 @@ class Anil(Head):
         self.log_rate = self._log_constant(_INNER_RATE)
 
     def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
-        # Each step adds a combination of the support's rows to the weights, so only its
-        # coefficients are kept. The 1 is the bias.
-        kernel = support @ support.mT + 1
-        coefficients = torch.zeros_like(labels).expand(len(support), -1, -1)
+        weights = support.new_zeros(len(support), support.shape[-1], labels.shape[-1])
+        bias = weights[:, :1]
         for _ in range(INNER_STEPS):
-            errors = (kernel @ coefficients).softmax(dim=-1) - labels
-            coefficients = coefficients - self.log_rate.exp() * errors / len(labels)
-        scores, bias = linear(support, coefficients), coefficients.sum(dim=1, keepdim=True)
-        return lambda query: scores(query) + bias
+            errors = (support @ weights + bias).softmax(dim=-1) - labels
+            step = self.log_rate.exp() * errors / len(labels)
+            weights, bias = weights - support.mT @ step, bias - step.sum(dim=1, keepdim=True)
+        return lambda query: query @ weights + bias

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from hardshot_models.learners.algebra import regularised_kernel
 from hardshot_models.learners.base import Fitted, Head, linear
-from hardshot_models.learners.svm import solve_admm
+from hardshot_models.learners.svm import solve_admm, solve_low_rank
 from hardshot_models.learners.svm_qpth import solve_qpth
 from hardshot_models.spec.errors import ModelsError
 
@@ -31,6 +32,8 @@ class MetaOptNet(Head):
         self.log_ridge = self._log_constant(_RIDGE)
 
     def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
-        kernel = regularised_kernel(support, self.log_ridge.exp())
-        dual = SOLVERS[self.solver](kernel, labels, self.log_c.exp().to(kernel.dtype))
-        return linear(support, dual)
+        ridge, c = self.log_ridge.exp(), self.log_c.exp().to(support.dtype)
+        learning = torch.is_grad_enabled() and (support.requires_grad or c.requires_grad)
+        if self.solver == "admm" and not learning and support.shape[1] > support.shape[2]:
+            return linear(support, solve_low_rank(support, ridge, labels, c))
+        return linear(support, SOLVERS[self.solver](regularised_kernel(support, ridge), labels, c))

@@ -17,6 +17,10 @@ class R2D2(Head):
         self.log_lambda = self._log_constant(_LAMBDA)
 
     def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
+        if support.shape[1] > support.shape[2]:  # The same, as Q (Sᵀ S + λI)⁻¹ Sᵀ Y.
+            scatter = regularised_kernel(support.mT, self.log_lambda.exp())
+            weights: Tensor = torch.linalg.solve(scatter, support.mT @ labels)
+            return lambda query: query @ weights
         kernel = regularised_kernel(support, self.log_lambda.exp())
         dual: Tensor = torch.linalg.solve(kernel, labels.expand(len(support), -1, -1))
         return linear(support, dual)

@@ -6,14 +6,17 @@ A general solver sees support × ways variables. This one uses the structure: al
 the one support × support matrix K, and each row of A lies on a shifted simplex.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
+
+from hardshot_models.learners.algebra import plus_ridge, squared_lengths
 
 _RELAXATION = 1.7
 _CHECK_EVERY = 10
 _MAX_ITERATIONS = 2000
-_SINGLE_TOLERANCE = 3e-5
-_DOUBLE_TOLERANCE = 1e-8
+_TOLERANCES = {torch.float32: 3e-5, torch.float64: 1e-8}
 _LEAST_EIGENVALUE_SHARE = 1e-6
 _PENALTY_DIVISOR = 3  # It took the fewest iterations on conv4 and dinov2 embeddings.
 
@@ -21,7 +24,9 @@ _PENALTY_DIVISOR = 3  # It took the fewest iterations on conv4 and dinov2 embedd
 def solve_admm(kernel: Tensor, labels: Tensor, c: Tensor) -> Tensor:
     """A (episodes, support, ways), from K (episodes, support, support) and Y (support, ways)."""
     with torch.no_grad():
-        solution = _admm(kernel, labels, c)
+        rho = _penalty(kernel.diagonal(dim1=1, dim2=2), kernel.mean(dim=(1, 2)))
+        gain = torch.linalg.inv(plus_ridge(kernel / rho, 1))
+        solution = _admm(lambda rows: rows @ gain, rho, labels, c, _TOLERANCES[kernel.dtype])
     if not (torch.is_grad_enabled() and (kernel.requires_grad or c.requires_grad)):
         return solution
     # On the face of the active constraints the problem is a linear system, so one Newton step
@@ -31,25 +36,45 @@ def solve_admm(kernel: Tensor, labels: Tensor, c: Tensor) -> Tensor:
     return on_face + (step - step.detach())
 
 
-def _admm(kernel: Tensor, labels: Tensor, c: Tensor) -> Tensor:
-    """Alternate between the bounds and the rest, whose matrix is inverted once.
+@torch.no_grad()
+def solve_low_rank(support: Tensor, ridge: Tensor, labels: Tensor, c: Tensor) -> Tensor:
+    """The same for K = S Sᵀ + ridge · I with more images than dimensions, without gradients.
+
+    By Woodbury's identity (K / ρ + I)⁻¹ is a multiple of I − U Uᵀ, where U is as narrow as S.
+    Such a problem takes hundreds of iterations, so they are in single precision.
+    """
+    mean = squared_lengths(support.mean(dim=1)) + ridge / support.shape[1]
+    rho = _penalty(squared_lengths(support) + ridge, mean)
+    factor = torch.linalg.cholesky(
+        plus_ridge(support.mT @ support, (rho + ridge)[:, 0]), upper=True
+    )
+    u = torch.linalg.solve_triangular(factor, support, upper=True, left=False).float()
+    multiple = (rho / (rho + ridge)).float()
+
+    def times_gain(rows: Tensor) -> Tensor:
+        return rows.baddbmm(rows @ u, u.mT, alpha=-1).mul_(multiple)
+
+    tolerance = _TOLERANCES[torch.float32]
+    return _admm(times_gain, rho.float(), labels.float(), c.float(), tolerance).to(support.dtype)
+
+
+def _admm(
+    times_gain: Callable[[Tensor], Tensor], rho: Tensor, labels: Tensor, c: Tensor, tolerance: float
+) -> Tensor:
+    """Alternate between the bounds and the rest, which multiplies by the gain (K / ρ + I)⁻¹.
 
     The classes share K, so the rows' sums only ask for centring, and no iteration sorts. `state`
     is the iterate plus its scaled multiplier, as (episodes, ways, support).
     """
-    tolerance = _DOUBLE_TOLERANCE if kernel.dtype == torch.float64 else _SINGLE_TOLERANCE
-    identity = torch.eye(kernel.shape[-1], dtype=kernel.dtype, device=kernel.device)
-    rho = _penalty(kernel)
-    gain = torch.linalg.inv(kernel / rho + identity)
     ways = labels.shape[-1]
-    centring = torch.eye(ways, dtype=kernel.dtype, device=kernel.device) - 1 / ways
-    offset, bounds = centring @ labels.T @ gain / rho, (c * labels.T).contiguous()
-    centring = centring.expand(len(kernel), -1, -1)
+    centring = torch.eye(ways, dtype=rho.dtype, device=rho.device) - 1 / ways
+    centring, bounds = centring.expand(len(rho), -1, -1), (c * labels.T).contiguous()
+    offset = times_gain(centring @ labels.T) / rho
     state = torch.zeros_like(offset)
     for iteration in range(1, _MAX_ITERATIONS + 1):
         bounded = state.minimum(bounds)
         centred = centring.bmm(state.lerp(bounded, 2))
-        residual = offset.baddbmm(centred, gain).sub_(bounded)
+        residual = times_gain(centred).add_(offset).sub_(bounded)
         state.add_(residual, alpha=_RELAXATION)
         if iteration % _CHECK_EVERY == 0:
             allowed = tolerance * bounded.abs().amax(dim=(1, 2), keepdim=True)
@@ -59,11 +84,12 @@ def _admm(kernel: Tensor, labels: Tensor, c: Tensor) -> Tensor:
     return _project_rows(state.mT, labels, c)
 
 
-def _penalty(kernel: Tensor) -> Tensor:
-    """ADMM's ρ, from K's usual eigenvalue and the large one that a shared mean gives it."""
-    diagonal, mean = kernel.diagonal(dim1=1, dim2=2).mean(dim=1), kernel.mean(dim=(1, 2))
+def _penalty(diagonal: Tensor, mean: Tensor) -> Tensor:
+    """ADMM's ρ, from K's diagonal and mean: between its usual eigenvalue and the large one that a
+    shared mean gives it."""
+    size, diagonal = diagonal.shape[1], diagonal.mean(dim=1)
     usual = (diagonal - mean).maximum(_LEAST_EIGENVALUE_SHARE * diagonal)
-    large = usual.maximum(kernel.shape[-1] * mean)
+    large = usual.maximum(size * mean)
     return (usual * large).sqrt()[:, None, None] / _PENALTY_DIVISOR
 
 
