@@ -1,16 +1,35 @@
-# Gives the workers a GPU. Without one they do not start, rather than fall back to the CPU.
+# Gives each worker a GPU, by its index or UUID in `nvidia-smi -L`. Without one they do not start,
+# rather than fall back to the CPU.
 #
 #   docker compose -f docker-compose.yml -f docker-compose.gpu.yml up -d
 
-x-gpu: &gpu
-  environment:
-    HARDSHOT_DEVICE: cuda
-  deploy:
-    resources:
-      reservations:
-        devices:
-          - {driver: nvidia, count: 1, capabilities: [gpu]}
-
 services:
-  evaluate: *gpu
-  train: *gpu
+  evaluate:
+    environment:
+      HARDSHOT_DEVICE: cuda
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - {driver: nvidia, device_ids: ["${HARDSHOT_EVALUATE_GPU:-0}"], capabilities: [gpu]}
+
+  train:
+    environment:
+      HARDSHOT_DEVICE: cuda
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - {driver: nvidia, device_ids: ["${HARDSHOT_TRAIN_GPU:-0}"], capabilities: [gpu]}
+
+  # A second evaluating worker, on another card. Add `--profile evaluate-2` to start it.
+  evaluate-2:
+    extends: {file: docker-compose.yml, service: evaluate}
+    profiles: [evaluate-2]
+    environment:
+      HARDSHOT_DEVICE: cuda
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - {driver: nvidia, device_ids: ["${HARDSHOT_EVALUATE_2_GPU:-1}"], capabilities: [gpu]}

@@ -8,6 +8,7 @@ x-environment: &environment
   HARDSHOT_LOG_FORMAT: json
   # Passed on if they are set.
   HARDSHOT_RETENTION_DAYS:
+  HARDSHOT_RUNTIME:
   HF_HUB_OFFLINE:
   AWS_ENDPOINT_URL:
   AWS_DEFAULT_REGION:

@@ -30,8 +30,9 @@ from hardshot_models.assessment.observation import Observation, observe
 from hardshot_models.assessment.storage import write_assessor
 from hardshot_models.data.episodes import Pool
 from hardshot_models.data.loading import Loader
+from hardshot_models.embedding.embedder import Embedded
 from hardshot_models.hardness.benchmarks import IMAGES_PER_CLASS, read_banks
-from hardshot_models.inference.embedding import Embedded, Example
+from hardshot_models.inference.examples import Example
 from hardshot_models.inference.predictor import Predictor
 from hardshot_models.model import load_model
 from hardshot_models.spec.card import DEFAULT_MODEL, find_model, read_card, read_file

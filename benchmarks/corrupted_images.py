@@ -19,7 +19,8 @@ from benchmarks.domains import open_domains
 from benchmarks.trials import WAYS, Task, unlabelled
 from hardshot_models import Predictor, load_image, load_model
 from hardshot_models.data.loading import Loader
-from hardshot_models.inference.embedding import Embedded, Example, fingerprint
+from hardshot_models.embedding.embedder import Embedded, fingerprint
+from hardshot_models.inference.examples import Example
 from hardshot_models.spec.card import DEFAULT_MODEL
 
 Transform = Callable[[Image.Image], Image.Image]

@@ -1,13 +1,31 @@
-"""The nine domains of `mixed`, from the folder that scripts/ship.sh reads."""
+"""The domains that benchmarks use, from a folder that holds a folder of classes for each."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from hardshot_models import open_dataset
 from hardshot_models.spec.datasets import ImageDataset
+from hardshot_models.spec.splits import Split
 
 SPLITS = Path(__file__).parent.parent / "scripts" / "splits"
 
 
+# No shipped model was trained on these.
+FIELD_DOMAINS = (
+    "aerial-landuse", "brick-cracks", "butterflies", "coffee-beans", "concrete-cracks",
+    "fashion-mnist", "flowers", "food", "gemstones", "grocery-packages", "grocery-produce",
+    "leather-defects", "logos", "maize-leaves", "pcb-defects", "plankton", "seedlings", "sketches",
+    "solar-cells", "textures", "tile-defects", "weather", "welds",
+)  # fmt: skip
+
+
+def open_field_domain(data: Path, name: str) -> ImageDataset:
+    """With all of its classes as test classes."""
+    dataset = open_dataset(data / name)
+    return replace(dataset, split=Split(test=tuple(sorted(dataset.files))))
+
+
 def open_domains(data: Path) -> list[ImageDataset]:
+    """The nine of `mixed`."""
     published = [open_dataset(data / "cifar-100"), open_dataset(data / "mini-imagenet-subset")]
     return published + [open_dataset(data / s.stem, s) for s in sorted(SPLITS.glob("*.json"))]

@@ -16,10 +16,10 @@ from harness.processes import Deployment, upload
 
 
 @contextlib.contextmanager
-def served(threads: int = 1) -> Iterator[Deployment]:
+def served(threads: int = 1, **settings: Any) -> Iterator[Deployment]:
     with (
         tempfile.TemporaryDirectory() as folder,
-        Deployment(Path(folder), threads=threads) as deployment,
+        Deployment(Path(folder), threads=threads, **settings) as deployment,
     ):
         deployment.listen()
         yield deployment

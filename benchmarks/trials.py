@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.baselines import adaptshot_sets, cross_validation
 from hardshot_models.findings.finding import Fix
-from hardshot_models.inference.embedding import Example
+from hardshot_models.inference.examples import Example
 from hardshot_models.inference.outcome import Outcome
 from hardshot_models.inference.predictor import Predictor
 from hardshot_models.model import Model

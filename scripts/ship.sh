@@ -47,7 +47,7 @@ for step; do
         --learner "${step#dinov2-}" --recipe adapter --images-per-class 40 --notes "$dinov2_notes" ;;
     install)
       shipped=$here/../models/hardshot_models/shipped
-      rm -rf "$shipped"
+      rm -rf "$shipped"/{banks,conv4-*,dinov2-*}
       mkdir -p "$shipped/banks"
       for name in "${heads[@]/#/conv4-}" "${heads[@]/#/dinov2-}"; do
         mkdir "$shipped/$name"

@@ -1,3 +1,4 @@
+import gc
 import os
 
 # One thread for each of pytest-xdist's workers. torch reads this as it loads.
@@ -20,6 +21,7 @@ def pytest_itemcollected(item):
 
 
 def pytest_configure(config):
+    gc.set_threshold(100_000)  # Collecting takes a fifth of the time of large imports.
     config.pluginmanager.register(ReachCheck(config))
 
 

@@ -1,5 +1,6 @@
 """What the service adds to the encoder's own time, and what its caches save."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,27 +14,39 @@ from hardshot_models.backbones.pretrained import DEFAULT_SOURCE
 from hardshot_models.spec.card import DEFAULT_MODEL, find_model, read_card
 
 ROUNDS = 3
-BATCHES = (1, 4, 20)
+BATCHES = (1, 4, 10, 20)
+GPU_BATCHES = (20, 50, 100)
 
 
-def against_the_encoder(data: Path) -> Iterator[str]:
+def against_the_encoder(data: Path, device: str = "cpu") -> Iterator[str]:
+    """The peer is transformers' float32 forward pass alone, in its quickest size of batch."""
     pretrained = read_card(find_model(DEFAULT_MODEL)).architecture.pretrained
     assert pretrained is not None
     encoder = transformers.AutoModel.from_pretrained(DEFAULT_SOURCE, revision=pretrained.revision)
-    pixels, images = torch.randn(100, 3, 224, 224), Images(data)
+    encoder, pixels = encoder.to(device), torch.randn(100, 3, 224, 224)
 
     @torch.inference_mode()
     def forward(count: int, batch: int) -> None:
-        for part in pixels[:count].split(batch):
-            encoder(part)
+        torch.cat(
+            [encoder(part.to(device)).pooler_output for part in pixels[:count].split(batch)]
+        ).cpu()
 
+    batches = BATCHES if device == "cpu" else GPU_BATCHES
     forward(1, 1)
-    quickest = min(BATCHES, key=lambda batch: seconds(forward, max(BATCHES), batch))
+    quickest = min(batches, key=lambda batch: seconds(forward, max(batches), batch))
+    images = Images(data)
     warm_up, *episodes = (images.episode(5, 5, 15) for _ in range(ROUNDS + 1))
     contents, made = [packed(files) for files in episodes], list[dict[str, Any]]()
-    with served() as deployment:
-        http = deployment.http()
-        classify(http, packed(warm_up), DEFAULT_MODEL)
+    with contextlib.ExitStack() as stack:
+        deployments = [
+            stack.enter_context(served(torch.get_num_threads(), device=device, runtime=runtime))
+            for runtime in ("auto", "openvino-int8" if device == "cpu" else "torch-float32")
+        ]
+        clients = [deployment.http() for deployment in deployments]
+        runtimes = [
+            classify(http, packed(warm_up), DEFAULT_MODEL)["result"]["runtime"] for http in clients
+        ]
+        http = clients[0]
 
         def revise(number: int) -> None:
             first, second = [file for file in episodes[number] if file.startswith("support")][::20]
@@ -41,18 +54,19 @@ def against_the_encoder(data: Path) -> Iterator[str]:
             url, wait = f"/v1/episodes/{made[number]['id']}/revisions", {"Prefer": "wait=60"}
             succeeded(http, http.post(url, json={"labels": swap}, headers=wait))
 
-        bare, new, revision, cached = in_turn(
+        bare, *new, revision, cached = in_turn(
             ROUNDS,
             lambda _: forward(100, quickest),
             lambda n: made.append(classify(http, contents[n], DEFAULT_MODEL)),
+            lambda n: classify(clients[1], contents[n], DEFAULT_MODEL),
             revise,
             lambda n: classify(http, contents[n], DEFAULT_MODEL),
         )
-        peaks = peak_memory(deployment)
-    yield f"100 new images: {new:.2f} s, the bare encoder {bare:.2f} s, {new / bare:.3f}× its time"
-    yield f"A revision: {revision:.3f} s, {new / revision:.0f}× faster"
-    yield f"The same images again: {cached:.3f} s, {new / cached:.0f}× faster"
-    yield f"Peak memory: {peaks}"
+        peaks = [peak_memory(deployment) for deployment in deployments]
+    yield f"The bare encoder, 100 images in batches of {quickest}: {bare:.2f} s"
+    for runtime, took, peak in zip(runtimes, new, peaks, strict=True):
+        yield f"100 new images on {runtime}: {took:.2f} s, {bare / took:.2f}× as fast; {peak}"
+    yield f"A revision: {revision:.3f} s; the same images again: {cached:.3f} s"
 
 
 def first_percentile(data: Path) -> Iterator[str]:

@@ -44,14 +44,15 @@ def measure(data: Path) -> Iterator[str]:
     with ProcessPoolExecutor(1, spawn) as first, ProcessPoolExecutor(1, spawn) as second:
         rivals = ((first, _hardshot), (second, _easyfsl))
         table = [
-            [p.submit(_rate, loop, pool).result() for p, loop in rivals] for _ in range(ROUNDS)
+            [p.submit(_rate, loop, pool, torch.get_num_threads()).result() for p, loop in rivals]
+            for _ in range(ROUNDS)
         ]
     ours, theirs = map(statistics.median, zip(*table, strict=True))
     yield f"Training: {ours:.0f} images a second, easyfsl {theirs:.0f}, {ours / theirs:.2f}× faster"
 
 
-def _rate(loop: Loop, pool: Pool) -> float:
-    torch.set_num_threads(1)
+def _rate(loop: Loop, pool: Pool, threads: int) -> float:
+    torch.set_num_threads(threads)
     steps = loop(pool)
     for _ in range(3):
         next(steps)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hardshot_models.evaluation.accuracy import evaluate as evaluate
     from hardshot_models.images import load_image as load_image
+    from hardshot_models.inference.classifier import FittedClassifier as FittedClassifier
     from hardshot_models.inference.predictor import Predictor as Predictor
     from hardshot_models.learners import build_head as build_head
     from hardshot_models.model import load_model as load_model
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from hardshot_models.training.run import train as train
 
 _HOMES = {
+    "FittedClassifier": "inference.classifier",
     "ModelsError": "spec.errors",
     "Predictor": "inference.predictor",
     "build_head": "learners",

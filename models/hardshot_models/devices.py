@@ -2,31 +2,106 @@
 
 import contextlib
 import ctypes
+import gc
+import logging
 import platform
-from collections.abc import Iterator
+import typing
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import torch
+from torch import Tensor
+from torch.nn import functional
 
-from hardshot_models.spec.errors import ModelsError
+from hardshot_models.spec.catalogue import DeviceChoice
+from hardshot_models.spec.errors import DeviceError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 # From glibc's malloc.h and limits.h.
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
 _INT_MAX = 2**31 - 1
 
+_CPU_PIXELS_A_BATCH = 2**18
+_MOST_IMAGES_A_BATCH = 256
+_BYTES_A_PIXEL = 4096  # Four times what ResNet-12, the hungriest backbone, needs without gradients.
+_ASSUMED_BYTES = 2**33
+
 
 def choose_device(wanted: str = "auto") -> torch.device:
-    """CUDA if it is there, else the CPU. Asking for CUDA by name fails without it."""
+    """For `auto`, a GPU that can compute, or else the CPU. A named device must be able to."""
+    if wanted not in (choices := typing.get_args(DeviceChoice)):
+        raise DeviceError(f"There is no device '{wanted}'. Choose from: {', '.join(choices)}.")
+    present = [kind for kind in ("cuda", "mps") if torch.get_device_module(kind).is_available()]
     if wanted == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if wanted not in ("cpu", "cuda"):
-        raise ModelsError(f"There is no device '{wanted}'. Choose auto, cpu or cuda.")
-    if wanted == "cuda" and not torch.cuda.is_available():
-        raise ModelsError(
-            "The device 'cuda' was asked for, but PyTorch finds no usable GPU. "
-            "Check the driver with nvidia-smi, or choose 'auto' or 'cpu'."
+        for kind in present:
+            try:
+                return check_device(torch.device(kind))
+            except DeviceError as error:
+                log.warning("%s The CPU is used instead.", error)
+        return torch.device("cpu")
+    if wanted not in ("cpu", *present):
+        raise DeviceError(
+            f"The device '{wanted}' was asked for, but PyTorch finds no usable GPU. "
+            "Check the driver, or choose 'auto' or 'cpu'."
         )
-    return torch.device(wanted)
+    return check_device(torch.device(wanted))
+
+
+def check_device(device: torch.device) -> torch.device:
+    """Run a convolution. `is_available()` is also true of a card that this build of PyTorch has no
+    kernels for, and of one that a fault has left unusable for the rest of the process."""
+    try:
+        ones = torch.ones(1, 3, 3, 3, device=device)
+        total = functional.conv2d(ones, ones).item()
+    except RuntimeError as error:
+        cause = str(error).strip().partition("\n")[0]
+    else:
+        if total == ones.numel():
+            return device
+        cause = "it gave a wrong result"
+    raise DeviceError(
+        f"The device '{device.type}' cannot run a convolution ({cause}). "
+        f"Check that PyTorch {torch.__version__} supports this card and its driver."
+    )
+
+
+def has_native_bfloat16(device: torch.device) -> bool:
+    """Hardware without it, such as a T4, emulates it more slowly than it computes in float32."""
+    if device.type == "cpu":
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def images_a_batch(device: torch.device, image_size: int) -> int:
+    """How many images to embed at once: what fits a CPU's caches, or a GPU's free memory."""
+    if device.type == "cpu":
+        return max(1, _CPU_PIXELS_A_BATCH // image_size**2)
+    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else _ASSUMED_BYTES
+    return max(1, min(free // (_BYTES_A_PIXEL * image_size**2), _MOST_IMAGES_A_BATCH))
+
+
+def within_memory(work: Callable[[Tensor], T], batch: Tensor) -> list[T]:
+    """The result for the whole batch, or for each of as many halves as the device needs."""
+    try:
+        return [work(batch)]
+    except torch.OutOfMemoryError:
+        if len(batch) == 1:
+            raise
+    # Outside the handler, whose traceback keeps the failed attempt's tensors.
+    return [result for half in batch.tensor_split(2) for result in within_memory(work, half)]
+
+
+def release_memory(device: torch.device) -> None:
+    """Give back what PyTorch and glibc keep for reuse, for other processes to have."""
+    if device.type != "cpu":
+        gc.collect()
+        torch.get_device_module(device).empty_cache()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextlib.contextmanager

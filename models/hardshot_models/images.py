@@ -6,6 +6,7 @@ import functools
 import io
 import struct
 import sys
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,8 +39,12 @@ _USUAL_BIT_DEPTHS = (8, 10, 12, 14, 16)
 _RANGE_QUANTILES = (0.001, 0.999)
 _LEAST_FILL = 0.25
 
+_PIXELS_OF_A_SMALL_IMAGE = 2_000_000
+_large_image = threading.Lock()
+
 Pixels = NDArray[np.uint8]
-ImageSource = Path | str | bytes | IO[bytes]
+ImageFileSource = Path | str | bytes | IO[bytes]
+ImageSource = ImageFileSource | Image.Image | Pixels
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -66,25 +71,33 @@ class PixelLimits:
 DEFAULT_LIMITS = PixelLimits()
 
 
-def check_image(source: ImageSource, limits: PixelLimits = DEFAULT_LIMITS) -> None:
+def check_image(source: ImageFileSource, limits: PixelLimits = DEFAULT_LIMITS) -> None:
     """Raise `ImageError` unless the header is that of a readable image within the limits."""
     with _stream(source) as stream, _decoding():
         _open(stream, limits)
 
 
-def decodes_reduced(stream: IO[bytes]) -> bool:
-    """Whether decoding never holds the image at its full size: a JPEG that is not progressive."""
+@contextlib.contextmanager
+def in_turn_if_large(stream: IO[bytes]) -> Iterator[None]:
+    """Around decoding and resizing an image. One that is held at its full size may take gigabytes,
+    so the threads of a process take turns with those. A baseline JPEG is decoded reduced."""
     try:
-        return "progressive" not in _read_header(stream, "JPEG").info
-    except _DECODER_ERRORS:
-        return False
+        image = _open(stream, DEFAULT_LIMITS)
+        reduced = image.format == "JPEG" and "progressive" not in image.info
+        small = reduced or image.width * image.height <= _PIXELS_OF_A_SMALL_IMAGE
+    except (ImageError, Image.DecompressionBombError, *_DECODER_ERRORS):
+        small = False  # Decoding it will say what is wrong.
+    with contextlib.nullcontext() if small else _large_image:
+        yield
 
 
 def load_image(source: ImageSource, size: int, limits: PixelLimits = DEFAULT_LIMITS) -> Pixels:
     """Read an image as a model sees it: upright, opaque, in sRGB, and resized without cropping.
 
     Args:
-        source: A path, a file's bytes, or an open binary file. The format is told from the content.
+        source: A path, a file's bytes or an open binary file, whose format is told from the
+            content; a PIL image; or a `uint8` array (height, width) or (height, width, channels)
+            in RGB or RGBA order.
         size: The side of the result, in pixels.
         limits: The most pixels to decode, for JPEG and for other formats.
 
@@ -98,7 +111,13 @@ def load_image(source: ImageSource, size: int, limits: PixelLimits = DEFAULT_LIM
         >>> load_image("cat1.jpg", 224).shape
         (224, 224, 3)
     """
-    return decode_image(source, size, limits).pixels(size)
+    if isinstance(source, np.ndarray):
+        source = _from_array(source)
+    if isinstance(source, Image.Image):
+        with _decoding():
+            return _flattened(source, _eight_bit(source)).pixels(size)
+    with _stream(source) as stream, in_turn_if_large(stream):
+        return decode_image(stream, size, limits).pixels(size)
 
 
 @dataclass(frozen=True)
@@ -119,25 +138,41 @@ class Decoded:
         return output.getvalue()
 
 
-def decode_image(source: ImageSource, size: int, limits: PixelLimits = DEFAULT_LIMITS) -> Decoded:
+def decode_image(
+    source: ImageFileSource, size: int, limits: PixelLimits = DEFAULT_LIMITS
+) -> Decoded:
     """Decode the first frame, with detail enough for `size` pixels a side and for a thumbnail."""
     with _stream(source) as stream, _decoding():
         image = _open(stream, limits)
         # Twice the target leaves the final, better filter something to work with.
         side = 2 * max(size, THUMBNAIL_SIZE)
         image.draft(None, (side, side))
-        flat = _eight_bit(image, stream)
-        if (orientation := _orientation(image)) in _UPRIGHT:
-            flat = flat.transpose(_UPRIGHT[orientation])
-        if flat.has_transparency_data:
-            flat = _on_background(flat)
-        elif flat.mode not in ("RGB", "CMYK"):
-            flat = flat.convert("RGB")
-        return Decoded(flat, image.info.get("icc_profile"))
+        return _flattened(image, _eight_bit(image, _load(image, stream)))
+
+
+def _flattened(original: Image.Image, flat: Image.Image) -> Decoded:
+    """From an image with its metadata, and the same in eight bits."""
+    if (orientation := _orientation(original)) in _UPRIGHT:
+        flat = flat.transpose(_UPRIGHT[orientation])
+    if flat.has_transparency_data:
+        flat = _on_background(flat)
+    elif flat.mode not in ("RGB", "CMYK"):
+        flat = flat.convert("RGB")
+    return Decoded(flat, original.info.get("icc_profile"))
+
+
+def _from_array(array: NDArray[Any]) -> Image.Image:
+    """Other types and layouts are refused, because their range or order could only be guessed."""
+    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise ImageError(
+            f"is a {array.dtype} array of shape {array.shape}; give uint8 values from 0 to 255, "
+            "as (height, width) or (height, width, channels)"
+        )
+    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
 
 
 @contextlib.contextmanager
-def _stream(source: ImageSource) -> Iterator[IO[bytes]]:
+def _stream(source: ImageFileSource) -> Iterator[IO[bytes]]:
     if isinstance(source, Path | str):
         with Path(source).open("rb") as file:
             yield file
@@ -214,8 +249,8 @@ def _raw_mode(tile: Any) -> str:
     return mode if isinstance(mode, str) else ""
 
 
-def _eight_bit(image: ImageFile.ImageFile, stream: IO[bytes]) -> Image.Image:
-    """Decode the first frame, bringing deep and floating-point samples down to eight bits."""
+def _load(image: ImageFile.ImageFile, stream: IO[bytes]) -> NDArray[Any] | None:
+    """Decode the first frame. Returns its samples if they have more bits than Pillow keeps."""
     raw_mode = _raw_mode(image.tile[0]) if image.tile else ""
     image.load()
     key = image.info.get("transparency")
@@ -224,16 +259,24 @@ def _eight_bit(image: ImageFile.ImageFile, stream: IO[bytes]) -> Image.Image:
         top = 2 ** int(raw_mode[-1]) - 1
         image.info["transparency"] = key * 255 // top if key <= top else key
     if raw_mode.startswith(("RGB;16", "RGBA;16", "RGBX;16")) and image.format in ("PNG", "TIFF"):
-        samples = np.asarray(image).astype(np.uint16) << 8 | _low_bytes(stream, image.format)
-    elif image.mode.startswith(("I", "F")):
+        return np.asarray(image).astype(np.uint16) << 8 | _low_bytes(stream, image.format)
+    return None
+
+
+def _eight_bit(image: Image.Image, samples: NDArray[Any] | None = None) -> Image.Image:
+    """Bring deep and floating-point samples down to eight bits."""
+    image.load()
+    if 0 in image.size:
+        raise ImageError("has no pixels")
+    if samples is None:
+        if not image.mode.startswith(("I", "F")):
+            return image
         samples = np.asarray(image)[..., None]
-    else:
-        return image
     colours = _rescale(samples[..., :3])
     result = Image.fromarray(np.broadcast_to(colours, (*colours.shape[:2], 3)))
     if image.mode == "RGBA":
         result.putalpha(image.getchannel("A"))
-    elif key is not None:
+    elif (key := image.info.get("transparency")) is not None:
         result.putalpha(Image.fromarray((samples != key).any(axis=2)))
     return result
 

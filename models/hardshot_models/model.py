@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from hardshot_models.backbones import build_encoder
 from hardshot_models.backbones.adapter import Adapter
 from hardshot_models.backbones.base import to_images
+from hardshot_models.devices import images_a_batch, within_memory
 from hardshot_models.learners import build_head
 from hardshot_models.learners.anil import STABLE_LENGTH, Anil
 from hardshot_models.learners.maml import Maml
-from hardshot_models.spec.card import Architecture, ModelCard, find_model, read_card, read_file
+from hardshot_models.spec.card import Architecture, ModelCard, open_model
 from hardshot_models.spec.catalogue import MAML
-
-_PIXELS_A_BATCH = 2**18
+from hardshot_models.spec.errors import ModelFileError
 
 
 class Model(nn.Module):
@@ -58,16 +58,12 @@ class Model(nn.Module):
     @torch.no_grad()
     def embed(self, pixels: Tensor) -> Tensor:
         """Embeddings (images, dimension) of bytes (images, size, size, 3), on the CPU."""
-        batch, parts, done = max(1, _PIXELS_A_BATCH // self.encoder.image_size**2), [], 0
-        while done < len(pixels):
-            part = pixels[done : done + batch]
-            try:
-                parts.append(self.encode(to_images(part.to(self.device))).cpu())
-                done += len(part)
-            except torch.OutOfMemoryError:
-                if (batch := len(part) // 2) == 0:
-                    raise
-        return torch.cat(parts)
+
+        def encode(batch: Tensor) -> Tensor:
+            return self.encode(to_images(batch.to(self.device, non_blocking=True)))
+
+        batches = pixels.split(images_a_batch(self.device, self.encoder.image_size))
+        return torch.cat([part for each in batches for part in within_memory(encode, each)]).cpu()
 
     @torch.no_grad()
     def adapt(self, embeddings: Tensor) -> Tensor:
@@ -93,15 +89,19 @@ def load_model(name_or_folder: str | Path, solver: str | None = None) -> Model:
         >>> load_model("conv4-r2d2").encoder.dimension
         256
     """
-    folder = find_model(name_or_folder)
-    card = read_card(folder)
-    return restore_model(card, read_file(folder, card.weights), solver)
+    card, read = open_model(name_or_folder)
+    return restore_model(card, read(card.weights), solver)
 
 
 def restore_model(card: ModelCard, weights: bytes, solver: str | None = None) -> Model:
     with torch.random.fork_rng(devices=[]):  # Initialising layers would advance the generator.
         model = Model(card.architecture, solver)
     model.load_state_dict(safetensors.torch.load(weights))
+    if model.encoder.digest() != card.encoder_digest:
+        raise ModelFileError(
+            "The model's card describes another encoder than the one that it was trained with: "
+            "its `encoder_digest` does not match. Restore the card, or train the model again."
+        )
     return model
 
 

@@ -17,6 +17,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from hardshot.errors import SetupError
 from hardshot_models.images import DEFAULT_LIMITS, PixelLimits
+from hardshot_models.spec.catalogue import DeviceChoice, RuntimeChoice
 from hardshot_models.spec.recipe import SIMULATED_EPISODES
 
 DEFAULT_HOST = "127.0.0.1"
@@ -32,7 +33,8 @@ class Settings(BaseSettings):
     broker_url: str | None = None
     blob_url: str | None = None
     admin_key: SecretStr | None = None
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: DeviceChoice = "auto"
+    runtime: RuntimeChoice = "auto"
     log_format: Literal["text", "json"] = "text"
     retention_days: float | None = Field(default=None, gt=0, le=36_500)
 

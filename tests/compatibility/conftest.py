@@ -11,12 +11,17 @@ from PIL import Image, ImageOps
 
 from hardshot.cli.demo import SAMPLES
 from hardshot.settings import Settings
-from hardshot_models.data.loading import default_cache
 from hardshot_models.spec.card import shipped_models
 from hardshot_models.spec.catalogue import BACKBONES, LEARNERS, PRETRAINED
+from hardshot_models.spec.files import default_cache
 from hardshot_models.spec.recipe import RECIPES, Strategy
 from harness.processes import Deployment
 from harness.servers import PostgreSQL
+
+
+def pytest_itemcollected(item):
+    if "dinov2" in item.name:
+        item.add_marker(pytest.mark.slow)
 
 
 def pytest_addoption(parser):

@@ -69,6 +69,9 @@ def of_client():
 def of_library(choices):
     facts = {f"choice of {kind}: accepts {name}" for kind in choices for name in choices[kind]}
     callables = {"Predictor.load": Predictor.load, "Predictor.predict": Predictor.predict}
+    callables["Predictor.fit"] = Predictor.fit
+    for name in ("predict", "assess", "save", "load"):
+        callables[f"FittedClassifier.{name}"] = getattr(hardshot_models.FittedClassifier, name)
     callables["build_head().forward"] = build_head("protonet").forward
     for name in dir(hardshot_models):
         facts.add(f"library {name}: exists")

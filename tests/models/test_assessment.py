@@ -7,8 +7,10 @@ from scipy import stats
 
 from hardshot_models import build_head
 from hardshot_models.assessment.assessor import Assessor
+from hardshot_models.assessment.features import FittedHead
 from hardshot_models.assessment.geometry import Geometry
 from hardshot_models.assessment.observation import observe
+from hardshot_models.assessment.probe import DualProbe, PrimalProbe
 from hardshot_models.assessment.simulation import Batch, simulate
 from hardshot_models.assessment.storage import read_assessor, write_assessor
 from hardshot_models.data.episodes import Pool, Shape
@@ -46,11 +48,16 @@ def small_assessor(head):
         return Assessor.fit(observe(head, blobs(a=0.3, b=1.2), 30))
 
 
+def assess(assessor, head, support, labels, query):
+    with torch.no_grad():
+        return assessor.assess(FittedHead.of(head, support[None], labels), query)
+
+
 def new_episodes(head, assessor, shots, separation, count=80):
     shape = Shape.even(5, shots, 15)
     batch = Batch.draw(blobs(seed=1, new=separation), shape, count, np.random.default_rng(0))
     done = [
-        assessor.assess(head, support, batch.labels, query)
+        assess(assessor, head, support, batch.labels, query)
         for support, query in zip(batch.support, batch.query, strict=True)
     ]
     return batch, done, shape.query_labels()
@@ -105,7 +112,7 @@ def test_label_sets_cover_the_truth_and_stay_small(five_shot):
 def test_out_of_distribution_queries_are_unknown_and_ordinary_queries_are_not(head, assessor):
     batch, done, _ = new_episodes(head, assessor, 5, 1.3)
     flagged = [
-        assessor.assess(head, support, batch.labels, ood).unknown
+        assess(assessor, head, support, batch.labels, ood).unknown
         for support, ood in zip(batch.support, batch.ood, strict=True)
     ]
     assert torch.cat(flagged).float().mean() > 0.5
@@ -117,16 +124,17 @@ def test_an_injected_wrong_label_is_flagged_and_clean_ones_seldom_are(head, asse
     batch, done, _ = new_episodes(head, assessor, 5, 1.0)
     supports, places = batch.mislabelled(np.random.default_rng(0))
     found = [
-        assessor.assess(head, support, batch.labels, support[:0]).label_issue_scores[place] > 0
+        assess(assessor, head, support, batch.labels, support[:0]).label_issue_scores[place] > 0
         for support, place in zip(supports, places, strict=True)
     ]
     assert np.mean(found) > 0.8
     assert np.mean([each.label_issue_scores.max() > 0 for each in done]) < 0.15
 
 
-def test_held_out_scores_are_those_of_refitting_without_one_image_of_every_class():
+@pytest.mark.parametrize("dimension", [8, 3])
+def test_held_out_scores_are_those_of_refitting_without_one_image_of_every_class(dimension):
     shape = Shape((3, 1, 2), (0, 0, 0))
-    support = torch.randn(1, 6, 8, generator=torch.Generator().manual_seed(0)).double()
+    support = torch.randn(1, 6, dimension, generator=torch.Generator().manual_seed(0)).double()
     geometry = Geometry(support, shape.support_labels().double())
     centred = (support[0] - support[0].mean(dim=0)) * (2 / geometry.unit[0]).sqrt()
     kernel = centred @ centred.T + 10
@@ -134,7 +142,17 @@ def test_held_out_scores_are_those_of_refitting_without_one_image_of_every_class
         rest = [row for row in range(6) if row not in fold]
         ridged = kernel[rest][:, rest] + 0.2 * torch.eye(len(rest))
         expected = kernel[fold][:, rest] @ torch.linalg.solve(ridged, geometry.labels[rest])
-        torch.testing.assert_close(geometry.held_out[0, fold], expected)
+        torch.testing.assert_close(geometry.probe.held_out[0, fold], expected)
+
+
+def test_both_forms_of_the_probe_agree():
+    labels = Shape((9, 1, 5), (0, 0, 0)).support_labels().double()
+    support, query = (torch.randn(2, count, 6).double() + 3 for count in (15, 4))
+    g = Geometry(support, labels)
+    primal, dual = PrimalProbe(support, g.unit, labels), DualProbe(g.distances, labels)
+    torch.testing.assert_close(primal.held_out, dual.held_out)
+    torch.testing.assert_close(primal.held_out_novelty, dual.held_out_novelty)
+    torch.testing.assert_close(*(probe(query, g.distances_from(query)) for probe in (primal, dual)))
 
 
 @pytest.fixture(scope="module")
@@ -171,7 +189,7 @@ def test_even_the_smallest_bank_gives_an_assessor_that_survives_storing(head, im
     assert (stored.label_issues is None) == (images == 2)
     batch = Batch.draw(blobs(only=1.0), Shape((1, 4, 2), (3, 0, 9)), 1, np.random.default_rng(0))
     before, after = (
-        each.assess(head, batch.support[0], batch.labels, batch.query[0])
+        assess(each, head, batch.support[0], batch.labels, batch.query[0])
         for each in (fitted, stored)
     )
     assert (before.forecast, before.logits.tolist()) == (after.forecast, after.logits.tolist())
@@ -187,7 +205,7 @@ def test_any_episode_gets_ordered_and_finite_numbers(head, request, fit, queries
     assessor = request.getfixturevalue(fit)
     embeddings = spread * torch.randn(queries + 3, 32, generator=torch.Generator().manual_seed(0))
     labels = Shape((1, 2), (0, 0)).support_labels().double()
-    done = assessor.assess(head, embeddings[:3].double(), labels, embeddings[3:].double())
+    done = assess(assessor, head, embeddings[:3].double(), labels, embeddings[3:].double())
     (worst, best), (least, most) = done.forecast.accuracy_interval, done.forecast.loss_interval
     assert 0 <= worst <= done.forecast.accuracy <= best <= 1
     assert 0 <= least <= done.forecast.loss <= most < 100

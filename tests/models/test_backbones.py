@@ -4,19 +4,15 @@ import pytest
 import torch
 
 from hardshot_models.backbones.adapter import Adapter
-from hardshot_models.backbones.pretrained import describe_pretrained
 from hardshot_models.backbones.resnet12 import _DropBlock
-from hardshot_models.inference.embedding import Embedder
 from hardshot_models.model import Model, load_model
 from hardshot_models.spec.card import Architecture
 from hardshot_models.spec.catalogue import BACKBONES
-from hardshot_models.spec.errors import EncoderUnavailableError, ModelsError
+from hardshot_models.spec.errors import ModelsError
 
 
-def build(backbone, size, pretrained=None):
-    return Model(
-        Architecture(backbone=backbone, learner="r2d2", image_size=size, pretrained=pretrained)
-    )
+def build(backbone, size):
+    return Model(Architecture(backbone=backbone, learner="r2d2", image_size=size))
 
 
 @pytest.mark.parametrize(
@@ -77,24 +73,6 @@ def test_a_new_adapter_changes_only_the_length():
     torch.testing.assert_close(cosines, torch.ones(5))
 
 
-@pytest.mark.parametrize("size", [32, 48])
-def test_a_pretrained_encoder_comes_from_a_folder_and_stays_out_of_the_weights(tiny_encoder, size):
-    model = build("pretrained", size, describe_pretrained(str(tiny_encoder), size))
-    assert model.embed(torch.zeros(3, size, size, 3, dtype=torch.uint8)).shape == (3, 32)
-    assert {name.split(".")[0] for name in model.state_dict()} == {"adapter", "head"}
-
-
-def test_an_encoder_with_other_weights_is_refused(tiny_encoder):
-    other = describe_pretrained(str(tiny_encoder), 32).model_copy(update={"sha256": "0" * 64})
-    with pytest.raises(EncoderUnavailableError, match="not the ones"):
-        build("pretrained", 32, other).embed(torch.zeros(1, 32, 32, 3, dtype=torch.uint8))
-
-
-def test_a_folder_without_an_encoder_names_the_files(tmp_path):
-    with pytest.raises(EncoderUnavailableError, match=r"model\.safetensors"):
-        describe_pretrained(str(tmp_path), 32)
-
-
 def test_an_unknown_backbone_lists_the_choices():
     with pytest.raises(ModelsError, match="conv4, conv4-wide, resnet12, pretrained"):
         build("vgg", 32)
@@ -125,10 +103,3 @@ def test_anils_steps_do_not_overshoot_on_a_new_encoder(backbone):
     support, labels = model.encode(torch.rand(10, 3, 32, 32))[None], torch.arange(10) // 7
     logits = model.head(support, torch.eye(2)[labels], support)[0]
     assert torch.nn.functional.cross_entropy(logits, labels) < math.log(2)
-
-
-def test_an_embedded_image_keeps_no_tensor_alive():
-    model, pixels = build("conv4", 32), torch.randint(256, (1, 32, 32, 3), dtype=torch.uint8)
-    (embedded,) = Embedder(model)(list(pixels.numpy()))
-    assert embedded.vector.flags.owndata
-    assert embedded.vector.tolist() == model.embed(pixels)[0].tolist()

@@ -1,18 +1,25 @@
 """A GPU gives what the CPU gives: a pretend one always, and CUDA where there is one."""
 
+import contextlib
+import functools
 from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
-from hardshot_models import Predictor, evaluate, load_model
+from benchmarks import gpu as gpu_benchmark
+from hardshot_models import ModelsError, Predictor, evaluate, load_model
 from hardshot_models.assessment.assessor import Assessor
 from hardshot_models.assessment.storage import read_assessor
 from hardshot_models.backbones import conv4
+from hardshot_models.embedding.embedder import Embedder
 from hardshot_models.hardness import reference
 from hardshot_models.spec.card import read_card, read_file, shipped_models
 from hardshot_models.training import packaging, trainer
+from harness.images import write_classes
+from tests.models.encoders import model_on, random_pixels
 from tests.models.pretend_device import PRETEND, pretend_process
 from tests.models.test_shipped import episode
 from tests.models.test_training import brief, epochs, train
@@ -39,9 +46,12 @@ def predict(device, name):
         return predictor.predict(support, [query[0], query[-1]], [truth[0], truth[-1]])
 
 
-def train_briefly(device, dataset, folder, strategy, model):
-    short = {"shots": [1], "queries": 2, "steps_per_epoch": 1, "validation_episodes": 2}
-    recipe = brief("inner-loop", strategy=strategy, ways=3, **short)
+SHORT = {"ways": 3, "queries": 2, "steps_per_epoch": 1, "validation_episodes": 2}
+BUDGET = {"image_size": 16, "images_per_class": 4, "simulated_episodes": 1}
+
+
+@contextlib.contextmanager
+def least_packaging():
     # Fitting an assessor takes thousands of steps, all on the CPU, so a shipped one stands in.
     shipped = shipped_models()["conv4-r2d2"]
     assessor = read_assessor(read_file(shipped, read_card(shipped).assessor.file))
@@ -50,8 +60,13 @@ def train_briefly(device, dataset, folder, strategy, model):
         mock.patch.object(packaging, "EPISODES", 2),
         mock.patch.object(trainer, "TRACKED_EPISODES", 2),
     ):
-        budget = {"image_size": 16, "images_per_class": 4, "simulated_episodes": 1}
-        return train([dataset], folder, recipe, device=device, **budget, **model)
+        yield
+
+
+def train_briefly(device, dataset, folder, strategy, model):
+    recipe = brief("inner-loop", strategy=strategy, shots=[1], **SHORT)
+    with least_packaging():
+        return train([dataset], folder, recipe, device=device, **BUDGET, **model)
 
 
 def evaluation_loss(device, dataset, folder):
@@ -99,6 +114,38 @@ def test_a_model_trains_on_the_gpu_and_scores_the_same_on_the_cpu(
     assert gpu.run(evaluation_loss, patterns, folder) == on_cpu
 
 
+def embed(device, folder):
+    embedder = Embedder(model_on(folder).to(device))
+    vectors = [each.vector for each in embedder(list(random_pixels(50).numpy()))]
+    return embedder.runtime.name, embedder.runtime.batch_size, np.stack(vectors)
+
+
+def test_a_gpu_embeds_large_batches_in_half_precision(gpu, tiny_encoder):
+    name, batch_size, vectors = gpu.run(embed, tiny_encoder)
+    assert (name, batch_size >= 32) == ("torch-float16", True)
+    np.testing.assert_allclose(vectors, model_on(tiny_encoder).embed(random_pixels(50)), atol=0.02)
+
+
+def run_the_gpu_benchmark(device, data, runs):
+    """What it says after each call, of which the first has no time to train."""
+    recipe, said = SHORT | {"epochs": 2, "episodes_per_step": 1}, []
+    for seconds in (0, 600, 600):
+        arguments = (data, runs / "model", 1, seconds, recipe)
+        part = functools.partial(gpu_benchmark.train_resnet, *arguments, device=device, **BUDGET)
+        with least_packaging():
+            said.append(gpu_benchmark.run_next_part({"resnet": part}, runs))
+    return said
+
+
+@pytest.mark.slow
+def test_the_gpu_benchmark_stops_in_time_and_resumes(gpu, tmp_path):
+    write_classes(tmp_path / "cifar-100", 20, 4)
+    stopped, finished, again = gpu.run(run_the_gpu_benchmark, tmp_path, tmp_path / "runs")
+    assert stopped == "Stopped resnet at step 0 of 2. Run it again."
+    assert finished.endswith(f"after 18 images on {gpu.name}\nDone.")
+    assert again == finished
+
+
 def add_a_cpu_tensor(device):
     torch.ones(2, device=device) + torch.ones(2)
 
@@ -132,7 +179,7 @@ def predict_with_the_mean_left_on_the_cpu(device):
 )
 def test_a_mistake_that_the_cpu_allows_fails_on_the_gpu(gpu, mistake, message):
     mistake("cpu")
-    with pytest.raises((RuntimeError, TypeError), match=message):
+    with pytest.raises((RuntimeError, TypeError, ModelsError), match=message):
         gpu.run(mistake)
 
 

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from hardshot_models import Predictor, load_image
 from hardshot_models.findings.evidence import find_copies
 from hardshot_models.findings.finding import Fix, in_words
-from hardshot_models.inference.embedding import Example
+from hardshot_models.inference.examples import Example
 from harness.images import encode, sample
 
 EASY, HARD = sample("easy"), sample("hard")

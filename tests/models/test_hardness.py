@@ -11,6 +11,7 @@ from hardshot_models.hardness.benchmarks import read_banks, write_bank
 from hardshot_models.hardness.measures import Measures, measure, summarise
 from hardshot_models.hardness.reference import (
     ReferenceDistribution,
+    choose_reference,
     nearest_shape,
     percentile,
     reference_losses,
@@ -75,6 +76,30 @@ def test_percentiles_of_other_benchmark_episodes_are_uniform(shape):
 )
 def test_the_nearest_shape_follows_a_fixed_rule(asked, given):
     assert nearest_shape(asked, blobs(classes=30, images=100)) == given
+
+
+@pytest.mark.parametrize(
+    ("asked", "given"),
+    [
+        (Shape.even(5, 5, 15), Shape.even(5, 5, 15)),
+        (Shape((5, 6, 5, 5, 5), (15,) * 5), Shape.even(5, 5, 15)),
+        (Shape((5,) * 5, (15, 14, 15, 17, 15)), Shape.even(5, 5, 15)),
+        (Shape((10,) * 7 + (9, 11, 12), (15,) * 10), Shape.even(10, 10, 15)),
+        (Shape((21, 3, 8), (15,) * 3), Shape((3, 8, 20), (15,) * 3)),
+        (Shape((1, 1, 1, 1, 2), (15,) * 5), Shape((1, 1, 1, 1, 2), (15,) * 5)),
+        (Shape.even(5, 11, 15), Shape.even(5, 11, 15)),
+        (Shape((1,) * 20, (0,) * 19 + (1,)), Shape((1,) * 20, (0,) * 19 + (1,))),
+    ],
+)
+def test_near_shapes_share_a_reference_and_others_keep_their_own(asked, given):
+    assert choose_reference(asked, blobs(classes=30, images=100))[0] == given
+
+
+def test_a_shared_reference_is_drawn_from_the_domains_of_the_episodes_own():
+    bank = Pool.of(torch.zeros(300, 1), {"small": [20] * 5, "large": [40] * 5})
+    shape, drawn_from = choose_reference(Shape((5, 5, 5, 5, 6), (15,) * 5), bank)
+    assert (shape, list(drawn_from.domains)) == (Shape.even(5, 5, 15), ["large"])
+    assert choose_reference(Shape.even(5, 19, 1), bank)[0] == Shape.even(5, 19, 1)
 
 
 def test_a_small_bank_still_supplies_a_shape_with_queries():

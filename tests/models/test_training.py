@@ -9,8 +9,8 @@ import safetensors.torch
 import torch
 
 from hardshot_models import ModelsError, Predictor, evaluate, get_recipe, load_model, open_dataset
-from hardshot_models.backbones.pretrained import PretrainedEncoder
 from hardshot_models.data.episodes import Pool, Shape, sample_episodes
+from hardshot_models.embedding.embedder import Embedder
 from hardshot_models.model import Model
 from hardshot_models.spec.card import Architecture, read_card
 from hardshot_models.spec.catalogue import LEARNERS, MAML
@@ -204,16 +204,16 @@ def test_a_trained_backbone_can_take_a_new_head(patterns, trained, tmp_path):
 @pytest.fixture(scope="module")
 def frozen(patterns, tiny_encoder, tmp_path_factory):
     """The cards of two learners over one frozen encoder, and how many images it embedded."""
-    folder, embedded, forward = tmp_path_factory.mktemp("frozen"), [], PretrainedEncoder.forward
+    folder, embedded, collect = tmp_path_factory.mktemp("frozen"), [], Embedder._collect
     other = write_classes(folder / "held-out", 5, 24)  # Images that `patterns` has too.
     datasets = [patterns, open_dataset(other)]
     options = {"encoder": str(tiny_encoder), "image_size": 16}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HARDSHOT_CACHE_DIR", str(folder / "cache"))  # No other test has filled it.
         patch.setattr(
-            PretrainedEncoder,
-            "forward",
-            lambda self, x: embedded.append(len(x)) or forward(self, x),
+            Embedder,
+            "_collect",
+            lambda self, batch, finish: embedded.append(len(batch)) or collect(self, batch, finish),
         )
         cards = [
             train_quickly(datasets, folder / learner, brief("adapter"), learner=learner, **options)

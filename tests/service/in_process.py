@@ -13,6 +13,7 @@ import pytest
 from hardshot.app import create_app
 from hardshot.cli import main, server, terminal
 from hardshot.jobs.kinds import Queue
+from hardshot.jobs.waiters import Waiters
 from hardshot.process.background import in_background
 from hardshot.settings import DEFAULT_HOST
 from hardshot_worker.runtime.heartbeat import heartbeat
@@ -28,6 +29,7 @@ class ThreadDispatcher:
 
     def __init__(self, settings):
         self._settings = settings
+        self.waiters = Waiters()
         self._woken = {queue: threading.Event() for queue in Queue}
 
     @contextlib.contextmanager
@@ -45,7 +47,7 @@ class ThreadDispatcher:
         self._woken[queue].set()
 
     def _work(self, queue, stopping, _):
-        runner = Runner(self._settings, queue, stopping)
+        runner = Runner(self._settings, queue, stopping, self.waiters.wake)
         while not stopping.is_set():
             if not runner.run_next():
                 self._woken[queue].wait()

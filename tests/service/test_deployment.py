@@ -122,9 +122,26 @@ def test_the_gpu_override_fails_loudly_without_a_gpu(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     config = services("docker-compose.gpu.yml")
     for name in ("evaluate", "train"):
-        assert config[name]["deploy"]["resources"]["reservations"]["devices"][0]["count"] == 1
+        assert cards(config[name]) == ["0"]
         with Host(tmp_path, free_port()).start(name, config[name]) as worker:
             assert (worker.popen.wait(120), "no usable GPU" in worker.log) == (1, True)
+
+
+def cards(service):
+    (reserved,) = service["deploy"]["resources"]["reservations"]["devices"]
+    return reserved["device_ids"]
+
+
+def test_each_worker_can_have_its_own_card():
+    chosen = {"HARDSHOT_TRAIN_GPU": "2", "COMPOSE_PROFILES": "evaluate-2"}
+    run = compose_config("docker-compose.gpu.yml", secrets=SECRETS | chosen)
+    config = json.loads(run.stdout)["services"]
+    assert [cards(config[name]) for name in ("evaluate", "evaluate-2", "train")] == [
+        ["0"],
+        ["1"],
+        ["2"],
+    ]
+    assert config["evaluate-2"]["environment"] == config["evaluate"]["environment"]
 
 
 def test_with_s3_the_workers_share_no_disk_with_the_api(celery, local, tmp_path, monkeypatch):

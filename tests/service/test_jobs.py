@@ -1,10 +1,11 @@
 """The job protocol's rules, on SQLite and PostgreSQL. A negative lease is one that has run out."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 
-from hardshot.db.tables import JobRow, UserRow
+from hardshot.db.tables import JobRow, UserRow, now
 from hardshot.jobs import lifecycle
 from hardshot.jobs.kinds import Queue
 
@@ -18,17 +19,21 @@ class JobTable:
         with self._db.write() as session:
             return action(session, *arguments)
 
-    def add(self, job_id, user=1, allowed_seconds=600):
+    def add(self, job_id, user=1, allowed_seconds=600, total=10, **others):
         fields = {
             "queue": "evaluate",
             "user_id": user,
-            "total": 10,
+            "total": total,
             "allowed_seconds": allowed_seconds,
         }
-        self.do(lambda session: session.add(JobRow(id=job_id, **fields)))
+        self.do(lambda session: session.add(JobRow(id=job_id, **fields, **others)))
 
     def claim(self, lease=600):
         return self.do(lifecycle.claim_next, Queue.EVALUATE, "worker", lease)
+
+    def should_give_way(self, claim, slice_is_over):
+        with self._db.read() as session:
+            return lifecycle.should_give_way(session, claim, slice_is_over=slice_is_over)
 
     def sweep(self, lease=600):
         return self.do(lifecycle.sweep, lease)
@@ -64,6 +69,66 @@ def test_a_job_that_is_always_given_back_holds_up_no_other(jobs):
         jobs.add(job_id)
     jobs.do(lifecycle.give_back, jobs.claim())
     assert jobs.claim().job_id == "sound"
+
+
+def test_a_small_job_that_is_always_given_back_holds_up_no_large_one(jobs):
+    jobs.add("stuck")
+    jobs.add("large", total=1000)
+    jobs.do(lifecycle.give_back, jobs.claim())
+    large = jobs.claim()
+    assert (large.job_id, jobs.should_give_way(large, slice_is_over=True)) == ("large", False)
+
+
+def test_a_users_small_job_passes_their_large_one_unless_that_has_waited_long(jobs):
+    jobs.add("overdue", total=1000, due_at=now() - timedelta(seconds=1))
+    jobs.add("large", total=1000)
+    jobs.add("small")
+    assert [jobs.claim().job_id for _ in range(3)] == ["overdue", "small", "large"]
+
+
+def test_a_job_from_before_jobs_were_due_goes_first(jobs):
+    jobs.add("old", total=1000)
+    jobs.do(lambda session: setattr(session.get_one(JobRow, "old"), "due_at", None))
+    jobs.add("new")
+    assert jobs.claim().job_id == "old"
+
+
+@pytest.mark.parametrize(
+    ("user", "total", "at_once", "after_its_slice"),
+    [
+        (2, 12, True, True),
+        (1, 12, True, True),
+        (2, 5000, False, True),
+        (1, 100, False, True),
+        (1, 1000, False, False),
+    ],
+)
+def test_a_long_job_gives_way(jobs, user, total, at_once, after_its_slice):
+    jobs.add("long", total=1000)
+    claim = jobs.claim()
+    assert not jobs.should_give_way(claim, slice_is_over=True)
+    jobs.add("other", user=user, total=total)
+    assert [jobs.should_give_way(claim, over) for over in (False, True)] == [
+        at_once,
+        after_its_slice,
+    ]
+
+
+def test_a_job_that_is_nearly_done_does_not_give_way(jobs):
+    jobs.add("long", total=1000)
+    jobs.do(lifecycle.advance, claim := jobs.claim(), 990)
+    jobs.add("other", user=2)
+    assert not jobs.should_give_way(claim, slice_is_over=True)
+
+
+def test_a_job_that_gave_way_keeps_its_place_and_has_not_crashed(jobs):
+    for job_id in ("first", "second"):
+        jobs.add(job_id, total=1000)
+    claim = jobs.claim()
+    jobs.add("small")
+    jobs.do(lifecycle.give_way, claim)
+    assert [jobs.claim().job_id for _ in range(3)] == ["small", "first", "second"]
+    assert jobs["first"].crashes == 0
 
 
 def test_a_worker_given_up_for_dead_can_write_nothing(jobs):

@@ -3,7 +3,8 @@
 import logging
 import os
 import threading
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from sqlalchemy.exc import SQLAlchemyError
@@ -20,6 +21,10 @@ class StoppingError(Exception):
     """The worker was asked to stop, and gives its job back."""
 
 
+class GivingWayError(Exception):
+    """The job has saved its work, and lets another have the worker."""
+
+
 class Flag(Protocol):
     """An event, of threads or of processes."""
 
@@ -31,6 +36,17 @@ class Attempt:
     backend: Backend
     claim: lifecycle.Claim
     stopping: Flag
+    began: float = field(default_factory=time.monotonic)
+
+    def has_lasted(self, seconds: float) -> bool:
+        return time.monotonic() - self.began >= seconds
+
+    def give_way_if_due(self, slice_seconds: float) -> None:
+        """Call where all work so far is saved."""
+        over = self.has_lasted(slice_seconds)
+        with self.backend.db.read() as session:
+            if lifecycle.should_give_way(session, self.claim, slice_is_over=over):
+                raise GivingWayError
 
     def stop_if_asked(self) -> None:
         if self.stopping.is_set():

@@ -10,34 +10,41 @@ from torch import Tensor
 
 from hardshot_models.assessment.calibration import LabelSets, OodDetector, Temperature
 from hardshot_models.assessment.features import (
+    Features,
+    FittedHead,
     HeadOutput,
     columns,
     label_features,
     query_features,
-    support_features,
 )
 from hardshot_models.assessment.forecast import Forecast, Forecaster, pooled_features
 from hardshot_models.assessment.label_issues import LabelIssueDetector
 from hardshot_models.assessment.observation import Observation
 from hardshot_models.assessment.simulation import MAX_SIMULATED_QUERIES
-from hardshot_models.assessment.transductive import propagate_labels, transductive_features
-from hardshot_models.learners.base import Head
+from hardshot_models.assessment.transductive import transductive_features
 from hardshot_models.spec.progress import ProgressCallback, silent
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Assessment:
-    """Of one episode with S support images and Q queries in W classes."""
+class Calibrated:
+    """The predictions for Q queries in W classes. None depends on another query."""
 
     output: HeadOutput
+    features: Features
     logits: Tensor
     """(Q, W), calibrated."""
     label_sets: Tensor
     """(Q, W), a mask."""
     unknown: Tensor
     """(Q,): whether the query is out of distribution."""
+
+
+@dataclass(frozen=True)
+class Assessment(Calibrated):
+    """With what takes the whole episode, which has S support images."""
+
     propagated: Tensor
     """(Q, W): a second opinion on each query, by label propagation."""
     label_issue_scores: Tensor
@@ -73,33 +80,32 @@ class Assessor:
         )
 
     @torch.no_grad()
-    def assess(self, head: Head, support: Tensor, labels: Tensor, query: Tensor) -> Assessment:
-        """From embeddings (S, dimension) and (Q, dimension), and one-hot labels (S, W)."""
-        output = HeadOutput.of(head, support[None], labels, query[None])
-        geometry = output.geometry
-        of_support, of_queries = support_features(geometry), query_features(output)
-        logits = self.temperature.logits(of_support, of_queries, output.scores)
+    def predict(self, head: FittedHead, query: Tensor) -> Calibrated:
+        """From a head that is fitted to one support set, and embeddings (Q, dimension)."""
+        output = head(query[None])
+        features = query_features(output)
+        logits = self.temperature.logits(head.features, features, output.scores)
+        sets, unknown = self.label_sets(head.features, logits), self.ood(head.features, features)
+        return Calibrated(output, features, logits[0], sets[0], unknown[0])
 
-        propagated = logits[0].softmax(dim=-1)
+    @torch.no_grad()
+    def assess(self, head: FittedHead, query: Tensor) -> Assessment:
+        """Likewise."""
+        seen, geometry = self.predict(head, query), head.geometry
+        propagated = seen.logits.softmax(dim=-1)
         if count := len(query):
             some = torch.linspace(0, count - 1, min(count, MAX_SIMULATED_QUERIES)).round().long()
-            transductive = transductive_features(output.only(some), query[None, some])
-            propagated[some] = propagate_labels(output.only(some), query[None, some])[0]
-            pooled = pooled_features(columns(of_queries, some), transductive, logits[:, some])
-            forecast = self.forecast_with_queries(of_support | pooled)
+            transductive, (propagated[some],) = transductive_features(seen.output.only(some))
+            features, logits = columns(seen.features, some), seen.logits[None, some]
+            pooled = pooled_features(features, transductive, logits)
+            forecast = self.forecast_with_queries(head.features | pooled)
         else:
-            forecast = self.forecast_without_queries(of_support)
+            forecast = self.forecast_without_queries(head.features)
 
-        scores = torch.full_like(labels[:, 0], -torch.inf)
+        scores = torch.full_like(geometry.labels[:, 0], -torch.inf)
         if self.label_issues:
-            scored = self.label_issues(label_features(geometry))[0]
+            scored = self.label_issues(label_features(geometry, head.features))[0]
             scores = scored.where(geometry.multi_shot, scores)
         return Assessment(
-            output=output,
-            logits=logits[0],
-            label_sets=self.label_sets(of_support, logits)[0],
-            unknown=self.ood(of_support, of_queries)[0],
-            propagated=propagated,
-            label_issue_scores=scores,
-            forecast=forecast,
+            **vars(seen), propagated=propagated, label_issue_scores=scores, forecast=forecast
         )

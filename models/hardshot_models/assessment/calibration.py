@@ -14,11 +14,10 @@ from torch.nn import functional
 
 from hardshot_models.assessment.features import (
     Features,
-    HeadOutput,
+    FittedHead,
     columns,
     query_features,
     scale_free,
-    support_features,
     with_support,
 )
 from hardshot_models.assessment.network import Network, as_rows, fit_network, pinball
@@ -54,9 +53,8 @@ class Temperature:
 
     def calibrate(self, head: Head) -> LogitsFunction:
         def calibrated(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-            output = HeadOutput.of(head, support, labels, query)
-            of_support, of_queries = support_features(output.geometry), query_features(output)
-            return self.logits(of_support, of_queries, output.scores)
+            output = FittedHead.of(head, support, labels)(query)
+            return self.logits(output.head.features, query_features(output), output.scores)
 
         return calibrated
 

@@ -5,6 +5,7 @@ one, add another.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hardshot_models.assessment.geometry import TINY, Geometry, mean_where, min_where
-from hardshot_models.learners.base import Head
+from hardshot_models.learners.base import Fitted, Head
 
 Features = dict[str, Tensor]
 
@@ -24,29 +25,66 @@ _HALF_KNOWN_IMAGES = 4
 
 
 @dataclass(frozen=True)
+class FittedHead:
+    """A head that is fitted to a batch of support sets, with all that needs no query."""
+
+    geometry: Geometry
+    classify: Fitted
+    logit_unit: Tensor
+    """(E, 1, 1): the head's margin on its own support."""
+
+    @classmethod
+    def of(cls, head: Head, support: Tensor, labels: Tensor) -> Self:
+        classify = head.fit(support, labels)
+        own = classify(support)
+        usual_margin = own.amax(dim=-1).mean(dim=1) - own.mean(dim=(1, 2))
+        unit = usual_margin + TINY * own.abs().mean(dim=(1, 2)) + _LEAST_LOGIT_UNIT
+        return cls(Geometry(support, labels), classify, unit[:, None, None])
+
+    def __call__(self, query: Tensor) -> "HeadOutput":
+        logits = self.classify(query)
+        scores = (logits - logits.amax(dim=-1, keepdim=True)) / self.logit_unit
+        return HeadOutput(self, query, logits, scores, self.geometry.distances_from(query))
+
+    @cached_property
+    def features(self) -> Features:
+        return support_features(self.geometry)
+
+    @cached_property
+    def class_features(self) -> Features:
+        """(E, 1, W) each: means over a class's images, which a query takes from its class."""
+        g = self.geometry
+        by_image = {
+            "chosen_to_same_class": log(g.to_same_class) * g.multi_shot,
+            "chosen_to_other_class": log(g.to_other_classes),
+            "chosen_to_nearest_other_class": log(g.nearest_other_class),
+            "chosen_novelty": log(g.probe.held_out_novelty),
+            "chosen_held_out_margin": margin(g.probe.held_out, g.own) * g.multi_shot,
+        }
+        return {name: g.by_class(values[:, None]) for name, values in by_image.items()}
+
+
+@dataclass(frozen=True)
 class HeadOutput:
     """What a head makes of a batch of episodes. No query's entries depend on another query."""
 
-    geometry: Geometry
+    head: FittedHead
+    query: Tensor
+    """(E, Q, dimension)."""
     logits: Tensor
     """(E, Q, W), not calibrated."""
     scores: Tensor
-    """The logits less the winner's, in units of the head's margin on its own support."""
+    """The logits less the winner's, in the head's unit."""
     distances: Tensor
     """(E, Q, S)."""
 
-    @classmethod
-    def of(cls, head: Head, support: Tensor, labels: Tensor, query: Tensor) -> Self:
-        geometry = Geometry(support, labels)
-        fitted, logits = map(head.fit(support, labels), (support, query))
-        usual_margin = fitted.amax(dim=-1).mean(dim=1) - fitted.mean(dim=(1, 2))
-        unit = usual_margin + TINY * fitted.abs().mean(dim=(1, 2)) + _LEAST_LOGIT_UNIT
-        scores = (logits - logits.amax(dim=-1, keepdim=True)) / unit[:, None, None]
-        return cls(geometry, logits, scores, geometry.distances_from(query))
-
     def only(self, queries: Tensor) -> Self:
-        rows = (each[:, queries] for each in (self.logits, self.scores, self.distances))
-        return type(self)(self.geometry, *rows)
+        rows = (each[:, queries] for each in (self.query, self.logits, self.scores, self.distances))
+        return type(self)(self.head, *rows)
+
+    @property
+    def geometry(self) -> Geometry:
+        return self.head.geometry
 
     @property
     def chosen(self) -> Tensor:
@@ -73,7 +111,7 @@ def scale_free(features: Features) -> Features:
 
 def log(values: Tensor) -> Tensor:
     """A logarithm that levels off near zero, where copies of an image lie."""
-    return (values + _LOG_OFFSET).log()
+    return (values + _LOG_OFFSET).log_()
 
 
 def pick(values: Tensor, mask: Tensor) -> Tensor:
@@ -86,21 +124,21 @@ def margin(scores: Tensor, mask: Tensor) -> Tensor:
     return pick(scores, mask) - scores.masked_fill(mask, -torch.inf).amax(dim=-1)
 
 
-def deviation(values: Tensor, mask: Tensor, dim: int | tuple[int, ...] = -1) -> Tensor:
-    mean = mean_where(values, mask, dim)
-    return (mean_where(values.square(), mask, dim) - mean.square()).clamp_min(0).sqrt()
+def deviation(values: Tensor, mask: Tensor) -> Tensor:
+    mean = mean_where(values, mask)
+    return (mean_where(values.square(), mask) - mean.square()).clamp_min(0).sqrt()
 
 
 def support_features(g: Geometry) -> Features:
     """(E,) each. Those that need two images of a class are 0 without them."""
     count, ways = g.labels.shape
     one, known = torch.ones_like(g.length), g.multi_shot
-    margins = margin(g.held_out, g.own)
-    nearest_same = min_where(g.distances, g.same_class)
-    nearest_other = min_where(g.distances, g.other_class)
-    class_pairs = g.by_class(g.by_class(g.distances).mT)
+    margins, novelty = margin(g.probe.held_out, g.own), log(g.probe.held_out_novelty)
+    nearest_same, nearest_other = g.nearest_same_class, g.nearest_other_class
+    class_pairs = g.by_class(g.to_class.mT)
     nearest_class = min_where(class_pairs, ~torch.eye(ways, dtype=torch.bool, device=one.device))
-    to_same_class = log(mean_where(g.distances, g.same_class))
+    to_same_class, logs = log(g.to_same_class), log(g.distances)
+    usual_log = g.between_classes(logs)
     return {
         "ways": (one * ways).log(),
         "shots": (one * count / ways).log(),
@@ -109,7 +147,7 @@ def support_features(g: Geometry) -> Features:
         "single_shots": one * (g.shots == 1).sum() / ways,
         "same_class_known": one * (count - ways) / (count - ways + _HALF_KNOWN_IMAGES),
         "spread": (g.unit.flatten() / g.length).log(),
-        "unevenness": deviation(log(g.distances), g.other_class, (-2, -1)),
+        "unevenness": g.between_classes(logs.sub_(usual_log[:, None, None]).square_()).sqrt(),
         "class_gap": log(nearest_class).mean(dim=1),
         "least_class_gap": log(nearest_class).amin(dim=1),
         "to_same_class": mean_where(to_same_class, known),
@@ -122,22 +160,16 @@ def support_features(g: Geometry) -> Features:
         "held_out_soft_accuracy": mean_where((_SOFT_ACCURACY_SLOPE * margins).sigmoid(), known),
         "held_out_margin": mean_where(margins, known),
         "held_out_margin_deviation": deviation(margins, known),
-        "held_out_novelty": log(g.held_out_novelty).mean(dim=1),
-        "held_out_novelty_deviation": log(g.held_out_novelty).std(dim=1, correction=0),
+        "held_out_novelty": novelty.mean(dim=1),
+        "held_out_novelty_deviation": novelty.std(dim=1, correction=0),
     }
 
 
 def query_features(output: HeadOutput) -> Features:
     """(E, Q) each, from the query and the support set alone."""
     g, distances, chosen = output.geometry, output.distances, output.chosen
-    probed, novelty = g.probe(distances)
-    to_class = g.by_class(distances)
-    in_chosen = chosen.to(distances) @ g.labels.T > 0
-
-    def of_chosen(by_image: Tensor) -> Tensor:
-        return pick(g.by_class(by_image[:, None]), chosen)
-
-    to_same_class = log(mean_where(g.distances, g.same_class))
+    probed, novelty = g.probe(output.query, distances)
+    to_class, to_nearest = g.by_class(distances), g.least_by_class(distances)
     return {
         "margin": margin(output.scores, chosen),
         "margin_over_all": -output.scores.mean(dim=-1),
@@ -148,36 +180,31 @@ def query_features(output: HeadOutput) -> Features:
         "to_all": log(distances.mean(dim=-1)),
         "to_chosen": log(pick(to_class, chosen)),
         "to_next": log(min_where(to_class, ~chosen)),
-        "to_nearest_chosen": log(min_where(distances, in_chosen)),
-        "to_nearest_other": log(min_where(distances, ~in_chosen)),
+        "to_nearest_chosen": log(pick(to_nearest, chosen)),
+        "to_nearest_other": log(min_where(to_nearest, ~chosen)),
         "chosen_inverse_shots": pick(g.shots.reciprocal(), chosen),
-        "chosen_to_same_class": of_chosen(to_same_class * g.multi_shot),
-        "chosen_to_other_class": of_chosen(log(mean_where(g.distances, g.other_class))),
-        "chosen_to_nearest_other_class": of_chosen(log(min_where(g.distances, g.other_class))),
-        "chosen_novelty": of_chosen(log(g.held_out_novelty)),
-        "chosen_held_out_margin": of_chosen(margin(g.held_out, g.own) * g.multi_shot),
-    }
+    } | {name: pick(values, chosen) for name, values in output.head.class_features.items()}
 
 
-def label_features(g: Geometry) -> Features:
+def label_features(g: Geometry, support: Features) -> Features:
     """(E, S) each: how well a support image fits its label, and the features of the whole set."""
-    margins = margin(g.held_out, g.own)
-    to_same_class = mean_where(g.distances, g.same_class)
-    others = g.multi_shot & ~torch.eye(len(g.labels), dtype=torch.bool, device=margins.device)
-    others_margins = margins[:, None].expand_as(g.distances)
-    others_to_same_class = to_same_class[:, None].expand_as(g.distances)
+    margins, known = margin(g.probe.held_out, g.own), g.multi_shot
+    others = (known.sum() - known.long()).clamp_min(1)
+    # The least of the others' margins is the least of all, except for the image that has it.
+    least, rows = margins.masked_fill(~known, torch.inf).topk(2, largest=False)
+    others_least = least[:, :1].expand_as(margins).scatter(1, rows[:, :1], least[:, 1:])
     features = {
         "image_margin": margins,
-        "image_score": pick(g.held_out, g.own),
-        "image_novelty": log(g.held_out_novelty),
+        "image_score": pick(g.probe.held_out, g.own),
+        "image_novelty": log(g.probe.held_out_novelty),
         "image_inverse_shots": (g.labels @ g.shots.reciprocal()).expand_as(margins),
-        "image_to_same_class": log(to_same_class),
-        "image_to_nearest_same_class": log(min_where(g.distances, g.same_class)),
-        "image_to_nearest_other_class": log(min_where(g.distances, g.other_class)),
-        "image_to_next": log(min_where(g.by_class(g.distances), ~g.own)),
-        "image_same_class_spread": log(mean_where(others_to_same_class, g.same_class)),
-        "image_same_class_margin": mean_where(others_margins, g.same_class),
-        "image_others_margin": mean_where(others_margins, others),
-        "image_others_least_margin": min_where(others_margins, others, otherwise=0),
+        "image_to_same_class": log(g.to_same_class),
+        "image_to_nearest_same_class": log(g.nearest_same_class),
+        "image_to_nearest_other_class": log(g.nearest_other_class),
+        "image_to_next": log(min_where(g.to_class, ~g.own)),
+        "image_same_class_spread": log(g.over_same_class(g.to_same_class)),
+        "image_same_class_margin": g.over_same_class(margins),
+        "image_others_margin": ((margins * known).sum(1, keepdim=True) - margins * known) / others,
+        "image_others_least_margin": others_least.nan_to_num(posinf=0),
     }
-    return with_support(support_features(g), features)
+    return with_support(support, features)

@@ -10,36 +10,31 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from hardshot_models.assessment.probe import DualProbe, PrimalProbe, Probe
 from hardshot_models.learners.algebra import squared_distances, squared_lengths
 
 TINY = 1e-4
 _LEAST_LENGTH = 1e-12
-_RIDGE = 0.2
-_INTERCEPT = 10.0
 
 
-def mean_where(values: Tensor, mask: Tensor, dim: int | tuple[int, ...] = -1) -> Tensor:
-    """The mean of the values under the mask, or 0 where there are none. All values are finite, and
-    the mask has each of the dimensions `dim`, which count from the last."""
+def mean_where(values: Tensor, mask: Tensor) -> Tensor:
+    """The mean of each row's values under the mask, or 0 where there are none. All are finite."""
     weights = mask.to(values)  # A product is several times as fast as `where` on a CPU.
-    return (values * weights).sum(dim) / weights.sum(dim).clamp_min(1)
+    return (values * weights).sum(dim=-1) / weights.sum(dim=-1).clamp_min(1)
 
 
-def min_where(values: Tensor, mask: Tensor, otherwise: float = 1.0) -> Tensor:
-    """The least of each row's values under the mask."""
-    return (values + torch.where(mask, 0, torch.inf)).amin(dim=-1).nan_to_num(posinf=otherwise)
+def min_where(values: Tensor, mask: Tensor) -> Tensor:
+    """The least of each row's values under the mask, or 1 where none is finite."""
+    return (values + torch.where(mask, 0, torch.inf)).amin(dim=-1).nan_to_num(posinf=1)
 
 
 @dataclass(frozen=True)
 class Geometry:
-    """A support set's distances, and a ridge regression on it that serves as a common probe.
-
-    The probe is the same whatever the model's head, and cross-validates in closed form.
-    """
+    """A support set's distances, and what follows from them alone. Each is computed once."""
 
     support: Tensor
     labels: Tensor
-    """One-hot (S, W)."""
+    """One-hot (S, W), with each class's images together."""
 
     @cached_property
     def own(self) -> Tensor:
@@ -51,84 +46,103 @@ class Geometry:
         return self.labels.sum(dim=0)
 
     @cached_property
-    def other_class(self) -> Tensor:
-        """(S, S): whether two images have different labels."""
-        return self.labels @ self.labels.T == 0
-
-    @cached_property
-    def same_class(self) -> Tensor:
-        """(S, S): whether two different images have the same label."""
-        return (~self.other_class).fill_diagonal_(False)
-
-    @cached_property
     def multi_shot(self) -> Tensor:
         """(S,): whether an image's class has another."""
-        return self.same_class.any(dim=1)
+        return self._own_shots > 1
 
     @cached_property
     def length(self) -> Tensor:
         """(E,): the mean squared length of the embeddings."""
-        return squared_lengths(self.support).mean(dim=1) + _LEAST_LENGTH
+        return self._lengths.mean(dim=1) + _LEAST_LENGTH
 
     @cached_property
     def unit(self) -> Tensor:
         """(E, 1, 1): the mean squared distance between images of different classes."""
-        between = mean_where(self._plain_distances, self.other_class, (-2, -1))
-        return (between + TINY * self.length)[:, None, None]
+        return self._unit_and_distances[0]
 
     @cached_property
     def distances(self) -> Tensor:
         """(E, S, S), squared."""
-        return self._plain_distances / self.unit
+        return self._unit_and_distances[1]
 
     def distances_from(self, query: Tensor) -> Tensor:
         """(E, Q, S), squared."""
-        return squared_distances(query, self.support).div_(self.unit)
+        return squared_distances(query, self.support, self._lengths).div_(self.unit)
 
-    def by_class(self, distances: Tensor) -> Tensor:
+    def by_class(self, values: Tensor) -> Tensor:
         """The mean over each class's images: (E, Q, S) to (E, Q, W)."""
-        return distances @ (self.labels / self.shots)
+        sums = torch.stack([part.sum(dim=-1) for part in values.split(self._counts, -1)], dim=-1)
+        return sums / self.shots
+
+    def least_by_class(self, values: Tensor) -> Tensor:
+        """Likewise the least."""
+        return torch.stack([part.amin(dim=-1) for part in values.split(self._counts, -1)], dim=-1)
+
+    def over_same_class(self, values: Tensor) -> Tensor:
+        """(E, S) to (E, S): the mean over the other images of each one's class, or else 0."""
+        return (values @ self.labels @ self.labels.T - values) / (self._own_shots - 1).clamp_min(1)
+
+    def between_classes(self, pairs: Tensor) -> Tensor:
+        """(E, S, S) to (E,): the mean over the pairs of images of different classes."""
+        by_class = torch.stack([part.sum(dim=1) for part in pairs.split(self._counts, 1)], dim=-1)
+        sums = (by_class * ~self.own).sum(dim=(1, 2))
+        return sums / (len(self.labels) - self._own_shots).sum()
 
     @cached_property
-    def held_out(self) -> Tensor:
-        """(E, S, W): the probe's scores for each image, fitted without it.
-
-        Fold n holds out the n-th image of every class, which keeps the classes in balance. The
-        scores of a class's only image mean nothing.
-        """
-        rank = (self.labels.cumsum(dim=0) * self.labels).sum(dim=1)
-        alone = -torch.arange(len(rank), device=rank.device)
-        fold = rank.where(self.multi_shot, alone)
-        blocks = self._inverse * (fold[:, None] == fold)
-        residuals: Tensor = torch.linalg.solve(blocks, self._inverse @ self.labels)
-        return self.labels - residuals
+    def to_class(self) -> Tensor:
+        """(E, S, W): each image's mean distance to each class."""
+        return self.by_class(self.distances)
 
     @cached_property
-    def held_out_novelty(self) -> Tensor:
-        """(E, S): how much of each image the others leave unexplained."""
-        return (1 / self._inverse.diagonal(dim1=1, dim2=2) - _RIDGE).clamp_min(0)
-
-    def probe(self, distances: Tensor) -> tuple[Tensor, Tensor]:
-        """Scores (E, Q, W) and novelty (E, Q) of images at these distances from the support."""
-        kernel = self._kernel(distances)
-        weights = kernel @ self._inverse
-        own_kernel = 2 * distances.mean(dim=-1) - self.distances.mean(dim=(1, 2))[:, None]
-        novelty = own_kernel + _INTERCEPT - (weights * kernel).sum(dim=-1)
-        return weights @ self.labels, novelty.clamp_min(0)
+    def to_same_class(self) -> Tensor:
+        """(E, S): each image's mean distance to the others of its class, or 0 without any."""
+        sums = (self.to_class * self.labels).sum(dim=-1) * self._own_shots
+        return sums / (self._own_shots - 1).clamp_min(1)
 
     @cached_property
-    def _plain_distances(self) -> Tensor:
-        return squared_distances(self.support, self.support)
+    def to_other_classes(self) -> Tensor:
+        """(E, S): its mean distance to the images of the other classes."""
+        sums = (self.to_class * (self.shots * ~self.own)).sum(dim=-1)
+        return sums / (len(self.labels) - self._own_shots)
 
     @cached_property
-    def _inverse(self) -> Tensor:
-        kernel = self._kernel(self.distances)
-        kernel.diagonal(dim1=1, dim2=2).add_(_RIDGE)
-        inverse: Tensor = torch.linalg.inv(kernel)
-        return inverse
+    def nearest_same_class(self) -> Tensor:
+        """(E, S), or 1 for a class's only image."""
+        return min_where(self._nearest_by_class, self.own)
 
-    def _kernel(self, distances: Tensor) -> Tensor:
-        """Inner products about the support's mean, from distances, plus an intercept."""
-        usual = self.distances.mean(dim=1, keepdim=True)
-        centred = usual - usual.mean(dim=2, keepdim=True) + distances.mean(dim=2, keepdim=True)
-        return centred.sub_(distances).add_(_INTERCEPT)
+    @cached_property
+    def nearest_other_class(self) -> Tensor:
+        """(E, S)."""
+        return min_where(self._nearest_by_class, ~self.own)
+
+    @cached_property
+    def probe(self) -> Probe:
+        if self.support.shape[1] > self.support.shape[2]:
+            return PrimalProbe(self.support, self.unit, self.labels)
+        return DualProbe(self.distances, self.labels)
+
+    @cached_property
+    def _counts(self) -> list[int]:
+        return self.shots.long().tolist()
+
+    @cached_property
+    def _own_shots(self) -> Tensor:
+        return self.labels @ self.shots
+
+    @cached_property
+    def _lengths(self) -> Tensor:
+        return squared_lengths(self.support)
+
+    @cached_property
+    def _unit_and_distances(self) -> tuple[Tensor, Tensor]:
+        plain = squared_distances(self.support, self.support, self._lengths)
+        plain.diagonal(dim1=1, dim2=2).zero_()
+        unit = (self.between_classes(plain) + TINY * self.length)[:, None, None]
+        return unit, plain.div_(unit)
+
+    @cached_property
+    def _nearest_by_class(self) -> Tensor:
+        """(E, S, W), where an image is not its own neighbour."""
+        apart = self.distances.clone()
+        apart.diagonal(dim1=1, dim2=2).fill_(torch.inf)
+        return self.least_by_class(apart)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hardshot_models.assessment.features import (
     Features,
-    HeadOutput,
+    FittedHead,
     columns,
     label_features,
     query_features,
@@ -53,23 +53,23 @@ class Observation:
     @torch.no_grad()
     def of(cls, head: Head, batch: Batch, domain: str, rng: np.random.Generator) -> Self:
         images = torch.cat([batch.query, batch.ood], dim=1)
-        output = HeadOutput.of(head, batch.support, batch.labels, images)
+        output = FittedHead.of(head, batch.support, batch.labels)(images)
         features, count = query_features(output), batch.query.shape[1]
         ordinary, geometry = output.only(torch.arange(count)), output.geometry
         support, places = batch.mislabelled(rng)
-        checked = geometry.multi_shot
+        checked, noisy = geometry.multi_shot, Geometry(support, batch.labels)
         return cls(
             domain=domain,
             natural=batch.natural,
             typical=batch.typical,
-            support=support_features(geometry),
+            support=output.head.features,
             queries=columns(features, slice(count)),
-            transductive=transductive_features(ordinary, batch.query),
+            transductive=transductive_features(ordinary)[0],
             ood=columns(features, slice(count, None)),
             scores=ordinary.scores,
             truth=batch.shape.query_labels(),
-            clean_labels=columns(label_features(geometry), checked),
-            noisy_labels=columns(label_features(Geometry(support, batch.labels)), checked),
+            clean_labels=columns(label_features(geometry, output.head.features), checked),
+            noisy_labels=columns(label_features(noisy, support_features(noisy)), checked),
             injected=(torch.arange(len(checked)) == places[:, None])[:, checked],
         )
 

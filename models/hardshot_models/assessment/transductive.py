@@ -26,11 +26,12 @@ _MUTUAL_EDGE_WEIGHT = 3
 _LEAST_VOTE = 1e-6
 
 
-def transductive_features(output: HeadOutput, query: Tensor) -> Features:
-    """(E, Q) each: whether the queries' own clusters bear out a prediction."""
-    g, chosen = output.geometry, output.chosen
+def transductive_features(output: HeadOutput) -> tuple[Features, Tensor]:
+    """(E, Q) each: whether the queries' own clusters bear out a prediction. Also (E, Q, W): each
+    query's class by label propagation, whatever the head says."""
+    g, chosen, query = output.geometry, output.chosen, output.query
     count, votes = len(g.labels), chosen.to(query)
-    distances = _all_distances(output, query)
+    distances = _all_distances(output)
     among = distances[:, count:, count:]
     known = g.labels.expand(len(query), -1, -1)
     classes = torch.cat([known, votes], dim=1)
@@ -43,7 +44,7 @@ def transductive_features(output: HeadOutput, query: Tensor) -> Features:
     clustered = _soft_k_means(distances, known, votes)
     propagated = _propagate(near, neighbours, known)
     same = votes @ votes.mT - torch.eye(votes.shape[1]).to(query) > 0
-    return {
+    features = {
         "nearest_agrees": agree[..., 0],
         "near_agree": agree[..., :_CLOSE_NEIGHBOURS].mean(dim=-1),
         "neighbours_agree": agree.mean(dim=-1),
@@ -58,34 +59,35 @@ def transductive_features(output: HeadOutput, query: Tensor) -> Features:
         "propagated_vote": pick(propagated, chosen),
         "propagated_margin": margin(propagated, chosen),
     }
+    return features, propagated
 
 
-def propagate_labels(output: HeadOutput, query: Tensor) -> Tensor:
-    """(E, Q, W): each query's class by label propagation, whatever the head says."""
-    known = output.geometry.labels.expand(len(query), -1, -1)
-    return _propagate(*_nearest(_all_distances(output, query)), known)
-
-
-def _all_distances(output: HeadOutput, query: Tensor) -> Tensor:
+def _all_distances(output: HeadOutput) -> Tensor:
     """(E, S + Q, S + Q)."""
-    g, across = output.geometry, output.distances
-    among = squared_distances(query, query) / g.unit
-    return torch.cat([torch.cat([g.distances, across.mT], 2), torch.cat([across, among], 2)], dim=1)
+    g, (episodes, queries, count) = output.geometry, output.distances.shape
+    distances = output.distances.new_empty(episodes, count + queries, count + queries)
+    distances[:, :count, :count] = g.distances
+    distances[:, :count, count:] = output.distances.mT
+    distances[:, count:, :count] = output.distances
+    distances[:, count:, count:] = squared_distances(output.query, output.query) / g.unit
+    return distances
 
 
 def _nearest(distances: Tensor) -> tuple[Tensor, Tensor]:
     """Each image's distances to its nearest others, and their rows."""
-    apart = distances + torch.diag(torch.full_like(distances[0, 0], torch.inf))
-    near, neighbours = apart.topk(min(_NEIGHBOURS, len(apart[0]) - 1), largest=False)
+    diagonal = distances.diagonal(dim1=1, dim2=2).fill_(torch.inf)  # For a moment, to save a copy.
+    near, neighbours = distances.topk(min(_NEIGHBOURS, distances.shape[1] - 1), largest=False)
+    diagonal.zero_()
     return near, neighbours
 
 
 def _soft_k_means(distances: Tensor, known: Tensor, votes: Tensor) -> Tensor:
     """(E, Q, W), starting from the predictions. Each query is judged without its own weight."""
     count = known.shape[1]
+    to_support, to_queries = (known.mT @ distances[:, :count]).mT, distances[..., count:]
     for _ in range(_K_MEANS_ROUNDS):
         members = torch.cat([known, votes], dim=1)
-        totals = distances @ members
+        totals = to_support.baddbmm(to_queries, votes)
         sizes = members.sum(dim=1, keepdim=True) - votes
         scatter = (members * totals).sum(dim=1, keepdim=True) / 2 - votes * totals[:, count:]
         to_centre = totals[:, count:] / sizes - scatter / sizes.square()
@@ -97,14 +99,24 @@ def _soft_k_means(distances: Tensor, known: Tensor, votes: Tensor) -> Tensor:
 def _propagate(near: Tensor, neighbours: Tensor, known: Tensor) -> Tensor:
     """(E, Q, W): label propagation over the nearest-neighbour graph (Zhou et al., 2004)."""
     weights = (-_EDGE_DECAY * near / (near.mean(dim=-1, keepdim=True) + _LEAST_DISTANCE)).exp()
-    edges = near.new_zeros(*near.shape[:2], near.shape[1]).scatter_(2, neighbours, weights)
-    edges = edges + edges.mT + _MUTUAL_EDGE_WEIGHT * (edges * edges.mT).sqrt()
-    degree = edges.sum(dim=-1).rsqrt()
-    edges = _PROPAGATION_ALPHA * edges * degree[:, None] * degree[..., None]
-    seeds = torch.zeros(*near.shape[:2], known.shape[-1]).to(near)
+    episodes, images, _ = near.shape
+    # The graph of all episodes, as each image's edges to its neighbours. Each leads both ways.
+    ends = (neighbours + images * torch.arange(episodes)[:, None, None]).flatten(0, 1)
+    weights, starts = weights.flatten(0, 1), torch.arange(episodes * images)[:, None]
+    back = (weights[ends] * (ends[ends] == starts[..., None])).sum(dim=-1)
+    edges = (weights + _MUTUAL_EDGE_WEIGHT / 2 * (weights * back).sqrt())[..., None]
+
+    def spread(values: Tensor) -> Tensor:
+        outwards = (edges * values[:, None]).flatten(0, 1)
+        return (edges * values[ends]).sum(dim=1).index_add_(0, ends.flatten(), outwards)
+
+    degree = spread(torch.ones_like(weights[:, :1])).rsqrt()
+    seeds = near.new_zeros(episodes, images, known.shape[-1])
     seeds[:, : known.shape[1]] = known / known.sum(dim=1, keepdim=True)
     labels = seeds
     for _ in range(_PROPAGATION_ROUNDS):
-        labels = torch.baddbmm(seeds, edges, labels)
+        labels = seeds + (
+            _PROPAGATION_ALPHA * degree * spread(degree * labels.flatten(0, 1))
+        ).view_as(seeds)
     labels = labels[:, known.shape[1] :] + _LEAST_VOTE
     return labels / labels.sum(dim=-1, keepdim=True)

@@ -1,5 +1,7 @@
 """What every backbone offers."""
 
+import copy
+import functools
 import hashlib
 
 import torch
@@ -17,6 +19,7 @@ class Encoder(nn.Module):
     """Maps images (batch, 3, size, size) with values in [0, 1] to (batch, dimension)."""
 
     frozen = False
+    precision = "float32"
 
     def __init__(self, image_size: int, dimension: int) -> None:
         super().__init__()
@@ -27,9 +30,23 @@ class Encoder(nn.Module):
         """Change the weights so that every embedding is multiplied by `factor`."""
         raise NotImplementedError
 
+    def network(self) -> nn.Module:
+        """A module of its own, which a runtime may move, cast or quantise: from the same images to
+        named outputs (batch, width), which together are the embedding."""
+        return _OneOutput(copy.deepcopy(self))
+
     def digest(self) -> str:
-        """Equal for two encoders only if they give every file the same embedding."""
-        recipe = f"{PREPROCESSING_VERSION}:{self.image_size}:{self._weights_digest()}"
+        """What a model's card pins: the identity in the precision that the model is meant for."""
+        return self.identity(self.precision)
+
+    def identity(self, precision: str) -> str:
+        """Equal for two encoders only if they give every file the same embedding, to rounding."""
+        return self._hash(self._weights_digest(), precision)
+
+    def _hash(self, weights: str, precision: str) -> str:
+        recipe = f"{PREPROCESSING_VERSION}:{self.image_size}:{weights}"
+        if precision != "float32":
+            recipe += f":{precision}"
         return hashlib.sha256(recipe.encode()).hexdigest()
 
     def _weights_digest(self) -> str:
@@ -37,6 +54,15 @@ class Encoder(nn.Module):
         for name, tensor in sorted(self.state_dict().items()):
             digest.update(name.encode() + tensor.cpu().numpy().tobytes())
         return digest.hexdigest()
+
+
+class _OneOutput(nn.Module):
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.encoder = encoder.eval()
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        return {"last.flattened": self.encoder(images)}
 
 
 @torch.no_grad()
@@ -48,7 +74,15 @@ def multiply_weights(layer: nn.Module, factor: float) -> None:
 def standardise(
     images: Tensor, mean: tuple[float, ...] = IMAGENET_MEAN, std: tuple[float, ...] = IMAGENET_STD
 ) -> Tensor:
-    return (images - images.new_tensor(mean)[:, None, None]) / images.new_tensor(std)[:, None, None]
+    centre, scale = (_by_channel(each, images.device, images.dtype) for each in (mean, std))
+    return (images - centre) / scale
+
+
+@functools.cache
+@torch.inference_mode(False)
+def _by_channel(values: tuple[float, ...], device: torch.device, dtype: torch.dtype) -> Tensor:
+    """Cached, because copying it to a GPU waits for all the work that is queued there."""
+    return torch.tensor(values, device=device, dtype=dtype)[:, None, None]
 
 
 def to_images(pixels: Tensor) -> Tensor:

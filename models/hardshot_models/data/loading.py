@@ -1,7 +1,7 @@
 """Reading one part of some data sets into a pool, as pixels or as embeddings."""
 
+import functools
 import hashlib
-import os
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -9,29 +9,24 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from platformdirs import user_cache_path
 from torch import Tensor
 
 from hardshot_models.data.episodes import Pool
-from hardshot_models.images import load_image
+from hardshot_models.embedding.cache import FolderStore, embed_cached
+from hardshot_models.embedding.embedder import Embedder
+from hardshot_models.images import Pixels, load_image
 from hardshot_models.model import Model
 from hardshot_models.spec.card import Part
 from hardshot_models.spec.datasets import ImageDataset, ImageFile
 from hardshot_models.spec.errors import DataError, ImageError
-from hardshot_models.spec.files import write_atomically
+from hardshot_models.spec.files import default_cache
 from hardshot_models.spec.progress import ProgressCallback, silent
 
 # A frozen encoder is slow enough that a large class is sampled unless the caller says otherwise.
 FROZEN_IMAGES_PER_CLASS = 100
 _CHUNK = 64
-_DIGEST_CHARACTERS = 16
 
 EmbeddingCache = Callable[[Model, list[ImageFile]], Tensor]
-
-
-def default_cache() -> Path:
-    """Where embeddings and downloaded data sets are cached between runs."""
-    return Path(os.environ.get("HARDSHOT_CACHE_DIR") or user_cache_path("hardshot"))
 
 
 def check_names(datasets: Sequence[ImageDataset]) -> None:
@@ -98,13 +93,13 @@ class Loader:
         return Pool.of(items, {name: map(len, files.values()) for name, files in domains.items()})
 
     def _pixels(self, paths: list[ImageFile]) -> Tensor:
-        pixels = []
-        for path in paths:
-            try:
-                pixels.append(load_image(path.read_bytes(), self.model.encoder.image_size))
-            except ImageError as error:
-                raise DataError(f"{path} {error}. Replace or remove it.") from error
-        return torch.from_numpy(np.stack(pixels))
+        return torch.from_numpy(np.stack([self._decode(path) for path in paths]))
+
+    def _decode(self, path: ImageFile) -> Pixels:
+        try:
+            return load_image(path.read_bytes(), self.model.encoder.image_size)
+        except ImageError as error:
+            raise DataError(f"{path} {error}. Replace or remove it.") from error
 
     def _embed(self, paths: list[ImageFile]) -> Tensor:
         return self.model.embed(self._pixels(paths))
@@ -112,16 +107,12 @@ class Loader:
     def _cached(self, paths: list[ImageFile]) -> Tensor:
         if self.embedding_cache:
             return self.embedding_cache(self.model, paths)
-        folder = self.cache / "embeddings" / self.model.encoder.digest()[:_DIGEST_CHARACTERS]
-        digests = [hashlib.sha256(path.read_bytes()).hexdigest() for path in paths]
-        entries = [folder / digest[:2] / digest for digest in digests]
-        size = np.dtype("<f4").itemsize * self.model.encoder.dimension
-        missing = {
-            entry: path
-            for entry, path in zip(entries, paths, strict=True)
-            if not entry.is_file() or entry.stat().st_size != size
-        }
-        if missing:
-            for entry, row in zip(missing, self._embed(list(missing.values())), strict=True):
-                write_atomically(entry, row.numpy().astype("<f4").tobytes(), durable=False)
-        return torch.from_numpy(np.stack([np.fromfile(entry, "<f4") for entry in entries]))
+        keys = [hashlib.sha256(path.read_bytes()).hexdigest() for path in paths]
+        by_key = dict(zip(keys, paths, strict=True))
+        store = FolderStore(self.cache / "embeddings")
+        embedded = embed_cached(self._embedder, store, keys, lambda key: self._decode(by_key[key]))
+        return torch.from_numpy(np.stack([embedded[key].vector for key in keys]))
+
+    @functools.cached_property
+    def _embedder(self) -> Embedder:
+        return Embedder(self.model)

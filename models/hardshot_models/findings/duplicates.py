@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from hardshot_models.assessment.geometry import mean_where
 from hardshot_models.findings.evidence import Evidence, rows_of
 from hardshot_models.findings.finding import Finding, Fix, in_words
 
@@ -22,7 +21,7 @@ def _under_two_labels(
     evidence: Evidence, conflicts: Tensor, labels: list[int]
 ) -> Iterator[Finding]:
     g, files = evidence.geometry, [*evidence.support_files, *evidence.query_files]
-    misfit = mean_where(g.distances[0], g.same_class).tolist()
+    misfit = g.to_same_class[0].tolist()
     spare, settled = (g.shots - 1).tolist(), set[int]()
     for first in rows_of(conflicts.any(dim=1)):
         second = rows_of(conflicts[first])[0]

@@ -23,7 +23,8 @@ _EMBEDDINGS_SHARE = 0.07
 _FINGERPRINTS_SHARE = 0.01
 _NEIGHBOUR = 3
 _ROWS_AT_ONCE = 500
-_ROUNDING = 1e-9
+_ROUNDING = {torch.float64: 1e-9, torch.float32: 1e-6}
+_MIDDLE_GREY = 128
 
 
 @dataclass(frozen=True)
@@ -55,21 +56,23 @@ class DomainStatistics:
 def find_copies(embeddings: Tensor, fingerprints: Tensor) -> Tensor:
     """(images, images), from one row an image of each."""
     copies = _very_near(embeddings[None], _EMBEDDINGS_SHARE)
-    return (
-        copies | _very_near(fingerprints[None], _FINGERPRINTS_SHARE)
-        if fingerprints.numel()
-        else copies
-    )
+    if fingerprints.numel():  # Centred, so that single precision is enough.
+        copies |= _very_near(fingerprints[None].float() - _MIDDLE_GREY, _FINGERPRINTS_SHARE)
+    return copies
 
 
 def _very_near(points: Tensor, share: float) -> Tensor:
-    parts, rank = points.split(_ROWS_AT_ONCE, dim=1), min(_NEIGHBOUR + 1, points.shape[1])
-    usual = squared_distances(parts[0], points).kthvalue(rank).values.median()
-    limit = share * usual + _ROUNDING * points.square().sum(dim=-1).mean()
+    count, lengths = points.shape[1], points.square().sum(dim=-1)
     # Made first: small results between the large, freed distances would keep those from reuse.
-    near = torch.empty(points.shape[1], points.shape[1], dtype=torch.bool)
-    for part, rows in zip(parts, near.split(_ROWS_AT_ONCE), strict=True):
-        torch.le(squared_distances(part, points)[0], limit, out=rows)
+    near = torch.empty(count, count, dtype=torch.bool)
+    for start in range(0, count, _ROWS_AT_ONCE):  # The upper triangle, which is then mirrored.
+        rows, rest = slice(start, start + _ROWS_AT_ONCE), slice(start, None)
+        distances = squared_distances(points[:, rows], points[:, rest], lengths[:, rest])[0]
+        if start == 0:
+            usual = distances.topk(min(_NEIGHBOUR + 1, count), largest=False).values[:, -1].median()
+            limit = share * usual + _ROUNDING[points.dtype] * lengths.mean()
+        near[rows, rest] = distances <= limit
+        near[rest, rows] = near[rows, rest].T.clone()
     return near
 
 
@@ -83,7 +86,7 @@ class Evidence:
     query: Tensor
     """(Q, dimension)."""
     fingerprints: Tensor
-    """(S + Q, values): of the support, then of the queries."""
+    """Bytes (S + Q, values): of the support, then of the queries."""
     truth: Tensor
     """(Q,): each query's class, or UNLABELLED."""
     assessment: Assessment
@@ -131,7 +134,7 @@ class Evidence:
         g, ways = self.geometry, len(self.classes)
         trusted = g.multi_shot & (self.assessment.label_issue_scores <= 0)
         true = torch.cat([soft_labels, g.labels[trusted]])
-        taken = torch.cat([self.predicted, g.held_out[0, trusted].argmax(dim=-1)])
+        taken = torch.cat([self.predicted, g.probe.held_out[0, trusted].argmax(dim=-1)])
         return true.T @ functional.one_hot(taken, ways).to(true)
 
     @cached_property

@@ -16,7 +16,7 @@ def mislabelled_support(evidence: Evidence) -> Iterator[Finding]:
     # Copies under two labels each make the other look wrong. They have a finding of their own.
     copied = evidence.conflicts[:count, :count].any(dim=1)
     scores = evidence.assessment.label_issue_scores.masked_fill(copied, -torch.inf)
-    elsewhere = g.held_out[0].masked_fill(g.own, -torch.inf).max(dim=-1)
+    elsewhere = g.probe.held_out[0].masked_fill(g.own, -torch.inf).max(dim=-1)
     spare = (g.shots - 1).tolist()  # No class may lose its last image.
     suspects = scores.argsort(descending=True, stable=True)[:_MOST]
     for row in suspects[scores[suspects] > 0].tolist():

@@ -47,7 +47,7 @@ def _neediest_class(evidence: Evidence) -> int:
     mistakes = confusion - confusion.diagonal().diag()
     lost = mistakes.sum(dim=1) - mistakes.sum(dim=0) * _FALSE_POSITIVE_WEIGHT
     # Where nothing was lost, the class that lies nearest to the others.
-    nearness = 1 / (_DISTANCE_OFFSET + g.by_class(g.by_class(g.distances).mT)[0]).mean(dim=1)
+    nearness = 1 / (_DISTANCE_OFFSET + g.by_class(g.to_class.mT)[0]).mean(dim=1)
     return int(((lost + nearness / nearness.mean()) / (g.shots + 1)).argmax())
 
 

@@ -1,5 +1,6 @@
 """Percentiles: an episode's loss ranked among benchmark episodes of the same shape."""
 
+import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,12 @@ _MAX_SUPPORT = 200
 _MAX_QUERIES = 1000
 USUAL_QUERIES = 15
 
+_ROUND_COUNTS = np.array([*range(9), 10, 12, 15, 17, 20, 25, 30, 35, 40, 50, 60, 70, 85, 100])
+# How far a shared shape may be from an episode's: the mean over the classes of |ln(ratio)|.
+_SHOTS_TOLERANCE = 0.06
+_QUERIES_TOLERANCE = 0.1
+_KEY_CHARACTERS = 8
+
 
 @dataclass(frozen=True)
 class ReferenceDistribution:
@@ -31,12 +38,13 @@ class ReferenceDistribution:
 
     @property
     def key(self) -> str:
-        return reference_key(self.benchmark, self.shape)
+        return reference_key(self.benchmark, self.domains, self.shape)
 
 
-def reference_key(benchmark: str, shape: Shape) -> str:
+def reference_key(benchmark: str, domains: Sequence[str], shape: Shape) -> str:
     """Names a reference among those of one model version."""
-    return f"{benchmark} shots={shape.shots} queries={shape.queries}"
+    drawn_from = hashlib.sha256(ascii(list(domains)).encode()).hexdigest()[:_KEY_CHARACTERS]
+    return f"{benchmark} {drawn_from} shots={shape.shots} queries={shape.queries}"
 
 
 def percentile(loss: float, ways: int, reference: ReferenceDistribution) -> float:
@@ -47,6 +55,13 @@ def percentile(loss: float, ways: int, reference: ReferenceDistribution) -> floa
     scaled = loss * (math.log(reference.shape.ways) / math.log(ways))
     losses = np.asarray(reference.losses)
     return float(100 * (np.mean(losses < scaled) + np.mean(losses <= scaled)) / 2)
+
+
+def choose_reference(shape: Shape, bank: Pool) -> tuple[Shape, Pool]:
+    """The shape of an episode's reference, and the domains to draw it from."""
+    nearest = nearest_shape(shape, bank)
+    suppliers = bank.only(bank.suppliers(nearest))
+    return shared_shape(nearest, suppliers), suppliers
 
 
 def reference_losses(classify: LogitsFunction, bank: Pool, shape: Shape) -> list[float]:
@@ -69,6 +84,31 @@ def nearest_shape(shape: Shape, bank: Pool) -> Shape:
         if quick and bank.suppliers(candidate):
             return canonical(candidate)
     raise DataError("The benchmark has no two classes of two images to draw episodes from.")
+
+
+def shared_shape(shape: Shape, bank: Pool) -> Shape:
+    """A rounder shape that stands for all those near it, so that one image more seldom needs a new
+    reference. Every domain of the bank must be able to supply it, as each can the given one."""
+    for shots in _roundings(shape.shots, 0, _SHOTS_TOLERANCE):
+        for queries in _roundings(shape.queries, 1, _QUERIES_TOLERANCE):
+            rounded = Shape(shots, queries)
+            if any(queries) and len(bank.suppliers(rounded)) == len(bank.domains):
+                return canonical(rounded)
+    return shape
+
+
+def _roundings(counts: tuple[int, ...], offset: int, tolerance: float) -> Iterator[tuple[int, ...]]:
+    """Those within the tolerance, coarsest first: all classes get one round count, then each half
+    of them does, and so on, and at last none changes. `offset` makes room for counts of zero."""
+    choices = _ROUND_COUNTS[_ROUND_COUNTS + offset > 0]
+    logs, round_logs = np.log(np.add(counts, offset)), np.log(choices + offset)
+    for halvings in range((len(counts) - 1).bit_length() + 1):
+        groups = np.array_split(logs, min(2**halvings, len(counts)))
+        nearest = [np.abs(round_logs - group.mean()).argmin() for group in groups]
+        chosen = np.repeat(nearest, [len(group) for group in groups])
+        if np.abs(round_logs[chosen] - logs).mean() <= tolerance:
+            yield tuple(choices[chosen].tolist())
+    yield counts
 
 
 def _shrinking(shape: Shape, most_classes: int) -> Iterator[Shape]:

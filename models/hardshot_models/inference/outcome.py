@@ -14,6 +14,31 @@ Source = Literal["measured", "forecast"]
 
 
 @dataclass(frozen=True)
+class Prediction:
+    """What a classifier says of one image.
+
+    Attributes:
+        label: The likeliest class.
+        probabilities: Calibrated, by class.
+        label_set: The plausible classes, likeliest first. At least 90% of such sets are meant to
+            hold the true class.
+        unknown: Whether the image seems to belong to none of the classes.
+        nearest_support: The support files most like it, nearest first.
+    """
+
+    label: str
+    probabilities: dict[str, float]
+    label_set: list[str]
+    unknown: bool
+    nearest_support: list[str]
+
+    @property
+    def confidence(self) -> float:
+        """The label's probability."""
+        return self.probabilities[self.label]
+
+
+@dataclass(frozen=True)
 class Measured:
     """How the labelled queries went.
 

@@ -1,7 +1,9 @@
 """A model's card: what it is, how it was made, and the files that belong to it."""
 
+import functools
 import hashlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -10,18 +12,31 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from hardshot_models.spec.errors import ModelFileError
 from hardshot_models.spec.recipe import Recipe
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CARD_FILE = "card.json"
 SHIPPED = Path(__file__).parent.parent / "shipped"
 DEFAULT_MODEL = "dinov2-r2d2"
 MIXED = "mixed"
 """The benchmark of several domains."""
+_NAME_CHARACTERS = 12
 
 Part = Literal["train", "val", "test"]
 
 
 class _Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Readout(_Record):
+    """All but its weights that decides a pretrained encoder's embeddings."""
+
+    config_sha256: str
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    outputs: tuple[str, ...]
+    """An embedding is these named outputs, one after another."""
+    int8_calibration: str | None
+    """The SHA-256 of the calibration file, for a model that is meant to run in int8."""
 
 
 class Pretrained(_Record):
@@ -31,6 +46,8 @@ class Pretrained(_Record):
     revision: str | None
     sha256: str
     dimension: int
+    readout: Readout | None = Field(default=None, exclude_if=lambda readout: readout is None)
+    """None in format 1, and in the models that were retrained from one of that format."""
 
 
 class Architecture(_Record):
@@ -102,7 +119,7 @@ class AssessorFit(_Record):
 
 
 class ModelCard(_Record):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1  # Never raise this default: `digest` leaves defaults out.
     notes: str | None = None
     architecture: Architecture
     encoder_digest: str
@@ -182,6 +199,23 @@ def shipped_models() -> dict[str, Path]:
     return {card.parent.name: card.parent for card in sorted(SHIPPED.glob(f"*/{CARD_FILE}"))}
 
 
+def calibration_file(weights_sha256: str, image_size: int) -> Path:
+    """Where the int8 calibration of a pretrained encoder is, if one is shipped."""
+    return SHIPPED / "int8" / f"{weights_sha256[:_NAME_CHARACTERS]}-{image_size}.safetensors"
+
+
 def find_model(name_or_folder: str | Path) -> Path:
     """The folder of a shipped model by its name, or else the folder given."""
     return shipped_models().get(str(name_or_folder), Path(name_or_folder))
+
+
+def open_model(name_or_folder: str | Path) -> tuple[ModelCard, Callable[[StoredFile], bytes]]:
+    """A model's card, and a function that reads the files that it names."""
+    folder = find_model(name_or_folder)
+    return read_card(folder), functools.partial(read_file, folder)
+
+
+def lasting_name(name_or_folder: str | Path) -> str:
+    """What finds the same model from any working directory."""
+    name = str(name_or_folder)
+    return name if name in shipped_models() else str(Path(name).absolute())

@@ -1,5 +1,7 @@
 """The learners and backbones by name, so that a request can be checked without loading them."""
 
+from typing import Literal
+
 from hardshot_models.spec.errors import ModelsError
 
 PRETRAINED = "pretrained"
@@ -23,6 +25,13 @@ BACKBONES = {
     "resnet12": "resnet12:ResNet12",
 }
 """Likewise of `backbones`."""
+
+DeviceChoice = Literal["auto", "cpu", "cuda", "mps"]
+
+RuntimeChoice = Literal[
+    "auto", "torch-float32", "torch-float16", "openvino-float32", "openvino-int8"
+]
+"""What runs an encoder, and in which precision."""
 
 
 def check_learner(learner: str) -> None:

@@ -30,7 +30,11 @@ class ModelFileError(ModelsError):
 
 
 class EncoderUnavailableError(ModelsError):
-    """A pretrained encoder is neither on disk nor downloadable."""
+    """An encoder cannot be found, or cannot be run correctly."""
+
+
+class DeviceError(ModelsError):
+    """A device is absent, or cannot compute."""
 
 
 class TrainingError(ModelsError):

@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old content or the new, never a part."""
+"""The cache folder, and writing files so that a crash leaves the old content or the new."""
 
 import contextlib
 import os
@@ -7,7 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from platformdirs import user_cache_path
+
 PARTIAL_SUFFIX = ".partial"
+
+
+def default_cache() -> Path:
+    """Where embeddings, compiled encoders and downloaded data sets are cached between runs."""
+    return Path(os.environ.get("HARDSHOT_CACHE_DIR") or user_cache_path("hardshot"))
 
 
 @contextlib.contextmanager

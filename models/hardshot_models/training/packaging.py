@@ -18,6 +18,7 @@ from hardshot_models.hardness.benchmarks import IMAGES_PER_CLASS, Benchmarks, re
 from hardshot_models.model import Model, serialise
 from hardshot_models.spec.card import (
     CARD_FILE,
+    FORMAT_VERSION,
     AssessorFit,
     Metrics,
     ModelCard,
@@ -72,6 +73,7 @@ def package(
     used = [dataset.describe() for dataset in (*loader.datasets, *forecast_data)]
     data = [*(base_card.data if base_card else []), *used]
     card = ModelCard(
+        format_version=FORMAT_VERSION,
         notes=notes,
         architecture=model.architecture,
         encoder_digest=digest,

@@ -39,7 +39,6 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 HISTORY_FILE = "history.json"
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _IMAGE_SIZE = 32
-_PRETRAINED_IMAGE_SIZE = 224
 
 
 @dataclass(frozen=True)
@@ -109,7 +108,7 @@ def train(
         backbone: For a new model: `conv4`, the default, `conv4-wide`, `resnet12` or `pretrained`.
         learner: One of `build_head`'s, or `maml`. The default is the base's, or `protonet`.
         encoder: The pretrained backbone's Hugging Face name or folder.
-        image_size: In pixels a side. The default is 224 for a pretrained encoder, and otherwise 32.
+        image_size: In pixels a side. The default is 32, or a pretrained encoder's own.
         base: A shipped model's name or a model's folder, to start from instead of a new model.
         scorer: The model that rates episodes for an offline strategy. The default is the base.
         solver: For MetaOptNet, the SVM solver: `admm`, the default, or `qpth`.
@@ -118,7 +117,7 @@ def train(
         simulated_episodes: How many episodes the forecast and the calibration are fitted on.
         seed: Decides the first weights, the episodes and the augmentation.
         notes: Text for the model's card.
-        device: `auto`, `cpu` or `cuda`.
+        device: `auto`, `cpu`, `cuda` or `mps`.
         progress: Called with the name of the current task, how much is done, and the total.
         on_epoch: Called with each epoch's losses and validation accuracy.
 
@@ -238,13 +237,11 @@ def _architecture(base: ModelCard | None, start: RunOptions) -> Architecture:
     check_backbone(backbone)
     if encoder and backbone != PRETRAINED:
         raise TrainingError(f"An encoder goes with the backbone '{PRETRAINED}', not '{backbone}'.")
-    frozen = backbone == PRETRAINED
-    size = start.image_size or (_PRETRAINED_IMAGE_SIZE if frozen else _IMAGE_SIZE)
+    pretrained, size = None, start.image_size or _IMAGE_SIZE
+    if backbone == PRETRAINED:
+        pretrained, size = describe_pretrained(encoder or DEFAULT_SOURCE, start.image_size)
     return Architecture(
-        backbone=backbone,
-        learner=learner or "protonet",
-        image_size=size,
-        pretrained=describe_pretrained(encoder or DEFAULT_SOURCE, size) if frozen else None,
+        backbone=backbone, learner=learner or "protonet", image_size=size, pretrained=pretrained
     )
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from hardshot_models.backbones.base import to_images
 from hardshot_models.data.augment import augment
 from hardshot_models.data.episodes import Episodes, Pool, sample_episodes
+from hardshot_models.devices import has_native_bfloat16
 from hardshot_models.evaluation.accuracy import QUERIES, WAYS
 from hardshot_models.hardness.measures import LogitsFunction, measure
 from hardshot_models.model import Model
@@ -67,6 +68,7 @@ class Trainer:
         ]
         self.tracked = self._draw(train, recipe.shots[0], TRACKED_EPISODES, _TRACKING, 2 * QUERIES)
         self.optimizer = _optimizer(model, recipe)
+        self._in_bfloat16 = has_native_bfloat16(model.device)
         self.history = History()
         self.best_weights: dict[str, Tensor] = {}
 
@@ -154,7 +156,7 @@ class Trainer:
         self.model.train()
         if not self.model.encoder.frozen:
             images = augment(items) if self.recipe.augment else to_images(items)
-            with torch.autocast(items.device.type, torch.bfloat16, enabled=items.is_cuda):
+            with torch.autocast(items.device.type, torch.bfloat16, enabled=self._in_bfloat16):
                 items = self.model.encode(images)
         embeddings: Tensor = self.model.adapter(items.float())
         return embeddings.reshape(*rows.shape, -1)
@@ -233,7 +235,8 @@ class Trainer:
 @contextlib.contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch's global generator, which layers such as dropout use, and put it back after."""
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+    gpus = [device] if device.type in ("cuda", "mps") else []
+    with torch.random.fork_rng(gpus, device_type=device.type if gpus else "cuda"):
         torch.manual_seed(seed)
         yield
 

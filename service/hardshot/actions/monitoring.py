@@ -66,6 +66,7 @@ def list_workers(backend: Backend, paging: Paging) -> Page[Worker]:
             name=row.name,
             queue=row.queue,
             device=row.device,
+            runtime=row.runtime,
             last_seen=row.seen_at,
             alive=row.seen_at > lately,
         )

@@ -1,6 +1,7 @@
 """/v1/episodes"""
 
 import asyncio
+import contextlib
 import time
 from dataclasses import replace
 from typing import Annotated, Literal
@@ -19,9 +20,7 @@ from hardshot.storage.backend import Backend
 
 router = APIRouter(prefix="/v1/episodes", tags=["episodes"])
 
-_FIRST_POLL_SECONDS = 0.02
-_LONGEST_POLL_SECONDS = 0.5
-_POLL_BACKOFF = 0.05
+_SECONDS_BETWEEN_READS = 1
 
 
 def _upload_request(
@@ -47,7 +46,7 @@ async def upload_episode(
     with that zip as `archive`, or with images in `support[<class>]`, `query[<class>]` and `query`.
     """
     episode_id = await _accept_upload(request, backend, parameters)
-    return await _created(backend, parameters.caller, episode_id, wait)
+    return await _created(request, backend, parameters.caller, episode_id, wait)
 
 
 @router.post(
@@ -78,7 +77,7 @@ async def revise_episode(
     else:
         inheritance = Inheritance(parent.images, append_queries=queries == "append")
         new = await _accept_upload(request, backend, parameters, inheritance)
-    return await _created(backend, parameters.caller, new, wait)
+    return await _created(request, backend, parameters.caller, new, wait)
 
 
 @router.get("")
@@ -98,13 +97,14 @@ def list_episodes(
 
 @router.get("/{episode_id}", response_model=Episode)
 async def get_episode(
+    request: Request,
     backend: TheBackend,
     caller: TheCaller,
     episode_id: Id,
     wait: WaitSeconds,
     predictions: bool = True,
 ) -> Response:
-    return await _wait_for(backend, caller, episode_id, wait, predictions=predictions)
+    return await _wait_for(request, backend, caller, episode_id, wait, predictions=predictions)
 
 
 @router.delete("/{episode_id}", status_code=204)
@@ -165,24 +165,36 @@ async def _accept_upload(
         )
 
 
-async def _created(backend: Backend, caller: Caller, episode_id: str, wait: float) -> Response:
-    response = await _wait_for(backend, caller, episode_id, wait, predictions=True)
+async def _created(
+    request: Request, backend: Backend, caller: Caller, episode_id: str, wait: float
+) -> Response:
+    response = await _wait_for(request, backend, caller, episode_id, wait, predictions=True)
     response.status_code, response.headers["Location"] = 201, f"{router.prefix}/{episode_id}"
     return response
 
 
 async def _wait_for(
-    backend: Backend, caller: Caller, episode_id: str, seconds: float, *, predictions: bool
+    request: Request,
+    backend: Backend,
+    caller: Caller,
+    episode_id: str,
+    seconds: float,
+    *,
+    predictions: bool,
 ) -> Response:
-    """Poll the row, more slowly as time passes. A waiting request holds no thread."""
-    started = time.monotonic()
-    while True:
-        episode, stored = await run_in_threadpool(records.get_episode, backend, caller, episode_id)
-        waited = time.monotonic() - started
-        if episode.finished or waited >= seconds:
-            break
-        pause = _FIRST_POLL_SECONDS + _POLL_BACKOFF * waited
-        await asyncio.sleep(min(pause, _LONGEST_POLL_SECONDS, seconds - waited))
+    """A waiting request holds no thread. The worker wakes it; it also reads the row now and then,
+    since a wake-up can be lost, and none comes for a job that is deleted or that times out."""
+    deadline = time.monotonic() + seconds
+    with request.app.state.dispatcher.waiters.watching(episode_id) as woken:
+        while True:
+            woken.clear()
+            episode, stored = await run_in_threadpool(
+                records.get_episode, backend, caller, episode_id
+            )
+            if episode.finished or (left := deadline - time.monotonic()) <= 0:
+                break
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(woken.wait(), min(left, _SECONDS_BETWEEN_READS))
     content = (
         await run_in_threadpool(episode_json, episode, stored)
         if predictions

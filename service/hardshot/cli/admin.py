@@ -20,11 +20,13 @@ app.command()(retraining.promote)
 @app.command()
 def workers() -> None:
     """List the workers."""
-    rows = table("Worker", "Queue", "Device", "Last seen (UTC)", "")
+    rows = table("Worker", "Queue", "Device", "Runtime", "Last seen (UTC)", "")
     with Client() as client:
         for worker in client.list_workers():
             seen, state = f"{worker.last_seen:%F %T}", "" if worker.alive else "silent"
-            rows.add_row(worker.name, worker.queue, worker.device, seen, state)
+            rows.add_row(
+                worker.name, worker.queue, worker.device, worker.runtime or "", seen, state
+            )
     out.print(rows)
 
 

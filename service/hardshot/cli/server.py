@@ -3,8 +3,6 @@
 import contextlib
 import signal
 import socket
-import subprocess
-import sys
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +15,7 @@ from hardshot.app import create_app
 from hardshot.cli.terminal import out
 from hardshot.errors import SetupError
 from hardshot.jobs.embedded import EmbeddedDispatcher
+from hardshot.process.device import working_device
 from hardshot.settings import Settings
 from hardshot.storage.backend import open_backend
 from hardshot.web.sign_in import sign_in_link
@@ -103,18 +102,9 @@ def announce(settings: Settings, url: str, key: str) -> None:
 
 
 def check_device(settings: Settings) -> None:
-    """Fail at the start, not at the first job, if CUDA is asked for and absent."""
-    if settings.device == "cuda":
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "hardshot_worker.runtime.check_device",
-            settings.device,
-        ]
-        check = subprocess.run(command, capture_output=True, text=True, check=False)
-        if check.returncode:
-            raise SetupError(f"HARDSHOT_DEVICE: {check.stderr.strip()}")
+    """Fail at the start, not at the first job, if a GPU is asked for and cannot compute."""
+    if settings.device != "auto":
+        working_device(settings)
 
 
 def _url(listener: socket.socket) -> str:

@@ -1,7 +1,7 @@
 """The database's tables. A change here needs a migration in `hardshot_migrations`."""
 
 import uuid
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar
 
 from sqlalchemy import (
@@ -24,6 +24,8 @@ from hardshot.schemas.admin import JobStatus
 
 UNFINISHED = ("queued", "running")
 """The statuses of a job that has not ended."""
+
+_DUE_A_UNIT_OF_WORK = timedelta(seconds=1)  # Longer than an image or a training step takes.
 
 
 def now() -> datetime:
@@ -164,6 +166,12 @@ class ReferenceLossesRow(Table):
     model_version_id: Mapped[str] = mapped_column(ForeignKey("model_versions.id"), primary_key=True)
     key: Mapped[str] = mapped_column(primary_key=True)
     losses: Mapped[list[Any]]
+    used_at: Mapped[datetime | None] = mapped_column(default=now)
+
+
+def _due(context: Any) -> datetime:
+    work: int = context.get_current_parameters()["total"]
+    return now() + work * _DUE_A_UNIT_OF_WORK
 
 
 class JobRow(Table):
@@ -191,7 +199,10 @@ class JobRow(Table):
     """Of the request that made it, for the worker's log."""
     created_at: Mapped[datetime] = mapped_column(default=now)
     published_at: Mapped[datetime] = mapped_column(default=now)
+    due_at: Mapped[datetime | None] = mapped_column(default=_due)
+    """Orders one user's jobs. A small job passes a large one, unless that has waited long."""
     started_at: Mapped[datetime | None]
+    """Of its latest attempt."""
     lease_ends_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None] = mapped_column(index=True)
 
@@ -205,6 +216,7 @@ class EpisodeRow(Table):
         Index(None, "user_id", "created_at"),
         Index(None, "user_id", "images_digest"),
         Index(None, "user_id", "name", "created_at"),
+        Index(None, "model_version_id", "reference_key"),
     )
 
     id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
@@ -337,4 +349,5 @@ class WorkerRow(Table):
     name: Mapped[str] = mapped_column(primary_key=True)
     queue: Mapped[str]
     device: Mapped[str]
+    runtime: Mapped[str | None]
     seen_at: Mapped[datetime]

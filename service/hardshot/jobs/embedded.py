@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 
 from hardshot.jobs.kinds import Queue
+from hardshot.jobs.waiters import Waiters
 from hardshot.process.background import in_background
 from hardshot.settings import Settings
 
@@ -22,11 +23,11 @@ class EmbeddedDispatcher:
     def __init__(self, settings: Settings) -> None:
         self._patience = max(settings.lease_seconds, _LEAST_PATIENCE_SECONDS)
         self._children: dict[Queue, _Child] = {}
-        self._lock = threading.Lock()
+        self._lock, self.waiters = threading.Lock(), Waiters()
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        self._children = {queue: _Child(queue) for queue in Queue}
+        self._children = {queue: _Child(queue, self.waiters) for queue in Queue}
         try:
             with in_background(self._supervise):
                 yield
@@ -45,13 +46,13 @@ class EmbeddedDispatcher:
                     log.warning("The %s worker %s; starting another", queue, fault)
                     with self._lock:
                         child.stop(0)
-                        self._children[queue] = _Child(queue)
+                        self._children[queue] = _Child(queue, self.waiters)
 
 
 class _Child:
-    """Its input wakes it, and its output shows that it lives."""
+    """Its input wakes it. Each line of its output shows that it lives, and may name a job."""
 
-    def __init__(self, queue: Queue) -> None:
+    def __init__(self, queue: Queue, waiters: Waiters) -> None:
         level = str(log.getEffectiveLevel())
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "hardshot_worker.runtime.embedded", queue, level],
@@ -61,11 +62,10 @@ class _Child:
             start_new_session=True,  # Ctrl-C is for the parent, which then stops it in order.
         )
         assert self._process.stdin is not None
-        assert self._process.stdout is not None
-        self._input, self._output = self._process.stdin, self._process.stdout
-        for pipe in (self._input, self._output):
-            os.set_blocking(pipe.fileno(), False)
+        self._input = self._process.stdin
+        os.set_blocking(self._input.fileno(), False)
         self._silent_checks = 0  # Not a time, which would also pass while a laptop sleeps.
+        threading.Thread(target=self._listen, args=(waiters,), daemon=True).start()
 
     def wake(self) -> None:
         # A full pipe means the child is already due to look; a new child looks when it starts.
@@ -74,7 +74,7 @@ class _Child:
 
     def check(self, patience: float) -> str | None:
         """Call once a second. Returns what is wrong with it, if anything is."""
-        self._silent_checks = 0 if self._output.read(2**16) else self._silent_checks + 1
+        self._silent_checks += 1
         if (code := self._process.poll()) is not None:
             return f"ended with code {code}"
         return "is frozen" if self._silent_checks > patience else None
@@ -86,4 +86,10 @@ class _Child:
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
-        self._output.close()
+
+    def _listen(self, waiters: Waiters) -> None:
+        assert self._process.stdout is not None
+        with self._process.stdout as lines:
+            for line in lines:
+                self._silent_checks = 0
+                waiters.wake(line.decode(errors="replace").strip())

@@ -22,6 +22,11 @@ MAX_CRASHES = 3
 _REPUBLISHED_A_SWEEP = 20
 _LONG_AGO = datetime.fromtimestamp(0, UTC)
 
+SHORT_JOB = 32
+"""With no more images or steps than this left, a job never gives way, and others do so at once."""
+_DUE = func.coalesce(JobRow.due_at, JobRow.created_at)
+_LEFT = JobRow.total - JobRow.done
+
 
 @dataclass(frozen=True)
 class Claim:
@@ -40,8 +45,7 @@ def waiting(session: Session, user_id: int, queue: Queue) -> int:
 
 
 def claim_next(session: Session, queue: Queue, worker: str, lease_seconds: float) -> Claim | None:
-    """Users take turns, and each one's jobs go in order. A retried job goes to the back of its
-    user's queue, so one that cannot be done holds up no other."""
+    """Users take turns, and each one's jobs go in the order in which they are due."""
     theirs = aliased(JobRow)
     last_served = select(func.max(theirs.started_at)).where(
         theirs.user_id == JobRow.user_id, theirs.queue == queue
@@ -49,10 +53,7 @@ def claim_next(session: Session, queue: Queue, worker: str, lease_seconds: float
     first = (
         select(JobRow.id)
         .where(JobRow.status == "queued", JobRow.queue == queue)
-        .order_by(
-            last_served.scalar_subquery().nulls_first(),
-            func.coalesce(JobRow.started_at, JobRow.created_at),
-        )
+        .order_by(last_served.scalar_subquery().nulls_first(), _DUE)
         .limit(1)
         .with_for_update(skip_locked=True)
     )
@@ -94,9 +95,49 @@ def fail(session: Session, claim: Claim, error: ServiceError) -> None:
     _update(session, claim, status="failed", finished_at=now(), error=error.problem().model_dump())
 
 
+def should_give_way(session: Session, claim: Claim, *, slice_is_over: bool) -> bool:
+    """Whether a running job keeps another user's waiting, or one of its own user's that is due
+    earlier. Until its slice is over, only short jobs count."""
+    this = select(JobRow.queue, JobRow.user_id, _DUE).where(JobRow.id == claim.job_id)
+    if (long_job := session.execute(this.where(_LEFT > SHORT_JOB)).first()) is None:
+        return False
+    queue, user_id, due_at = long_job
+    others = select(JobRow.id).where(
+        JobRow.status == "queued",
+        JobRow.queue == queue,
+        (JobRow.user_id != user_id) | (due_at > _DUE),
+    )
+    return (
+        session.scalar((others if slice_is_over else others.where(_LEFT <= SHORT_JOB)).limit(1))
+        is not None
+    )
+
+
+def give_way(session: Session, claim: Claim) -> None:
+    """Requeue a job between two slices. It keeps its place in its user's queue."""
+    _update(session, claim, status="queued", published_at=_LONG_AGO)  # For the next sweep to wake.
+
+
 def give_back(session: Session, claim: Claim) -> None:
     """Requeue a job because its worker is stopping or met an outage, which is no crash."""
-    _update(session, claim, status="queued", published_at=_LONG_AGO)  # For the next sweep to wake.
+    give_way(session, claim)
+    _send_to_back(session, claim.job_id)
+
+
+def crash(session: Session, claim: Claim) -> bool:
+    """Requeue a job whose worker or GPU died on it, or fail it if that keeps happening. Returns
+    whether it was requeued."""
+    crashes = session.scalar(select(JobRow.crashes).where(JobRow.id == claim.job_id)) or 0
+    if crashes + 1 < MAX_CRASHES:
+        _update(session, claim, crashes=crashes + 1)
+        give_back(session, claim)
+        return True
+    detail = (
+        f"A worker died {MAX_CRASHES} times on this job without making progress. It may be "
+        "short of memory: try smaller images, or ask whoever runs the service."
+    )
+    fail(session, claim, ServiceError("worker_crashed", detail))
+    return False
 
 
 def cancel(session: Session, job_id: str) -> None:
@@ -108,9 +149,11 @@ def cancel(session: Session, job_id: str) -> None:
 def requeue(session: Session, job_id: str) -> None:
     """Give a cancelled or failed job a fresh start. Does nothing to any other."""
     ended = update(JobRow).where(JobRow.id == job_id, JobRow.status.in_(("cancelled", "failed")))
-    session.execute(
-        ended.values(status="queued", crashes=0, error=None, finished_at=None, published_at=now())
+    fresh = ended.values(
+        status="queued", crashes=0, error=None, finished_at=None, published_at=now()
     )
+    if session.scalar(fresh.returning(JobRow.id)):
+        _send_to_back(session, job_id)
 
 
 def sweep(session: Session, lease_seconds: float) -> list[Queue]:
@@ -138,21 +181,29 @@ def _recover(session: Session, job: JobRow) -> bool:
     claim = Claim(job.id, job.attempt)
     if job.lease_ends_at < now():
         log.warning("Job %s lost its worker %s", job.id, job.worker)
-        if job.crashes + 1 < MAX_CRASHES:
-            _update(session, claim, status="queued", crashes=job.crashes + 1, published_at=now())
-            return True
-        detail = (
-            f"A worker died {MAX_CRASHES} times on this job without making progress. It may be "
-            "short of memory: try smaller images, or ask whoever runs the service."
-        )
-        fail(session, claim, ServiceError("worker_crashed", detail))
-    elif now() - job.started_at > timedelta(seconds=job.allowed_seconds):
+        requeued = crash(session, claim)
+        job.published_at = now()  # The caller wakes a worker.
+        return requeued
+    if now() - job.started_at > timedelta(seconds=job.allowed_seconds):
         detail = (
             f"The job was stopped after {job.allowed_seconds:.0f} seconds "
             "(HARDSHOT_DEADLINE_SECONDS). Upload or resume it: the work done so far is kept."
         )
         fail(session, claim, ServiceError("deadline_exceeded", detail))
     return False
+
+
+def _send_to_back(session: Session, job_id: str) -> None:
+    """A retried job goes to the back of its user's queue, so one that cannot be done holds up no
+    other."""
+    job = session.get_one(JobRow, job_id)
+    theirs = (
+        JobRow.user_id == job.user_id,
+        JobRow.queue == job.queue,
+        JobRow.status.in_(UNFINISHED),
+    )
+    last = session.scalars(select(func.max(_DUE)).where(*theirs)).one()
+    job.due_at = last + timedelta.resolution
 
 
 def _update(session: Session, claim: Claim, **values: Any) -> None:

@@ -36,6 +36,7 @@ def clear_out_until(backend: Backend, stop: threading.Event) -> None:
             references.collect_abandoned(backend)
             while days and not stop.is_set() and retention.remove_some_expired(backend, days):
                 pass
+            retention.remove_spare_references(backend)
         stop.wait(_SECONDS_BETWEEN_CLEARINGS)
 
 

@@ -134,6 +134,9 @@ class Result(BaseModel):
     measured: Measured | None
     forecast: Forecast
     findings: list[Finding] = Field(description="Most important first.")
+    runtime: str | None = Field(
+        default=None, description="What ran the encoder, such as `openvino-float32`."
+    )
     predictions: list[Prediction] | None = Field(
         default=None, description="Null in lists and under `?predictions=false`."
     )

@@ -141,5 +141,6 @@ class Worker(BaseModel):
     name: str
     queue: str
     device: str
+    runtime: str | None = Field(default=None, description="What ran the encoder in its last job.")
     last_seen: datetime
     alive: bool = Field(description="Whether it was seen within a lease's time.")

@@ -1,19 +1,21 @@
-"""Removing episodes: one on request, or all that have grown old."""
+"""Removing episodes, on request or when they are old, and the references that none needs."""
 
 import logging
 from collections.abc import Sequence
 from datetime import timedelta
 
-from sqlalchemy import delete, exists, select
+from sqlalchemy import delete, exists, select, tuple_
 from sqlalchemy.orm import Session, aliased
 
-from hardshot.db.tables import UNFINISHED, EpisodeRow, JobRow, now
+from hardshot.db.tables import UNFINISHED, EpisodeRow, JobRow, ReferenceLossesRow, now
 from hardshot.storage import references
 from hardshot.storage.backend import Backend
 
 log = logging.getLogger(__name__)
 
 _BATCH = 20
+_SPARE_REFERENCES = 500
+_IN_USE_FOR = timedelta(hours=1)  # A job that has read a reference stores its result in less.
 
 
 def remove_episode(session: Session, episode_id: str) -> Sequence[str]:
@@ -46,3 +48,26 @@ def remove_some_expired(backend: Backend, days: float) -> bool:
         references.collect(backend, freed)
         log.info("Removed episode %s, which was over %g days old", episode_id, days)
     return len(ids) == _BATCH
+
+
+def remove_spare_references(backend: Backend) -> None:
+    """An episode's page shows the reference that it was ranked in. Of those that no episode was
+    ranked in, only the most recently used are kept."""
+    row = ReferenceLossesRow
+    needed = exists().where(
+        EpisodeRow.model_version_id == row.model_version_id, EpisodeRow.reference_key == row.key
+    )
+    spare = (
+        select(row.model_version_id, row.key)
+        .where(~needed)
+        .order_by(row.used_at.desc().nulls_last())
+    )
+    with backend.db.write() as session:
+        session.execute(
+            delete(row).where(
+                tuple_(row.model_version_id, row.key).in_(
+                    spare.offset(_SPARE_REFERENCES).correlate(None)
+                ),
+                row.used_at.is_(None) | (row.used_at < now() - _IN_USE_FOR),
+            )
+        )

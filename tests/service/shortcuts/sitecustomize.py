@@ -3,6 +3,7 @@
 Python runs a module of this name as it starts, if its folder is on PYTHONPATH.
 """
 
+import gc
 import os
 import sys
 import time
@@ -63,3 +64,4 @@ class _OnImport:
 
 if __name__ == "sitecustomize":
     sys.meta_path.insert(0, _OnImport)
+    gc.set_threshold(100_000)  # Collecting takes a fifth of the time of importing torch.

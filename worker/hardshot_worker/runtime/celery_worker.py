@@ -8,12 +8,12 @@ import socket
 
 from celery import signals
 
-from hardshot.jobs.dispatch import RUN_NEXT, celery_app
+from hardshot.jobs.dispatch import RUN_NEXT, CeleryDispatcher, celery_app
 from hardshot.jobs.kinds import Queue
 from hardshot.settings import Settings, load_settings
 from hardshot.storage.backend import open_backend
 from hardshot_worker.runtime.heartbeat import heartbeat
-from hardshot_worker.runtime.runner import Runner
+from hardshot_worker.runtime.runner import DeviceLostError, Runner
 
 
 class _SharedFlag:
@@ -30,6 +30,7 @@ class _SharedFlag:
 
 
 _STOPPING = _SharedFlag()
+_BEATING = contextlib.ExitStack()
 
 
 def run_worker(settings: Settings, queue: Queue) -> int:
@@ -54,22 +55,26 @@ def run_worker(settings: Settings, queue: Queue) -> int:
         without_heartbeat=True,
     )
     # In the child: a thread of this process could hold a lock at the moment of a fork.
-    beating = contextlib.ExitStack()
     signals.worker_process_init.connect(
-        lambda **_: beating.enter_context(heartbeat(settings, queue)), weak=False
+        lambda **_: _BEATING.enter_context(heartbeat(settings, queue)), weak=False
     )
-    signals.worker_process_shutdown.connect(lambda **_: beating.close(), weak=False)
+    signals.worker_process_shutdown.connect(lambda **_: _BEATING.close(), weak=False)
     worker.start()
     return int(worker.exitcode or 0)
 
 
 def _run_next(queue: str) -> None:
-    while not _STOPPING.is_set() and _runner(Queue(queue)).run_next():
-        pass
+    try:
+        while not _STOPPING.is_set() and _runner(Queue(queue)).run_next():
+            pass
+    except DeviceLostError:
+        _BEATING.close()
+        os._exit(1)  # Celery would catch an exit. It replaces a child that dies.
 
 
 @functools.cache
 def _runner(queue: Queue) -> Runner:
     # Made in the child, which then loads torch at its first job: torch does not survive a fork,
     # and Celery kills a child that takes over four seconds to start.
-    return Runner(load_settings(), queue, _STOPPING)
+    settings = load_settings()
+    return Runner(settings, queue, _STOPPING, CeleryDispatcher(settings).announce)

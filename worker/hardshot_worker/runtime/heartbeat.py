@@ -5,8 +5,6 @@ import functools
 import logging
 import os
 import socket
-import subprocess
-import sys
 import threading
 from datetime import timedelta
 
@@ -14,8 +12,10 @@ from sqlalchemy import delete
 from sqlalchemy.exc import SQLAlchemyError
 
 from hardshot.db.tables import WorkerRow, now
+from hardshot.errors import SetupError
 from hardshot.jobs.kinds import Queue
 from hardshot.process.background import in_background
+from hardshot.process.device import working_device
 from hardshot.settings import Settings
 from hardshot.storage.backend import open_backend
 
@@ -35,7 +35,11 @@ def heartbeat(settings: Settings, queue: Queue) -> contextlib.AbstractContextMan
 
 
 def _beat(settings: Settings, queue: Queue, stopped: threading.Event) -> None:
-    db, name, device = open_backend(settings).db, worker_name(), _device(settings)
+    try:
+        db, name, device = open_backend(settings).db, worker_name(), working_device(settings)
+    except SetupError as error:
+        log.error("The worker does not report in, because it cannot work. %s", error)
+        return
     while True:
         leaving = stopped.is_set()
         try:
@@ -52,12 +56,3 @@ def _beat(settings: Settings, queue: Queue, stopped: threading.Event) -> None:
         if leaving:
             return
         stopped.wait(settings.lease_seconds / _BEATS_A_LEASE)
-
-
-def _device(settings: Settings) -> str:
-    if settings.device != "auto":
-        return settings.device
-    # Asked of another process, so that this one need not load torch.
-    command = [sys.executable, "-P", "-m", "hardshot_worker.runtime.check_device", "auto"]
-    answer = subprocess.run(command, capture_output=True, text=True, check=False)
-    return answer.stdout.strip() or "unknown"

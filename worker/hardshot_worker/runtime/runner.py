@@ -1,12 +1,15 @@
 """Running one job under the job protocol, whichever way the worker was woken."""
 
+import contextlib
 import functools
+import importlib
 import logging
 import os
 import pkgutil
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from types import ModuleType
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from sqlalchemy.orm import Session
 
@@ -18,9 +21,13 @@ from hardshot.process.logs import log_fields
 from hardshot.process.outages import as_outage, cause
 from hardshot.settings import Settings
 from hardshot.storage.backend import open_backend
-from hardshot_worker.attempt import Attempt, Flag, StoppingError, renew_lease
+from hardshot_models.spec.errors import DeviceError
+from hardshot_worker.attempt import Attempt, Flag, GivingWayError, StoppingError, renew_lease
 from hardshot_worker.runtime.heartbeat import worker_name
 from hardshot_worker.tasks import TASKS
+
+if TYPE_CHECKING:
+    import torch
 
 log = logging.getLogger(__name__)
 
@@ -29,22 +36,31 @@ T = TypeVar("T")
 _TRAINING_NICENESS = 10
 
 
-class Runner:
-    """A worker process's state: its connections, and what its kind of job keeps warm."""
+class DeviceLostError(Exception):
+    """This process cannot compute any more. It must end, so that a new one takes its place."""
 
-    def __init__(self, settings: Settings, queue: Queue, stopping: Flag) -> None:
+
+class Runner:
+    """A worker process's state: its connections, and what its kind of job keeps warm.
+
+    `announce` is called with a job's id at the end of each attempt.
+    """
+
+    def __init__(
+        self, settings: Settings, queue: Queue, stopping: Flag, announce: Callable[[str], None]
+    ) -> None:
         self._backend, self._queue, self._stopping = open_backend(settings), queue, stopping
-        self._name = worker_name()
+        self._name, self._announce = worker_name(), announce
         self._work: Callable[[Attempt], None] | None = None
+        self._device: torch.device | None = None
+        self._has_worked = False
         if queue == Queue.TRAIN and hasattr(os, "nice"):
             os.nice(_TRAINING_NICENESS)  # On a machine that they share, evaluation goes first.
 
     def warm_up(self) -> Callable[[Attempt], None]:
         """Load torch, which a worker that may never get a job need not do before it has one."""
         if self._work is None:
-            from hardshot_models.devices import choose_device  # noqa: PLC0415
-
-            device = choose_device(self._backend.settings.device)
+            self._device = device = _devices().choose_device(self._backend.settings.device)
             self._work = pkgutil.resolve_name(TASKS[self._queue])(self._backend, device)
             log.info("Worker %s computes on the %s", self._name, device.type.upper())
         return self._work
@@ -54,37 +70,64 @@ class Runner:
         backend, lease = self._backend, self._backend.settings.lease_seconds
         claim = self._patiently(lambda s: lifecycle.claim_next(s, self._queue, self._name, lease))
         if claim is None:
+            if self._has_worked and self._device:
+                _devices().release_memory(self._device)
+            self._has_worked = False
             return False
+        self._has_worked = True
         with log_fields(job_id=claim.job_id, attempt=claim.attempt, request_id=claim.request_id):
             try:
                 with in_background(functools.partial(renew_lease, backend, claim)):
-                    self._run(Attempt(backend, claim, self._stopping))
+                    self._run(claim)
             except lifecycle.ClaimLostError:
                 log.info("Job %s was deleted, cancelled, timed out or taken over", claim.job_id)
+            finally:
+                self._announce(claim.job_id)
         return True
 
-    def _run(self, attempt: Attempt) -> None:
-        claim, started = attempt.claim, time.monotonic()
-        give_back = functools.partial(lifecycle.give_back, claim=claim)
+    def _run(self, claim: lifecycle.Claim) -> None:
+        started, give_back = time.monotonic(), functools.partial(lifecycle.give_back, claim=claim)
         try:
-            self.warm_up()(attempt)
+            self.warm_up()(Attempt(self._backend, claim, self._stopping))
         except lifecycle.ClaimLostError:
             raise
         except StoppingError:
             self._patiently(give_back)
-        except ServiceError as error:
-            self._fail(claim, error)
+        except GivingWayError:
+            self._patiently(functools.partial(lifecycle.give_way, claim=claim))
+            log.info("Job %s gave way after %.2f s", claim.job_id, time.monotonic() - started)
+        except DeviceError as error:  # At the start, so the job is not to blame.
+            self._end_process(give_back, error)
         except Exception as error:
-            if as_outage(error):
+            self._check_device(claim)
+            if isinstance(error, ServiceError):
+                self._fail(claim, error)
+            elif as_outage(error):
                 log.error("Job %s will be tried again: %s", claim.job_id, cause(error))
                 self._patiently(give_back)
                 self._pause()
-                return
-            log.exception("Job %s hit a fault", claim.job_id)
-            detail = "The worker failed on this job. Its log has the details."
-            self._fail(claim, ServiceError("internal_error", detail))
+            else:
+                log.exception("Job %s hit a fault", claim.job_id)
+                detail = "The worker failed on this job. Its log has the details."
+                self._fail(claim, ServiceError("internal_error", detail))
         else:
             log.info("Job %s succeeded in %.2f s", claim.job_id, time.monotonic() - started)
+
+    def _check_device(self, claim: lifecycle.Claim) -> None:
+        """After a CUDA fault, every later operation of the process fails too."""
+        try:
+            if self._device:
+                _devices().check_device(self._device)
+        except DeviceError as error:
+            self._end_process(functools.partial(lifecycle.crash, claim=claim), error)
+
+    def _end_process(
+        self, release_job: Callable[[Session], object], error: DeviceError
+    ) -> NoReturn:
+        log.exception("The worker gives its job back, and restarts")
+        with contextlib.suppress(lifecycle.ClaimLostError):
+            self._patiently(release_job)
+        raise DeviceLostError(error) from error
 
     def _patiently(self, write: Callable[[Session], T]) -> T | None:
         """One transaction, once the database is back. None if the worker must stop before that."""
@@ -106,3 +149,8 @@ class Runner:
     def _fail(self, claim: lifecycle.Claim, error: ServiceError) -> None:
         self._patiently(lambda session: lifecycle.fail(session, claim, error))
         log.info("Job %s failed: %s", claim.job_id, error.code)
+
+
+def _devices() -> ModuleType:
+    """Imported late, because it loads torch."""
+    return importlib.import_module("hardshot_models.devices")

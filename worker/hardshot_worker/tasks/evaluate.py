@@ -12,29 +12,38 @@ from pydantic_core import to_json
 from sqlalchemy import select, update
 
 from hardshot.db.database import insert
-from hardshot.db.tables import EpisodeRow, ImageRow, ModelVersionRow, ReferenceLossesRow, ScoreRow
+from hardshot.db.tables import (
+    EpisodeRow,
+    ImageRow,
+    ModelVersionRow,
+    ReferenceLossesRow,
+    ScoreRow,
+    now,
+)
 from hardshot.errors import UnavailableError
 from hardshot.jobs import lifecycle
 from hardshot.schemas import Result
 from hardshot.storage import references
 from hardshot.storage.backend import Backend
 from hardshot.storage.blobs import content_key
-from hardshot_models.inference.embedding import Example
+from hardshot_models.inference.examples import Example
 from hardshot_models.inference.outcome import Hardness, Outcome
 from hardshot_models.inference.predictor import Predictor
 from hardshot_models.spec.card import ModelCard
 from hardshot_worker.attempt import Attempt
+from hardshot_worker.embedding.batching import waiting_images
 from hardshot_worker.embedding.cache import embed_images
 
 _CACHED_PREDICTORS = 8
 _SIGNIFICANT_DIGITS = 9
+_SLICE_SECONDS = 5
 
 
 class Predictors:
     """The model versions that a worker has loaded, and their reference losses."""
 
     def __init__(self, backend: Backend, device: torch.device) -> None:
-        self._backend, self._device = backend, device
+        self._backend, self.device = backend, device
         self.get = functools.lru_cache(maxsize=_CACHED_PREDICTORS)(self._load)
 
     def _load(self, version_id: str) -> Predictor:
@@ -43,15 +52,19 @@ class Predictors:
         return Predictor(
             card,
             read=lambda file: self._backend.blobs.read(file.sha256),
-            device=self._device,
+            device=self.device,
             cache=functools.partial(self._losses, version_id),
+            runtime=self._backend.settings.runtime,
         )
 
     def _losses(self, version_id: str, key: str, compute: Callable[[], list[float]]) -> list[float]:
         """In the database, so that every worker ranks an episode among the very same losses."""
-        with self._backend.db.read() as session:
-            if row := session.get(ReferenceLossesRow, (version_id, key)):
-                return row.losses
+        with self._backend.db.write() as session:
+            this = update(ReferenceLossesRow).filter_by(model_version_id=version_id, key=key)
+            if losses := session.scalar(
+                this.values(used_at=now()).returning(ReferenceLossesRow.losses)
+            ):
+                return list(losses)
         values = {"model_version_id": version_id, "key": key, "losses": compute()}
         with self._backend.db.write() as session:
             session.execute(
@@ -87,20 +100,32 @@ def _evaluate(attempt: Attempt, predictors: Predictors) -> None:
         with backend.db.write() as session:  # Still ours, so nothing went before it was referenced.
             lifecycle.renew(session, attempt.claim, backend.settings.lease_seconds)
         predictor = predictors.get(episode.model_version_id)
+
+        def fill(room: int) -> list[str]:
+            version_id, digest = episode.model_version_id, predictor.embed.digest
+            return waiting_images(backend, owner, version_id, digest, room)
+
         embeddings = embed_images(
             attempt,
             predictor.embed,
             images,
             lambda session, done, _: lifecycle.advance(session, attempt.claim, done),
+            slice_seconds=_SLICE_SECONDS,
+            fill=fill if _shares_batches(attempt, predictors.device) else None,
         )
         support, queries = (
             [Example(i.file, embeddings[i.key], i.label) for i in images if i.role == role]
             for role in ("support", "query")
         )
         outcome = predictor.solve(support, queries, episode.benchmark)
-        result = _render(outcome, queries)
+        result = _render(outcome, queries, predictor.embed.runtime.name)
         score = _score(episode, result, Counter(image.label for image in support))
         _store(attempt, owner, result, score, outcome.hardness.reference.key)
+
+
+def _shares_batches(attempt: Attempt, device: torch.device) -> bool:
+    """Only at the first attempt, or another episode's image could crash this one every time."""
+    return device.type != "cpu" and attempt.claim.attempt == 1
 
 
 def _score(episode: EpisodeRow, result: Result, shots: Counter[str | None]) -> ScoreRow:
@@ -135,7 +160,7 @@ def _store(attempt: Attempt, owner: str, result: Result, score: ScoreRow, refere
         session.add(score)
 
 
-def _render(outcome: Outcome, queries: Sequence[Example]) -> Result:
+def _render(outcome: Outcome, queries: Sequence[Example], runtime: str) -> Result:
     predictions = [
         {
             "file": query.file,
@@ -155,6 +180,7 @@ def _render(outcome: Outcome, queries: Sequence[Example]) -> Result:
         "measured": outcome.measured and asdict(outcome.measured),
         "forecast": asdict(outcome.forecast),
         "findings": [asdict(finding) for finding in outcome.findings],
+        "runtime": runtime,
         "predictions": predictions,
     }
     return Result.model_validate(_rounded(result))

@@ -31,7 +31,7 @@ Splits = Annotated[
         rich_help_panel=DATA,
     ),
 ]
-Device = Annotated[str, typer.Option(envvar="HARDSHOT_DEVICE", help="auto, cpu or cuda.")]
+Device = Annotated[str, typer.Option(envvar="HARDSHOT_DEVICE", help="auto, cpu, cuda or mps.")]
 SolverOption = Annotated[
     str | None, typer.Option(help="MetaOptNet's: admm or qpth.", rich_help_panel=MODEL)
 ]
@@ -42,7 +42,7 @@ RecipeChange = Annotated[int | None, typer.Option(rich_help_panel=RECIPE)]
 def open_data(
     data: list[Path], splits: list[str] | None, progress: ProgressCallback
 ) -> list[ImageDataset]:
-    from hardshot_models.data.loading import default_cache
+    from hardshot_models.spec.files import default_cache
 
     if splits and len(splits) != len(data):
         raise typer.BadParameter("Give --split once for each data folder, in the same order.")

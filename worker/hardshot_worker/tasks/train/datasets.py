@@ -15,7 +15,7 @@ from hardshot.jobs import lifecycle
 from hardshot.storage import references
 from hardshot.storage.backend import Backend
 from hardshot.storage.blobs import BlobStore
-from hardshot_models.inference.embedding import Embedder
+from hardshot_models.embedding.embedder import Embedder
 from hardshot_models.model import Model
 from hardshot_models.spec.datasets import ImageDataset, ImageFile
 from hardshot_models.spec.splits import Split
@@ -60,7 +60,8 @@ def cached_embeddings(attempt: Attempt, model: Model, files: Sequence[ImageFile]
         if fresh:
             lifecycle.forgive_crashes(session, attempt.claim)
 
+    embedder = Embedder(model, attempt.backend.settings.runtime)
     # Referenced, so that deleting the data set just after a cancel leaves no thumbnail behind.
     with references.temporary(attempt.backend, (image.key for image in images)):
-        embedded = embed_images(attempt, Embedder(model), images, record)
+        embedded = embed_images(attempt, embedder, images, record)
     return torch.from_numpy(np.stack([embedded[image.key].vector for image in images]))

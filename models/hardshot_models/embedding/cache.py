@@ -1,0 +1,141 @@
+"""The embedding cache: an image is embedded once for each identity of embedding.
+
+The logic is here. Where the embeddings lie is up to a store: a folder for training, memory for a
+predictor, and the database for the service.
+"""
+
+import contextlib
+import itertools
+import threading
+import time
+from collections import OrderedDict, deque
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from hardshot_models.embedding.embedder import FINGERPRINT_BYTES, Embedded, Embedder
+from hardshot_models.images import Pixels
+from hardshot_models.spec.files import write_atomically
+
+STORED_FLOAT = np.dtype("<f4")
+
+# New embeddings are stored this often, which is what a crash loses.
+_SECONDS_BETWEEN_SAVES = 0.2
+_MOST_DECODING_THREADS = 8
+_DIGEST_CHARACTERS = 16
+_BYTES_IN_MEMORY = 2**27
+
+Decode = Callable[[str], Pixels | None]
+"""The pixels of the image with this key, or None to leave it out. Several threads call it."""
+
+
+Fill = Callable[[int], list[str]]
+"""The keys of up to so many other images, for which the last batch has room."""
+
+
+class EmbeddingStore(Protocol):
+    """Embeddings by their embedder's digest, and by a key that an image's content decides."""
+
+    def get(self, embedder: Embedder, keys: Sequence[str]) -> dict[str, Embedded]:
+        """Those that it has."""
+
+    def put(self, embedder: Embedder, embedded: Mapping[str, Embedded]) -> None: ...
+
+
+def embed_cached(
+    embedder: Embedder,
+    store: EmbeddingStore,
+    keys: Iterable[str],
+    decode: Decode,
+    fill: Fill | None = None,
+) -> dict[str, Embedded]:
+    """Embeddings by key. Only the images that the store lacks are decoded and embedded."""
+    distinct = list(dict.fromkeys(keys))
+    embedded = store.get(embedder, distinct)
+    unsaved: dict[str, Embedded] = {}
+    saved_at = time.monotonic()
+    missing = [key for key in distinct if key not in embedded]
+    batch_size = embedder.runtime.batch_size
+    if fill and (room := -len(missing) % batch_size):
+        missing = list(dict.fromkeys(missing + fill(room)))
+    with contextlib.closing(_decoded(decode, missing, batch_size)) as images:
+        for key, each in embedder.stream(images):
+            unsaved[key] = each
+            if time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
+                store.put(embedder, unsaved)
+                embedded |= unsaved
+                unsaved, saved_at = {}, time.monotonic()
+    store.put(embedder, unsaved)
+    return embedded | unsaved
+
+
+def _decoded(
+    decode: Decode, keys: Sequence[str], batch_size: int
+) -> Generator[tuple[str, Pixels], None, None]:
+    """In order. Threads decode a batch ahead, while the runtime works."""
+    threads = min(torch.get_num_threads(), _MOST_DECODING_THREADS)
+    pool = ThreadPoolExecutor(threads)
+    futures = (pool.submit(decode, key) for key in keys)
+    try:
+        ahead = deque(itertools.islice(futures, batch_size + threads))
+        for key in keys:
+            ahead.extend(itertools.islice(futures, 1))
+            if (pixels := ahead.popleft().result()) is not None:
+                yield key, pixels
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@dataclass(frozen=True)
+class FolderStore:
+    """One file for each image: its vector, then its fingerprint."""
+
+    root: Path
+
+    def get(self, embedder: Embedder, keys: Sequence[str]) -> dict[str, Embedded]:
+        size = STORED_FLOAT.itemsize * embedder.dimension
+        paths = {key: self._path(embedder, key) for key in keys}
+        return {
+            key: Embedded(np.frombuffer(content[:size], STORED_FLOAT), content[size:])
+            for key, path in paths.items()
+            if path.is_file() and len(content := path.read_bytes()) == size + FINGERPRINT_BYTES
+        }
+
+    def put(self, embedder: Embedder, embedded: Mapping[str, Embedded]) -> None:
+        for key, each in embedded.items():
+            content = each.vector.astype(STORED_FLOAT).tobytes() + each.fingerprint
+            write_atomically(self._path(embedder, key), content, durable=False)
+
+    def _path(self, embedder: Embedder, key: str) -> Path:
+        return self.root / embedder.digest[:_DIGEST_CHARACTERS] / key[:2] / key
+
+
+class MemoryStore:
+    """The embeddings that were used last, up to a number of bytes."""
+
+    def __init__(self, capacity: int = _BYTES_IN_MEMORY) -> None:
+        self._room = capacity
+        self._entries = OrderedDict[tuple[str, str], Embedded]()
+        self._lock = threading.Lock()
+
+    def get(self, embedder: Embedder, keys: Sequence[str]) -> dict[str, Embedded]:
+        digest = embedder.digest
+        with self._lock:
+            found = {key: each for key in keys if (each := self._entries.get((digest, key)))}
+            for key in found:
+                self._entries.move_to_end((digest, key))
+        return found
+
+    def put(self, embedder: Embedder, embedded: Mapping[str, Embedded]) -> None:
+        with self._lock:
+            for key, each in embedded.items():
+                if (embedder.digest, key) not in self._entries:
+                    self._entries[embedder.digest, key] = each
+                    self._room -= each.vector.nbytes
+            while self._room < 0:
+                self._room += self._entries.popitem(last=False)[1].vector.nbytes

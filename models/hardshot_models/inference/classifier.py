@@ -1,0 +1,237 @@
+"""A classifier that is fitted to a support set once, and then answers any number of queries."""
+
+import functools
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self, cast, overload
+
+import numpy as np
+import torch
+
+from hardshot_models.assessment.assessor import Calibrated
+from hardshot_models.assessment.features import FittedHead
+from hardshot_models.data.episodes import Shape
+from hardshot_models.findings import find_all
+from hardshot_models.findings.evidence import UNLABELLED, Evidence
+from hardshot_models.hardness.measures import Measures
+from hardshot_models.hardness.reference import USUAL_QUERIES, percentile
+from hardshot_models.inference.examples import Example, Input, is_one_image
+from hardshot_models.inference.outcome import Hardness, Measured, Outcome, Prediction, Source
+from hardshot_models.inference.storage import read_classifier, write_classifier
+from hardshot_models.inference.version import LoadedVersion
+from hardshot_models.spec.errors import DataError
+
+_NEAREST = 3
+_TIE_BREAK = 1e-9
+
+
+class FittedClassifier:
+    """A model that is fitted to one support set. Make one with `Predictor.fit`, or with `load`.
+
+    It never changes, so threads may share it. A query's prediction depends on no other query, and
+    on no name or order.
+
+    Attributes:
+        classes: In the order of the support that was given.
+
+    Example:
+        >>> support = {"cat": ["cat1.jpg", "cat2.jpg"], "dog": ["dog1.jpg"]}
+        >>> Predictor.load("conv4-r2d2").fit(support).save("pets.safetensors")
+        >>> classifier = FittedClassifier.load("pets.safetensors")
+        >>> list(classifier.predict("new.jpg").probabilities)
+        ['cat', 'dog']
+    """
+
+    def __init__(self, _version: LoadedVersion, _support: Sequence[Example]) -> None:
+        self._version, self._given = _version, list(_support)
+        self.classes = list(dict.fromkeys(str(image.label) for image in _support))
+        members: dict[str, list[Example]] = {}
+        for image in sorted(_support, key=lambda each: (_version.content(each), str(each.label))):
+            members.setdefault(str(image.label), []).append(image)
+        # The head's classes, and the images of each, are in an order that only content decides.
+        self._ways = sorted(members, key=lambda name: [*map(_version.content, members[name])])
+        self._support = [image for name in self._ways for image in members[name]]
+        self._shots = tuple(len(members[name]) for name in self._ways)
+        labels = Shape(self._shots, (0,) * len(self._shots)).support_labels().double()
+        self._head = FittedHead.of(_version.head, _version.adapt(self._support)[None], labels)
+
+    @overload
+    def predict(self, images: Input) -> Prediction: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def predict(self, images: Sequence[Input]) -> list[Prediction]: ...
+
+    def predict(self, images: Input | Sequence[Input]) -> Prediction | list[Prediction]:
+        """Classify one image, or each of a list.
+
+        Args:
+            images: An image is a path, a file's bytes, an open binary file, a PIL image, or a
+                `uint8` array (height, width, channels).
+
+        Returns:
+            A prediction for one image, and a list of them for a list.
+
+        Raises:
+            ModelsError: An image cannot be read.
+        """
+        one, version = is_one_image(images), self._version
+        listed = cast(Sequence[Input], [images] if one else images)
+        queries = version.examples((image, f"query/{n}", None) for n, image in enumerate(listed))
+        predictions = self._predictions(
+            version.assessor.predict(self._head, version.adapt(queries))
+        )
+        return predictions[0] if one else predictions
+
+    def assess(
+        self,
+        query: Sequence[Input] = (),
+        true_labels: Sequence[str | None] | None = None,
+        benchmark: str | None = None,
+    ) -> Outcome:
+        """Classify queries, and say how hard the task is and why.
+
+        Args:
+            query: The images to classify. Without any, the forecast is for fresh ones.
+            true_labels: Each query's class, or None. With half of them or more, hardness is
+                measured instead of forecast.
+            benchmark: Which of the model's benchmarks to rank the episode in.
+
+        Returns:
+            The outcome. It names a file by its path, or else as `support/<class>/<n>` or
+            `query/<n>`.
+
+        Raises:
+            ModelsError: An image cannot be read, a true label is of no class, or the benchmark is
+                unknown.
+        """
+        if is_one_image(query):
+            raise DataError("The queries must be a list of images, even of one.")
+        truth = [None] * len(query) if true_labels is None or not len(true_labels) else true_labels
+        if len(truth) != len(query):
+            raise DataError(f"There are {len(query)} queries but {len(truth)} true labels.")
+        named = ((image, f"query/{n}", truth[n]) for n, image in enumerate(query))
+        return self._assess(self._version.examples(named), benchmark)
+
+    def save(self, path: str | Path) -> None:
+        """Write the support's embeddings and labels to a safetensors file, which has no images.
+
+        Args:
+            path: The file to write. One that exists is replaced whole, or not at all.
+        """
+        write_classifier(Path(path), self._version, self._given)
+
+    @classmethod
+    def load(cls, path: str | Path, model: str | Path | None = None, device: str = "auto") -> Self:
+        """Read a classifier that `save` wrote. It embeds queries in the precision of its support.
+
+        Args:
+            path: The file.
+            model: Where its model is now, if that is a folder that has moved.
+            device: `auto`, `cpu`, `cuda` or `mps`.
+
+        Raises:
+            ModelsError: The file is damaged or of a newer format, or the model is another one.
+        """
+        return cls(*read_classifier(Path(path), model, device))
+
+    def _assess(self, queries: Sequence[Example], benchmark: str | None) -> Outcome:
+        version = self._version
+        benchmark = benchmark or version.card.default_benchmark
+        self._check(queries, benchmark)
+        shuffle = sorted(range(len(queries)), key=lambda row: version.content(queries[row]))
+        evidence = self._examine([queries[row] for row in shuffle])
+        shuffled, measured = self._predictions(evidence.assessment), _measure(evidence)
+        predictions = [shuffled[place] for place in np.argsort(shuffle)]
+        probabilities = [list(each.probabilities.values()) for each in predictions]
+        return Outcome(
+            classes=list(self.classes),
+            probabilities=np.reshape(probabilities, (len(queries), len(self.classes))),
+            labels=[each.label for each in predictions],
+            label_sets=[each.label_set for each in predictions],
+            unknown=[each.unknown for each in predictions],
+            nearest_support=[each.nearest_support for each in predictions],
+            measured=measured,
+            forecast=evidence.assessment.forecast,
+            hardness=self._hardness(evidence, measured, benchmark),
+            findings=find_all(evidence),
+        )
+
+    def _predictions(self, seen: Calibrated) -> list[Prediction]:
+        count = len(self._support)
+        # Copies are equally near, so their place in the order decides, and not rounding.
+        distances = seen.output.distances[0] + _TIE_BREAK * torch.arange(count)
+        rows = zip(
+            seen.logits.argsort(descending=True, stable=True).tolist(),
+            seen.logits.softmax(dim=-1)[:, self._columns].tolist(),
+            seen.label_sets.sum(dim=-1).tolist(),
+            seen.unknown.tolist(),
+            distances.topk(min(_NEAREST, count), largest=False).indices.tolist(),
+            strict=True,
+        )
+        return [
+            Prediction(
+                label=self._ways[ranked[0]],
+                probabilities=dict(zip(self.classes, probabilities, strict=True)),
+                label_set=[self._ways[way] for way in ranked[:plausible]],
+                unknown=unknown,
+                nearest_support=[self._support[row].file for row in nearest],
+            )
+            for ranked, probabilities, plausible, unknown, nearest in rows
+        ]
+
+    @functools.cached_property
+    def _columns(self) -> list[int]:
+        return [self._ways.index(name) for name in self.classes]
+
+    def _examine(self, queries: list[Example]) -> Evidence:
+        query = self._version.adapt(queries)
+        ways: dict[str | None, int] = {name: way for way, name in enumerate(self._ways)}
+        fingerprints = [
+            np.frombuffer(image.embedded.fingerprint, np.uint8) for image in self._support + queries
+        ]
+        return Evidence(
+            classes=self._ways,
+            support_files=[image.file for image in self._support],
+            query_files=[image.file for image in queries],
+            query=query,
+            fingerprints=torch.from_numpy(np.array(fingerprints)),
+            truth=torch.tensor([ways.get(image.label, UNLABELLED) for image in queries]).long(),
+            assessment=self._version.assessor.assess(self._head, query),
+            domains=self._version.domains,
+        )
+
+    def _hardness(self, evidence: Evidence, measured: Measured | None, benchmark: str) -> Hardness:
+        source: Source = "forecast"
+        loss, queries = evidence.assessment.forecast.loss, [USUAL_QUERIES] * len(self._ways)
+        if measured and evidence.mostly_labelled:
+            counts = Counter(evidence.truth.tolist())
+            source, loss, queries = (
+                "measured",
+                measured.loss,
+                [counts[w] for w in range(len(queries))],
+            )
+        reference = self._version.reference(Shape(self._shots, tuple(queries)), benchmark)
+        return Hardness(source, loss, percentile(loss, len(self._ways), reference), reference)
+
+    def _check(self, queries: Sequence[Example], benchmark: str) -> None:
+        labels = {image.label for image in queries if image.label is not None}
+        if unknown := sorted(map(str, labels.difference(self.classes))):
+            raise DataError(f"These query classes have no support images: {', '.join(unknown)}.")
+        if benchmark not in (benchmarks := self._version.card.benchmarks):
+            choices = ", ".join(benchmarks)
+            raise DataError(f"This model has no benchmark '{benchmark}'. Choose from: {choices}.")
+
+
+def _measure(evidence: Evidence) -> Measured | None:
+    rows, assessment = evidence.labelled, evidence.assessment
+    if not rows.any():
+        return None
+    measures = Measures.of(assessment.logits[None, rows], evidence.truth[rows])
+    return Measured(
+        queries=int(rows.sum()),
+        accuracy=measures.accuracy.item(),
+        loss=measures.loss.item(),
+        raw_loss=Measures.of(assessment.output.logits[:, rows], evidence.truth[rows]).loss.item(),
+        log_odds=measures.log_odds.item(),
+    )

@@ -1,0 +1,81 @@
+"""A fitted classifier as one safetensors file.
+
+It holds the support's embeddings, from which fitting gives the same classifier again. What a head
+derives from them is left out, so that a later release may derive it otherwise.
+"""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
+
+from hardshot_models.devices import choose_device
+from hardshot_models.embedding.embedder import Embedded
+from hardshot_models.inference.examples import Example
+from hardshot_models.inference.version import LoadedVersion
+from hardshot_models.spec.card import lasting_name, open_model
+from hardshot_models.spec.errors import ModelFileError
+from hardshot_models.spec.files import write_atomically
+
+FORMAT_VERSION = 1
+
+
+class _Header(BaseModel):
+    model: str | None
+    model_digest: str
+    runtime: str
+    files: list[str]
+    labels: list[str]
+
+
+def write_classifier(path: Path, version: LoadedVersion, support: Sequence[Example]) -> None:
+    header = _Header(
+        model=version.source,
+        model_digest=version.card.digest,
+        runtime=version.embedder.runtime.name,
+        files=[image.file for image in support],
+        labels=[str(image.label) for image in support],
+    )
+    tensors: dict[str, np.ndarray] = {
+        "embeddings": np.stack([image.embedded.vector for image in support]),
+        "fingerprints": np.stack(
+            [np.frombuffer(image.embedded.fingerprint, np.uint8) for image in support]
+        ),
+    }
+    metadata = {
+        "format_version": str(FORMAT_VERSION),
+        "classifier": json.dumps(header.model_dump()),
+    }
+    write_atomically(path, safetensors.numpy.save(tensors, metadata))
+
+
+def read_classifier(
+    path: Path, model: str | Path | None, device: str
+) -> tuple[LoadedVersion, list[Example]]:
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if int(metadata["format_version"]) > FORMAT_VERSION:
+                raise ModelFileError(f"{path} was saved by a newer Hardshot. Upgrade this one.")
+            header = _Header.model_validate(json.loads(metadata["classifier"]))
+            rows = zip(file.get_tensor("embeddings"), file.get_tensor("fingerprints"), strict=True)
+        embedded = [Embedded(vector, fingerprint.tobytes()) for vector, fingerprint in rows]
+        support = [
+            Example(*each) for each in zip(header.files, embedded, header.labels, strict=True)
+        ]
+    except (OSError, SafetensorError, KeyError, ValueError) as error:
+        raise ModelFileError(f"{path} is not a saved classifier ({error}).") from error
+    if (model := model or header.model) is None:
+        raise ModelFileError(f"{path} does not say where its model is. Give it as `model`.")
+    version = LoadedVersion(*open_model(model), choose_device(device), None, header.runtime)
+    version.source = lasting_name(model)
+    if version.card.digest != header.model_digest:
+        raise ModelFileError(
+            f"{path} was fitted with another version of the model {model}. Give that version as "
+            "`model`, or fit the classifier again."
+        )
+    return version, support

@@ -1,0 +1,116 @@
+"""One model version, loaded: all that its predictor and its classifiers share."""
+
+import copy
+import functools
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hardshot_models.assessment.storage import read_assessor
+from hardshot_models.data.episodes import Pool, Shape
+from hardshot_models.embedding.cache import MemoryStore
+from hardshot_models.embedding.embedder import Embedder
+from hardshot_models.findings.evidence import DomainStatistics
+from hardshot_models.hardness.benchmarks import read_banks
+from hardshot_models.hardness.reference import (
+    ReferenceDistribution,
+    canonical,
+    choose_reference,
+    reference_key,
+    reference_losses,
+)
+from hardshot_models.inference.examples import Example, Input, embed_examples
+from hardshot_models.model import restore_model
+from hardshot_models.spec.card import (
+    ModelCard,
+    StoredFile,
+)
+
+_REFERENCES_IN_MEMORY = 256
+
+LossCache = Callable[[str, Callable[[], list[float]]], list[float]]
+"""Returns the reference losses cached under a key, or else computes and caches them."""
+
+
+class LoadedVersion:
+    def __init__(
+        self,
+        card: ModelCard,
+        read: Callable[[StoredFile], bytes],
+        device: torch.device,
+        cache: LossCache | None,
+        runtime: str | None,
+    ) -> None:
+        self.card, self._read, self._cache = card, read, cache or _memory_cache()
+        self.source: str | None = None
+        """The name or folder that it was loaded from."""
+        model = restore_model(card, read(card.weights))
+        # An episode is solved in double precision on the CPU, so that rounding cannot let one
+        # query's result depend on the others.
+        self._adapter = copy.deepcopy(model.adapter).double().requires_grad_(False)
+        self.head = copy.deepcopy(model.head).double().requires_grad_(False)
+        self.assessor = read_assessor(read(card.served_assessor().file))
+        self._model = model.to(device)
+        self.embedder, self._store = Embedder(self._model, runtime), MemoryStore()
+
+    def examples(self, images: Iterable[tuple[Input, str, str | None]]) -> list[Example]:
+        return embed_examples(self.embedder, self._store, images)
+
+    def adapt(self, images: Sequence[Example]) -> Tensor:
+        """(images, dimension): what the head sees of them."""
+        rows = np.array([image.embedded.vector for image in images], np.float64)
+        adapted: Tensor = self._adapter(
+            torch.from_numpy(rows.reshape(len(images), self.embedder.dimension))
+        )
+        return adapted
+
+    def content(self, image: Example) -> tuple[bytes, ...]:
+        """Orders images so that no name or order of upload decides a tie or a fold.
+
+        An embedding's bytes differ between runtimes and processors, and a fingerprint's do not.
+        Models of format 1 keep the order that they were released with.
+        """
+        vector = image.embedded.vector.tobytes()
+        if self.card.format_version == 1:
+            return (vector,)
+        # Hashed, or the order would be that of the top left corner's brightness.
+        return hashlib.sha256(image.embedded.fingerprint).digest(), vector
+
+    def reference(self, shape: Shape, benchmark: str) -> ReferenceDistribution:
+        """The benchmark's test episodes of this shape, or of one near it."""
+        chosen, bank = choose_reference(shape, self._banks.only(self.card.benchmarks[benchmark]))
+        head = self.assessor.temperature.calibrate(self._model.head)
+        key = reference_key(benchmark, list(bank.domains), chosen)
+        return ReferenceDistribution(
+            benchmark=benchmark,
+            domains=list(bank.domains),
+            shape=chosen,
+            exact=chosen == canonical(shape),
+            losses=self._cache(key, lambda: reference_losses(head, bank, chosen)),
+        )
+
+    @functools.cached_property
+    def domains(self) -> list[DomainStatistics]:
+        return DomainStatistics.all_of(self._banks)
+
+    @functools.cached_property
+    def _banks(self) -> Pool:
+        banks = read_banks({domain: self._read(file) for domain, file in self.card.banks.items()})
+        return replace(banks, items=self._model.adapt(banks.items))
+
+
+def _memory_cache() -> LossCache:
+    @functools.lru_cache(maxsize=_REFERENCES_IN_MEMORY)
+    def entry(key: str) -> list[float]:
+        return []
+
+    def cached(key: str, compute: Callable[[], list[float]]) -> list[float]:
+        if not (losses := entry(key)):
+            losses[:] = compute()
+        return losses
+
+    return cached

@@ -1,0 +1,88 @@
+"""Runtimes: what runs an encoder, in which precision, on this machine's hardware."""
+
+import functools
+import logging
+import platform
+import typing
+
+import torch
+
+from hardshot_models.backbones.base import Encoder
+from hardshot_models.backbones.pretrained import PretrainedEncoder
+from hardshot_models.runtimes.base import Runtime
+from hardshot_models.runtimes.compiled import CompiledRuntime
+from hardshot_models.runtimes.eager import EagerRuntime
+from hardshot_models.spec.card import Pretrained
+from hardshot_models.spec.catalogue import RuntimeChoice
+from hardshot_models.spec.errors import EncoderUnavailableError, ModelsError
+
+log = logging.getLogger(__name__)
+
+REFERENCE = "torch-float32"
+_SHARED_RUNTIMES = 4
+_REASON_CHARACTERS = 300
+
+
+def check_runtime(choice: str) -> None:
+    if choice not in (choices := typing.get_args(RuntimeChoice)):
+        raise ModelsError(f"There is no runtime '{choice}'. Choose from: {', '.join(choices)}.")
+
+
+def candidates(encoder: Encoder, device: torch.device, choice: str) -> list[str]:
+    """The runtimes to try, fastest first. Only pretrained encoders are compiled."""
+    if choice != "auto" and (encoder.frozen or choice.startswith("torch")):
+        return [choice]
+    if device.type != "cpu":
+        return ["torch-float16", REFERENCE]
+    if not encoder.frozen:
+        return [REFERENCE]
+    # OpenVINO's int8 products need AVX2 on x86. On Arm it would only imitate them.
+    x86 = platform.machine().lower() in ("x86_64", "amd64")
+    integers = x86 and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    int8 = ["openvino-int8"] if integers and encoder.precision == "int8" else []
+    return [*int8, "openvino-float32", REFERENCE]
+
+
+def open_runtime(encoder: Encoder, device: torch.device, choice: str = "auto") -> Runtime:
+    """The first candidate that starts and passes its check. Models share a pretrained encoder's."""
+    names = tuple(candidates(encoder, device, choice))
+    if isinstance(encoder, PretrainedEncoder):
+        return _shared(encoder.pretrained, encoder.image_size, device, names)
+    return _first_that_works(encoder, device, names)
+
+
+@functools.lru_cache(maxsize=_SHARED_RUNTIMES)
+def _shared(
+    pretrained: Pretrained, image_size: int, device: torch.device, names: tuple[str, ...]
+) -> Runtime:
+    return _first_that_works(PretrainedEncoder(image_size, pretrained), device, names)
+
+
+def _first_that_works(encoder: Encoder, device: torch.device, names: tuple[str, ...]) -> Runtime:
+    for name in names[:-1]:
+        try:
+            return _start(encoder, device, name)
+        except UnfitRuntimeError as error:
+            log.warning("%s", error)
+    return _start(encoder, device, names[-1])
+
+
+def _start(encoder: Encoder, device: torch.device, name: str) -> Runtime:
+    library, precision = name.split("-")
+    try:
+        if library == "torch":
+            runtime: Runtime = EagerRuntime(encoder, device, precision)
+        else:
+            assert isinstance(encoder, PretrainedEncoder)
+            runtime = CompiledRuntime(encoder, precision)
+    except (EncoderUnavailableError, torch.OutOfMemoryError):
+        raise  # No other runtime would do better.
+    except Exception as error:  # A converter has errors of its own for what it does not support.
+        reason = " ".join(str(error).split())[:_REASON_CHARACTERS]
+        raise UnfitRuntimeError(f"The runtime {name} cannot be used here: {reason}") from error
+    log.info("The encoder runs on %s", name)
+    return runtime
+
+
+class UnfitRuntimeError(EncoderUnavailableError):
+    """One runtime cannot run an encoder on this machine, though another may."""

@@ -1,0 +1,202 @@
+"""Fit once, predict many."""
+
+import io
+import json
+import shutil
+from dataclasses import asdict, replace
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+from PIL import ExifTags, Image
+
+from hardshot_models import FittedClassifier, ModelsError, Predictor, load_image, load_model
+from hardshot_models.hardness import reference
+from hardshot_models.spec.card import SHIPPED, open_model
+from harness.images import encode, pattern
+from tests.models.test_shipped import episode
+
+MODEL = "conv4-r2d2"
+SUPPORT, QUERY, TRUTH = episode("hard")
+
+
+@pytest.fixture(autouse=True)
+def _small_references(monkeypatch):
+    monkeypatch.setattr(reference, "REFERENCE_EPISODES", 20)
+
+
+@pytest.fixture(scope="module")
+def predictor():
+    return Predictor.load(MODEL, "cpu")
+
+
+@pytest.fixture(scope="module")
+def classifier(predictor):
+    return predictor.fit(SUPPORT)
+
+
+def test_a_prediction_is_that_of_the_whole_episode(predictor, classifier):
+    outcome = predictor.predict(SUPPORT, QUERY, TRUTH)
+    for row in (0, 17, -1):
+        one = classifier.predict(QUERY[row])
+        assert list(one.probabilities) == outcome.classes == classifier.classes
+        assert list(one.probabilities.values()) == pytest.approx(
+            outcome.probabilities[row], abs=1e-9
+        )
+        assert (one.label, one.confidence) == (outcome.labels[row], max(one.probabilities.values()))
+        assert (one.label_set, one.unknown) == (outcome.label_sets[row], outcome.unknown[row])
+        assert one.nearest_support == outcome.nearest_support[row]
+
+
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_a_list_of_images_gets_a_list_of_predictions(classifier, count):
+    labels = [each.label for each in classifier.predict(QUERY[:count])]
+    assert labels == [classifier.predict(image).label for image in QUERY[:count]]
+
+
+def test_assessing_leaves_the_classifier_as_it_was(classifier):
+    before = classifier.predict(QUERY[0]), classifier.assess().forecast
+    assert classifier.assess(QUERY, TRUTH).hardness.source == "measured"
+    assert (classifier.predict(QUERY[0]), classifier.assess().forecast) == before
+
+
+def test_every_form_of_an_image_gets_the_same_prediction(predictor, classifier, tmp_path):
+    (path := tmp_path / "a.png").write_bytes(content := pattern(1, 1, 48))
+    image = Image.open(path)
+    (embedded,) = predictor.embed([load_image(content, 32)])
+    forms = [
+        path,
+        str(path),
+        io.BytesIO(content),
+        image,
+        image.convert("RGBA"),
+        np.asarray(image),
+        embedded,
+    ]
+    assert [classifier.predict(form) for form in forms] == [classifier.predict(content)] * len(
+        forms
+    )
+    assert len(classifier.predict(np.stack([image] * 2))) == 2
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "1", "LA", "CMYK", "I;16"])
+def test_a_pil_image_is_read_as_its_file_is_and_is_not_changed(mode):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    image = Image.open(io.BytesIO(pattern(1, 1, 48))).crop((0, 0, 48, 20))
+    image = image.convert("L").convert(mode) if mode == "I;16" else image.convert(mode)
+    content = encode(image, "JPEG" if mode == "CMYK" else "PNG", exif=exif)
+    opened = Image.open(io.BytesIO(content))
+    np.testing.assert_array_equal(load_image(opened, 32), load_image(content, 32))
+    assert (opened.size, opened.mode) == ((48, 20), mode)
+
+
+@pytest.mark.parametrize(
+    ("image", "message"),
+    [
+        (np.zeros((8, 8, 3)), "query/0 is a float64 array .* give uint8"),
+        (np.zeros((3, 8, 8), np.uint8), r"shape \(3, 8, 8\)"),
+        (np.zeros((0, 8, 3), np.uint8), "query/0 has no pixels"),
+        (torch.zeros(3, 8, 8), "query/0 is of the type Tensor"),
+        ("nowhere.png", r"nowhere.png cannot be read \(No such file"),
+        (b"<html>", "query/0 is a web page"),
+    ],
+)
+def test_an_image_that_could_be_misread_is_refused(classifier, image, message):
+    with pytest.raises(ModelsError, match=message):
+        classifier.predict([image])
+
+
+def test_one_image_where_a_list_belongs_is_refused(predictor, classifier):
+    with pytest.raises(ModelsError, match="need a list of images, even of one: cat"):
+        predictor.fit({"cat": "cat.png", "dog": [QUERY[0]]})
+    with pytest.raises(ModelsError, match="must be a list"):
+        classifier.assess(QUERY[0])
+
+
+def test_no_image_is_embedded_twice(monkeypatch):
+    predictor, counts = Predictor.load(MODEL, "cpu"), []
+    start = predictor.embed.runtime.start
+    monkeypatch.setattr(
+        predictor.embed.runtime, "start", lambda p: counts.append(len(p)) or start(p)
+    )
+    predictor.predict(SUPPORT, QUERY[:1])
+    assert sum(counts) == 21
+    predictor.predict(SUPPORT | {"coat": [*SUPPORT["coat"], QUERY[1]]}, QUERY[:3])
+    assert sum(counts) == 23
+
+
+def test_a_file_that_has_changed_is_read_again(classifier, tmp_path):
+    for content in QUERY[:2]:
+        (path := tmp_path / "frame.png").write_bytes(content)
+        assert classifier.predict(path) == classifier.predict(content)
+
+
+def test_a_saved_classifier_answers_as_it_did(classifier, tmp_path):
+    classifier.save(path := tmp_path / "tops.safetensors")
+    loaded = FittedClassifier.load(path)
+    assert loaded.predict(QUERY) == classifier.predict(QUERY)
+    before, after = (asdict(each.assess(QUERY, TRUTH)) for each in (classifier, loaded))
+    assert before | {"probabilities": None} == after | {"probabilities": None}
+
+
+def test_a_saved_classifier_embeds_queries_in_the_precision_of_its_support(tmp_path):
+    fitted = Predictor.load(MODEL, "cpu", "torch-float16").fit(SUPPORT)
+    fitted.save(path := tmp_path / "tops.safetensors")
+    assert FittedClassifier.load(path).predict(QUERY[0]) == fitted.predict(QUERY[0])
+
+
+@pytest.fixture
+def folder(tmp_path):
+    shutil.copytree(SHIPPED / "banks", tmp_path / "banks")
+    return shutil.copytree(SHIPPED / MODEL, tmp_path / "model")
+
+
+def test_a_saved_classifier_follows_its_model_and_refuses_another(folder, tmp_path):
+    Predictor.load(folder).fit(SUPPORT).save(path := tmp_path / "tops.safetensors")
+    assert FittedClassifier.load(path).classes == list(SUPPORT)
+    moved = folder.rename(tmp_path / "moved")
+    with pytest.raises(ModelsError, match="holds no card"):
+        FittedClassifier.load(path)
+    assert FittedClassifier.load(path, moved).classes == list(SUPPORT)
+    with pytest.raises(ModelsError, match="another version of the model conv4-protonet"):
+        FittedClassifier.load(path, "conv4-protonet")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "not a saved classifier"),
+        ((SHIPPED / MODEL / "weights.safetensors").read_bytes(), "not a saved classifier"),
+        (safetensors.numpy.save({}, {"format_version": "2"}), "newer Hardshot"),
+    ],
+    ids=["empty", "weights", "newer"],
+)
+def test_another_file_is_refused(tmp_path, content, message):
+    (path := tmp_path / "file").write_bytes(content)
+    with pytest.raises(ModelsError, match=message):
+        FittedClassifier.load(path)
+
+
+def test_a_card_that_does_not_describe_its_encoder_is_refused(folder):
+    card = json.loads((folder / "card.json").read_text())
+    card["architecture"]["image_size"] = 40
+    (folder / "card.json").write_text(json.dumps(card))
+    with pytest.raises(ModelsError, match="`encoder_digest` does not match"):
+        load_model(folder)
+
+
+def test_rounding_in_the_embeddings_barely_moves_a_new_models_probabilities():
+    card, read = open_model(MODEL)
+    predictor = Predictor(card.model_copy(update={"format_version": 2}), read, torch.device("cpu"))
+    support = {
+        name: predictor.embed([load_image(i, 32) for i in images])
+        for name, images in SUPPORT.items()
+    }
+    rounded = {
+        name: [replace(each, vector=each.vector * np.float32(1 + 1e-6)) for each in images]
+        for name, images in support.items()
+    }
+    one, other = (predictor.predict(each, QUERY).probabilities for each in (support, rounded))
+    np.testing.assert_allclose(one, other, atol=1e-4)

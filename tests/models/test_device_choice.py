@@ -1,0 +1,52 @@
+"""Choosing a device and its settings, with what PyTorch says of the hardware planted."""
+
+import pytest
+import torch
+
+from hardshot_models import devices
+
+
+def test_auto_passes_over_a_card_that_pytorch_cannot_use(monkeypatch, caplog):
+    ones = torch.ones
+
+    def without_kernels(*size, device):
+        if device.type == "cuda":
+            raise RuntimeError("CUDA error: no kernel image is available for execution")
+        return ones(*size, device=device)
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.mps, "is_available", lambda: False)
+    monkeypatch.setattr(torch, "ones", without_kernels)
+    assert devices.choose_device("auto").type == "cpu"
+    assert "no kernel image" in caplog.text
+    with pytest.raises(devices.DeviceError, match=r"cannot run a convolution.*no kernel image"):
+        devices.choose_device("cuda")
+
+
+def test_auto_uses_apples_gpu_where_it_is_present(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.mps, "is_available", lambda: True)
+    monkeypatch.setattr(devices, "check_device", lambda device: device)
+    assert devices.choose_device("auto").type == "mps"
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_bfloat16_is_used_only_where_it_is_native(monkeypatch, native):
+    monkeypatch.setattr(
+        torch.cuda,
+        "is_bf16_supported",
+        lambda including_emulation=True: native or including_emulation,
+    )
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
+    kinds = ("cuda", "cpu", "mps")
+    assert [devices.has_native_bfloat16(torch.device(kind)) for kind in kinds] == [
+        native,
+        native,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(("gigabytes", "images"), [(0, 1), (4, 19), (16, 77), (80, 256)])
+def test_a_gpus_batch_is_sized_to_its_free_memory(monkeypatch, gigabytes, images):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (gigabytes * 10**9, 0))
+    assert devices.images_a_batch(torch.device("cuda"), 224) == images

@@ -1,0 +1,229 @@
+"""Every runtime gives the reference's embeddings, and the fastest that does so is chosen."""
+
+import subprocess
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+from hardshot_models import ModelsError, load_image, load_model, runtimes
+from hardshot_models.backbones import pretrained
+from hardshot_models.backbones.base import to_images
+from hardshot_models.embedding.cache import MemoryStore, embed_cached
+from hardshot_models.embedding.embedder import Embedder
+from hardshot_models.runtimes import candidates, compiled, open_runtime
+from hardshot_models.runtimes.quantisation import calibrate
+from harness.images import sample
+from tests.models.encoders import model_of, model_on, random_pixels
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(autouse=True)
+def _no_runtime_is_open():
+    runtimes._shared.cache_clear()
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("HARDSHOT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def calibrated(tiny_encoder, tmp_path, monkeypatch):
+    """A model whose encoder has an int8 calibration file."""
+    network, path = model_on(tiny_encoder).encoder.network(), tmp_path / "int8.safetensors"
+    path.write_bytes(calibrate(network, to_images(random_pixels(16))))
+    monkeypatch.setattr(pretrained, "calibration_file", lambda *_: path)
+    return model_on(tiny_encoder, outputs=["last.class", "1.std", "last.mean"])
+
+
+def vectors(embedder, pixels):
+    return torch.from_numpy(np.stack([each.vector for each in embedder(list(pixels.numpy()))]))
+
+
+@pytest.mark.parametrize(
+    ("name", "least", "most"),
+    [
+        ("torch-float32", 0, 1e-5),
+        ("openvino-float32", 0, 1e-5),
+        ("torch-float16", 1e-5, 0.003),
+        ("openvino-int8", 1e-4, 0.05),
+    ],
+)
+def test_a_runtime_errs_as_much_as_its_precision_does(calibrated, name, least, most):
+    embedder, pixels = Embedder(calibrated, name), random_pixels(5)
+    expected = calibrated.embed(pixels)
+    assert least <= (vectors(embedder, pixels) - expected).norm() / expected.norm() <= most
+    assert embedder.runtime.name == name
+    assert list(embedder.runtime.embed(pixels.numpy())) == ["last.class", "1.std", "last.mean"]
+
+
+def test_each_precision_has_its_own_cache_and_the_card_pins_one(calibrated):
+    names = ("torch-float32", "openvino-float32", "torch-float16", "openvino-int8")
+    eager, graph, half, int8 = (Embedder(calibrated, name).digest for name in names)
+    assert eager == graph
+    assert len({eager, half, int8}) == 3
+    assert calibrated.encoder.digest() == int8
+
+
+def test_an_embedding_depends_on_neither_its_batch_nor_the_cores(calibrated, monkeypatch):
+    pixels, found = random_pixels(7), []
+    for threads in (1, 3):
+        runtimes._shared.cache_clear()
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        found.append(vectors(Embedder(calibrated, "openvino-int8"), pixels))
+    assert found[0].equal(found[1])
+
+
+@pytest.mark.parametrize(
+    ("machine", "capability", "first"),
+    [
+        ("x86_64", "AVX512", "openvino-int8"),
+        ("AMD64", "AVX2", "openvino-int8"),
+        ("x86_64", "DEFAULT", "openvino-float32"),
+        ("aarch64", "SVE256", "openvino-float32"),
+        ("arm64", "DEFAULT", "openvino-float32"),
+    ],
+)
+def test_int8_is_chosen_where_the_cpu_has_it(calibrated, monkeypatch, machine, capability, first):
+    monkeypatch.setattr("platform.machine", lambda: machine)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    names = candidates(calibrated.encoder, CPU, "auto")
+    assert (names[0], names[-1]) == (first, "torch-float32")
+
+
+@pytest.mark.parametrize(
+    ("model", "device", "choice", "expected"),
+    [
+        ("dinov2-r2d2", "cpu", "auto", ["openvino-float32", "torch-float32"]),
+        ("dinov2-r2d2", "cpu", "openvino-int8", ["openvino-int8"]),
+        ("dinov2-r2d2", "cuda", "auto", ["torch-float16", "torch-float32"]),
+        ("dinov2-r2d2", "mps", "torch-float32", ["torch-float32"]),
+        ("conv4-r2d2", "cpu", "openvino-int8", ["torch-float32"]),
+    ],
+)
+def test_a_released_model_runs_in_int8_only_when_that_is_forced(model, device, choice, expected):
+    assert candidates(load_model(model).encoder, torch.device(device), choice) == expected
+
+
+def test_the_setting_forces_a_runtime_and_an_unknown_one_is_refused(tiny_encoder, monkeypatch):
+    monkeypatch.setenv("HARDSHOT_RUNTIME", "torch-float16")
+    assert Embedder(model_on(tiny_encoder)).runtime.name == "torch-float16"
+    with pytest.raises(ModelsError, match=r"no runtime 'onnx'.*openvino-int8"):
+        Embedder(model_on(tiny_encoder), "onnx")
+
+
+def test_int8_without_a_calibration_is_refused(tiny_encoder):
+    with pytest.raises(ModelsError, match="no int8 calibration"):
+        open_runtime(model_on(tiny_encoder).encoder, CPU, "openvino-int8")
+
+
+def test_a_graph_that_computes_wrongly_is_passed_over(
+    tiny_encoder, empty_cache, monkeypatch, caplog
+):
+    monkeypatch.setattr(compiled, "to_images", lambda pixels: 1 - to_images(pixels))
+    encoder = model_on(tiny_encoder).encoder
+    assert open_runtime(encoder, CPU).name == "torch-float32"
+    assert "openvino-float32 cannot be used here: Its output 'last." in caplog.text
+
+
+def test_a_forced_runtime_that_cannot_start_is_an_error(tiny_encoder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openvino", None)
+    encoder = model_on(tiny_encoder).encoder
+    assert open_runtime(encoder, CPU).name == "torch-float32"
+    with pytest.raises(ModelsError, match="openvino-float32 cannot be used"):
+        open_runtime(encoder, CPU, "openvino-float32")
+
+
+def test_a_graph_is_made_once_and_again_only_if_it_is_damaged(tiny_encoder, empty_cache):
+    encoder = model_on(tiny_encoder).encoder
+    with mock.patch.object(compiled, "_convert", wraps=compiled._convert) as convert:
+        for _ in range(2):
+            compiled.CompiledRuntime(encoder, "float32")
+        assert convert.call_count == 1
+        (weights,) = empty_cache.glob("graphs/*/graph.bin")
+        content = weights.read_bytes()
+        weights.unlink()
+        weights.write_bytes(content[: len(content) // 2])
+        compiled.CompiledRuntime(encoder, "float32")
+        assert convert.call_count == 2
+
+
+def test_an_overflow_is_an_error_and_never_an_embedding():
+    model = load_model("conv4-r2d2")
+    embedder = Embedder(model, "torch-float16")
+    embedder.runtime._network.encoder.rescale(1e6)
+    with pytest.raises(ModelsError, match=r"overflowed.*torch-float32"):
+        embedder(list(random_pixels().numpy()))
+
+
+def test_the_next_batch_is_started_before_the_last_is_waited_for():
+    embedder, events = Embedder(load_model("conv4-r2d2")), []
+    start = embedder.runtime.start
+
+    def noted(pixels):
+        events.append(f"start {len(pixels)}")
+        return lambda: events.append(f"wait {len(pixels)}") or start(pixels)()
+
+    embedder.runtime.start, embedder.runtime.batch_size = noted, 3
+    assert len(embedder(list(random_pixels(5).numpy()))) == 5
+    assert events == ["start 3", "start 2", "wait 3", "wait 2"]
+
+
+def test_an_embedded_image_keeps_no_tensor_alive():
+    model, pixels = load_model("conv4-r2d2"), random_pixels(1)
+    (embedded,) = Embedder(model)(list(pixels.numpy()))
+    assert embedded.vector.flags.owndata
+    assert embedded.vector.tolist() == model.embed(pixels)[0].tolist()
+
+
+@pytest.mark.parametrize(("threads", "batch_size"), [(1, 1), (3, 1), (3, 32)])
+def test_each_key_gets_its_own_embedding_on_any_number_of_threads(monkeypatch, threads, batch_size):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    model, pixels = load_model("conv4-r2d2"), random_pixels(40)
+    embedder, images = Embedder(model), {str(n): each for n, each in enumerate(pixels.numpy())}
+    embedder.runtime.batch_size = batch_size
+    found = embed_cached(embedder, MemoryStore(), ["left out", *images], images.get)
+    assert list(found) == list(images)
+    np.testing.assert_allclose(
+        [each.vector for each in found.values()], model.embed(pixels), atol=1e-4
+    )
+
+
+def test_the_memory_store_forgets_what_was_used_longest_ago():
+    embedder = Embedder(load_model("conv4-r2d2"))
+    (one,), store = embedder(list(random_pixels(1).numpy())), MemoryStore(2 * 4 * 256)
+    store.put(embedder, {"a": one, "b": one})
+    store.get(embedder, ["a"])
+    store.put(embedder, {"a": one, "c": one})
+    assert list(store.get(embedder, ["a", "b", "c"])) == ["a", "c"]
+
+
+@pytest.mark.slow
+def test_compiling_never_loads_openvinos_telemetry(tiny_encoder, empty_cache):
+    program = f"""
+import sys
+from tests.models.encoders import model_on
+from hardshot_models.embedding.embedder import Embedder
+print(Embedder(model_on({str(tiny_encoder)!r})).runtime.name)
+print([name for name, module in sys.modules.items() if module and "openvino_telemetry" in name])
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    )
+    assert run.stdout.splitlines() == ["openvino-float32", "[]"]
+
+
+def test_the_shipped_calibration_keeps_the_default_encoders_embeddings(dinov2):
+    model = model_of(*dinov2)
+    images = list(sample("hard").values())[::10]
+    pixels = torch.from_numpy(np.stack([load_image(image, 224) for image in images]))
+    cosines = torch.cosine_similarity(
+        vectors(Embedder(model, "openvino-int8"), pixels), model.embed(pixels)
+    )
+    assert model.encoder.precision == "int8"
+    assert 0.97 < cosines.mean() < 0.9999

@@ -1,0 +1,96 @@
+"""A large job never blocks a small one, and a waiting request is woken."""
+
+import pytest
+
+from hardshot.api import dependencies, episodes
+from hardshot.jobs.dispatch import CeleryDispatcher
+from hardshot.jobs.embedded import EmbeddedDispatcher
+from hardshot_worker.tasks import evaluate
+from hardshot_worker.tasks.train import job as train_job
+from harness.images import pattern, tiny_episode
+from harness.processes import finished, result_of, until, upload
+from tests.service.in_process import Service, ThreadDispatcher
+from tests.service.jobs import LONG_QUERIES, job_row, partway, slow_motion
+from tests.service.training import ended, new_dataset, start, trained
+
+
+@pytest.mark.parametrize("same_user", [True, False])
+def test_a_small_episode_passes_a_large_one_whose_result_is_the_same(service, user, same_user):
+    seed = 70 + same_user
+    with partway(service, seed) as large:
+        small = upload(service.http() if same_user else user, tiny_episode(seed + 2, 1, 0)).json()
+        assert small["status"] == "succeeded"
+        assert job_row(service, large.id).done < large.total
+    result = finished(service.http(), large.id)["result"]
+    assert job_row(service, large.id).attempt > 1
+    assert result == result_of(service.http(), tiny_episode(seed, queries=LONG_QUERIES // 2))
+
+
+def test_two_users_large_episodes_take_turns(fresh, monkeypatch):
+    monkeypatch.setattr(evaluate, "_SLICE_SECONDS", 0)
+    other = fresh.listen_in_process().http(fresh.new_key("other"))
+    with partway(fresh) as first:
+        second = upload(other, tiny_episode(1, queries=50), wait=False).json()["id"]
+        until(lambda: job_row(fresh, second).attempt > 1)
+        assert all(
+            0 < (job := job_row(fresh, each)).done < job.total for each in (first.id, second)
+        )
+    assert (
+        finished(other, second)["status"]
+        == finished(fresh.http(), first.id)["status"]
+        == "succeeded"
+    )
+
+
+def test_the_search_for_more_unreadable_images_ends_when_another_job_waits(fresh, monkeypatch):
+    monkeypatch.setattr(evaluate, "_SLICE_SECONDS", 0)
+    files = {"support/cat/!.png": pattern(0, 999)[:-40]} | tiny_episode(queries=2000)
+    http = fresh.listen_in_process().http()
+    with slow_motion():
+        broken = upload(http, dict(list(files.items())[::5]) | tiny_episode(), wait=False).json()[
+            "id"
+        ]
+        until(lambda: job_row(fresh, broken).status == "running")
+        assert upload(http, tiny_episode(1, 1, 0)).json()["status"] == "succeeded"
+    assert "support/cat/!.png" in str(finished(http, broken)["error"])
+
+
+def test_a_short_training_job_passes_a_long_one(local, monkeypatch):
+    monkeypatch.setattr(train_job, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    http = local.http()
+    dataset = new_dataset(http, 6, 3)
+    long = start(http, dataset, steps_per_epoch=100_000, shots=1)
+    until(lambda: http.get(long).json()["curves"])
+    trained(http, dataset, shots=1, epochs=1, steps_per_epoch=1)
+    until(lambda: http.get(long).json()["status"] == "running")
+    http.post(f"{long}/cancel")
+    assert ended(http, long)["status"] == "cancelled"
+
+
+@pytest.fixture(
+    params=[
+        "threads",
+        *(pytest.param(way, marks=pytest.mark.slow) for way in ("embedded", "celery")),
+    ]
+)
+def api_in_process(request, tmp_path, monkeypatch):
+    if request.param == "celery":
+        service = request.getfixturevalue("celery")
+        with service.redis():
+            service.start("worker")
+            yield service.listen_in_process(CeleryDispatcher)
+        return
+    monkeypatch.setenv("HARDSHOT_DATA_DIR", str(tmp_path / "data"))
+    with Service(tmp_path) as service:
+        yield service.listen_in_process(
+            EmbeddedDispatcher if request.param == "embedded" else ThreadDispatcher
+        )
+
+
+def test_a_waiting_request_is_woken_by_the_worker(api_in_process, monkeypatch):
+    """With no reads of its own to fall back on, and no limit on its wait but the client's."""
+    monkeypatch.setattr(episodes, "_SECONDS_BETWEEN_READS", 3600)
+    monkeypatch.setattr(dependencies, "MAX_WAIT_SECONDS", 3600)
+    http = api_in_process.http()
+    episode = upload(http, tiny_episode(), headers={"Prefer": "wait=3600"}).json()
+    assert episode["status"] == "succeeded"
