@@ -47,8 +47,8 @@ def main(data: str) -> None:
             row.append([100 * each.accuracy.mean().item() for each in solved])
         table.append(row)
         cosine = torch.cosine_similarity(pools[0].items, pools[1].items).mean()
-        figures = ", ".join(f"{exact:.1f} to {rounded:.1f}" for exact, rounded in row)
-        print(f"{name:18} {figures}; mean cosine {cosine:.3f}", flush=True)
+        accuracies = ", ".join(f"{exact:.1f} to {rounded:.1f}" for exact, rounded in row)
+        print(f"{name:18} {accuracies}; mean cosine {cosine:.3f}", flush=True)
     for shots, (exact, rounded) in zip(SHOTS, np.transpose(table, (1, 2, 0)), strict=True):
         low, high = stats.ttest_rel(rounded, exact).confidence_interval()
         print(

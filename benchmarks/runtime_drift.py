@@ -2,8 +2,8 @@
 
     python -m benchmarks.runtime_drift DATA [RUNTIME ...]
 
-The reference is eager float32. Each figure is given for the order of the support that released
-models use, which the embeddings' last bits decide, and for that of new models, which they do not.
+The reference is eager float32. Each figure is given for the order of the support in format 1,
+which the embeddings' last bits decide, and for that of newer models, which they do not.
 """
 
 import sys

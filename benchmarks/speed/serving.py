@@ -1,10 +1,12 @@
 """What the service adds to the encoder's own time, and what its caches save."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import httpx
 import torch
 import transformers
 
@@ -15,6 +17,7 @@ from hardshot_models.spec.card import DEFAULT_MODEL, find_model, read_card
 
 ROUNDS = 3
 BATCHES = (1, 4, 10, 20)
+RUNTIMES = {"cpu": ("auto", "openvino-float32", "openvino-int8"), "cuda": ("auto", "torch-float32")}
 GPU_BATCHES = (20, 50, 100)
 
 
@@ -40,13 +43,16 @@ def against_the_encoder(data: Path, device: str = "cpu") -> Iterator[str]:
     with contextlib.ExitStack() as stack:
         deployments = [
             stack.enter_context(served(torch.get_num_threads(), device=device, runtime=runtime))
-            for runtime in ("auto", "openvino-int8" if device == "cpu" else "torch-float32")
+            for runtime in RUNTIMES[device]
         ]
         clients = [deployment.http() for deployment in deployments]
         runtimes = [
             classify(http, packed(warm_up), DEFAULT_MODEL)["result"]["runtime"] for http in clients
         ]
         http = clients[0]
+
+        def send(client: httpx.Client, number: int) -> None:
+            classify(client, contents[number], DEFAULT_MODEL)
 
         def revise(number: int) -> None:
             first, second = [file for file in episodes[number] if file.startswith("support")][::20]
@@ -58,14 +64,15 @@ def against_the_encoder(data: Path, device: str = "cpu") -> Iterator[str]:
             ROUNDS,
             lambda _: forward(100, quickest),
             lambda n: made.append(classify(http, contents[n], DEFAULT_MODEL)),
-            lambda n: classify(clients[1], contents[n], DEFAULT_MODEL),
+            *(functools.partial(send, each) for each in clients[1:]),
             revise,
             lambda n: classify(http, contents[n], DEFAULT_MODEL),
         )
         peaks = [peak_memory(deployment) for deployment in deployments]
     yield f"The bare encoder, 100 images in batches of {quickest}: {bare:.2f} s"
-    for runtime, took, peak in zip(runtimes, new, peaks, strict=True):
-        yield f"100 new images on {runtime}: {took:.2f} s, {bare / took:.2f}× as fast; {peak}"
+    for choice, runtime, took, peak in zip(RUNTIMES[device], runtimes, new, peaks, strict=True):
+        speed = f"{took:.2f} s, {bare / took:.2f}× as fast"
+        yield f"100 new images, {choice} ({runtime}): {speed}; {peak}"
     yield f"A revision: {revision:.3f} s; the same images again: {cached:.3f} s"
 
 

@@ -42,9 +42,9 @@ def measure(data: Path) -> Iterator[str]:
     # A process each, because Hardshot's loop sets up the allocator for good.
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn) as first, ProcessPoolExecutor(1, spawn) as second:
-        rivals = ((first, _hardshot), (second, _easyfsl))
+        loops = ((first, _hardshot), (second, _easyfsl))
         table = [
-            [p.submit(_rate, loop, pool, torch.get_num_threads()).result() for p, loop in rivals]
+            [p.submit(_rate, loop, pool, torch.get_num_threads()).result() for p, loop in loops]
             for _ in range(ROUNDS)
         ]
     ours, theirs = map(statistics.median, zip(*table, strict=True))

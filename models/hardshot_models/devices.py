@@ -57,6 +57,8 @@ def check_device(device: torch.device) -> torch.device:
     try:
         ones = torch.ones(1, 3, 3, 3, device=device)
         total = functional.conv2d(ones, ones).item()
+    except torch.OutOfMemoryError:
+        return device  # It is full, which may pass, and not broken.
     except RuntimeError as error:
         cause = str(error).strip().partition("\n")[0]
     else:

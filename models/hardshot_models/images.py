@@ -115,6 +115,12 @@ def load_image(source: ImageSource, size: int, limits: PixelLimits = DEFAULT_LIM
         source = _from_array(source)
     if isinstance(source, Image.Image):
         with _decoding():
+            try:
+                source.load()
+            except AssertionError:
+                raise ImageError(
+                    "is a PIL image whose file was closed before it was read"
+                ) from None
             return _flattened(source, _eight_bit(source)).pixels(size)
     with _stream(source) as stream, in_turn_if_large(stream):
         return decode_image(stream, size, limits).pixels(size)
@@ -265,7 +271,6 @@ def _load(image: ImageFile.ImageFile, stream: IO[bytes]) -> NDArray[Any] | None:
 
 def _eight_bit(image: Image.Image, samples: NDArray[Any] | None = None) -> Image.Image:
     """Bring deep and floating-point samples down to eight bits."""
-    image.load()
     if 0 in image.size:
         raise ImageError("has no pixels")
     if samples is None:

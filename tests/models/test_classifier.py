@@ -100,7 +100,9 @@ def test_a_pil_image_is_read_as_its_file_is_and_is_not_changed(mode):
         (np.zeros((0, 8, 3), np.uint8), "query/0 has no pixels"),
         (torch.zeros(3, 8, 8), "query/0 is of the type Tensor"),
         ("nowhere.png", r"nowhere.png cannot be read \(No such file"),
-        (b"<html>", "query/0 is a web page"),
+        (bytearray(b"<html>"), "query/0 is a web page"),
+        (None, "query/0 is of the type NoneType"),
+        (io.StringIO("text"), "query/0 is of the type StringIO"),
     ],
 )
 def test_an_image_that_could_be_misread_is_refused(classifier, image, message):
@@ -109,10 +111,38 @@ def test_an_image_that_could_be_misread_is_refused(classifier, image, message):
 
 
 def test_one_image_where_a_list_belongs_is_refused(predictor, classifier):
-    with pytest.raises(ModelsError, match="need a list of images, even of one: cat"):
+    with pytest.raises(ModelsError, match="The class cat must be a list of images"):
         predictor.fit({"cat": "cat.png", "dog": [QUERY[0]]})
     with pytest.raises(ModelsError, match="must be a list"):
         classifier.assess(QUERY[0])
+
+
+def test_classes_may_be_numbers_and_images_may_come_from_generators(predictor):
+    support = {number: iter(images) for number, images in enumerate(SUPPORT.values())}
+    outcome = predictor.predict(support, iter(QUERY[:2]), np.array([0, 1]))
+    assert (outcome.classes, outcome.measured.queries) == (["0", "1", "2", "3"], 2)
+
+
+@pytest.mark.parametrize(
+    ("support", "message"),
+    [(QUERY, "must be a mapping"), ({1: QUERY, "1": QUERY}, "have one name")],
+)
+def test_a_support_whose_classes_are_unclear_is_refused(predictor, support, message):
+    with pytest.raises(ModelsError, match=message):
+        predictor.fit(support)
+
+
+def test_a_pil_image_whose_file_is_closed_is_refused(classifier, tmp_path):
+    (path := tmp_path / "a.png").write_bytes(QUERY[0])
+    with Image.open(path) as image:
+        pass
+    with pytest.raises(ModelsError, match="closed"):
+        classifier.predict(image)
+
+
+def test_saving_where_no_file_can_be_is_refused(classifier, tmp_path):
+    with pytest.raises(ModelsError, match="cannot be written"):
+        classifier.save(tmp_path)
 
 
 def test_no_image_is_embedded_twice(monkeypatch):

@@ -1,4 +1,6 @@
-"""Choosing a device and its settings, with what PyTorch says of the hardware planted."""
+"""Choosing a device and its settings, with what PyTorch says of the hardware mocked."""
+
+from unittest import mock
 
 import pytest
 import torch
@@ -21,6 +23,11 @@ def test_auto_passes_over_a_card_that_pytorch_cannot_use(monkeypatch, caplog):
     assert "no kernel image" in caplog.text
     with pytest.raises(devices.DeviceError, match=r"cannot run a convolution.*no kernel image"):
         devices.choose_device("cuda")
+
+
+def test_a_full_gpu_is_not_taken_for_a_broken_one():
+    with mock.patch.object(torch, "ones", side_effect=torch.OutOfMemoryError):
+        assert devices.check_device(torch.device("cuda")).type == "cuda"
 
 
 def test_auto_uses_apples_gpu_where_it_is_present(monkeypatch):

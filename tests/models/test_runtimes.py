@@ -8,15 +8,16 @@ import numpy as np
 import pytest
 import torch
 
-from hardshot_models import ModelsError, load_image, load_model, runtimes
+from hardshot_models import ModelsError, Predictor, load_image, load_model, runtimes
 from hardshot_models.backbones import pretrained
 from hardshot_models.backbones.base import to_images
-from hardshot_models.embedding.cache import MemoryStore, embed_cached
+from hardshot_models.embedding.cache import EmbeddingMemory, embed_cached
 from hardshot_models.embedding.embedder import Embedder
 from hardshot_models.runtimes import candidates, compiled, open_runtime
 from hardshot_models.runtimes.quantisation import calibrate
 from harness.images import sample
 from tests.models.encoders import model_of, model_on, random_pixels
+from tests.models.test_shipped import episode
 
 CPU = torch.device("cpu")
 
@@ -64,9 +65,9 @@ def test_a_runtime_errs_as_much_as_its_precision_does(calibrated, name, least, m
 
 def test_each_precision_has_its_own_cache_and_the_card_pins_one(calibrated):
     names = ("torch-float32", "openvino-float32", "torch-float16", "openvino-int8")
-    eager, graph, half, int8 = (Embedder(calibrated, name).digest for name in names)
-    assert eager == graph
-    assert len({eager, half, int8}) == 3
+    (eager,), (accepted, graph), (half,), (int8,) = (Embedder(calibrated, n).digests for n in names)
+    assert accepted == eager
+    assert len({eager, graph, half, int8}) == 4
     assert calibrated.encoder.digest() == int8
 
 
@@ -115,6 +116,27 @@ def test_the_setting_forces_a_runtime_and_an_unknown_one_is_refused(tiny_encoder
     assert Embedder(model_on(tiny_encoder)).runtime.name == "torch-float16"
     with pytest.raises(ModelsError, match=r"no runtime 'onnx'.*openvino-int8"):
         Embedder(model_on(tiny_encoder), "onnx")
+
+
+@pytest.mark.parametrize(
+    ("choice", "precision", "name"),
+    [
+        ("auto", "float32", "openvino-float32"),
+        ("torch-float32", "float32", "torch-float32"),
+        ("auto", "float16", "torch-float16"),
+    ],
+)
+def test_a_required_precision_leaves_the_choice_of_library(tiny_encoder, choice, precision, name):
+    assert Embedder(model_on(tiny_encoder), choice, precision).runtime.name == name
+
+
+def test_embeddings_are_saved_in_whole_batches(monkeypatch):
+    monkeypatch.setattr("hardshot_models.embedding.cache._SECONDS_BETWEEN_SAVES", -1)
+    embedder, store = Embedder(load_model("conv4-r2d2")), mock.Mock(**{"get.return_value": {}})
+    embedder.runtime.batch_size = 4
+    images = {str(n): each for n, each in enumerate(random_pixels(10).numpy())}
+    embed_cached(embedder, store, images, images.get)
+    assert [len(call.args[1]) for call in store.put.call_args_list] == [4, 4, 2, 0]
 
 
 def test_int8_without_a_calibration_is_refused(tiny_encoder):
@@ -187,7 +209,7 @@ def test_each_key_gets_its_own_embedding_on_any_number_of_threads(monkeypatch, t
     model, pixels = load_model("conv4-r2d2"), random_pixels(40)
     embedder, images = Embedder(model), {str(n): each for n, each in enumerate(pixels.numpy())}
     embedder.runtime.batch_size = batch_size
-    found = embed_cached(embedder, MemoryStore(), ["left out", *images], images.get)
+    found = embed_cached(embedder, EmbeddingMemory(), ["left out", *images], images.get)
     assert list(found) == list(images)
     np.testing.assert_allclose(
         [each.vector for each in found.values()], model.embed(pixels), atol=1e-4
@@ -196,11 +218,11 @@ def test_each_key_gets_its_own_embedding_on_any_number_of_threads(monkeypatch, t
 
 def test_the_memory_store_forgets_what_was_used_longest_ago():
     embedder = Embedder(load_model("conv4-r2d2"))
-    (one,), store = embedder(list(random_pixels(1).numpy())), MemoryStore(2 * 4 * 256)
+    (one,), store = embedder(list(random_pixels(1).numpy())), EmbeddingMemory(2 * 4 * 256)
     store.put(embedder, {"a": one, "b": one})
-    store.get(embedder, ["a"])
+    store.get(embedder.digest, ["a"])
     store.put(embedder, {"a": one, "c": one})
-    assert list(store.get(embedder, ["a", "b", "c"])) == ["a", "c"]
+    assert list(store.get(embedder.digest, ["a", "b", "c"])) == ["a", "c"]
 
 
 @pytest.mark.slow
@@ -227,3 +249,17 @@ def test_the_shipped_calibration_keeps_the_default_encoders_embeddings(dinov2):
     )
     assert model.encoder.precision == "int8"
     assert 0.97 < cosines.mean() < 0.9999
+
+
+def test_compiling_leaves_a_released_models_answers_as_they_were(dinov2):
+    support, query, _ = episode("hard", shots=3)
+    predictors = [Predictor.load("dinov2-r2d2", "cpu", name) for name in ("auto", "torch-float32")]
+    predictors[0].fit({"a": query[:1], "b": query[1:2]}).predict(
+        support["coat"]
+    )  # Cached as queries.
+    default, eager = (
+        [list(each.probabilities.values()) for each in predictor.fit(support).predict(query[::4])]
+        for predictor in predictors
+    )
+    assert predictors[0].embed.runtime.name == "openvino-float32"
+    np.testing.assert_allclose(default, eager, atol=1e-4)

@@ -2,6 +2,7 @@ import functools
 import json
 import shutil
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import safetensors.torch
 import torch
 
 from hardshot_models import ModelsError, Predictor, evaluate, get_recipe, load_model, open_dataset
+from hardshot_models.backbones.pretrained import describe_pretrained
 from hardshot_models.data.episodes import Pool, Shape, sample_episodes
 from hardshot_models.embedding.embedder import Embedder
 from hardshot_models.model import Model
@@ -220,6 +222,25 @@ def frozen(patterns, tiny_encoder, tmp_path_factory):
             for learner in ("protonet", "r2d2")
         ]
     return SimpleNamespace(cards=cards, embedded=sum(embedded))
+
+
+def test_a_run_that_pinned_no_readout_resumes_without_one(patterns, tiny_encoder, tmp_path):
+    def as_in_format_1(source, size):
+        pretrained, size = describe_pretrained(source, size)
+        return pretrained.model_copy(update={"readout": None}), size
+
+    def stop(epoch):
+        raise KeyboardInterrupt
+
+    again = functools.partial(
+        train_quickly, [patterns], tmp_path, brief("adapter"), encoder=str(tiny_encoder)
+    )
+    with (
+        mock.patch.object(run, "describe_pretrained", as_in_format_1),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        again(on_epoch=stop)
+    assert again().architecture.pretrained.readout is None
 
 
 def test_a_frozen_encoder_embeds_each_image_once(frozen):

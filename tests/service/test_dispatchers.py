@@ -2,10 +2,12 @@
 
 import pytest
 
+from hardshot_models import Predictor
 from hardshot_models.spec.card import DEFAULT_MODEL
 from harness.images import sample, tiny_episode
 from harness.processes import (
     result_of,
+    until,
 )
 
 pytestmark = pytest.mark.slow
@@ -22,7 +24,30 @@ def test_the_default_model_ranks_among_the_mixed_benchmark_either_way(embedded, 
     files = tiny_episode()
     result = result_of(embedded.http(), files, model="")
     assert result == result_of(scaled_out.http(), files, model=DEFAULT_MODEL)
+    assert result["runtime"] == "openvino-float32"
     assert len(result["hardness"]["reference"]["domains"]) == 9
     other = result_of(embedded.http(), files, model="", benchmark="mini-imagenet")
     assert other["hardness"]["reference"]["domains"] == ["mini-imagenet"]
     assert other["predictions"] == result["predictions"]
+
+
+@pytest.mark.usefixtures("dinov2")
+def test_the_service_gives_a_released_model_the_probabilities_of_eager_pytorch(embedded):
+    files, support = tiny_episode(5, shots=4), {}
+    for name in sorted(files):
+        if name.startswith("support"):
+            support.setdefault(name.split("/")[1], []).append(files[name])
+    eager = Predictor.load(DEFAULT_MODEL, "cpu", "torch-float32").fit(support)
+    for each in result_of(embedded.http(), files, model=DEFAULT_MODEL)["predictions"]:
+        expected = eager.predict(files[each["file"]]).probabilities
+        assert each["probabilities"] == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_episode_and_its_worker_say_which_runtime_ran(embedded):
+    def runtimes():
+        result = result_of(embedded.http(), tiny_episode())
+        workers = embedded.http().get("/v1/admin/workers").json()["items"]
+        return [result["runtime"], *(w["runtime"] for w in workers if w["queue"] == "evaluate")]
+
+    until(lambda: len(runtimes()) == 2)  # Once the worker has reported in.
+    assert runtimes() == ["torch-float32"] * 2

@@ -1,4 +1,4 @@
-"""What a worker does for a GPU's sake. The CPU stands in, and faults are planted."""
+"""What a worker does for a GPU's sake. The CPU stands in, and faults are injected."""
 
 import threading
 from unittest import mock
@@ -7,6 +7,7 @@ import pytest
 from sqlalchemy import func, select
 
 from hardshot.db.tables import EmbeddingRow
+from hardshot.jobs import lifecycle
 from hardshot.jobs.kinds import Queue
 from hardshot_models import devices
 from hardshot_models.runtimes.eager import EagerRuntime
@@ -110,6 +111,15 @@ def test_waiting_episodes_share_a_batch(fresh, http, batches):
         pass
     assert batches == [16, 2]
     assert {job_row(fresh, each).status for each in ids} == {"succeeded"}
+
+
+def test_a_batch_is_not_filled_from_an_episode_that_has_given_way(fresh, http, batches):
+    send(http, tiny_episode(queries=50))
+    with fresh.backend().db.write() as session:
+        lifecycle.give_way(session, lifecycle.claim_next(session, Queue.EVALUATE, "worker", 600))
+    send(http, tiny_episode(1))
+    new_runner(fresh).run_next()
+    assert batches == [6]
 
 
 def test_a_waiting_episodes_broken_image_fails_only_that_episode(fresh, http, batches):

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from hardshot.actions.monitoring import queue_states
 from hardshot.db.tables import JobRow, UserRow, now
 from hardshot.jobs import lifecycle
 from hardshot.jobs.kinds import Queue
@@ -112,6 +113,20 @@ def test_a_long_job_gives_way(jobs, user, total, at_once, after_its_slice):
         at_once,
         after_its_slice,
     ]
+
+
+def test_a_short_job_that_is_not_its_users_next_cuts_no_slice_short(jobs):
+    jobs.add("long", total=1000)
+    claim = jobs.claim()
+    jobs.add("overdue", user=2, total=1000, due_at=now() - timedelta(seconds=1))
+    jobs.add("short", user=2)
+    assert not jobs.should_give_way(claim, slice_is_over=False)
+
+
+def test_the_time_that_a_job_ran_before_it_gave_way_is_no_waiting(jobs, backend):
+    jobs.add("long", total=1000, created_at=now() - timedelta(hours=1))
+    jobs.do(lifecycle.give_way, jobs.claim())
+    assert now() - queue_states(backend)[Queue.EVALUATE].oldest < timedelta(minutes=30)
 
 
 def test_a_job_that_is_nearly_done_does_not_give_way(jobs):

@@ -1,4 +1,4 @@
-"""When jobs are due, when references were last used, and each worker's runtime."""
+"""When jobs are due and gave way, when references were last used, and each worker's runtime."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -9,6 +9,7 @@ down_revision = "0001"
 
 def upgrade() -> None:
     op.add_column("jobs", sa.Column("due_at", sa.DateTime(timezone=True), nullable=True))
+    op.add_column("jobs", sa.Column("gave_way_at", sa.DateTime(timezone=True), nullable=True))
     op.add_column(
         "reference_losses", sa.Column("used_at", sa.DateTime(timezone=True), nullable=True)
     )

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from hardshot_models.data.episodes import Pool
-from hardshot_models.embedding.cache import FolderStore, embed_cached
+from hardshot_models.embedding.cache import EmbeddingFolder, embed_cached
 from hardshot_models.embedding.embedder import Embedder
 from hardshot_models.images import Pixels, load_image
 from hardshot_models.model import Model
@@ -109,7 +109,7 @@ class Loader:
             return self.embedding_cache(self.model, paths)
         keys = [hashlib.sha256(path.read_bytes()).hexdigest() for path in paths]
         by_key = dict(zip(keys, paths, strict=True))
-        store = FolderStore(self.cache / "embeddings")
+        store = EmbeddingFolder(self.cache / "embeddings", self._embedder.dimension)
         embedded = embed_cached(self._embedder, store, keys, lambda key: self._decode(by_key[key]))
         return torch.from_numpy(np.stack([embedded[key].vector for key in keys]))
 

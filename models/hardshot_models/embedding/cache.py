@@ -41,7 +41,7 @@ Fill = Callable[[int], list[str]]
 class EmbeddingStore(Protocol):
     """Embeddings by their embedder's digest, and by a key that an image's content decides."""
 
-    def get(self, embedder: Embedder, keys: Sequence[str]) -> dict[str, Embedded]:
+    def get(self, digest: str, keys: Sequence[str]) -> dict[str, Embedded]:
         """Those that it has."""
 
     def put(self, embedder: Embedder, embedded: Mapping[str, Embedded]) -> None: ...
@@ -55,17 +55,18 @@ def embed_cached(
     fill: Fill | None = None,
 ) -> dict[str, Embedded]:
     """Embeddings by key. Only the images that the store lacks are decoded and embedded."""
-    distinct = list(dict.fromkeys(keys))
-    embedded = store.get(embedder, distinct)
+    missing, embedded = list(dict.fromkeys(keys)), dict[str, Embedded]()
+    for digest in embedder.digests:
+        embedded |= store.get(digest, missing)
+        missing = [key for key in missing if key not in embedded]
     unsaved: dict[str, Embedded] = {}
     saved_at = time.monotonic()
-    missing = [key for key in distinct if key not in embedded]
     batch_size = embedder.runtime.batch_size
     if fill and (room := -len(missing) % batch_size):
         missing = list(dict.fromkeys(missing + fill(room)))
     with contextlib.closing(_decoded(decode, missing, batch_size)) as images:
-        for key, each in embedder.stream(images):
-            unsaved[key] = each
+        for batch in embedder.batches(images):
+            unsaved |= batch
             if time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
                 store.put(embedder, unsaved)
                 embedded |= unsaved
@@ -92,14 +93,15 @@ def _decoded(
 
 
 @dataclass(frozen=True)
-class FolderStore:
+class EmbeddingFolder:
     """One file for each image: its vector, then its fingerprint."""
 
     root: Path
+    dimension: int
 
-    def get(self, embedder: Embedder, keys: Sequence[str]) -> dict[str, Embedded]:
-        size = STORED_FLOAT.itemsize * embedder.dimension
-        paths = {key: self._path(embedder, key) for key in keys}
+    def get(self, digest: str, keys: Sequence[str]) -> dict[str, Embedded]:
+        size = STORED_FLOAT.itemsize * self.dimension
+        paths = {key: self._path(digest, key) for key in keys}
         return {
             key: Embedded(np.frombuffer(content[:size], STORED_FLOAT), content[size:])
             for key, path in paths.items()
@@ -109,13 +111,13 @@ class FolderStore:
     def put(self, embedder: Embedder, embedded: Mapping[str, Embedded]) -> None:
         for key, each in embedded.items():
             content = each.vector.astype(STORED_FLOAT).tobytes() + each.fingerprint
-            write_atomically(self._path(embedder, key), content, durable=False)
+            write_atomically(self._path(embedder.digest, key), content, durable=False)
 
-    def _path(self, embedder: Embedder, key: str) -> Path:
-        return self.root / embedder.digest[:_DIGEST_CHARACTERS] / key[:2] / key
+    def _path(self, digest: str, key: str) -> Path:
+        return self.root / digest[:_DIGEST_CHARACTERS] / key[:2] / key
 
 
-class MemoryStore:
+class EmbeddingMemory:
     """The embeddings that were used last, up to a number of bytes."""
 
     def __init__(self, capacity: int = _BYTES_IN_MEMORY) -> None:
@@ -123,8 +125,7 @@ class MemoryStore:
         self._entries = OrderedDict[tuple[str, str], Embedded]()
         self._lock = threading.Lock()
 
-    def get(self, embedder: Embedder, keys: Sequence[str]) -> dict[str, Embedded]:
-        digest = embedder.digest
+    def get(self, digest: str, keys: Sequence[str]) -> dict[str, Embedded]:
         with self._lock:
             found = {key: each for key in keys if (each := self._entries.get((digest, key)))}
             for key in found:

@@ -13,7 +13,7 @@ from PIL import Image
 
 from hardshot_models.images import Pixels
 from hardshot_models.model import Model
-from hardshot_models.runtimes import REFERENCE, check_runtime, open_runtime
+from hardshot_models.runtimes import COMPILED_FLOAT32, REFERENCE, check_runtime, open_runtime
 from hardshot_models.runtimes.base import Outputs, Runtime
 from hardshot_models.spec.errors import EncoderUnavailableError
 
@@ -33,40 +33,58 @@ class Embedded:
 class Embedder:
     """A model's encoder on its runtime, which starts on first use.
 
-    The default `choice` of runtime is that of HARDSHOT_RUNTIME, or else `auto`.
+    The default `choice` of runtime is that of HARDSHOT_RUNTIME, or else `auto`. A `precision` is
+    for embeddings that must match earlier ones, and overrides a choice of another.
     """
 
-    def __init__(self, model: Model, choice: str | None = None) -> None:
-        self._encoder, self._device = model.encoder, model.device
+    def __init__(
+        self, model: Model, choice: str | None = None, precision: str | None = None
+    ) -> None:
+        self._model, self._precision = model, precision
         self._choice = choice or os.environ.get("HARDSHOT_RUNTIME") or "auto"
         check_runtime(self._choice)
         self.image_size, self.dimension = model.encoder.image_size, model.encoder.dimension
 
     @functools.cached_property
     def runtime(self) -> Runtime:
-        return open_runtime(self._encoder, self._device, self._choice)
+        return open_runtime(self._model.encoder, self._model.device, self._choice, self._precision)
 
     @functools.cached_property
+    def digests(self) -> list[str]:
+        """The identities of the cached embeddings that it may use. Its own is the last.
+
+        Compiled float32 may use the reference's. It is cached apart, so that `bit_exact` holds.
+        """
+        identity = self._model.encoder.identity
+        own = [identity(self.runtime.precision)]
+        return [*own, identity(COMPILED_FLOAT32)] if self.runtime.name == COMPILED_FLOAT32 else own
+
+    @property
     def digest(self) -> str:
-        """The identity of its embeddings, by which they are cached."""
-        return self._encoder.identity(self.runtime.precision)
+        return self.digests[-1]
+
+    @functools.cached_property
+    def bit_exact(self) -> "Embedder":
+        """The reference in place of a compiled float32 graph, unless that was asked for by name."""
+        chosen = self._choice == "auto" and self.runtime.name == COMPILED_FLOAT32
+        return Embedder(self._model, REFERENCE) if chosen else self
 
     def __call__(self, images: Sequence[Pixels]) -> list[Embedded]:
-        return [embedded for _, embedded in self.stream(enumerate(images))]
+        return [each for batch in self.batches(enumerate(images)) for each in batch.values()]
 
-    def stream(self, images: Iterable[tuple[Key, Pixels]]) -> Iterator[tuple[Key, Embedded]]:
-        """Each batch is started before the last one is waited for, so the runtime never idles."""
-        remaining = iter(images)
-        started: Iterable[tuple[Key, Embedded]] = ()
+    def batches(self, images: Iterable[tuple[Key, Pixels]]) -> Iterator[dict[Key, Embedded]]:
+        """Each is started before the last one is waited for, so the runtime never idles."""
+        remaining, started = iter(images), []
         while batch := dict(itertools.islice(remaining, self.runtime.batch_size)):
-            waiting = self._collect(batch, self.runtime.start(np.stack(list(batch.values()))))
-            yield from started
-            started = waiting
-        yield from started
+            started.append((batch, self.runtime.start(np.stack(list(batch.values())))))
+            if len(started) > 1:
+                yield self._collect(*started.pop(0))
+        if started:
+            yield self._collect(*started.pop())
 
     def _collect(
         self, batch: dict[Key, Pixels], finish: Callable[[], Outputs]
-    ) -> Iterator[tuple[Key, Embedded]]:
+    ) -> dict[Key, Embedded]:
         vectors = np.concatenate(list(finish().values()), axis=1)
         if not np.isfinite(vectors).all():
             raise EncoderUnavailableError(
@@ -75,8 +93,8 @@ class Embedder:
             )
         # Copied: a long-lived view among the encoder's freed blocks fragments the heap, and
         # wastes a hundred times its size.
-        for (key, pixels), vector in zip(batch.items(), vectors, strict=True):
-            yield key, Embedded(vector.copy(), fingerprint(pixels))
+        rows = zip(batch.items(), vectors, strict=True)
+        return {key: Embedded(vector.copy(), fingerprint(pixels)) for (key, pixels), vector in rows}
 
 
 def fingerprint(pixels: Pixels) -> bytes:

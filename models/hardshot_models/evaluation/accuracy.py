@@ -55,6 +55,7 @@ def evaluate(
         ModelsError: The data cannot supply such episodes, or an image cannot be read.
 
     Example:
+        >>> from hardshot_models import evaluate, load_model, open_dataset
         >>> metrics = evaluate(load_model("conv4-r2d2"), [open_dataset("my-classes")], episodes=100)
         >>> [each.shots for each in metrics]
         [1, 5]

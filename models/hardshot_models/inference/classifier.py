@@ -16,7 +16,7 @@ from hardshot_models.findings import find_all
 from hardshot_models.findings.evidence import UNLABELLED, Evidence
 from hardshot_models.hardness.measures import Measures
 from hardshot_models.hardness.reference import USUAL_QUERIES, percentile
-from hardshot_models.inference.examples import Example, Input, is_one_image
+from hardshot_models.inference.examples import Example, Input, is_one_image, listed
 from hardshot_models.inference.outcome import Hardness, Measured, Outcome, Prediction, Source
 from hardshot_models.inference.storage import read_classifier, write_classifier
 from hardshot_models.inference.version import LoadedVersion
@@ -36,6 +36,7 @@ class FittedClassifier:
         classes: In the order of the support that was given.
 
     Example:
+        >>> from hardshot_models import FittedClassifier, Predictor
         >>> support = {"cat": ["cat1.jpg", "cat2.jpg"], "dog": ["dog1.jpg"]}
         >>> Predictor.load("conv4-r2d2").fit(support).save("pets.safetensors")
         >>> classifier = FittedClassifier.load("pets.safetensors")
@@ -76,8 +77,8 @@ class FittedClassifier:
             ModelsError: An image cannot be read.
         """
         one, version = is_one_image(images), self._version
-        listed = cast(Sequence[Input], [images] if one else images)
-        queries = version.examples((image, f"query/{n}", None) for n, image in enumerate(listed))
+        given = cast(Sequence[Input], [images] if one else images)
+        queries = version.queries((image, f"query/{n}", None) for n, image in enumerate(given))
         predictions = self._predictions(
             version.assessor.predict(self._head, version.adapt(queries))
         )
@@ -105,19 +106,22 @@ class FittedClassifier:
             ModelsError: An image cannot be read, a true label is of no class, or the benchmark is
                 unknown.
         """
-        if is_one_image(query):
-            raise DataError("The queries must be a list of images, even of one.")
-        truth = [None] * len(query) if true_labels is None or not len(true_labels) else true_labels
-        if len(truth) != len(query):
-            raise DataError(f"There are {len(query)} queries but {len(truth)} true labels.")
-        named = ((image, f"query/{n}", truth[n]) for n, image in enumerate(query))
-        return self._assess(self._version.examples(named), benchmark)
+        images = listed(query, "The queries")
+        given = [] if true_labels is None else [None if t is None else str(t) for t in true_labels]
+        truth = given or [None] * len(images)
+        if len(truth) != len(images):
+            raise DataError(f"There are {len(images)} queries but {len(truth)} true labels.")
+        named = ((image, f"query/{n}", truth[n]) for n, image in enumerate(images))
+        return self._assess(self._version.queries(named), benchmark)
 
     def save(self, path: str | Path) -> None:
         """Write the support's embeddings and labels to a safetensors file, which has no images.
 
         Args:
             path: The file to write. One that exists is replaced whole, or not at all.
+
+        Raises:
+            ModelsError: The file cannot be written.
         """
         write_classifier(Path(path), self._version, self._given)
 
@@ -216,7 +220,7 @@ class FittedClassifier:
 
     def _check(self, queries: Sequence[Example], benchmark: str) -> None:
         labels = {image.label for image in queries if image.label is not None}
-        if unknown := sorted(map(str, labels.difference(self.classes))):
+        if unknown := sorted(labels.difference(self.classes)):
             raise DataError(f"These query classes have no support images: {', '.join(unknown)}.")
         if benchmark not in (benchmarks := self._version.card.benchmarks):
             choices = ", ".join(benchmarks)

@@ -1,6 +1,7 @@
 """An episode's images, as a predictor works with them."""
 
 import hashlib
+import io
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from torch import Tensor
 
 from hardshot_models.embedding.cache import EmbeddingStore, embed_cached
 from hardshot_models.embedding.embedder import Embedded, Embedder
@@ -28,24 +30,29 @@ class Example:
 
 
 def is_one_image(value: object) -> bool:
-    """As against a sequence of them. An array of four dimensions is a sequence."""
+    """As against several. An array of four dimensions is several."""
     if isinstance(value, np.ndarray):
         return value.dtype.kind in "biuf" and value.ndim != 4
-    return isinstance(value, str | bytes | os.PathLike | Image.Image | Embedded) or hasattr(
-        value, "read"
-    )
+    whole = isinstance(value, str | bytes | bytearray | Tensor) or hasattr(value, "read")
+    return whole or not isinstance(value, Iterable)
+
+
+def listed(images: Iterable[Input], what: str) -> list[Input]:
+    if is_one_image(images):
+        raise DataError(f"{what} must be a list of images, even of one.")
+    return list(images)
 
 
 def embed_examples(
     embedder: Embedder, store: EmbeddingStore, images: Iterable[tuple[Input, str, str | None]]
 ) -> list[Example]:
     """From each image, the name that it gets unless it is a path, and its label."""
-    listed = [
+    named = [
         (image, str(image) if isinstance(image, str | os.PathLike) else name, label)
         for image, name, label in images
     ]
     keys, sources = dict[int, str](), dict[str, tuple[ImageSource, str]]()
-    for row, (image, file, _) in enumerate(listed):
+    for row, (image, file, _) in enumerate(named):
         if not isinstance(image, Embedded):
             keys[row], source = _identify(image, file, embedder.image_size)
             sources.setdefault(keys[row], (source, file))
@@ -56,30 +63,32 @@ def embed_examples(
     embedded = embed_cached(embedder, store, sources, decode) if sources else {}
     return [
         Example(file, image if isinstance(image, Embedded) else embedded[keys[row]], label)
-        for row, (image, file, label) in enumerate(listed)
+        for row, (image, file, label) in enumerate(named)
     ]
 
 
 def _identify(image: ImageSource, file: str, size: int) -> tuple[str, ImageSource]:
     """A key that the image's content decides, and what to decode if that is not in the cache."""
-    if isinstance(image, str | os.PathLike):
-        try:
-            with Path(image).open("rb") as stream:
-                return hashlib.file_digest(stream, "sha256").hexdigest(), Path(image)
-        except OSError as error:
-            raise DataError(f"{file} cannot be read ({error.strerror}).") from error
     if isinstance(image, Image.Image | np.ndarray):
         pixels = _pixels(image, file, size)
         return f"pixels-{hashlib.sha256(pixels.tobytes()).hexdigest()}", pixels
-    if not isinstance(image, bytes):
-        if not hasattr(image, "read"):
-            raise DataError(
-                f"{file} is of the type {type(image).__name__}. Give a path, a file's bytes, an "
-                "open binary file, a PIL image or a NumPy array."
-            )
-        image.seek(0)
-        image = image.read()
-    return hashlib.sha256(image).hexdigest(), image
+    try:
+        if isinstance(image, str | os.PathLike):
+            with Path(image).open("rb") as stream:
+                return hashlib.file_digest(stream, "sha256").hexdigest(), Path(image)
+        content: object = image
+        if not isinstance(image, bytes | io.TextIOBase) and hasattr(image, "read"):
+            if image.seekable():
+                image.seek(0)
+            content = image.read()
+    except (OSError, ValueError) as error:
+        raise DataError(f"{file} cannot be read ({getattr(error, 'strerror', error)}).") from error
+    if not isinstance(content, bytes | bytearray):
+        raise DataError(
+            f"{file} is of the type {type(image).__name__}. Give a path, a file's bytes, an open "
+            "binary file, a PIL image or a NumPy array."
+        )
+    return hashlib.sha256(content).hexdigest(), bytes(content)
 
 
 def _pixels(image: ImageSource, file: str, size: int) -> Pixels:

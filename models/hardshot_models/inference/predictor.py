@@ -7,8 +7,9 @@ from typing import Self
 import torch
 
 from hardshot_models.devices import choose_device
+from hardshot_models.embedding.embedder import Embedder
 from hardshot_models.inference.classifier import FittedClassifier
-from hardshot_models.inference.examples import Example, Input, is_one_image
+from hardshot_models.inference.examples import Example, Input, listed
 from hardshot_models.inference.outcome import Outcome
 from hardshot_models.inference.version import LoadedVersion, LossCache
 from hardshot_models.spec.card import ModelCard, StoredFile, lasting_name, open_model
@@ -70,6 +71,11 @@ class Predictor:
         predictor._version.source = lasting_name(name_or_folder)
         return predictor
 
+    @property
+    def embed_support(self) -> Embedder:
+        """As `embed`, for the support that is given to `solve`."""
+        return self._version.support_embedder
+
     def fit(self, support: Mapping[str, Sequence[Input]]) -> FittedClassifier:
         """Fit a classifier to a few labelled images of each class.
 
@@ -84,15 +90,16 @@ class Predictor:
         Raises:
             ModelsError: An image cannot be read, or a class has no images.
         """
-        if single := [str(name) for name, images in support.items() if is_one_image(images)]:
-            raise DataError(
-                f"These classes need a list of images, even of one: {', '.join(single)}."
-            )
-        if empty := [str(name) for name, images in support.items() if not len(images)]:
+        if not isinstance(support, Mapping):
+            raise DataError("The support must be a mapping from each class to its images.")
+        classes = {str(name): listed(each, f"The class {name}") for name, each in support.items()}
+        if len(classes) < len(support):
+            raise DataError(f"Two of these classes have one name: {', '.join(map(repr, support))}.")
+        if empty := [name for name, images in classes.items() if not images]:
             raise DataError(f"These classes have no support images: {', '.join(empty)}.")
-        examples = self._version.examples(
+        examples = self._version.support(
             (image, f"support/{name}/{n}", name)
-            for name, images in support.items()
+            for name, images in classes.items()
             for n, image in enumerate(images)
         )
         return FittedClassifier(self._version, examples)

@@ -7,6 +7,7 @@ derives from them is left out, so that a later release may derive it otherwise.
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import safetensors.numpy
@@ -18,6 +19,7 @@ from hardshot_models.embedding.embedder import Embedded
 from hardshot_models.inference.examples import Example
 from hardshot_models.inference.version import LoadedVersion
 from hardshot_models.spec.card import lasting_name, open_model
+from hardshot_models.spec.catalogue import Precision
 from hardshot_models.spec.errors import ModelFileError
 from hardshot_models.spec.files import write_atomically
 
@@ -27,7 +29,7 @@ FORMAT_VERSION = 1
 class _Header(BaseModel):
     model: str | None
     model_digest: str
-    runtime: str
+    precision: Precision
     files: list[str]
     labels: list[str]
 
@@ -36,7 +38,7 @@ def write_classifier(path: Path, version: LoadedVersion, support: Sequence[Examp
     header = _Header(
         model=version.source,
         model_digest=version.card.digest,
-        runtime=version.embedder.runtime.name,
+        precision=cast(Precision, version.embedder.runtime.precision),
         files=[image.file for image in support],
         labels=[str(image.label) for image in support],
     )
@@ -50,7 +52,10 @@ def write_classifier(path: Path, version: LoadedVersion, support: Sequence[Examp
         "format_version": str(FORMAT_VERSION),
         "classifier": json.dumps(header.model_dump()),
     }
-    write_atomically(path, safetensors.numpy.save(tensors, metadata))
+    try:
+        write_atomically(path, safetensors.numpy.save(tensors, metadata))
+    except OSError as error:
+        raise ModelFileError(f"{path} cannot be written ({error.strerror}).") from error
 
 
 def read_classifier(
@@ -71,7 +76,7 @@ def read_classifier(
         raise ModelFileError(f"{path} is not a saved classifier ({error}).") from error
     if (model := model or header.model) is None:
         raise ModelFileError(f"{path} does not say where its model is. Give it as `model`.")
-    version = LoadedVersion(*open_model(model), choose_device(device), None, header.runtime)
+    version = LoadedVersion(*open_model(model), choose_device(device), precision=header.precision)
     version.source = lasting_name(model)
     if version.card.digest != header.model_digest:
         raise ModelFileError(

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from hardshot_models.assessment.storage import read_assessor
 from hardshot_models.data.episodes import Pool, Shape
-from hardshot_models.embedding.cache import MemoryStore
+from hardshot_models.embedding.cache import EmbeddingMemory
 from hardshot_models.embedding.embedder import Embedder
 from hardshot_models.findings.evidence import DomainStatistics
 from hardshot_models.hardness.benchmarks import read_banks
@@ -42,8 +42,9 @@ class LoadedVersion:
         card: ModelCard,
         read: Callable[[StoredFile], bytes],
         device: torch.device,
-        cache: LossCache | None,
-        runtime: str | None,
+        cache: LossCache | None = None,
+        runtime: str | None = None,
+        precision: str | None = None,
     ) -> None:
         self.card, self._read, self._cache = card, read, cache or _memory_cache()
         self.source: str | None = None
@@ -55,9 +56,18 @@ class LoadedVersion:
         self.head = copy.deepcopy(model.head).double().requires_grad_(False)
         self.assessor = read_assessor(read(card.served_assessor().file))
         self._model = model.to(device)
-        self.embedder, self._store = Embedder(self._model, runtime), MemoryStore()
+        self.embedder, self._store = Embedder(self._model, runtime, precision), EmbeddingMemory()
 
-    def examples(self, images: Iterable[tuple[Input, str, str | None]]) -> list[Example]:
+    @property
+    def support_embedder(self) -> Embedder:
+        """In format 1 the last bits of the support's embeddings decide its folds, and through them
+        move probabilities by a few points. So only the queries may take a compiled graph."""
+        return self.embedder.bit_exact if self.card.format_version == 1 else self.embedder
+
+    def support(self, images: Iterable[tuple[Input, str, str | None]]) -> list[Example]:
+        return embed_examples(self.support_embedder, self._store, images)
+
+    def queries(self, images: Iterable[tuple[Input, str, str | None]]) -> list[Example]:
         return embed_examples(self.embedder, self._store, images)
 
     def adapt(self, images: Sequence[Example]) -> Tensor:

@@ -19,6 +19,8 @@ from hardshot_models.spec.errors import EncoderUnavailableError, ModelsError
 log = logging.getLogger(__name__)
 
 REFERENCE = "torch-float32"
+COMPILED_FLOAT32 = "openvino-float32"
+_PLAINEST = {"float32": REFERENCE, "float16": "torch-float16", "int8": "openvino-int8"}
 _SHARED_RUNTIMES = 4
 _REASON_CHARACTERS = 300
 
@@ -40,12 +42,16 @@ def candidates(encoder: Encoder, device: torch.device, choice: str) -> list[str]
     x86 = platform.machine().lower() in ("x86_64", "amd64")
     integers = x86 and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     int8 = ["openvino-int8"] if integers and encoder.precision == "int8" else []
-    return [*int8, "openvino-float32", REFERENCE]
+    return [*int8, COMPILED_FLOAT32, REFERENCE]
 
 
-def open_runtime(encoder: Encoder, device: torch.device, choice: str = "auto") -> Runtime:
+def open_runtime(
+    encoder: Encoder, device: torch.device, choice: str = "auto", precision: str | None = None
+) -> Runtime:
     """The first candidate that starts and passes its check. Models share a pretrained encoder's."""
     names = tuple(candidates(encoder, device, choice))
+    if precision:
+        names = tuple(name for name in names if name.endswith(precision)) or (_PLAINEST[precision],)
     if isinstance(encoder, PretrainedEncoder):
         return _shared(encoder.pretrained, encoder.image_size, device, names)
     return _first_that_works(encoder, device, names)

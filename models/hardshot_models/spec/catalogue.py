@@ -28,6 +28,8 @@ BACKBONES = {
 
 DeviceChoice = Literal["auto", "cpu", "cuda", "mps"]
 
+Precision = Literal["float32", "float16", "int8"]
+
 RuntimeChoice = Literal[
     "auto", "torch-float32", "torch-float16", "openvino-float32", "openvino-int8"
 ]

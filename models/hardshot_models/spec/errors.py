@@ -5,6 +5,7 @@ class ModelsError(Exception):
     """The base of every error that the caller can put right. Its message says how.
 
     Example:
+        >>> from hardshot_models import ModelsError, load_model
         >>> try:
         ...     load_model("no-such-folder")
         ... except ModelsError as error:

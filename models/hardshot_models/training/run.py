@@ -11,7 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hardshot_models.backbones.pretrained import DEFAULT_SOURCE, describe_pretrained
+from hardshot_models.backbones.pretrained import (
+    DEFAULT_SOURCE,
+    absolute_source,
+    describe_pretrained,
+)
 from hardshot_models.data.loading import FROZEN_IMAGES_PER_CLASS, EmbeddingCache, Loader
 from hardshot_models.devices import choose_device
 from hardshot_models.hardness.measures import LogitsFunction
@@ -31,7 +35,7 @@ from hardshot_models.spec.files import write_atomically
 from hardshot_models.spec.history import Epoch, History
 from hardshot_models.spec.progress import ProgressCallback, silent
 from hardshot_models.spec.recipe import SIMULATED_EPISODES, Recipe
-from hardshot_models.training.checkpoint import load_checkpoint, save_checkpoint
+from hardshot_models.training.checkpoint import load_checkpoint, save_checkpoint, saved_architecture
 from hardshot_models.training.packaging import package
 from hardshot_models.training.trainer import Trainer, seeded
 
@@ -129,6 +133,7 @@ def train(
             or training diverges.
 
     Example:
+        >>> from hardshot_models import get_recipe, open_dataset, train
         >>> recipe = get_recipe("finetune", strategy="at", epochs=1, steps_per_epoch=5)
         >>> card = train([open_dataset("my-classes")], "runs/mine", recipe, base="conv4-r2d2")
         >>> list(card.report)
@@ -145,7 +150,10 @@ def train(
     start = RunOptions(
         backbone, learner, encoder, image_size, base, scorer, solver, images_per_class, seed, device
     )
-    prepared = prepare(datasets, start, progress, _hooks.embedding_cache if _hooks else None)
+    resumed = saved_architecture(out / CHECKPOINT_FILE) if resuming else None
+    prepared = prepare(
+        datasets, start, progress, _hooks.embedding_cache if _hooks else None, resumed
+    )
     loader = prepared.loader
     if forecast_data:
         Loader(loader.model, [*datasets, *forecast_data])  # Refuses a name that is used twice.
@@ -170,10 +178,11 @@ def prepare(
     start: RunOptions,
     progress: ProgressCallback,
     embedding_cache: EmbeddingCache | None = None,
+    resumed: Architecture | None = None,
 ) -> Prepared:
     base_card = None if start.base is None else read_card(find_model(start.base))
     with seeded(start.seed, torch.device("cpu")):
-        model = Model(_architecture(base_card, start), start.solver)
+        model = Model(_architecture(base_card, start, resumed), start.solver)
     keeps_head = start.base is not None and _inherit(model, load_model(start.base))
     loader = Loader(
         model.to(choose_device(start.device)), datasets, progress, embedding_cache=embedding_cache
@@ -225,7 +234,9 @@ def _scorer(
     return scorer.head, scorer.adapt(replace(loader, model=scorer).embeddings("train", limit).items)
 
 
-def _architecture(base: ModelCard | None, start: RunOptions) -> Architecture:
+def _architecture(
+    base: ModelCard | None, start: RunOptions, resumed: Architecture | None
+) -> Architecture:
     backbone, learner, encoder = start.backbone, start.learner, start.encoder
     if base:
         if backbone or encoder or start.image_size:
@@ -239,7 +250,12 @@ def _architecture(base: ModelCard | None, start: RunOptions) -> Architecture:
         raise TrainingError(f"An encoder goes with the backbone '{PRETRAINED}', not '{backbone}'.")
     pretrained, size = None, start.image_size or _IMAGE_SIZE
     if backbone == PRETRAINED:
-        pretrained, size = describe_pretrained(encoder or DEFAULT_SOURCE, start.image_size)
+        source = absolute_source(encoder or DEFAULT_SOURCE)
+        # A run goes on with the encoder as it pinned it, whatever a new run would pin today.
+        if resumed and resumed.pretrained and resumed.pretrained.source == source:
+            pretrained, size = resumed.pretrained, start.image_size or resumed.image_size
+        else:
+            pretrained, size = describe_pretrained(source, start.image_size)
     return Architecture(
         backbone=backbone, learner=learner or "protonet", image_size=size, pretrained=pretrained
     )

@@ -25,7 +25,7 @@ class QueueState:
     running: int
     workers: int
     oldest: datetime | None
-    """When the job that has waited longest was accepted."""
+    """When the job that has waited longest was accepted, or last gave way."""
 
 
 def queue_states(backend: Backend) -> dict[Queue, QueueState]:
@@ -33,7 +33,7 @@ def queue_states(backend: Backend) -> dict[Queue, QueueState]:
     unfinished = select(
         func.count().filter(queued),
         func.count().filter(~queued),
-        func.min(JobRow.created_at).filter(queued),
+        func.min(func.coalesce(JobRow.gave_way_at, JobRow.created_at)).filter(queued),
     ).where(JobRow.status.in_(UNFINISHED))
     alive = select(func.count()).where(WorkerRow.seen_at > _lately(backend))
     states = {}

@@ -90,6 +90,7 @@ class AdminClient:
             The queued job. Pass its id to `wait_training`.
 
         Example:
+            >>> from hardshot.client import Client
             >>> with Client() as client:
             ...     dataset = client.upload_dataset("my-classes", "parts")
             ...     short = {"epochs": 1, "steps_per_epoch": 5}

@@ -203,6 +203,7 @@ class JobRow(Table):
     """Orders one user's jobs. A small job passes a large one, unless that has waited long."""
     started_at: Mapped[datetime | None]
     """Of its latest attempt."""
+    gave_way_at: Mapped[datetime | None]
     lease_ends_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None] = mapped_column(index=True)
 

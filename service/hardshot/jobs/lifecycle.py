@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import case, func, select, update
+from sqlalchemy import ColumnElement, case, exists, func, select, update
 from sqlalchemy.orm import Session, aliased
 
 from hardshot.db.tables import UNFINISHED, JobRow, now
@@ -20,11 +20,10 @@ log = logging.getLogger(__name__)
 
 MAX_CRASHES = 3
 _REPUBLISHED_A_SWEEP = 20
-_LONG_AGO = datetime.fromtimestamp(0, UTC)
+_LONG_AGO = datetime.fromtimestamp(0, UTC)  # The next sweep wakes a worker for such a job.
 
 SHORT_JOB = 32
 """With no more images or steps than this left, a job never gives way, and others do so at once."""
-_DUE = func.coalesce(JobRow.due_at, JobRow.created_at)
 _LEFT = JobRow.total - JobRow.done
 
 
@@ -53,7 +52,7 @@ def claim_next(session: Session, queue: Queue, worker: str, lease_seconds: float
     first = (
         select(JobRow.id)
         .where(JobRow.status == "queued", JobRow.queue == queue)
-        .order_by(last_served.scalar_subquery().nulls_first(), _DUE)
+        .order_by(last_served.scalar_subquery().nulls_first(), _due(JobRow))
         .limit(1)
         .with_for_update(skip_locked=True)
     )
@@ -97,30 +96,34 @@ def fail(session: Session, claim: Claim, error: ServiceError) -> None:
 
 def should_give_way(session: Session, claim: Claim, *, slice_is_over: bool) -> bool:
     """Whether a running job keeps another user's waiting, or one of its own user's that is due
-    earlier. Until its slice is over, only short jobs count."""
-    this = select(JobRow.queue, JobRow.user_id, _DUE).where(JobRow.id == claim.job_id)
+    earlier. Until its slice is over, only a short job that is its user's next counts."""
+    this = select(JobRow.queue, JobRow.user_id, _due(JobRow)).where(JobRow.id == claim.job_id)
     if (long_job := session.execute(this.where(_LEFT > SHORT_JOB)).first()) is None:
         return False
     queue, user_id, due_at = long_job
     others = select(JobRow.id).where(
         JobRow.status == "queued",
         JobRow.queue == queue,
-        (JobRow.user_id != user_id) | (due_at > _DUE),
+        (JobRow.user_id != user_id) | (due_at > _due(JobRow)),
     )
-    return (
-        session.scalar((others if slice_is_over else others.where(_LEFT <= SHORT_JOB)).limit(1))
-        is not None
-    )
+    if not slice_is_over:
+        ahead = aliased(JobRow)
+        behind_another = exists().where(
+            (ahead.user_id == JobRow.user_id) & (ahead.queue == queue) & (ahead.status == "queued"),
+            _due(ahead) < _due(JobRow),
+        )
+        others = others.where(_LEFT <= SHORT_JOB, ~behind_another)
+    return session.scalar(others.limit(1)) is not None
 
 
 def give_way(session: Session, claim: Claim) -> None:
     """Requeue a job between two slices. It keeps its place in its user's queue."""
-    _update(session, claim, status="queued", published_at=_LONG_AGO)  # For the next sweep to wake.
+    _update(session, claim, status="queued", published_at=_LONG_AGO, gave_way_at=now())
 
 
 def give_back(session: Session, claim: Claim) -> None:
     """Requeue a job because its worker is stopping or met an outage, which is no crash."""
-    give_way(session, claim)
+    _update(session, claim, status="queued", published_at=_LONG_AGO)
     _send_to_back(session, claim.job_id)
 
 
@@ -193,6 +196,10 @@ def _recover(session: Session, job: JobRow) -> bool:
     return False
 
 
+def _due(job: type[JobRow]) -> ColumnElement[datetime]:
+    return func.coalesce(job.due_at, job.created_at)
+
+
 def _send_to_back(session: Session, job_id: str) -> None:
     """A retried job goes to the back of its user's queue, so one that cannot be done holds up no
     other."""
@@ -202,7 +209,7 @@ def _send_to_back(session: Session, job_id: str) -> None:
         JobRow.queue == job.queue,
         JobRow.status.in_(UNFINISHED),
     )
-    last = session.scalars(select(func.max(_DUE)).where(*theirs)).one()
+    last = session.scalars(select(func.max(_due(JobRow))).where(*theirs)).one()
     job.due_at = last + timedelta.resolution
 
 

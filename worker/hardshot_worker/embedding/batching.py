@@ -19,7 +19,8 @@ def waiting_images(
         select(ImageRow.key)
         .join(EpisodeRow, EpisodeRow.id == ImageRow.episode_id)
         .join(JobRow, JobRow.id == EpisodeRow.id)
-        .where(JobRow.status == "queued", EpisodeRow.model_version_id == version_id, ~cached)
+        .where(JobRow.status == "queued", JobRow.attempt == 0)  # Not one that has given way.
+        .where(EpisodeRow.model_version_id == version_id, ~cached)
         .order_by(JobRow.due_at, ImageRow.position)
     )
     with backend.db.write() as session:

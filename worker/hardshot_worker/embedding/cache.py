@@ -1,6 +1,7 @@
 """The embeddings of stored images: from the cache, or made now."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
@@ -10,11 +11,11 @@ from sqlalchemy.orm import Session
 
 from hardshot.db.database import insert
 from hardshot.db.tables import EmbeddingRow, JobRow, WorkerRow
-from hardshot.errors import UnavailableError, unreadable_images
+from hardshot.errors import unreadable_images
 from hardshot_models.embedding.cache import STORED_FLOAT, Fill, embed_cached
 from hardshot_models.embedding.embedder import Embedded, Embedder
 from hardshot_models.images import Pixels
-from hardshot_models.spec.errors import EncoderUnavailableError, ImageError
+from hardshot_models.spec.errors import ImageError
 from hardshot_worker.attempt import Attempt, GivingWayError
 from hardshot_worker.embedding.decoding import decode_stored
 
@@ -35,41 +36,41 @@ Record = Callable[[Session, int, int], None]
 
 def embed_images(
     attempt: Attempt,
-    embedder: Embedder,
-    images: Sequence[Stored],
+    groups: Sequence[tuple[Embedder, Sequence[Stored]]],
     record: Record,
     *,
-    slice_seconds: float | None = None,
+    slice_seconds: float,
     fill: Fill | None = None,
 ) -> dict[str, Embedded]:
-    """By image key. Raises one error that names the images that cannot be decoded.
-
-    With `slice_seconds`, the job may give way whenever it has saved some.
-    """
+    """By image key, each with its group's embedder. Raises one error that names the images that
+    cannot be decoded. The job may give way whenever it has saved some."""
+    images = [image for _, members in groups for image in members]
     own, faults = {image.key for image in images}, dict[str, ImageError]()
 
-    def decode(key: str) -> Pixels | None:
+    def decode(size: int, key: str) -> Pixels | None:
         if key not in own:  # Whatever is wrong with it is for its own job to report.
             with contextlib.suppress(FileNotFoundError):
-                pixels = decode_stored(attempt, key, embedder.image_size)
+                pixels = decode_stored(attempt, key, size)
                 return None if isinstance(pixels, ImageError) else pixels
             return None
-        if faults and slice_seconds is not None and attempt.has_lasted(slice_seconds):
+        if faults and attempt.has_lasted(slice_seconds):
             attempt.give_way_if_due(slice_seconds)
-        if isinstance(pixels := decode_stored(attempt, key, embedder.image_size), ImageError):
+        if isinstance(pixels := decode_stored(attempt, key, size), ImageError):
             faults[key] = pixels
             return None
         return None if faults else pixels  # After a fault the rest are only searched for others.
 
     def saved() -> None:
-        if slice_seconds is not None and not faults:
+        if not faults:
             attempt.give_way_if_due(slice_seconds)
 
-    store = _DatabaseStore(attempt, own, record, saved)
+    store, embedded = _DatabaseStore(attempt, own, record, saved), dict[str, Embedded]()
     try:
-        embedded = embed_cached(embedder, store, (image.key for image in images), decode, fill)
-    except EncoderUnavailableError as error:
-        raise UnavailableError("encoder_unavailable", str(error)) from error
+        for embedder, members in groups:
+            keys = [image.key for image in members if image.key not in embedded]
+            decoding = functools.partial(decode, embedder.image_size)
+            embedded |= embed_cached(embedder, store, keys, decoding, fill)
+        store.finish(embedder)
     except GivingWayError:
         if not faults:  # The search for faults saves nothing, so it ends instead of giving way.
             raise
@@ -85,9 +86,9 @@ class _DatabaseStore:
         self._db, self._job_id = attempt.backend.db, attempt.claim.job_id
         self._own, self._record, self._saved, self._done = own, record, saved, 0
 
-    def get(self, embedder: Embedder, keys: Sequence[str]) -> dict[str, Embedded]:
+    def get(self, digest: str, keys: Sequence[str]) -> dict[str, Embedded]:
         columns = select(EmbeddingRow.image_key, EmbeddingRow.vector, EmbeddingRow.fingerprint)
-        ours = columns.where(EmbeddingRow.encoder_digest == embedder.digest)
+        ours = columns.where(EmbeddingRow.encoder_digest == digest)
         with self._db.read() as session:
             found = {
                 key: Embedded(np.frombuffer(vector, STORED_FLOAT), fingerprint)
@@ -100,6 +101,8 @@ class _DatabaseStore:
         return found
 
     def put(self, embedder: Embedder, embedded: Mapping[str, Embedded]) -> None:
+        if not embedded:
+            return
         rows = [
             {
                 "image_key": key,
@@ -110,11 +113,15 @@ class _DatabaseStore:
             for key in sorted(embedded)
         ]
         self._done += len(self._own.intersection(embedded))
-        worker = select(JobRow.worker).where(JobRow.id == self._job_id).scalar_subquery()
         with self._db.write() as session:
             self._record(session, self._done, len(rows))
-            if rows:
-                session.execute(insert(session, EmbeddingRow).on_conflict_do_nothing(), rows)
+            session.execute(insert(session, EmbeddingRow).on_conflict_do_nothing(), rows)
+        self._saved()
+
+    def finish(self, embedder: Embedder) -> None:
+        """Also counts what was all in the cache, and notes the runtime in the worker's row."""
+        worker = select(JobRow.worker).where(JobRow.id == self._job_id).scalar_subquery()
+        with self._db.write() as session:
+            self._record(session, self._done, 0)
             listed = update(WorkerRow).where(WorkerRow.name == worker)
             session.execute(listed.values(runtime=embedder.runtime.name))
-        self._saved()

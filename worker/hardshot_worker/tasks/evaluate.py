@@ -26,10 +26,12 @@ from hardshot.schemas import Result
 from hardshot.storage import references
 from hardshot.storage.backend import Backend
 from hardshot.storage.blobs import content_key
+from hardshot_models.embedding.embedder import Embedder
 from hardshot_models.inference.examples import Example
 from hardshot_models.inference.outcome import Hardness, Outcome
 from hardshot_models.inference.predictor import Predictor
 from hardshot_models.spec.card import ModelCard
+from hardshot_models.spec.errors import EncoderUnavailableError
 from hardshot_worker.attempt import Attempt
 from hardshot_worker.embedding.batching import waiting_images
 from hardshot_worker.embedding.cache import embed_images
@@ -80,6 +82,8 @@ class Evaluate:
     def __call__(self, attempt: Attempt) -> None:
         try:
             _evaluate(attempt, self._predictors)
+        except EncoderUnavailableError as error:
+            raise UnavailableError("encoder_unavailable", str(error)) from error
         except torch.OutOfMemoryError as error:
             self._predictors.get.cache_clear()
             detail = "The worker's GPU has no memory left for even one image. Try again later."
@@ -103,12 +107,12 @@ def _evaluate(attempt: Attempt, predictors: Predictors) -> None:
 
         def fill(room: int) -> list[str]:
             version_id, digest = episode.model_version_id, predictor.embed.digest
-            return waiting_images(backend, owner, version_id, digest, room)
+            most = max(len(images), lifecycle.SHORT_JOB)  # This episode waits for their decoding.
+            return waiting_images(backend, owner, version_id, digest, min(room, most))
 
         embeddings = embed_images(
             attempt,
-            predictor.embed,
-            images,
+            _by_embedder(predictor, images),
             lambda session, done, _: lifecycle.advance(session, attempt.claim, done),
             slice_seconds=_SLICE_SECONDS,
             fill=fill if _shares_batches(attempt, predictors.device) else None,
@@ -121,6 +125,15 @@ def _evaluate(attempt: Attempt, predictors: Predictors) -> None:
         result = _render(outcome, queries, predictor.embed.runtime.name)
         score = _score(episode, result, Counter(image.label for image in support))
         _store(attempt, owner, result, score, outcome.hardness.reference.key)
+
+
+def _by_embedder(
+    predictor: Predictor, images: Sequence[ImageRow]
+) -> list[tuple[Embedder, Sequence[ImageRow]]]:
+    if predictor.embed_support is predictor.embed:
+        return [(predictor.embed, images)]
+    support = [image for image in images if image.role == "support"]
+    return [(predictor.embed_support, support), (predictor.embed, images)]
 
 
 def _shares_batches(attempt: Attempt, device: torch.device) -> bool:

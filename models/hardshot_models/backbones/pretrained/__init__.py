@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hardshot_models.backbones.base import Encoder
 from hardshot_models.backbones.pretrained.checkpoint import Checkpoint
-from hardshot_models.backbones.pretrained.network import Format1Network, Network
+from hardshot_models.backbones.pretrained.network import Format1Network, HubNetwork
 from hardshot_models.spec.card import Pretrained, Readout, calibration_file
 from hardshot_models.spec.errors import EncoderUnavailableError, ModelsError
 
@@ -34,7 +34,7 @@ class PretrainedEncoder(Encoder):
         outputs = _shared_network(self.pretrained, images.device)(images)
         return torch.cat(list(outputs.values()), dim=1)
 
-    def network(self) -> Network:
+    def network(self) -> HubNetwork:
         return _load_network(self.pretrained)
 
     def digest(self) -> str:
@@ -69,6 +69,11 @@ class PretrainedEncoder(Encoder):
         return f"{pretrained.sha256}:{pretrained.source}:{pretrained.revision}"
 
 
+def absolute_source(source: str) -> str:
+    """A folder's absolute path, or else the Hub name as it is."""
+    return str(Path(source).resolve()) if Path(source).is_dir() else source
+
+
 def describe_pretrained(
     source: str, image_size: int | None = None, outputs: Sequence[str] | None = None
 ) -> tuple[Pretrained, int]:
@@ -76,12 +81,11 @@ def describe_pretrained(
 
     Also gives the image size, which by default is that of the encoder's image processor.
     """
-    if Path(source).is_dir():
-        source = str(Path(source).resolve())
+    source = absolute_source(source)
     checkpoint = Checkpoint.locate(source, _PINNED_REVISIONS.get(source))
     sha256, processing = checkpoint.weights_sha256(), checkpoint.processing()
     size = image_size or processing.size
-    network = Network(checkpoint, processing.mean, processing.std, outputs)
+    network = HubNetwork(checkpoint, processing.mean, processing.std, outputs)
     calibration = calibration_file(sha256, size)
     readout = Readout(
         config_sha256=checkpoint.config_sha256(),
@@ -100,7 +104,7 @@ def describe_pretrained(
     return pretrained, size
 
 
-def _load_network(pretrained: Pretrained) -> Network:
+def _load_network(pretrained: Pretrained) -> HubNetwork:
     checkpoint, readout = (
         Checkpoint.locate(pretrained.source, pretrained.revision),
         pretrained.readout,
@@ -115,11 +119,11 @@ def _load_network(pretrained: Pretrained) -> Network:
         )
     if readout is None:
         return Format1Network(checkpoint)
-    return Network(checkpoint, readout.mean, readout.std, readout.outputs)
+    return HubNetwork(checkpoint, readout.mean, readout.std, readout.outputs)
 
 
 @functools.lru_cache(maxsize=2)
-def _shared_network(pretrained: Pretrained, device: torch.device) -> Network:
+def _shared_network(pretrained: Pretrained, device: torch.device) -> HubNetwork:
     return _load_network(pretrained).to(device)
 
 

@@ -28,7 +28,7 @@ _OUTPUT = re.compile(rf"last\.pooler|(last|[1-9]\d*)\.(class|{'|'.join(_STATISTI
 _NAMED_WEIGHTS = 3
 
 
-class Network(nn.Module):
+class HubNetwork(nn.Module):
     """Maps images with values in [0, 1] to outputs (batch, width) by name."""
 
     def __init__(
@@ -126,7 +126,7 @@ class Network(nn.Module):
         return EncoderUnavailableError(f"The encoder {self._source} {reason}")
 
 
-class Format1Network(Network):
+class Format1Network(HubNetwork):
     """Reads every family alike, as the models whose cards have no readout were trained: the first
     token beside the mean of the rest, or the mean of a feature map."""
 

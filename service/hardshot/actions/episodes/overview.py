@@ -150,8 +150,8 @@ def _points(session: Session, where: Conditions) -> list[Point]:
         .limit(_MOST_POINTS)
         .subquery()
     )
-    figures = (newest.c.loss, newest.c.accuracy, newest.c.forecast)
-    named = select(EpisodeRow.id, EpisodeRow.name, *figures).join(newest)
+    metrics = (newest.c.loss, newest.c.accuracy, newest.c.forecast)
+    named = select(EpisodeRow.id, EpisodeRow.name, *metrics).join(newest)
     return [Point(*row) for row in session.execute(named)]
 
 

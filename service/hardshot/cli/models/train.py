@@ -73,7 +73,9 @@ def train(
     ] = None,
     image_size: Annotated[
         int | None,
-        typer.Option(min=16, show_default="224 if pretrained, else 32", rich_help_panel=MODEL),
+        typer.Option(
+            min=16, show_default="a pretrained encoder's own, else 32", rich_help_panel=MODEL
+        ),
     ] = None,
     base: Annotated[
         str | None,

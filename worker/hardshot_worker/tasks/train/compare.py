@@ -9,7 +9,6 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from hardshot.db.tables import ModelVersionRow, TrainingRow
-from hardshot.errors import UnavailableError
 from hardshot.schemas import ModelRef
 from hardshot.schemas.admin import Comparison, PairedComparison
 from hardshot.storage import versions
@@ -21,6 +20,7 @@ from hardshot_models.evaluation.comparison import ComparedModel, compare
 from hardshot_models.hardness.benchmarks import read_banks
 from hardshot_models.model import Model, load_model
 from hardshot_models.spec.card import MIXED, read_card, read_file
+from hardshot_models.spec.errors import EncoderUnavailableError
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ def compare_with_baseline(
         tests = [replace(loader, model=m).embeddings("test", limit) for m in models]
         loader.progress("Comparing", 0, 2)
         own = _paired(models, tests, shots)
-    except UnavailableError as error:
+    except EncoderUnavailableError as error:
         log.warning("Job %s cannot be compared on its data set: %s", job.id, error)
     loader.progress("Comparing", 1, 2)
     ours, others = _mixed(folder), _mixed(theirs)

@@ -21,6 +21,7 @@ from hardshot_models.spec.datasets import ImageDataset, ImageFile
 from hardshot_models.spec.splits import Split
 from hardshot_worker.attempt import Attempt
 from hardshot_worker.embedding.cache import embed_images
+from hardshot_worker.tasks.train.reporter import SLICE_SECONDS
 
 
 @dataclass(frozen=True)
@@ -63,5 +64,5 @@ def cached_embeddings(attempt: Attempt, model: Model, files: Sequence[ImageFile]
     embedder = Embedder(model, attempt.backend.settings.runtime)
     # Referenced, so that deleting the data set just after a cancel leaves no thumbnail behind.
     with references.temporary(attempt.backend, (image.key for image in images)):
-        embedded = embed_images(attempt, embedder, images, record)
+        embedded = embed_images(attempt, [(embedder, images)], record, slice_seconds=SLICE_SECONDS)
     return torch.from_numpy(np.stack([embedded[image.key].vector for image in images]))

@@ -16,7 +16,7 @@ from hardshot_models.spec.history import History
 from hardshot_worker.attempt import Attempt
 
 _SECONDS_BETWEEN_REPORTS = 0.5
-_SLICE_SECONDS = 600  # Long, because a job that resumes reads its data set again.
+SLICE_SECONDS = 600  # Long, because a job that resumes reads its data set again.
 
 
 class Reporter:
@@ -57,7 +57,7 @@ class Reporter:
                     freed = references.replace(session, job_id, [key])
                     self._update(session, checkpoint_key=key, history=history.model_dump())
         references.collect(backend, freed)
-        self._attempt.give_way_if_due(_SLICE_SECONDS)
+        self._attempt.give_way_if_due(SLICE_SECONDS)
 
     def finish(self, session: Session, **outcome: Any) -> list[str]:
         """Call in the transaction that stores the model. Returns the keys to collect after it."""

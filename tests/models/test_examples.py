@@ -1,0 +1,28 @@
+"""The examples in the docstrings of the library's public names run as they are written."""
+
+import doctest
+import inspect
+
+import pytest
+
+import hardshot_models
+from hardshot_models.hardness import reference
+from harness.images import pattern, write_classes, write_files
+from tests.models.budgets import small_budgets
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", dir(hardshot_models))
+def test_the_example_gives_what_it_shows(name, tmp_path, monkeypatch):
+    files = ("cat1.jpg", "cat2.jpg", "dog1.jpg", "new.jpg")
+    write_files(tmp_path, {file: pattern(n // 2, n) for n, file in enumerate(files)})
+    write_classes(tmp_path / "my-classes", 20, 8)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(reference, "REFERENCE_EPISODES", 20)
+    member = getattr(hardshot_models, name)
+    example = doctest.DocTestParser().get_doctest(
+        inspect.getdoc(member), {name: member}, name, None, 0
+    )
+    with small_budgets():
+        failed, tried = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example)
+    assert (failed, tried > 0) == (0, True)
