@@ -6,9 +6,14 @@ import inspect
 import pytest
 
 import hardshot_models
+from hardshot_models.assessment.observation import observe
 from hardshot_models.hardness import reference
+from hardshot_models.spec.recipe import RECIPES
+from hardshot_models.training import packaging
 from harness.images import pattern, write_classes, write_files
 from tests.models.budgets import small_budgets
+
+SMALL_STEPS = {"ways": 3, "episodes_per_step": 1, "validation_episodes": 5}
 
 
 @pytest.mark.slow
@@ -19,6 +24,8 @@ def test_the_example_gives_what_it_shows(name, tmp_path, monkeypatch):
     write_classes(tmp_path / "my-classes", 20, 8)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(reference, "REFERENCE_EPISODES", 20)
+    monkeypatch.setattr(packaging, "observe", lambda head, pool, *_: observe(head, pool, 40))
+    monkeypatch.setitem(RECIPES, "finetune", RECIPES["finetune"].model_copy(update=SMALL_STEPS))
     member = getattr(hardshot_models, name)
     example = doctest.DocTestParser().get_doctest(
         inspect.getdoc(member), {name: member}, name, None, 0
