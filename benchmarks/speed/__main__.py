@@ -19,7 +19,6 @@ from pathlib import Path
 import torch
 
 from benchmarks.speed import fairness, fitting, photos, serving, svm, training, workers
-from hardshot_models.runtimes.compiled import cpu_capabilities
 
 # Each with the numbers of cores that it runs on.
 MEASUREMENTS: dict[str, tuple[Callable[[Path], Iterable[str]], list[int]]] = {
@@ -37,7 +36,9 @@ MEASUREMENTS: dict[str, tuple[Callable[[Path], Iterable[str]], list[int]]] = {
 
 def main(data: str, *names: str) -> None:
     cores, results = sorted(os.sched_getaffinity(0)), sys.stdout
-    print(f"{torch.cpu.get_capabilities()['cpu_name']}, with {', '.join(cpu_capabilities())}")
+    cpu = torch.cpu.get_capabilities()
+    extensions = [name for name in ("avx512_vnni", "avx_vnni", "avx512_bf16") if cpu.get(name)]
+    print(cpu["cpu_name"], *extensions, f"used as {torch.backends.cpu.get_cpu_capability()}")
     for name in names or MEASUREMENTS:
         measure, counts = MEASUREMENTS[name]
         for count in (count for count in counts if count <= len(cores)):

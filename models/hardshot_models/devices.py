@@ -74,7 +74,8 @@ def check_device(device: torch.device) -> torch.device:
 def has_native_bfloat16(device: torch.device) -> bool:
     """Hardware without it, such as a T4, emulates it more slowly than it computes in float32."""
     if device.type == "cpu":
-        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        allowed = torch.backends.cpu.get_cpu_capability() == "AVX512"  # A setting can forbid it.
+        return allowed and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 

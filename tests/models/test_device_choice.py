@@ -45,6 +45,7 @@ def test_bfloat16_is_used_only_where_it_is_native(monkeypatch, native):
         lambda including_emulation=True: native or including_emulation,
     )
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     kinds = ("cuda", "cpu", "mps")
     assert [devices.has_native_bfloat16(torch.device(kind)) for kind in kinds] == [
         native,

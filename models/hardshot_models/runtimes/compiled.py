@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from hardshot_models.backbones.base import to_images
 from hardshot_models.backbones.pretrained import PretrainedEncoder
+from hardshot_models.devices import has_native_bfloat16
 from hardshot_models.images import Pixels
 from hardshot_models.runtimes.base import Outputs, Runtime, probe_image, reference_outputs
 from hardshot_models.runtimes.quantisation import quantise
@@ -66,7 +67,7 @@ class CompiledRuntime(Runtime):
             expected = dict(file)
         # In int8 the attention and the norms stay in floating point, where bfloat16 costs no more
         # accuracy. Left to itself OpenVINO would also use it, or float16 on Arm, for float32.
-        halved = self.precision == "int8" and "BF16" in cpu_capabilities()
+        halved = self.precision == "int8" and has_native_bfloat16(torch.device("cpu"))
         settings = {
             "INFERENCE_PRECISION_HINT": "bf16" if halved else "f32",
             "INFERENCE_NUM_THREADS": self.batch_size,
@@ -76,10 +77,6 @@ class CompiledRuntime(Runtime):
         self._graph = _core().compile_model(folder / _GRAPH, "CPU", settings)
         self._names = list(expected)
         self.check(image_size, expected)
-
-
-def cpu_capabilities() -> list[str]:
-    return list(_core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"))
 
 
 class _FromPixels(nn.Module):
