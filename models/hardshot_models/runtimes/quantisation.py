@@ -77,13 +77,21 @@ class _Int8Linear(nn.Module):
         self.weight_zeros = torch.zeros(len(self.weight), dtype=torch.int32)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        inputs = torch.fake_quantize_per_tensor_affine(
+        rounded = torch.fake_quantize_per_tensor_affine(
             inputs * self.gain, self.input_step, self.input_zero, 0, _INPUT_LEVELS
         )
         weight = torch.fake_quantize_per_channel_affine(
-            self.weight, self.weight_steps, self.weight_zeros, 0, -_INT8_MAX, _INT8_MAX
+            self.weight[..., None, None],
+            self.weight_steps,
+            self.weight_zeros,
+            0,
+            -_INT8_MAX,
+            _INT8_MAX,
         )
-        return functional.linear(inputs, weight, self.bias)
+        # As a 1 × 1 convolution, which on AVX2 is over twice as fast as OpenVINO's int8 product.
+        row = rounded.reshape(1, 1, -1, inputs.shape[-1]).permute(0, 3, 1, 2)
+        outputs = functional.conv2d(row, weight, self.bias).permute(0, 2, 3, 1)
+        return outputs.reshape(*inputs.shape[:-1], -1)
 
 
 def _linear_layers(network: nn.Module) -> dict[str, nn.Linear]:
