@@ -6,8 +6,8 @@ DATA is the folder that scripts/ship.sh reads, with any phone photo as `photo.jp
 the `bench` and `dev` extras, and `pip install --no-deps qpth`. The peer, the service and its client
 are held to the same cores: one, or two, or each in turn.
 
-To measure as on a CPU with only AVX2, set ONEDNN_MAX_CPU_ISA=AVX2, MKL_ENABLE_INSTRUCTIONS=AVX2 and
-ATEN_CPU_CAPABILITY=avx2.
+To measure as on a CPU with only AVX2, set each of OV_CPU_MAX_ISA, ONEDNN_MAX_CPU_ISA and
+MKL_ENABLE_INSTRUCTIONS to AVX2, and ATEN_CPU_CAPABILITY to avx2.
 """
 
 import contextlib

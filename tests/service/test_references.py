@@ -16,7 +16,7 @@ def stored_keys(service):
 
 
 def test_one_image_more_needs_no_new_reference_and_the_result_says_so(fresh):
-    http, files = fresh.listen_in_process().http(), tiny_episode(shots=10)
+    http, files = fresh.listen_in_process().http(), tiny_episode(shots=20)
     first = result_of(http, files)["hardness"]["reference"]
     second = result_of(http, files | {"support/cat/new.png": pattern(0, 999)})["hardness"][
         "reference"

@@ -20,7 +20,7 @@ USUAL_QUERIES = 15
 
 _ROUND_COUNTS = np.array([*range(9), 10, 12, 15, 17, 20, 25, 30, 35, 40, 50, 60, 70, 85, 100])
 # How far a shared shape may be from an episode's: the mean over the classes of |ln(ratio)|.
-_SHOTS_TOLERANCE = 0.06
+_SHOTS_TOLERANCE = 0.04
 _QUERIES_TOLERANCE = 0.1
 _KEY_CHARACTERS = 8
 
