@@ -1,5 +1,6 @@
 import importlib.util
 import math
+import subprocess
 import sys
 from unittest.mock import Mock
 
@@ -237,3 +238,18 @@ def test_with_more_images_than_dimensions_a_head_gives_what_its_dual_form_does(l
         padded = (torch.nn.functional.pad(each, (0, 60)) for each in (support, query))
         dual = head(next(padded), labels, next(padded))
         torch.testing.assert_close(head(support, labels, query), dual, atol=1e-3, rtol=0)
+
+
+@pytest.mark.slow
+def test_large_episodes_are_solved_in_a_process_that_has_set_its_threads():
+    program = """
+import torch
+from hardshot_models import build_head
+from hardshot_models.assessment.geometry import Geometry
+torch.set_num_threads(2)
+support, labels = torch.randn(8, 200, 256), torch.eye(20).repeat_interleave(10, dim=0)
+logits = [build_head(name)(support, labels, support) for name in ("r2d2", "metaoptnet")]
+print(all(each.isfinite().all() for each in (*logits, Geometry(support, labels).probe.held_out)))
+"""
+    command = [sys.executable, "-c", program]
+    assert subprocess.run(command, capture_output=True, timeout=120, check=True).stdout == b"True\n"

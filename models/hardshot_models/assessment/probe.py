@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hardshot_models.learners.algebra import plus_ridge, squared_lengths
+from hardshot_models.learners.algebra import inverse, plus_ridge, solve, squared_lengths
 
 _RIDGE = 0.2
 _INTERCEPT = 10.0
@@ -43,9 +43,7 @@ class Probe:
         residuals = self.coefficients / self.diagonal[..., None]
         for count in sorted(set(shots.tolist()) - {1}):  # Up to it, folds have the same classes.
             folds = torch.arange(done, count, device=shots.device)[:, None] + firsts[shots >= count]
-            residuals[:, folds] = torch.linalg.solve(
-                self.blocks(folds), self.coefficients[:, folds]
-            )
+            residuals[:, folds] = solve(self.blocks(folds), self.coefficients[:, folds])
             done = count
         return self.labels - residuals
 
@@ -61,7 +59,7 @@ class DualProbe(Probe):
     def __init__(self, distances: Tensor, labels: Tensor) -> None:
         self.labels, self._usual = labels, distances.mean(dim=1, keepdim=True)
         self._mean = self._usual.mean(dim=2, keepdim=True)
-        self._inverse = torch.linalg.inv(plus_ridge(self._kernel(distances), _RIDGE))
+        self._inverse = inverse(plus_ridge(self._kernel(distances), _RIDGE))
         self.coefficients = self._inverse @ labels
         self.diagonal = self._inverse.diagonal(dim1=1, dim2=2)
 

@@ -1,7 +1,11 @@
 """Linear algebra over a batch of episodes, which is each argument's first dimension."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
+
+_LARGEST_BATCHED_LU = 128
 
 
 def squared_lengths(rows: Tensor) -> Tensor:
@@ -28,3 +32,19 @@ def regularised_kernel(support: Tensor, ridge: Tensor) -> Tensor:
     """S Sᵀ + ridge · I."""
     identity = torch.eye(support.shape[-2], dtype=support.dtype, device=support.device)
     return support @ support.mT + ridge * identity
+
+
+def inverse(matrices: Tensor) -> Tensor:
+    return _by_lu(torch.linalg.inv, matrices)
+
+
+def solve(matrices: Tensor, right: Tensor) -> Tensor:
+    return _by_lu(torch.linalg.solve, matrices, right)
+
+
+def _by_lu(function: Callable[..., Tensor], matrices: Tensor, *others: Tensor) -> Tensor:
+    """Once a process has called `torch.set_num_threads`, MKL fails or hangs on a batch of large
+    matrices, though not on one at a time."""
+    if matrices.ndim == 2 or not matrices.is_cpu or matrices.shape[-1] <= _LARGEST_BATCHED_LU:
+        return function(matrices, *others)
+    return torch.stack([_by_lu(function, *each) for each in zip(matrices, *others, strict=True)])

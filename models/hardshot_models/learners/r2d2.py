@@ -1,9 +1,8 @@
 """The ridge regression differentiable discriminator (Bertinetto et al., 2019)."""
 
-import torch
 from torch import Tensor
 
-from hardshot_models.learners.algebra import regularised_kernel
+from hardshot_models.learners.algebra import regularised_kernel, solve
 from hardshot_models.learners.base import Fitted, Head, linear
 
 _LAMBDA = 50.0
@@ -19,8 +18,8 @@ class R2D2(Head):
     def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
         if support.shape[1] > support.shape[2]:  # The same, as Q (Sᵀ S + λI)⁻¹ Sᵀ Y.
             scatter = regularised_kernel(support.mT, self.log_lambda.exp())
-            weights: Tensor = torch.linalg.solve(scatter, support.mT @ labels)
+            weights = solve(scatter, support.mT @ labels)
             return lambda query: query @ weights
         kernel = regularised_kernel(support, self.log_lambda.exp())
-        dual: Tensor = torch.linalg.solve(kernel, labels.expand(len(support), -1, -1))
+        dual = solve(kernel, labels.expand(len(support), -1, -1))
         return linear(support, dual)

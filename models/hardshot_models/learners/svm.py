@@ -11,7 +11,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from hardshot_models.learners.algebra import plus_ridge, squared_lengths
+from hardshot_models.learners.algebra import inverse, plus_ridge, solve, squared_lengths
 
 _RELAXATION = 1.7
 _CHECK_EVERY = 10
@@ -25,7 +25,7 @@ def solve_admm(kernel: Tensor, labels: Tensor, c: Tensor) -> Tensor:
     """A (episodes, support, ways), from K (episodes, support, support) and Y (support, ways)."""
     with torch.no_grad():
         rho = _penalty(kernel.diagonal(dim1=1, dim2=2), kernel.mean(dim=(1, 2)))
-        gain = torch.linalg.inv(plus_ridge(kernel / rho, 1))
+        gain = inverse(plus_ridge(kernel / rho, 1))
         solution = _admm(lambda rows: rows @ gain, rho, labels, c, _TOLERANCES[kernel.dtype])
     if not (torch.is_grad_enabled() and (kernel.requires_grad or c.requires_grad)):
         return solution
@@ -113,8 +113,8 @@ def _solve_on_face(kernel: Tensor, free: Tensor, residual: Tensor) -> Tensor:
     """
     mask = free.mT.to(kernel.dtype)
     pairs = mask.unsqueeze(-1) * mask.unsqueeze(-2)
-    inverses = torch.linalg.inv(kernel.unsqueeze(1) * pairs + torch.diag_embed(1 - mask)) * pairs
+    inverses = inverse(kernel.unsqueeze(1) * pairs + torch.diag_embed(1 - mask)) * pairs
     uncoupled = inverses @ residual.mT.unsqueeze(-1)
-    multipliers = torch.linalg.solve(inverses.sum(dim=1), uncoupled.sum(dim=1))
+    multipliers = solve(inverses.sum(dim=1), uncoupled.sum(dim=1))
     step: Tensor = uncoupled - inverses @ multipliers.unsqueeze(1)
     return step.squeeze(-1).mT
