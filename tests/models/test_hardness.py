@@ -84,7 +84,7 @@ def test_the_nearest_shape_follows_a_fixed_rule(asked, given):
         (Shape.even(5, 5, 15), Shape.even(5, 5, 15)),
         (Shape((5, 6, 5, 5, 5), (15,) * 5), Shape.even(5, 5, 15)),
         (Shape((5,) * 5, (15, 14, 15, 17, 15)), Shape.even(5, 5, 15)),
-        (Shape((10,) * 7 + (9, 11, 12), (15,) * 10), Shape.even(10, 10, 15)),
+        (Shape((10,) * 8 + (9, 11), (15,) * 10), Shape.even(10, 10, 15)),
         (Shape((21, 3, 8), (15,) * 3), Shape((3, 8, 20), (15,) * 3)),
         (Shape((1, 1, 1, 1, 2), (15,) * 5), Shape((1, 1, 1, 1, 2), (15,) * 5)),
         (Shape.even(5, 11, 15), Shape.even(5, 11, 15)),

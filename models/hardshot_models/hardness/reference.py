@@ -20,7 +20,7 @@ USUAL_QUERIES = 15
 
 _ROUND_COUNTS = np.array([*range(9), 10, 12, 15, 17, 20, 25, 30, 35, 40, 50, 60, 70, 85, 100])
 # How far a shared shape may be from an episode's: the mean over the classes of |ln(ratio)|.
-_SHOTS_TOLERANCE = 0.04
+_SHOTS_TOLERANCE = 0.09  # Over √ways, since with more classes the losses vary less.
 _QUERIES_TOLERANCE = 0.1
 _KEY_CHARACTERS = 8
 
@@ -89,7 +89,7 @@ def nearest_shape(shape: Shape, bank: Pool) -> Shape:
 def shared_shape(shape: Shape, bank: Pool) -> Shape:
     """A rounder shape that stands for all those near it, so that one image more seldom needs a new
     reference. Every domain of the bank must be able to supply it, as each can the given one."""
-    for shots in _roundings(shape.shots, 0, _SHOTS_TOLERANCE):
+    for shots in _roundings(shape.shots, 0, _SHOTS_TOLERANCE / math.sqrt(shape.ways)):
         for queries in _roundings(shape.queries, 1, _QUERIES_TOLERANCE):
             rounded = Shape(shots, queries)
             if any(queries) and len(bank.suppliers(rounded)) == len(bank.domains):

@@ -79,9 +79,9 @@ class FittedClassifier:
         one, version = is_one_image(images), self._version
         given = cast(Sequence[Input], [images] if one else images)
         queries = version.queries((image, f"query/{n}", None) for n, image in enumerate(given))
-        predictions = self._predictions(
-            version.assessor.predict(self._head, version.adapt(queries))
-        )
+        with torch.inference_mode():  # One image takes hundreds of tiny operations.
+            seen = version.assessor.predict(self._head, version.adapt(queries))
+            predictions = self._predictions(seen)
         return predictions[0] if one else predictions
 
     def assess(
