@@ -17,7 +17,7 @@ from hardshot_models.spec.card import DEFAULT_MODEL, find_model, read_card
 
 ROUNDS = 3
 BATCHES = (1, 4, 10, 20)
-RUNTIMES = {"cpu": ("auto", "openvino-float32", "openvino-int8"), "cuda": ("auto", "torch-float32")}
+RUNTIMES = {"cpu": ("auto", "openvino-float32", "openvino-int8"), "cuda": ("auto", "torch-float16")}
 GPU_BATCHES = (20, 50, 100)
 
 

@@ -102,12 +102,15 @@ def test_int8_is_chosen_where_the_cpu_has_it(calibrated, monkeypatch, machine, c
     [
         ("dinov2-r2d2", "cpu", "auto", ["openvino-float32", "torch-float32"]),
         ("dinov2-r2d2", "cpu", "openvino-int8", ["openvino-int8"]),
-        ("dinov2-r2d2", "cuda", "auto", ["torch-float16", "torch-float32"]),
+        ("dinov2-r2d2", "cuda", "auto", ["torch-float32"]),
+        ("conv4-r2d2", "cuda", "auto", ["torch-float16", "torch-float32"]),
         ("dinov2-r2d2", "mps", "torch-float32", ["torch-float32"]),
         ("conv4-r2d2", "cpu", "openvino-int8", ["torch-float32"]),
     ],
 )
-def test_a_released_model_runs_in_int8_only_when_that_is_forced(model, device, choice, expected):
+def test_a_released_model_loses_precision_only_where_that_is_safe_or_forced(
+    model, device, choice, expected
+):
     assert candidates(load_model(model).encoder, torch.device(device), choice) == expected
 
 

@@ -35,7 +35,9 @@ def candidates(encoder: Encoder, device: torch.device, choice: str) -> list[str]
     if choice != "auto" and (encoder.frozen or choice.startswith("torch")):
         return [choice]
     if device.type != "cpu":
-        return ["torch-float16", REFERENCE]
+        # Half precision can move a released transformer's probabilities by more than 0.01.
+        released = isinstance(encoder, PretrainedEncoder) and encoder.pretrained.readout is None
+        return [REFERENCE] if released else ["torch-float16", REFERENCE]
     if not encoder.frozen:
         return [REFERENCE]
     # OpenVINO's int8 products need AVX2 on x86. On Arm it would only imitate them.
