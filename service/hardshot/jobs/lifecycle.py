@@ -39,8 +39,7 @@ class ClaimLostError(Exception):
 
 
 def waiting(session: Session, user_id: int, queue: Queue) -> int:
-    theirs = (JobRow.user_id == user_id, JobRow.queue == queue, JobRow.status.in_(UNFINISHED))
-    return session.scalar(select(func.count()).where(*theirs)) or 0
+    return session.scalar(select(func.count()).where(_unfinished(user_id, queue))) or 0
 
 
 def claim_next(session: Session, queue: Queue, worker: str, lease_seconds: float) -> Claim | None:
@@ -196,6 +195,10 @@ def _recover(session: Session, job: JobRow) -> bool:
     return False
 
 
+def _unfinished(user_id: int, queue: str) -> ColumnElement[bool]:
+    return (JobRow.user_id == user_id) & (JobRow.queue == queue) & JobRow.status.in_(UNFINISHED)
+
+
 def _due(job: type[JobRow]) -> ColumnElement[datetime]:
     return func.coalesce(job.due_at, job.created_at)
 
@@ -204,12 +207,8 @@ def _send_to_back(session: Session, job_id: str) -> None:
     """A retried job goes to the back of its user's queue, so one that cannot be done holds up no
     other."""
     job = session.get_one(JobRow, job_id)
-    theirs = (
-        JobRow.user_id == job.user_id,
-        JobRow.queue == job.queue,
-        JobRow.status.in_(UNFINISHED),
-    )
-    last = session.scalars(select(func.max(_due(JobRow))).where(*theirs)).one()
+    theirs = _unfinished(job.user_id, job.queue)
+    last = session.scalars(select(func.max(_due(JobRow))).where(theirs)).one()
     job.due_at = last + timedelta.resolution
 
 
