@@ -10,13 +10,15 @@ from hardshot_models.spec.splits import Split
 SPLITS = Path(__file__).parent.parent / "scripts" / "splits"
 
 
-# No shipped model was trained on these.
-FIELD_DOMAINS = (
-    "aerial-landuse", "brick-cracks", "butterflies", "coffee-beans", "concrete-cracks",
-    "fashion-mnist", "flowers", "food", "gemstones", "grocery-packages", "grocery-produce",
-    "leather-defects", "logos", "maize-leaves", "pcb-defects", "plankton", "seedlings", "sketches",
-    "solar-cells", "textures", "tile-defects", "weather", "welds",
-)  # fmt: skip
+# Domains of one source, or much alike, share a fold. The last is kept out of every design choice.
+FOLDS = (
+    ("aerial-landuse", "grocery-packages", "grocery-produce", "pcb-defects", "welds"),
+    ("brick-cracks", "butterflies", "concrete-cracks", "plankton", "textures"),
+    ("coffee-beans", "fashion-mnist", "gemstones", "leather-defects"),
+    ("food", "maize-leaves", "sketches", "tile-defects"),
+    ("flowers", "logos", "seedlings", "solar-cells", "weather"),
+)
+FIELD_DOMAINS = tuple(sorted(name for fold in FOLDS for name in fold))
 
 
 def open_field_domain(data: Path, name: str) -> ImageDataset:
