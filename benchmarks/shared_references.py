@@ -4,21 +4,20 @@
 
 Each trial grows a support set from an even shape by adding images to random classes. Episodes of
 its last shape are then ranked among their own, and among the same episodes cut or grown to the
-shared shape. Pairing them so keeps the noise of two separate draws out of the difference.
+shared shape, adjusted. Pairing them keeps the noise of two separate draws out of the difference.
 """
 
 import sys
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from hardshot_models import load_model
 from hardshot_models.assessment.storage import read_assessor
-from hardshot_models.data.episodes import Episodes, Pool, Shape, sample_episodes
+from hardshot_models.data.episodes import Pool, Shape, sample_episodes
 from hardshot_models.hardness.benchmarks import read_banks
 from hardshot_models.hardness.measures import LogitsFunction, measure
-from hardshot_models.hardness.reference import REFERENCE_EPISODES, choose_reference, nearest_shape
+from hardshot_models.hardness.reference import REFERENCE_EPISODES, nearest_shape
+from hardshot_models.hardness.sharing import adjust, shared_shape
 from hardshot_models.spec.card import DEFAULT_MODEL, open_model
 
 TRIALS = 20
@@ -33,11 +32,12 @@ def main(*names: str) -> None:
         rng, shifts, new = np.random.default_rng(0), list[float](), list[bool]()
         while len(shifts) < TRIALS:
             ways = int(rng.choice([2, 3, 5, 10]))
-            shots, seen = np.full(ways, rng.choice([3, 5, 10, 20])), set()
+            shots, seen = np.full(ways, rng.choice([1, 3, 5, 10, 20])), set()
             for step in range(rng.integers(1, 2 * ways) + 1):
                 shots[rng.integers(ways)] += step > 0
                 own = nearest_shape(Shape(tuple(shots.tolist()), (15,) * ways), bank)
-                shared, domains = choose_reference(own, bank)
+                domains = bank.only(bank.suppliers(own))
+                shared = shared_shape(own, domains)
                 key = (shared, *domains.domains)
                 new += [key not in seen] * (step > 0)
                 seen.add(key)
@@ -51,24 +51,12 @@ def main(*names: str) -> None:
 
 
 def _shift(head: LogitsFunction, bank: Pool, own: Shape, shared: Shape) -> float:
-    both = Shape(
-        tuple(map(max, own.shots, shared.shots)), tuple(map(max, own.queries, shared.queries))
+    drawn = sample_episodes(bank, own | shared, REFERENCE_EPISODES, np.random.default_rng(0))
+    wanted, losses = (
+        measure(head, bank.items, drawn.cut_to(s)).loss.tolist() for s in (own, shared)
     )
-    drawn = sample_episodes(bank, both, REFERENCE_EPISODES, np.random.default_rng(0))
-
-    def losses(shape: Shape) -> Tensor:
-        support, query = (
-            _cut(drawn.support, both.shots, shape.shots),
-            _cut(drawn.query, both.queries, shape.queries),
-        )
-        return measure(head, bank.items, Episodes(shape, support, query)).loss.sort().values
-
-    ranks = torch.searchsorted(losses(shared), losses(own))
-    return 100 * (ranks - torch.arange(len(ranks))).abs().double().mean().item() / len(ranks)
-
-
-def _cut(rows: Tensor, sizes: tuple[int, ...], wanted: tuple[int, ...]) -> Tensor:
-    return torch.cat([part[:, :n] for part, n in zip(rows.split(sizes, 1), wanted, strict=True)], 1)
+    ranks = np.searchsorted(sorted(adjust(losses, head, bank, shared, own)), sorted(wanted))
+    return float(100 * np.abs(ranks - np.arange(len(ranks))).mean() / len(ranks))
 
 
 if __name__ == "__main__":

@@ -11,11 +11,12 @@ from hardshot_models.hardness.benchmarks import read_banks, write_bank
 from hardshot_models.hardness.measures import Measures, measure, summarise
 from hardshot_models.hardness.reference import (
     ReferenceDistribution,
-    choose_reference,
+    canonical,
     nearest_shape,
     percentile,
     reference_losses,
 )
+from hardshot_models.hardness.sharing import adjust, shared_shape
 
 
 def blobs(classes=30, images=40, seed=0):
@@ -86,20 +87,31 @@ def test_the_nearest_shape_follows_a_fixed_rule(asked, given):
         (Shape((5,) * 5, (15, 14, 15, 17, 15)), Shape.even(5, 5, 15)),
         (Shape((10,) * 8 + (9, 11), (15,) * 10), Shape.even(10, 10, 15)),
         (Shape((21, 3, 8), (15,) * 3), Shape((3, 8, 20), (15,) * 3)),
-        (Shape((1, 1, 1, 1, 2), (15,) * 5), Shape((1, 1, 1, 1, 2), (15,) * 5)),
-        (Shape.even(5, 11, 15), Shape.even(5, 11, 15)),
+        (Shape((1, 1, 1, 1, 2), (15,) * 5), Shape.even(5, 1, 15)),
+        (Shape((1, 1, 6), (15,) * 3), Shape((1, 1, 6), (15,) * 3)),
+        (Shape.even(5, 11, 15), Shape.even(5, 12, 15)),
         (Shape((1,) * 20, (0,) * 19 + (1,)), Shape((1,) * 20, (0,) * 19 + (1,))),
     ],
 )
 def test_near_shapes_share_a_reference_and_others_keep_their_own(asked, given):
-    assert choose_reference(asked, blobs(classes=30, images=100))[0] == given
+    assert shared_shape(canonical(asked), blobs(classes=30, images=100)) == given
 
 
-def test_a_shared_reference_is_drawn_from_the_domains_of_the_episodes_own():
+def test_no_shape_is_shared_that_one_of_the_domains_cannot_supply():
     bank = Pool.of(torch.zeros(300, 1), {"small": [20] * 5, "large": [40] * 5})
-    shape, drawn_from = choose_reference(Shape((5, 5, 5, 5, 6), (15,) * 5), bank)
-    assert (shape, list(drawn_from.domains)) == (Shape.even(5, 5, 15), ["large"])
-    assert choose_reference(Shape.even(5, 19, 1), bank)[0] == Shape.even(5, 19, 1)
+    assert shared_shape(Shape.even(5, 19, 1), bank.only(["large"])) == Shape.even(5, 20, 1)
+    assert shared_shape(Shape.even(5, 19, 1), bank) == Shape.even(5, 19, 1)
+
+
+def test_adjusted_losses_stand_for_those_of_the_near_shape():
+    bank, head = blobs(), build_head("protonet")
+    shared, own = Shape.even(3, 3, 15), Shape((3, 4, 4), (15,) * 3)
+    head.scale.data.fill_(8)
+    drawn = sample_episodes(bank, own, 1000, np.random.default_rng(0))
+    base, wanted = (measure(head, bank.items, drawn.cut_to(s)).loss for s in (shared, own))
+    adjusted = adjust(base.tolist(), head, bank, shared, own)
+    distances = [stats.ks_2samp(each, wanted).statistic for each in (adjusted, base)]
+    assert distances[0] < distances[1] / 2
 
 
 def test_a_small_bank_still_supplies_a_shape_with_queries():

@@ -1,11 +1,13 @@
 """The stored losses of benchmark episodes: shared between near shapes, and bounded."""
 
 from datetime import timedelta
+from unittest import mock
 
 from sqlalchemy import select, update
 
 from hardshot.db.tables import ReferenceLossesRow, now
 from hardshot.storage import retention
+from hardshot_models.inference import version
 from harness.images import pattern, tiny_episode
 from harness.processes import result_of, upload
 
@@ -16,13 +18,12 @@ def stored_keys(service):
 
 
 def test_one_image_more_needs_no_new_reference_and_the_result_says_so(fresh):
-    http, files = fresh.listen_in_process().http(), tiny_episode(shots=20)
+    http, files = fresh.listen_in_process().http(), tiny_episode(shots=5)
     first = result_of(http, files)["hardness"]["reference"]
-    second = result_of(http, files | {"support/cat/new.png": pattern(0, 999)})["hardness"][
-        "reference"
-    ]
-    assert (first["exact"], len(stored_keys(fresh))) == (True, 1)
-    assert second == first | {"exact": False}
+    with mock.patch.object(version, "reference_losses", side_effect=AssertionError):
+        second = result_of(http, files | {"support/cat/new.png": pattern(0, 999)})
+    assert first["exact"]
+    assert second["hardness"]["reference"] == first | {"exact": False}
 
 
 def test_only_the_references_that_no_episode_needs_are_removed_oldest_first(fresh, monkeypatch):

@@ -29,6 +29,11 @@ class Shape:
     def even(cls, ways: int, shots: int, queries: int) -> Self:
         return cls((shots,) * ways, (queries,) * ways)
 
+    def __or__(self, other: Self) -> Self:
+        """The smallest shape that holds both, class by class."""
+        shots, queries = map(max, self.shots, other.shots), map(max, self.queries, other.queries)
+        return type(self)(tuple(shots), tuple(queries))
+
     @property
     def ways(self) -> int:
         return len(self.shots)
@@ -60,6 +65,16 @@ class Episodes:
 
     def __len__(self) -> int:
         return len(self.support)
+
+    def cut_to(self, shape: Shape) -> "Episodes":
+        """The same episodes, with only the first images of each class."""
+
+        def cut(rows: Tensor, sizes: tuple[int, ...], kept: tuple[int, ...]) -> Tensor:
+            parts = zip(rows.split(sizes, dim=1), kept, strict=True)
+            return torch.cat([part[:, :count] for part, count in parts], dim=1)
+
+        support = cut(self.support, self.shape.shots, shape.shots)
+        return Episodes(shape, support, cut(self.query, self.shape.queries, shape.queries))
 
     def halves(self) -> tuple["Episodes", "Episodes"]:
         """Episodes of an even shape twice over: the same support, with half the queries each.

@@ -18,10 +18,6 @@ _MAX_SUPPORT = 200
 _MAX_QUERIES = 1000
 USUAL_QUERIES = 15
 
-_ROUND_COUNTS = np.array([*range(9), 10, 12, 15, 17, 20, 25, 30, 35, 40, 50, 60, 70, 85, 100])
-# How far a shared shape may be from an episode's: the mean over the classes of |ln(ratio)|.
-_SHOTS_TOLERANCE = 0.09  # Over √ways, since with more classes the losses vary less.
-_QUERIES_TOLERANCE = 0.1
 _KEY_CHARACTERS = 8
 
 
@@ -35,16 +31,21 @@ class ReferenceDistribution:
     exact: bool
     """Whether `shape` is the episode's own."""
     losses: Sequence[float]
+    adjusted_to: Shape | None = None
+    """The near shape that the losses were adjusted to, if they were."""
 
     @property
     def key(self) -> str:
-        return reference_key(self.benchmark, self.domains, self.shape)
+        """Names it among the references of one model version."""
+        return reference_key(self.benchmark, self.domains, self.shape, self.adjusted_to)
 
 
-def reference_key(benchmark: str, domains: Sequence[str], shape: Shape) -> str:
-    """Names a reference among those of one model version."""
+def reference_key(
+    benchmark: str, domains: Sequence[str], shape: Shape, adjusted_to: Shape | None = None
+) -> str:
     drawn_from = hashlib.sha256(ascii(list(domains)).encode()).hexdigest()[:_KEY_CHARACTERS]
-    return f"{benchmark} {drawn_from} shots={shape.shots} queries={shape.queries}"
+    shapes = (f"shots={s.shots} queries={s.queries}" for s in (shape, adjusted_to) if s)
+    return f"{benchmark} {drawn_from} {' to '.join(shapes)}"
 
 
 def percentile(loss: float, ways: int, reference: ReferenceDistribution) -> float:
@@ -55,13 +56,6 @@ def percentile(loss: float, ways: int, reference: ReferenceDistribution) -> floa
     scaled = loss * (math.log(reference.shape.ways) / math.log(ways))
     losses = np.asarray(reference.losses)
     return float(100 * (np.mean(losses < scaled) + np.mean(losses <= scaled)) / 2)
-
-
-def choose_reference(shape: Shape, bank: Pool) -> tuple[Shape, Pool]:
-    """The shape of an episode's reference, and the domains to draw it from."""
-    nearest = nearest_shape(shape, bank)
-    suppliers = bank.only(bank.suppliers(nearest))
-    return shared_shape(nearest, suppliers), suppliers
 
 
 def reference_losses(classify: LogitsFunction, bank: Pool, shape: Shape) -> list[float]:
@@ -84,31 +78,6 @@ def nearest_shape(shape: Shape, bank: Pool) -> Shape:
         if quick and bank.suppliers(candidate):
             return canonical(candidate)
     raise DataError("The benchmark has no two classes of two images to draw episodes from.")
-
-
-def shared_shape(shape: Shape, bank: Pool) -> Shape:
-    """A rounder shape that stands for all those near it, so that one image more seldom needs a new
-    reference. Every domain of the bank must be able to supply it, as each can the given one."""
-    for shots in _roundings(shape.shots, 0, _SHOTS_TOLERANCE / math.sqrt(shape.ways)):
-        for queries in _roundings(shape.queries, 1, _QUERIES_TOLERANCE):
-            rounded = Shape(shots, queries)
-            if any(queries) and len(bank.suppliers(rounded)) == len(bank.domains):
-                return canonical(rounded)
-    return shape
-
-
-def _roundings(counts: tuple[int, ...], offset: int, tolerance: float) -> Iterator[tuple[int, ...]]:
-    """Those within the tolerance, coarsest first: all classes get one round count, then each half
-    of them does, and so on, and at last none changes. `offset` makes room for counts of zero."""
-    choices = _ROUND_COUNTS[_ROUND_COUNTS + offset > 0]
-    logs, round_logs = np.log(np.add(counts, offset)), np.log(choices + offset)
-    for halvings in range((len(counts) - 1).bit_length() + 1):
-        groups = np.array_split(logs, min(2**halvings, len(counts)))
-        nearest = [np.abs(round_logs - group.mean()).argmin() for group in groups]
-        chosen = np.repeat(nearest, [len(group) for group in groups])
-        if np.abs(round_logs[chosen] - logs).mean() <= tolerance:
-            yield tuple(choices[chosen].tolist())
-    yield counts
 
 
 def _shrinking(shape: Shape, most_classes: int) -> Iterator[Shape]:

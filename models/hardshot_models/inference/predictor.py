@@ -12,7 +12,7 @@ from hardshot_models.inference.classifier import FittedClassifier
 from hardshot_models.inference.examples import Example, Input, listed
 from hardshot_models.inference.outcome import Outcome
 from hardshot_models.inference.version import LoadedVersion, LossCache
-from hardshot_models.spec.card import ModelCard, StoredFile, lasting_name, open_model
+from hardshot_models.spec.card import ModelCard, StoredFile, open_model
 from hardshot_models.spec.errors import DataError
 
 
@@ -67,9 +67,7 @@ class Predictor:
         Raises:
             ModelsError: The model's files are missing or damaged, or the device is not there.
         """
-        predictor = cls(*open_model(name_or_folder), choose_device(device), runtime=runtime)
-        predictor._version.source = lasting_name(name_or_folder)
-        return predictor
+        return cls(*open_model(name_or_folder), choose_device(device), runtime=runtime)
 
     @property
     def embed_support(self) -> Embedder:

@@ -18,7 +18,7 @@ from hardshot_models.devices import choose_device
 from hardshot_models.embedding.embedder import Embedded
 from hardshot_models.inference.examples import Example
 from hardshot_models.inference.version import LoadedVersion
-from hardshot_models.spec.card import lasting_name, open_model
+from hardshot_models.spec.card import open_model
 from hardshot_models.spec.catalogue import Precision
 from hardshot_models.spec.errors import ModelFileError
 from hardshot_models.spec.files import write_atomically
@@ -77,7 +77,6 @@ def read_classifier(
     if (model := model or header.model) is None:
         raise ModelFileError(f"{path} does not say where its model is. Give it as `model`.")
     version = LoadedVersion(*open_model(model), choose_device(device), precision=header.precision)
-    version.source = lasting_name(model)
     if version.card.digest != header.model_digest:
         raise ModelFileError(
             f"{path} was fitted with another version of the model {model}. Give that version as "

@@ -19,14 +19,16 @@ from hardshot_models.hardness.benchmarks import read_banks
 from hardshot_models.hardness.reference import (
     ReferenceDistribution,
     canonical,
-    choose_reference,
+    nearest_shape,
     reference_key,
     reference_losses,
 )
+from hardshot_models.hardness.sharing import adjust, shared_shape
 from hardshot_models.inference.examples import Example, Input, embed_examples
 from hardshot_models.model import restore_model
 from hardshot_models.spec.card import (
     ModelCard,
+    ModelFiles,
     StoredFile,
 )
 
@@ -47,7 +49,7 @@ class LoadedVersion:
         precision: str | None = None,
     ) -> None:
         self.card, self._read, self._cache = card, read, cache or _memory_cache()
-        self.source: str | None = None
+        self.source = read.source if isinstance(read, ModelFiles) else None
         """The name or folder that it was loaded from."""
         model = restore_model(card, read(card.weights))
         # An episode is solved in double precision on the CPU, so that rounding cannot let one
@@ -92,15 +94,28 @@ class LoadedVersion:
 
     def reference(self, shape: Shape, benchmark: str) -> ReferenceDistribution:
         """The benchmark's test episodes of this shape, or of one near it."""
-        chosen, bank = choose_reference(shape, self._banks.only(self.card.benchmarks[benchmark]))
-        head = self.assessor.temperature.calibrate(self._model.head)
-        key = reference_key(benchmark, list(bank.domains), chosen)
+        bank = self._banks.only(self.card.benchmarks[benchmark])
+        nearest = nearest_shape(shape, bank)
+        bank = bank.only(bank.suppliers(nearest))
+        shared, head = (
+            shared_shape(nearest, bank),
+            self.assessor.temperature.calibrate(self._model.head),
+        )
+        key = functools.partial(reference_key, benchmark, list(bank.domains), shared)
+
+        def drawn() -> list[float]:
+            return self._cache(key(), lambda: reference_losses(head, bank, shared))
+
+        def adjusted() -> list[float]:
+            return self._cache(key(nearest), lambda: adjust(drawn(), head, bank, shared, nearest))
+
         return ReferenceDistribution(
             benchmark=benchmark,
             domains=list(bank.domains),
-            shape=chosen,
-            exact=chosen == canonical(shape),
-            losses=self._cache(key, lambda: reference_losses(head, bank, chosen)),
+            shape=shared,
+            exact=shared == canonical(shape),
+            losses=drawn() if shared == nearest else adjusted(),
+            adjusted_to=None if shared == nearest else nearest,
         )
 
     @functools.cached_property

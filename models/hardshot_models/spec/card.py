@@ -1,9 +1,8 @@
 """A model's card: what it is, how it was made, and the files that belong to it."""
 
-import functools
 import hashlib
 import json
-from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -209,13 +208,18 @@ def find_model(name_or_folder: str | Path) -> Path:
     return shipped_models().get(str(name_or_folder), Path(name_or_folder))
 
 
-def open_model(name_or_folder: str | Path) -> tuple[ModelCard, Callable[[StoredFile], bytes]]:
-    """A model's card, and a function that reads the files that it names."""
-    folder = find_model(name_or_folder)
-    return read_card(folder), functools.partial(read_file, folder)
+@dataclass(frozen=True)
+class ModelFiles:
+    """Reads the files that a model's card names."""
+
+    source: str
+    """What finds the model from any working directory: a shipped one's name, or its folder."""
+
+    def __call__(self, file: StoredFile) -> bytes:
+        return read_file(find_model(self.source), file)
 
 
-def lasting_name(name_or_folder: str | Path) -> str:
-    """What finds the same model from any working directory."""
+def open_model(name_or_folder: str | Path) -> tuple[ModelCard, ModelFiles]:
     name = str(name_or_folder)
-    return name if name in shipped_models() else str(Path(name).absolute())
+    source = name if name in shipped_models() else str(Path(name).absolute())
+    return read_card(find_model(name)), ModelFiles(source)

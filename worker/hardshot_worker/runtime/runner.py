@@ -2,14 +2,12 @@
 
 import contextlib
 import functools
-import importlib
 import logging
 import os
 import pkgutil
 import time
 from collections.abc import Callable
-from types import ModuleType
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
 from sqlalchemy.orm import Session
 
@@ -25,9 +23,6 @@ from hardshot_models.spec.errors import DeviceError
 from hardshot_worker.attempt import Attempt, Flag, GivingWayError, StoppingError, renew_lease
 from hardshot_worker.runtime.heartbeat import worker_name
 from hardshot_worker.tasks import TASKS
-
-if TYPE_CHECKING:
-    import torch
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +47,9 @@ class Runner:
         self._backend, self._queue, self._stopping = open_backend(settings), queue, stopping
         self._name, self._announce = worker_name(), announce
         self._work: Callable[[Attempt], None] | None = None
-        self._device: torch.device | None = None
+        # Until it has warmed up, it has no device to check and no memory to release.
+        self._check: Callable[[], object] = lambda: None
+        self._release: Callable[[], None] = lambda: None
         self._has_worked = False
         if queue == Queue.TRAIN and hasattr(os, "nice"):
             os.nice(_TRAINING_NICENESS)  # On a machine that they share, evaluation goes first.
@@ -60,7 +57,11 @@ class Runner:
     def warm_up(self) -> Callable[[Attempt], None]:
         """Load torch, which a worker that may never get a job need not do before it has one."""
         if self._work is None:
-            self._device = device = _devices().choose_device(self._backend.settings.device)
+            from hardshot_models import devices  # noqa: PLC0415
+
+            device = devices.choose_device(self._backend.settings.device)
+            self._check = lambda: devices.check_device(device)
+            self._release = lambda: devices.release_memory(device)
             self._work = pkgutil.resolve_name(TASKS[self._queue])(self._backend, device)
             log.info("Worker %s computes on the %s", self._name, device.type.upper())
         return self._work
@@ -70,8 +71,8 @@ class Runner:
         backend, lease = self._backend, self._backend.settings.lease_seconds
         claim = self._patiently(lambda s: lifecycle.claim_next(s, self._queue, self._name, lease))
         if claim is None:
-            if self._has_worked and self._device:
-                _devices().release_memory(self._device)
+            if self._has_worked:
+                self._release()
             self._has_worked = False
             return False
         self._has_worked = True
@@ -116,8 +117,7 @@ class Runner:
     def _check_device(self, claim: lifecycle.Claim) -> None:
         """After a CUDA fault, every later operation of the process fails too."""
         try:
-            if self._device:
-                _devices().check_device(self._device)
+            self._check()
         except DeviceError as error:
             self._end_process(functools.partial(lifecycle.crash, claim=claim), error)
 
@@ -149,8 +149,3 @@ class Runner:
     def _fail(self, claim: lifecycle.Claim, error: ServiceError) -> None:
         self._patiently(lambda session: lifecycle.fail(session, claim, error))
         log.info("Job %s failed: %s", claim.job_id, error.code)
-
-
-def _devices() -> ModuleType:
-    """Imported late, because it loads torch."""
-    return importlib.import_module("hardshot_models.devices")
