@@ -26,6 +26,8 @@ from hardshot_models.spec.progress import ProgressCallback, silent
 
 T = TypeVar("T")
 
+_UNKNOWN_NOVELTY = 0.5
+
 
 @dataclass(frozen=True)
 class Calibrated:
@@ -37,8 +39,13 @@ class Calibrated:
     """(Q, W), calibrated."""
     label_sets: Tensor
     """(Q, W), a mask."""
-    unknown: Tensor
-    """(Q,): whether the query is out of distribution."""
+    novelty: Tensor
+    """(Q,), from 0 to 1."""
+
+    @property
+    def unknown(self) -> Tensor:
+        """(Q,): whether the query is out of distribution."""
+        return self.novelty > _UNKNOWN_NOVELTY
 
 
 @dataclass(frozen=True)
@@ -85,8 +92,8 @@ class Assessor:
         output = head(query[None])
         features = query_features(output)
         logits = self.temperature.logits(head.features, features, output.scores)
-        sets, unknown = self.label_sets(head.features, logits), self.ood(head.features, features)
-        return Calibrated(output, features, logits[0], sets[0], unknown[0])
+        sets, novelty = self.label_sets(head.features, logits), self.ood(head.features, features)
+        return Calibrated(output, features, logits[0], sets[0], novelty[0])
 
     @torch.no_grad()
     def assess(self, head: FittedHead, query: Tensor) -> Assessment:

@@ -125,9 +125,9 @@ class OodDetector:
     """What few ordinary queries exceed, given the support set."""
 
     def __call__(self, support: Features, queries: Features) -> Tensor:
-        """(E, Q), true of a query that is out of distribution."""
+        """(E, Q): novelty from 0 to 1, above a half for a query that is out of distribution."""
         log_odds = self.log_odds(with_support(support, queries))[..., 0]
-        return log_odds > self.threshold(support).clamp_min(0)
+        return (log_odds - self.threshold(support).clamp_min(0)).sigmoid()
 
     @classmethod
     def fit(cls, observations: Sequence[Observation]) -> Self:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hardshot_models.assessment.geometry import TINY, Geometry, mean_where, min_where
-from hardshot_models.learners.base import Fitted, Head
+from hardshot_models.learners.base import Adaptation, Head
 
 Features = dict[str, Tensor]
 
@@ -29,20 +29,21 @@ class FittedHead:
     """A head that is fitted to a batch of support sets, with all that needs no query."""
 
     geometry: Geometry
-    classify: Fitted
+    adaptation: Adaptation
     logit_unit: Tensor
     """(E, 1, 1): the head's margin on its own support."""
 
     @classmethod
     def of(cls, head: Head, support: Tensor, labels: Tensor) -> Self:
-        classify = head.fit(support, labels)
-        own = classify(support)
+        adaptation = head.adapt_to(support, labels)
+        own = adaptation.classify(adaptation.support)
         usual_margin = own.amax(dim=-1).mean(dim=1) - own.mean(dim=(1, 2))
         unit = usual_margin + TINY * own.abs().mean(dim=(1, 2)) + _LEAST_LOGIT_UNIT
-        return cls(Geometry(support, labels), classify, unit[:, None, None])
+        return cls(Geometry(adaptation.support, labels), adaptation, unit[:, None, None])
 
-    def __call__(self, query: Tensor) -> "HeadOutput":
-        logits = self.classify(query)
+    def __call__(self, embeddings: Tensor) -> "HeadOutput":
+        query = self.adaptation.project(embeddings)
+        logits = self.adaptation.classify(query)
         scores = (logits - logits.amax(dim=-1, keepdim=True)) / self.logit_unit
         return HeadOutput(self, query, logits, scores, self.geometry.distances_from(query))
 
@@ -70,7 +71,7 @@ class HeadOutput:
 
     head: FittedHead
     query: Tensor
-    """(E, Q, dimension)."""
+    """(E, Q, dimension), in the space of the geometry."""
     logits: Tensor
     """(E, Q, W), not calibrated."""
     scores: Tensor

@@ -57,7 +57,10 @@ class Observation:
         features, count = query_features(output), batch.query.shape[1]
         ordinary, geometry = output.only(torch.arange(count)), output.geometry
         support, places = batch.mislabelled(rng)
-        checked, noisy = geometry.multi_shot, Geometry(support, batch.labels)
+        checked, noisy = (
+            geometry.multi_shot,
+            Geometry(head.adapt_to(support, batch.labels).support, batch.labels),
+        )
         return cls(
             domain=domain,
             natural=batch.natural,

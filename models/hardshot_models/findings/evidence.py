@@ -83,8 +83,8 @@ class Evidence:
     classes: Sequence[str]
     support_files: Sequence[str]
     query_files: Sequence[str]
-    query: Tensor
-    """(Q, dimension)."""
+    embeddings: Tensor
+    """(S + Q, dimension): of the support, then of the queries, before the head adapts them."""
     fingerprints: Tensor
     """Bytes (S + Q, values): of the support, then of the queries."""
     truth: Tensor
@@ -99,7 +99,13 @@ class Evidence:
 
     @property
     def support(self) -> Tensor:
+        """(S, dimension), in the space in which the head compares this task's images."""
         return self.geometry.support[0]
+
+    @property
+    def query(self) -> Tensor:
+        """(Q, dimension), likewise."""
+        return self.assessment.output.query[0]
 
     @cached_property
     def given(self) -> Tensor:
@@ -145,7 +151,7 @@ class Evidence:
     @cached_property
     def copies(self) -> Tensor:
         """(S + Q, S + Q): whether two images are the same, or nearly."""
-        return find_copies(torch.cat([self.support, self.query]), self.fingerprints)
+        return find_copies(self.embeddings, self.fingerprints)
 
     @cached_property
     def conflicts(self) -> Tensor:

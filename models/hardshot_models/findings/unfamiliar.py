@@ -9,7 +9,7 @@ from hardshot_models.findings.finding import Finding
 
 def unlike_benchmark(evidence: Evidence) -> Iterator[Finding]:
     g = evidence.geometry
-    means = (g.labels / g.shots).T @ evidence.support
+    means = (g.labels / g.shots).T @ evidence.embeddings[: len(g.labels)]
     if not any(domain.could_give(means, len(g.labels)) for domain in evidence.domains):
         cause = "The images look unlike those of the model's benchmarks"
     elif len(means) > MAX_SIMULATED_WAYS:

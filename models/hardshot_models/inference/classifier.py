@@ -55,7 +55,8 @@ class FittedClassifier:
         self._support = [image for name in self._ways for image in members[name]]
         self._shots = tuple(len(members[name]) for name in self._ways)
         labels = Shape(self._shots, (0,) * len(self._shots)).support_labels().double()
-        self._head = FittedHead.of(_version.head, _version.adapt(self._support)[None], labels)
+        self._embeddings = _version.adapt(self._support)
+        self._head = FittedHead.of(_version.head, self._embeddings[None], labels)
 
     @overload
     def predict(self, images: Input) -> Prediction: ...  # type: ignore[overload-overlap]
@@ -154,6 +155,7 @@ class FittedClassifier:
             labels=[each.label for each in predictions],
             label_sets=[each.label_set for each in predictions],
             unknown=[each.unknown for each in predictions],
+            novelty=[each.novelty for each in predictions],
             nearest_support=[each.nearest_support for each in predictions],
             measured=measured,
             forecast=evidence.assessment.forecast,
@@ -170,6 +172,7 @@ class FittedClassifier:
             seen.logits.softmax(dim=-1)[:, self._columns].tolist(),
             seen.label_sets.sum(dim=-1).tolist(),
             seen.unknown.tolist(),
+            seen.novelty.tolist(),
             distances.topk(min(_NEAREST, count), largest=False).indices.tolist(),
             strict=True,
         )
@@ -179,9 +182,10 @@ class FittedClassifier:
                 probabilities=dict(zip(self.classes, probabilities, strict=True)),
                 label_set=[self._ways[way] for way in ranked[:plausible]],
                 unknown=unknown,
+                novelty=novelty,
                 nearest_support=[self._support[row].file for row in nearest],
             )
-            for ranked, probabilities, plausible, unknown, nearest in rows
+            for ranked, probabilities, plausible, unknown, novelty, nearest in rows
         ]
 
     @functools.cached_property
@@ -198,7 +202,7 @@ class FittedClassifier:
             classes=self._ways,
             support_files=[image.file for image in self._support],
             query_files=[image.file for image in queries],
-            query=query,
+            embeddings=torch.cat([self._embeddings, query]),
             fingerprints=torch.from_numpy(np.array(fingerprints)),
             truth=torch.tensor([ways.get(image.label, UNLABELLED) for image in queries]).long(),
             assessment=self._version.assessor.assess(self._head, query),

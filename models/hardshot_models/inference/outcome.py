@@ -1,6 +1,6 @@
 """What a predictor says of an episode."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -23,6 +23,7 @@ class Prediction:
         label_set: The plausible classes, likeliest first. At least 90% of such sets are meant to
             hold the true class.
         unknown: Whether the image seems to belong to none of the classes.
+        novelty: How strongly it seems so, from 0 to 1. It is `unknown` above a half.
         nearest_support: The support files most like it, nearest first.
     """
 
@@ -30,6 +31,7 @@ class Prediction:
     probabilities: dict[str, float]
     label_set: list[str]
     unknown: bool
+    novelty: float
     nearest_support: list[str]
 
     @property
@@ -90,6 +92,8 @@ class Outcome:
         forecast: The accuracy and loss to expect. It never uses the queries' labels.
         hardness: The episode's loss and percentile.
         findings: Why the episode is hard and what to do, most important first.
+        novelty: How strongly each query seems to belong to no class, from 0 to 1. It is `unknown`
+            above a half.
     """
 
     classes: list[str]
@@ -102,3 +106,4 @@ class Outcome:
     forecast: Forecast
     hardness: Hardness
     findings: list[Finding]
+    novelty: list[float] = field(default_factory=list)

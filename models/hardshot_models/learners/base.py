@@ -1,6 +1,7 @@
 """What every head offers."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,18 @@ from hardshot_models.learners.algebra import squared_distances
 
 Fitted = Callable[[Tensor], Tensor]
 """A classifier for one batch of support sets: queries to logits."""
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """A head that is fitted to a batch of support sets."""
+
+    project: Callable[[Tensor], Tensor]
+    """Embeddings to the task's space, each by itself."""
+    support: Tensor
+    """In that space."""
+    classify: Fitted
+    """Of queries in that space."""
 
 
 class Head(nn.Module):
@@ -35,6 +48,10 @@ class Head(nn.Module):
         """Solve the support set once, for the logits of any queries."""
         scores = self.fit_unscaled(support, labels.to(support.dtype))
         return lambda query: self.scale * scores(query).contiguous()
+
+    def adapt_to(self, support: Tensor, labels: Tensor) -> "Adaptation":
+        """As `fit`, with the space in which this head compares the task's images."""
+        return Adaptation(lambda embeddings: embeddings, support, self.fit(support, labels))
 
     def fit_unscaled(self, support: Tensor, labels: Tensor) -> Fitted:
         """As `fit`, before the learned scale."""

@@ -59,7 +59,7 @@ class Reference(BaseModel):
     shots: list[int]
     queries: list[int]
     episodes: int
-    exact: bool = Field(description="False if the benchmark could only supply a nearby shape.")
+    exact: bool = Field(description="False if they have a nearby shape, not the episode's own.")
 
 
 class Hardness(BaseModel):
@@ -90,6 +90,10 @@ class Prediction(BaseModel):
         description="Likeliest first; holds the true class 90% of the time."
     )
     unknown: bool = Field(description="Whether the image seems to be of none of the classes.")
+    novelty: float | None = Field(
+        default=None,
+        description="From 0 to 1, and `unknown` above a half. Null in results of version 0.1.",
+    )
     nearest_support: list[str] = Field(description="The support files most like it, nearest first.")
 
 

@@ -184,6 +184,7 @@ def _render(outcome: Outcome, queries: Sequence[Example], runtime: str) -> Resul
             ),
             "label_set": outcome.label_sets[row],
             "unknown": outcome.unknown[row],
+            "novelty": outcome.novelty[row],
             "nearest_support": outcome.nearest_support[row],
         }
         for row, query in enumerate(queries)
