@@ -34,7 +34,8 @@ class _OutOfTimeError(Exception):
 
 
 def run_tests() -> str:
-    command = [sys.executable, "-m", "pytest", "-q", "tests/models/test_devices.py", "-k", "cuda"]
+    files = ["tests/models/test_cuda.py", "tests/models/test_devices.py"]
+    command = [sys.executable, "-m", "pytest", "-q", "-n", "4", *files, "-k", "cuda"]
     output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     summary = output.stdout.strip().splitlines()[-1]
     if output.returncode or "passed" not in summary:
