@@ -16,7 +16,9 @@ from hardshot_models.findings import find_all
 from hardshot_models.findings.evidence import UNLABELLED, Evidence
 from hardshot_models.hardness.measures import Measures
 from hardshot_models.hardness.reference import USUAL_QUERIES, percentile
+from hardshot_models.images import ImageSource
 from hardshot_models.inference.examples import Example, Input, is_one_image, listed
+from hardshot_models.inference.explanation import Explanation, explain_prediction
 from hardshot_models.inference.outcome import Hardness, Measured, Outcome, Prediction, Source
 from hardshot_models.inference.storage import read_classifier, write_classifier
 from hardshot_models.inference.version import LoadedVersion
@@ -114,6 +116,35 @@ class FittedClassifier:
             raise DataError(f"There are {len(images)} queries but {len(truth)} true labels.")
         named = ((image, f"query/{n}", truth[n]) for n, image in enumerate(images))
         return self._assess(self._version.queries(named), benchmark)
+
+    def explain(
+        self, image: ImageSource, label: str | None = None, against: str | None = None
+    ) -> Explanation:
+        """Show which regions of an image spoke for its class and against the runner-up.
+
+        It takes up to a few seconds on one CPU core.
+
+        Args:
+            image: One image, as for `predict`.
+            label: The class to explain. The default is the predicted one.
+            against: The class to compare it with. The default is the likeliest other one.
+
+        Returns:
+            The heat map, and the prediction with its nearest support images.
+
+        Raises:
+            ModelsError: The image cannot be read, or the classes are not two of this classifier's.
+
+        Example:
+            >>> from hardshot_models import Predictor
+            >>> support = {"cat": ["cat1.jpg", "cat2.jpg"], "dog": ["dog1.jpg"]}
+            >>> explanation = Predictor.load("conv4-r2d2").fit(support).explain("new.jpg", "dog")
+            >>> explanation.label, explanation.against
+            ('dog', 'cat')
+        """
+        return explain_prediction(
+            self._version, self._head, self._ways, self.predict, image, (label, against)
+        )
 
     def save(self, path: str | Path) -> None:
         """Write the support's embeddings and labels to a safetensors file, which has no images.

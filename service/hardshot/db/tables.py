@@ -184,6 +184,8 @@ class JobRow(Table):
 
     id: Mapped[str] = mapped_column(primary_key=True)
     queue: Mapped[str]
+    kind: Mapped[str | None]
+    """Null for the kind that its queue is named after."""
     user_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
     status: Mapped[JobStatus] = mapped_column(default="queued")
     attempt: Mapped[int] = mapped_column(default=0)
@@ -290,6 +292,28 @@ class ImageRow(Table):
     label: Mapped[str | None]
     key: Mapped[str]
     size: Mapped[int] = mapped_column(BigInteger)
+
+
+class ExplanationRow(Table):
+    """Why one query got its label. Shares its id with its job; its files are its episode's."""
+
+    __tablename__ = "explanations"
+    __table_args__ = (UniqueConstraint("episode_id", "position"),)
+
+    id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    episode_id: Mapped[str] = mapped_column(ForeignKey("episodes.id", ondelete="CASCADE"))
+    position: Mapped[int]
+    """Of the query, among the episode's images."""
+    label: Mapped[str]
+    against: Mapped[str]
+    heat_map: Mapped[list[Any]] = mapped_column(default=list)
+    """Empty until the job has succeeded."""
+    picture_key: Mapped[str | None]
+    """The query, enlarged."""
+    overlay_key: Mapped[str | None]
+    """The same under its heat map."""
+
+    job: Mapped[JobRow] = relationship(lazy="joined", innerjoin=True)
 
 
 class DatasetRow(Table):

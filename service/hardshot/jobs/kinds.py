@@ -8,10 +8,14 @@ from hardshot_models.spec.recipe import Recipe
 
 
 class Queue(StrEnum):
-    """Each kind has its own queue and workers, so that none waits behind another kind."""
+    """Each has workers of its own, so that no job waits behind those of another queue."""
 
     EVALUATE = "evaluate"
     TRAIN = "train"
+
+
+EXPLAIN = "explain"
+"""A kind of short job on the evaluate queue, whose workers have the models loaded."""
 
 
 class Plan(BaseModel):

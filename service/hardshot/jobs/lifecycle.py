@@ -32,6 +32,7 @@ class Claim:
     job_id: str
     attempt: int
     request_id: str | None = None
+    kind: str | None = None
 
 
 class ClaimLostError(Exception):
@@ -65,7 +66,7 @@ def claim_next(session: Session, queue: Queue, worker: str, lease_seconds: float
             started_at=now(),
             lease_ends_at=now() + timedelta(seconds=lease_seconds),
         )
-        .returning(JobRow.id, JobRow.attempt, JobRow.request_id)
+        .returning(JobRow.id, JobRow.attempt, JobRow.request_id, JobRow.kind)
     ).first()
     return Claim(*claimed) if claimed else None
 

@@ -22,6 +22,7 @@ from hardshot.db.tables import (
 )
 from hardshot.errors import UnavailableError
 from hardshot.jobs import lifecycle
+from hardshot.jobs.kinds import EXPLAIN
 from hardshot.schemas import Result
 from hardshot.storage import references
 from hardshot.storage.backend import Backend
@@ -35,6 +36,7 @@ from hardshot_models.spec.errors import EncoderUnavailableError
 from hardshot_worker.attempt import Attempt
 from hardshot_worker.embedding.batching import waiting_images
 from hardshot_worker.embedding.cache import embed_images
+from hardshot_worker.tasks.explain import explain
 
 _CACHED_PREDICTORS = 8
 _SIGNIFICANT_DIGITS = 9
@@ -81,7 +83,10 @@ class Evaluate:
 
     def __call__(self, attempt: Attempt) -> None:
         try:
-            _evaluate(attempt, self._predictors)
+            if attempt.claim.kind == EXPLAIN:
+                explain(attempt, self._predictors.get, _SLICE_SECONDS)
+            else:
+                _evaluate(attempt, self._predictors)
         except EncoderUnavailableError as error:
             raise UnavailableError("encoder_unavailable", str(error)) from error
         except torch.OutOfMemoryError as error:

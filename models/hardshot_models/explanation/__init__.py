@@ -1,0 +1,1 @@
+"""Heat maps: which regions of an image decided between two classes."""
