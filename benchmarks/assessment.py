@@ -31,7 +31,7 @@ from hardshot_models.assessment.storage import write_assessor
 from hardshot_models.data.episodes import Pool
 from hardshot_models.data.loading import Loader
 from hardshot_models.embedding.embedder import Embedded
-from hardshot_models.hardness.benchmarks import IMAGES_PER_CLASS, read_banks
+from hardshot_models.hardness.banks import IMAGES_PER_CLASS, read_banks
 from hardshot_models.inference.examples import Example
 from hardshot_models.inference.predictor import Predictor
 from hardshot_models.model import load_model

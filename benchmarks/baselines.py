@@ -4,9 +4,12 @@ import numpy as np
 import torch
 from adaptshot.core.conformal import ConformalEngine
 from torch import Tensor
+from torch.nn import functional
 
 from hardshot_models.data.episodes import Shape
 from hardshot_models.hardness.measures import LogitsFunction, Measures
+
+_INVERSE_PENALTY = 10  # C
 
 
 def cross_validation(classify: LogitsFunction, support: Tensor) -> float:
@@ -19,6 +22,26 @@ def cross_validation(classify: LogitsFunction, support: Tensor) -> float:
     shape = Shape.even(ways, shots - 1, 1)
     logits = classify(folds[:, :, 1:].flatten(1, 2), shape.support_labels(), folds[:, :, 0])
     return Measures.of(logits, shape.query_labels()).accuracy.mean().item()
+
+
+def logistic_regression(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+    """As a head, on embeddings of length one, with an intercept and scikit-learn's penalty."""
+    support, query = (functional.normalize(each, dim=-1) for each in (support, query))
+    weights = support.new_zeros(len(support), support.shape[-1], labels.shape[1]).requires_grad_()
+    intercept = torch.zeros_like(weights[:, :1]).requires_grad_()
+    optimizer = torch.optim.LBFGS(
+        [weights, intercept], max_iter=50, history_size=10, line_search_fn="strong_wolfe"
+    )
+
+    def objective() -> Tensor:
+        optimizer.zero_grad()
+        likelihood = (labels * intercept.baddbmm(support, weights).log_softmax(dim=-1)).sum()
+        loss = weights.square().sum() / 2 - _INVERSE_PENALTY * likelihood
+        loss.backward()
+        return loss
+
+    optimizer.step(objective)
+    return intercept.baddbmm(query, weights).detach()
 
 
 def adaptshot_sets(support: Tensor, query: Tensor) -> list[set[int]]:

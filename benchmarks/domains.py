@@ -1,5 +1,6 @@
 """The domains that benchmarks use, from a folder that holds a folder of classes for each."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from hardshot_models.spec.datasets import ImageDataset
 from hardshot_models.spec.splits import Split
 
 SPLITS = Path(__file__).parent.parent / "scripts" / "splits"
+CREDITS = SPLITS.with_name("credits.json")
 
 
 # Domains of one source, or much alike, share a fold. The last is kept out of every design choice.
@@ -23,8 +25,10 @@ FIELD_DOMAINS = tuple(sorted(name for fold in FOLDS for name in fold))
 
 def open_field_domain(data: Path, name: str) -> ImageDataset:
     """With all of its classes as test classes."""
-    dataset = open_dataset(data / name)
-    return replace(dataset, split=Split(test=tuple(sorted(dataset.files))))
+    if (split := SPLITS / f"{name}.json").exists():
+        return open_dataset(data / name, split)
+    dataset, credit = open_dataset(data / name), json.loads(CREDITS.read_bytes())[name]
+    return replace(dataset, split=Split(test=tuple(sorted(dataset.files)), **credit))
 
 
 def open_domains(data: Path) -> list[ImageDataset]:

@@ -14,7 +14,7 @@ import numpy as np
 from hardshot_models import load_model
 from hardshot_models.assessment.storage import read_assessor
 from hardshot_models.data.episodes import Pool, Shape, sample_episodes
-from hardshot_models.hardness.benchmarks import read_banks
+from hardshot_models.hardness.banks import read_banks
 from hardshot_models.hardness.measures import LogitsFunction, measure
 from hardshot_models.hardness.reference import REFERENCE_EPISODES, nearest_shape
 from hardshot_models.hardness.sharing import adjust, shared_shape

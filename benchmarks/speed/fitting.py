@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.timing import in_turn
 from hardshot_models import Predictor
 from hardshot_models.embedding.embedder import FINGERPRINT_BYTES, Embedded
-from hardshot_models.hardness.benchmarks import read_banks
+from hardshot_models.hardness.banks import read_banks
 from hardshot_models.inference.examples import Example
 from hardshot_models.spec.card import DEFAULT_MODEL, open_model, shipped_models
 

@@ -17,7 +17,7 @@ from torch import Tensor
 from benchmarks.timing import in_turn
 from hardshot_models import load_model
 from hardshot_models.data.episodes import Shape, sample_episodes
-from hardshot_models.hardness.benchmarks import read_banks
+from hardshot_models.hardness.banks import read_banks
 from hardshot_models.hardness.measures import Measures
 from hardshot_models.learners.algebra import regularised_kernel
 from hardshot_models.learners.metaoptnet import SOLVERS, MetaOptNet, Solver

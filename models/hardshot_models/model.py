@@ -10,9 +10,12 @@ from torch import Tensor, nn
 from hardshot_models.backbones import build_encoder
 from hardshot_models.backbones.adapter import Adapter
 from hardshot_models.backbones.base import to_images
+from hardshot_models.backbones.whitening import Whitening
 from hardshot_models.devices import images_a_batch, within_memory
 from hardshot_models.learners import build_head
+from hardshot_models.learners.adaptive import AdaptiveHead
 from hardshot_models.learners.anil import STABLE_LENGTH, Anil
+from hardshot_models.learners.base import Head
 from hardshot_models.learners.maml import Maml
 from hardshot_models.spec.card import Architecture, ModelCard, open_model
 from hardshot_models.spec.catalogue import MAML
@@ -27,8 +30,7 @@ class Model(nn.Module):
         self.architecture = architecture
         self.encoder = build_encoder(architecture)
         frozen = self.encoder.frozen
-        self.adapter = Adapter(self.encoder.dimension) if frozen else nn.Identity()
-        self.head = (
+        self.head: Head = (
             Maml(self.encoder)
             if architecture.learner == MAML
             else build_head(
@@ -38,6 +40,13 @@ class Model(nn.Module):
                 solver=solver,
             )
         )
+        self.adapter: nn.Module = nn.Identity()
+        if architecture.adaptive:
+            outputs = len(architecture.outputs)
+            self.adapter = Whitening(outputs, self.encoder.dimension // outputs)
+            self.head = AdaptiveHead(self.head, outputs)
+        elif frozen:
+            self.adapter = Adapter(self.encoder.dimension)
         if isinstance(self.head, Anil) and not frozen:
             with torch.no_grad():  # Its steps would overshoot on a new encoder's long embeddings.
                 self.encoder.rescale(STABLE_LENGTH / self.encoder.dimension**0.5)

@@ -7,7 +7,7 @@ from scipy import stats
 
 from hardshot_models import build_head
 from hardshot_models.data.episodes import Pool, Shape, sample_episodes
-from hardshot_models.hardness.benchmarks import read_banks, write_bank
+from hardshot_models.hardness.banks import read_banks, write_bank
 from hardshot_models.hardness.measures import Measures, measure, summarise
 from hardshot_models.hardness.reference import (
     ReferenceDistribution,

@@ -55,7 +55,7 @@ def test_the_files_of_a_crashed_upload_are_collected_in_time(backend):
         backend.blobs.read("crashed")
 
 
-def test_an_upgrade_adds_a_model_version_and_keeps_the_old_one(backend):
+def test_an_upgrade_adds_a_model_version_and_displaces_none(backend):
     old, new = SHIPPED / "conv4-protonet", SHIPPED / "conv4-r2d2"
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda _: registry.install_model(backend, "shipped", old), range(3)))
@@ -63,10 +63,10 @@ def test_an_upgrade_adds_a_model_version_and_keeps_the_old_one(backend):
     references.collect_abandoned(backend)
     listed = registry.list_models(backend, Paging(10)).items
     assert [(m.version, m.learner, m.promoted) for m in listed] == [
-        (1, "protonet", False), (2, "r2d2", True),
+        (1, "protonet", True), (2, "r2d2", False),
     ]  # fmt: skip
     chosen = [
-        registry.choose_model(backend, name, None) for name in ("shipped", "shipped@2", "shipped@1")
+        registry.choose_model(backend, name, None) for name in ("shipped", "shipped@1", "shipped@2")
     ]
     assert chosen[0] == chosen[1] != chosen[2]
     weights = read_card(old).weights

@@ -13,6 +13,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from hardshot_models.assessment.geometry import TINY, Geometry, mean_where, min_where
+from hardshot_models.assessment.outputs import OutputPrototypes
+from hardshot_models.learners.adaptive import AdaptiveHead
 from hardshot_models.learners.base import Adaptation, Head
 
 Features = dict[str, Tensor]
@@ -32,6 +34,8 @@ class FittedHead:
     adaptation: Adaptation
     logit_unit: Tensor
     """(E, 1, 1): the head's margin on its own support."""
+    by_output: OutputPrototypes | None
+    """For an adaptive head."""
 
     @classmethod
     def of(cls, head: Head, support: Tensor, labels: Tensor) -> Self:
@@ -39,17 +43,29 @@ class FittedHead:
         own = adaptation.classify(adaptation.support)
         usual_margin = own.amax(dim=-1).mean(dim=1) - own.mean(dim=(1, 2))
         unit = usual_margin + TINY * own.abs().mean(dim=(1, 2)) + _LEAST_LOGIT_UNIT
-        return cls(Geometry(adaptation.support, labels), adaptation, unit[:, None, None])
+        by_output = (
+            OutputPrototypes.of(support, labels, head.outputs)
+            if isinstance(head, AdaptiveHead)
+            else None
+        )
+        return cls(Geometry(adaptation.support, labels), adaptation, unit[:, None, None], by_output)
 
     def __call__(self, embeddings: Tensor) -> "HeadOutput":
         query = self.adaptation.project(embeddings)
         logits = self.adaptation.classify(query)
         scores = (logits - logits.amax(dim=-1, keepdim=True)) / self.logit_unit
-        return HeadOutput(self, query, logits, scores, self.geometry.distances_from(query))
+        by_output = self.by_output.distances(embeddings).transpose(1, 2) if self.by_output else None
+        return HeadOutput(
+            self, query, logits, scores, self.geometry.distances_from(query), by_output
+        )
 
     @cached_property
     def features(self) -> Features:
-        return support_features(self.geometry)
+        features = support_features(self.geometry)
+        if outputs := self.by_output:
+            spreads = (outputs.unit.flatten(1) / outputs.length).log()
+            features |= {"summary_spread": spreads[:, 0], "outputs_spread": spreads[:, 1:].mean(1)}
+        return features
 
     @cached_property
     def class_features(self) -> Features:
@@ -78,10 +94,14 @@ class HeadOutput:
     """The logits less the winner's, in the head's unit."""
     distances: Tensor
     """(E, Q, S)."""
+    by_output: Tensor | None
+    """(E, Q, outputs, W): an adaptive model's distances to the classes' means, by each output."""
 
     def only(self, queries: Tensor) -> Self:
         rows = (each[:, queries] for each in (self.query, self.logits, self.scores, self.distances))
-        return type(self)(self.head, *rows)
+        query, logits, scores, distances = rows
+        by_output = None if self.by_output is None else self.by_output[:, queries]
+        return type(self)(self.head, query, logits, scores, distances, by_output)
 
     @property
     def geometry(self) -> Geometry:
@@ -171,20 +191,45 @@ def query_features(output: HeadOutput) -> Features:
     g, distances, chosen = output.geometry, output.distances, output.chosen
     probed, novelty = g.probe(output.query, distances)
     to_class, to_nearest = g.by_class(distances), g.least_by_class(distances)
+    return (
+        {
+            "margin": margin(output.scores, chosen),
+            "margin_over_all": -output.scores.mean(dim=-1),
+            "others_deviation": deviation(output.scores, ~chosen),
+            "probe_score": pick(probed, chosen),
+            "probe_margin": margin(probed, chosen),
+            "novelty": log(novelty),
+            "to_all": log(distances.mean(dim=-1)),
+            "to_chosen": log(pick(to_class, chosen)),
+            "to_next": log(min_where(to_class, ~chosen)),
+            "to_nearest_chosen": log(pick(to_nearest, chosen)),
+            "to_nearest_other": log(min_where(to_nearest, ~chosen)),
+            "chosen_inverse_shots": pick(g.shots.reciprocal(), chosen),
+        }
+        | {name: pick(values, chosen) for name, values in output.head.class_features.items()}
+        | _second_opinions(output)
+    )
+
+
+def _second_opinions(output: HeadOutput) -> Features:
+    """(E, Q) each, for an adaptive model. Its first output is the encoder's own summary."""
+    if output.by_output is None:
+        return {}
+    distances, chosen = log(output.by_output), output.chosen[:, :, None]
+    margins, to_chosen = margin(-distances, chosen), pick(distances, chosen)
+    pooled = distances[:, :, 1:].mean(dim=2)
     return {
-        "margin": margin(output.scores, chosen),
-        "margin_over_all": -output.scores.mean(dim=-1),
-        "others_deviation": deviation(output.scores, ~chosen),
-        "probe_score": pick(probed, chosen),
-        "probe_margin": margin(probed, chosen),
-        "novelty": log(novelty),
-        "to_all": log(distances.mean(dim=-1)),
-        "to_chosen": log(pick(to_class, chosen)),
-        "to_next": log(min_where(to_class, ~chosen)),
-        "to_nearest_chosen": log(pick(to_nearest, chosen)),
-        "to_nearest_other": log(min_where(to_nearest, ~chosen)),
-        "chosen_inverse_shots": pick(g.shots.reciprocal(), chosen),
-    } | {name: pick(values, chosen) for name, values in output.head.class_features.items()}
+        "outputs_agree": (margins > 0).to(margins).mean(dim=-1),
+        "outputs_margin": margin(-pooled, output.chosen),
+        "outputs_margin_deviation": margins.std(dim=-1),
+        "outputs_least_margin": margins.amin(dim=-1),
+        "outputs_to_chosen": pick(pooled, output.chosen),
+        "outputs_most_to_chosen": to_chosen.amax(dim=-1),
+        "outputs_to_all": pooled.mean(dim=-1),
+        "summary_margin": margins[..., 0],
+        "summary_to_chosen": to_chosen[..., 0],
+        "summary_to_all": distances[:, :, 0].mean(dim=-1),
+    }
 
 
 def label_features(g: Geometry, support: Features) -> Features:

@@ -64,11 +64,15 @@ class Forecaster:
 
     def __call__(self, features: Features) -> Forecast:
         """From the features of a batch of one episode."""
-        members = _quantiles(self.network.members(features)).mean(dim=0)
-        accuracies, log_losses = _widen(members, self.widening.to(members))[0]
-        worst, accuracy, best = accuracies.clamp(0, 1).tolist()
-        least, loss, most = (log_losses.exp() - _LOSS_OFFSET).clamp_min(0).tolist()
+        (worst, accuracy, best), (least, loss, most) = self.quantiles(features)[0].tolist()
         return Forecast(accuracy, (worst, best), loss, (least, most))
+
+    def quantiles(self, features: Features) -> Tensor:
+        """(E, 2, 3): accuracy and loss, each at its low end, middle and high end."""
+        members = _quantiles(self.network.members(features)).mean(dim=0)
+        accuracies, log_losses = _widen(members, self.widening.to(members)).unbind(dim=1)
+        losses = (log_losses.exp() - _LOSS_OFFSET).clamp_min(0)
+        return torch.stack([accuracies.clamp(0, 1), losses], dim=1)
 
     @classmethod
     def fit(

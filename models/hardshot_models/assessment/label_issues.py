@@ -12,7 +12,7 @@ from hardshot_models.assessment.features import Features, scale_free
 from hardshot_models.assessment.network import Network, as_rows, fit_network
 from hardshot_models.assessment.observation import Observation, row_weights
 
-_FALSE_ALARM_RATE = 0.1
+_FALSE_ALARM_RATE = 0.04  # Of clean episodes. In a new domain it is a little more.
 _WRONG_LABEL_WEIGHT = 10  # Wrong labels are rare among the rows, so they are drawn more often.
 
 
@@ -22,7 +22,7 @@ class LabelIssueDetector:
 
     log_odds: Network
     threshold: Tensor
-    """What the highest log-odds exceeds in a tenth of clean episodes."""
+    """What the highest log-odds exceeds in few clean episodes."""
 
     def __call__(self, features: Features) -> Tensor:
         """(E, S): label-issue scores, above 0 for an image worth a look. A class's only image

@@ -14,9 +14,7 @@ from hardshot_models.assessment.features import (
     columns,
     label_features,
     query_features,
-    support_features,
 )
-from hardshot_models.assessment.geometry import Geometry
 from hardshot_models.assessment.simulation import Batch, simulate
 from hardshot_models.assessment.transductive import transductive_features
 from hardshot_models.data.episodes import Pool
@@ -59,7 +57,7 @@ class Observation:
         support, places = batch.mislabelled(rng)
         checked, noisy = (
             geometry.multi_shot,
-            Geometry(head.adapt_to(support, batch.labels).support, batch.labels),
+            FittedHead.of(head, support, batch.labels),
         )
         return cls(
             domain=domain,
@@ -72,7 +70,7 @@ class Observation:
             scores=ordinary.scores,
             truth=batch.shape.query_labels(),
             clean_labels=columns(label_features(geometry, output.head.features), checked),
-            noisy_labels=columns(label_features(noisy, support_features(noisy)), checked),
+            noisy_labels=columns(label_features(noisy.geometry, noisy.features), checked),
             injected=(torch.arange(len(checked)) == places[:, None])[:, checked],
         )
 

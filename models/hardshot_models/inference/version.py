@@ -15,7 +15,7 @@ from hardshot_models.data.episodes import Pool, Shape
 from hardshot_models.embedding.cache import EmbeddingMemory
 from hardshot_models.embedding.embedder import Embedder
 from hardshot_models.findings.evidence import DomainStatistics
-from hardshot_models.hardness.benchmarks import read_banks
+from hardshot_models.hardness.banks import read_banks
 from hardshot_models.hardness.reference import (
     ReferenceDistribution,
     canonical,
@@ -33,6 +33,8 @@ from hardshot_models.spec.card import (
 )
 
 _REFERENCES_IN_MEMORY = 256
+_BANKS_IN_MEMORY = 2
+_ROWS_AT_ONCE = 1024
 
 LossCache = Callable[[str, Callable[[], list[float]]], list[float]]
 """Returns the reference losses cached under a key, or else computes and caches them."""
@@ -94,7 +96,7 @@ class LoadedVersion:
 
     def reference(self, shape: Shape, benchmark: str) -> ReferenceDistribution:
         """The benchmark's test episodes of this shape, or of one near it."""
-        bank = self._banks.only(self.card.benchmarks[benchmark])
+        bank = self._classes.only(self.card.benchmarks[benchmark])
         nearest = nearest_shape(shape, bank)
         bank = bank.only(bank.suppliers(nearest))
         shared, head = (
@@ -103,11 +105,16 @@ class LoadedVersion:
         )
         key = functools.partial(reference_key, benchmark, list(bank.domains), shared)
 
+        def embedded() -> Pool:
+            return _adapted_banks(self).only(bank.domains)
+
         def drawn() -> list[float]:
-            return self._cache(key(), lambda: reference_losses(head, bank, shared))
+            return self._cache(key(), lambda: reference_losses(head, embedded(), shared))
 
         def adjusted() -> list[float]:
-            return self._cache(key(nearest), lambda: adjust(drawn(), head, bank, shared, nearest))
+            return self._cache(
+                key(nearest), lambda: adjust(drawn(), head, embedded(), shared, nearest)
+            )
 
         return ReferenceDistribution(
             benchmark=benchmark,
@@ -120,12 +127,22 @@ class LoadedVersion:
 
     @functools.cached_property
     def domains(self) -> list[DomainStatistics]:
-        return DomainStatistics.all_of(self._banks)
+        return DomainStatistics.all_of(_adapted_banks(self))
 
     @functools.cached_property
-    def _banks(self) -> Pool:
-        banks = read_banks({domain: self._read(file) for domain, file in self.card.banks.items()})
-        return replace(banks, items=self._model.adapt(banks.items))
+    def _classes(self) -> Pool:
+        """Those of the banks, without their embeddings."""
+        return replace(_adapted_banks(self), items=torch.empty(0))
+
+
+@functools.lru_cache(maxsize=_BANKS_IN_MEMORY)
+def _adapted_banks(version: LoadedVersion) -> Pool:
+    """Shared by all versions, since an adaptive model's take over 100 MB."""
+    banks = read_banks({name: version._read(file) for name, file in version.card.banks.items()})
+    items = banks.items.to(version._model.device)
+    for part in items.split(_ROWS_AT_ONCE):
+        part.copy_(version._model.adapt(part))
+    return replace(banks, items=items)
 
 
 def _memory_cache() -> LossCache:

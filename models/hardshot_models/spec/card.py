@@ -15,6 +15,11 @@ FORMAT_VERSION = 2
 CARD_FILE = "card.json"
 SHIPPED = Path(__file__).parent.parent / "shipped"
 DEFAULT_MODEL = "dinov2-r2d2"
+"""Of a new service."""
+FIRST_DEFAULT_MODEL = "dinov2-r2d2"
+"""Of a service that version 0.1 made, which stored no default until an admin chose one."""
+FIELD = "field"
+"""The benchmark of all domains, most of them like those that users bring."""
 MIXED = "mixed"
 """The benchmark of several domains."""
 _NAME_CHARACTERS = 12
@@ -54,6 +59,14 @@ class Architecture(_Record):
     learner: str
     image_size: int
     pretrained: Pretrained | None = None
+    adaptive: bool = Field(default=False, exclude_if=lambda adaptive: not adaptive)
+    """Whether its head weighs the pretrained encoder's outputs anew for each support set."""
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The named outputs of a pretrained encoder, if its card states them."""
+        readout = self.pretrained and self.pretrained.readout
+        return readout.outputs if readout else ()
 
 
 class StoredFile(_Record):

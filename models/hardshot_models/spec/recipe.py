@@ -53,6 +53,8 @@ class Recipe(BaseModel):
     shots: tuple[PositiveInt, ...] = Field(default=(5,), min_length=1)
     queries: PositiveInt
     views: PositiveInt = 1
+    varied: bool = Field(default=False, exclude_if=lambda varied: not varied)
+    """Each step has its own number of ways, up to `ways`, and adds a split with unequal shots."""
     augment: bool = True
     initial_scale: PositiveFloat | None = None
     """The logit scale of a new head. None fits the head to the encoder on validation episodes."""
@@ -132,6 +134,18 @@ RECIPES = {
             schedule="one-cycle", epochs=8, steps_per_epoch=250, episodes_per_step=2,
             shots=(1, 5), queries=5, augment=False, validation_episodes=500,
         ),
+        # An adaptive model, over many domains.
+        Recipe(
+            name="adaptive", optimizer="adam", learning_rate=0.015,
+            schedule="one-cycle", epochs=2, steps_per_epoch=250, episodes_per_step=4,
+            ways=10, shots=(1, 5), queries=5, varied=True, augment=False, validation_episodes=200,
+        ),
+        # A trained adaptive model, made to specialise in new data.
+        Recipe(
+            name="reweigh", optimizer="adam", learning_rate=0.005, schedule="one-cycle", epochs=4,
+            steps_per_epoch=100, episodes_per_step=4, shots=(1, 5), queries=5, varied=True,
+            augment=False, validation_episodes=500,
+        ),
         # MAML on a CPU: each episode costs ten passes through the network, in testing too.
         Recipe(
             name="inner-loop", optimizer="adam", learning_rate=2e-3, head_learning_rate=0.02,
@@ -145,10 +159,14 @@ RECIPE_ALIASES = {"lee2019": "paper", "arnold2021": "slides"}
 RECIPE_NAMES = (*RECIPE_ALIASES, *RECIPES)
 
 
-def usual_recipe(learner: str | None, *, pretrained: bool, from_base: bool) -> str:
+def usual_recipe(
+    learner: str | None, *, pretrained: bool, from_base: bool, adaptive: bool = False
+) -> str:
     """The name of the recipe that suits this starting point on a CPU."""
     if learner == MAML:
         return "inner-loop"
+    if adaptive:
+        return "reweigh" if from_base else "adaptive"
     if pretrained:
         return "specialise" if from_base else "adapter"
     return "finetune" if from_base else "wide"
@@ -161,7 +179,7 @@ def get_recipe(name: str, **changes: Any) -> Recipe:
         name: `lee2019` (or `paper`) and `arnold2021` (or `slides`) are the published recipes, which
             need a GPU. On a CPU, `wide` trains from scratch, `finetune` continues a trained
             backbone, `adapter` trains over a frozen encoder, `specialise` continues such a model,
-            and `inner-loop` is for MAML.
+            `adaptive` and `reweigh` do likewise for an adaptive one, and `inner-loop` is for MAML.
         **changes: New values for fields of `Recipe`, such as `epochs`, `shots` or `strategy`.
 
     Returns:

@@ -11,10 +11,11 @@ from pathlib import Path
 from hardshot_models.assessment.assessor import Assessor
 from hardshot_models.assessment.observation import observe
 from hardshot_models.assessment.storage import write_assessor
-from hardshot_models.data.episodes import Pool
+from hardshot_models.data.episodes import Pool, Shape
 from hardshot_models.data.loading import Loader
 from hardshot_models.evaluation.accuracy import EPISODES, QUERIES, SHOTS, WAYS, score
-from hardshot_models.hardness.benchmarks import IMAGES_PER_CLASS, Benchmarks, read_banks, write_bank
+from hardshot_models.hardness.banks import IMAGES_PER_CLASS, read_banks, write_bank
+from hardshot_models.hardness.benchmarks import Benchmarks
 from hardshot_models.model import Model, serialise
 from hardshot_models.spec.card import (
     CARD_FILE,
@@ -56,7 +57,7 @@ def package(
     model, base_card = loader.model.eval(), read_card(base) if base else None
     digest, served = model.encoder.digest(), model.architecture.learner != MAML
     test = loader.embeddings("test")
-    benchmarks = Benchmarks.of(test)
+    benchmarks = Benchmarks.of(test, compact=model.architecture.adaptive)
     if served and base and base_card and base_card.encoder_digest == digest:
         benchmarks = Benchmarks.inherited(base).beside(benchmarks)
         test = read_banks(benchmarks.banks)
@@ -101,7 +102,9 @@ def _report(loader: Loader, test: Pool, benchmarks: Benchmarks) -> dict[str, lis
 
 
 def _metrics(model: Model, adapted: Pool) -> list[Metrics]:
+    """In the domains that have the usual ways, if any has."""
     fewest, *more = SHOTS
+    adapted = adapted.only(adapted.suppliers(Shape.even(WAYS, fewest, 1)) or adapted.domains)
     shapes = [adapted.fit(WAYS, fewest, QUERIES)]
     with contextlib.suppress(DataError):  # Small classes get the 1-shot metrics alone.
         shapes += [adapted.fit(WAYS, shots, QUERIES) for shots in more]

@@ -5,12 +5,12 @@ from torch import Tensor
 
 from hardshot_models.learners.base import Head
 from hardshot_models.spec.recipe import Recipe
-from hardshot_models.training.objective import sample_losses
+from hardshot_models.training.objective import Shots, sample_losses
 
 CANDIDATES = 32
 
 
-def hardest_split(head: Head, embeddings: Tensor, recipe: Recipe) -> Tensor:
+def hardest_split(head: Head, embeddings: Tensor, recipe: Recipe, unequal: Shots = ()) -> Tensor:
     """Embeddings (episodes, ways, images a class, dimension), with each class's images in the order
     whose split into support and queries has the highest loss, of some random ones."""
     episodes, ways, size, _ = embeddings.shape
@@ -18,6 +18,6 @@ def hardest_split(head: Head, embeddings: Tensor, recipe: Recipe) -> Tensor:
     rows = orders + size * torch.arange(episodes * ways).to(orders).view(episodes, ways, 1)
     images, training = embeddings.flatten(0, 2), head.training
     with torch.no_grad():
-        losses = sample_losses(head.eval(), images[rows.flatten(0, 1)], recipe)
+        losses = sample_losses(head.eval(), images[rows.flatten(0, 1)], recipe, unequal)
     head.train(training)
     return images[rows[losses.view(CANDIDATES, episodes).argmax(dim=0), torch.arange(episodes)]]

@@ -13,13 +13,16 @@ from torch import Tensor
 
 from hardshot_models.backbones.pretrained import (
     DEFAULT_SOURCE,
+    PretrainedEncoder,
     absolute_source,
     describe_pretrained,
 )
+from hardshot_models.backbones.whitening import PLAIN_OUTPUTS
 from hardshot_models.data.loading import FROZEN_IMAGES_PER_CLASS, EmbeddingCache, Loader
 from hardshot_models.devices import choose_device
 from hardshot_models.hardness.measures import LogitsFunction
 from hardshot_models.model import Model, load_model
+from hardshot_models.runtimes.base import reference_outputs
 from hardshot_models.spec.card import (
     CARD_FILE,
     Architecture,
@@ -68,6 +71,7 @@ class RunOptions:
     images_per_class: int | None = None
     seed: int = 0
     device: str = "auto"
+    outputs: Sequence[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,7 @@ def train(
     backbone: str | None = None,
     learner: str | None = None,
     encoder: str | None = None,
+    outputs: Sequence[str] | None = None,
     image_size: int | None = None,
     base: str | Path | None = None,
     scorer: str | Path | None = None,
@@ -112,6 +117,9 @@ def train(
         backbone: For a new model: `conv4`, the default, `conv4-wide`, `resnet12` or `pretrained`.
         learner: One of `build_head`'s, or `maml`. The default is the base's, or `protonet`.
         encoder: The pretrained backbone's Hugging Face name or folder.
+        outputs: Three or more of that encoder's named outputs, such as `last.class` and `8.std`,
+            for an adaptive model, which weighs them anew for each task. All but the first two are
+            whitened.
         image_size: In pixels a side. The default is 32, or a pretrained encoder's own.
         base: A shipped model's name or a model's folder, to start from instead of a new model.
         scorer: The model that rates episodes for an offline strategy. The default is the base.
@@ -148,7 +156,17 @@ def train(
     if (out / CARD_FILE).exists() and not resuming:
         raise TrainingError(f"{out} already holds a model. Choose another folder.")
     start = RunOptions(
-        backbone, learner, encoder, image_size, base, scorer, solver, images_per_class, seed, device
+        backbone,
+        learner,
+        encoder,
+        image_size,
+        base,
+        scorer,
+        solver,
+        images_per_class,
+        seed,
+        device,
+        outputs,
     )
     resumed = saved_architecture(out / CHECKPOINT_FILE) if resuming else None
     prepared = prepare(
@@ -216,6 +234,8 @@ def fit(
     if checkpoint.exists():
         load_checkpoint(checkpoint, trainer, run)
     elif not prepared.keeps_head:
+        if start.base is None:
+            trainer.start_adapter()
         trainer.start_head()
     _train_to_end(trainer, out, run, loader.progress, on_epoch, hooks)
     model.load_state_dict(trainer.best_weights)
@@ -239,26 +259,45 @@ def _architecture(
 ) -> Architecture:
     backbone, learner, encoder = start.backbone, start.learner, start.encoder
     if base:
-        if backbone or encoder or start.image_size:
+        if backbone or encoder or start.outputs or start.image_size:
             raise TrainingError("A base model brings its own backbone, encoder and image size.")
         if base.architecture.learner == MAML and learner not in (None, MAML):
             raise TrainingError("A maml model keeps no batch-norm statistics for another learner.")
         return base.architecture.model_copy(update={"learner": learner} if learner else {})
-    backbone = backbone or (PRETRAINED if encoder else "conv4")
+    backbone = backbone or (PRETRAINED if encoder or start.outputs else "conv4")
     check_backbone(backbone)
-    if encoder and backbone != PRETRAINED:
+    if (encoder or start.outputs) and backbone != PRETRAINED:
         raise TrainingError(f"An encoder goes with the backbone '{PRETRAINED}', not '{backbone}'.")
     pretrained, size = None, start.image_size or _IMAGE_SIZE
     if backbone == PRETRAINED:
         source = absolute_source(encoder or DEFAULT_SOURCE)
         # A run goes on with the encoder as it pinned it, whatever a new run would pin today.
-        if resumed and resumed.pretrained and resumed.pretrained.source == source:
+        same_outputs = resumed and tuple(start.outputs or ()) == resumed.outputs * resumed.adaptive
+        if resumed and resumed.pretrained and resumed.pretrained.source == source and same_outputs:
             pretrained, size = resumed.pretrained, start.image_size or resumed.image_size
         else:
-            pretrained, size = describe_pretrained(source, start.image_size)
+            pretrained, size = describe_pretrained(source, start.image_size, start.outputs)
+        if start.outputs:
+            _check_outputs(start.outputs, PretrainedEncoder(size, pretrained))
     return Architecture(
-        backbone=backbone, learner=learner or "protonet", image_size=size, pretrained=pretrained
+        backbone=backbone,
+        learner=learner or "protonet",
+        image_size=size,
+        pretrained=pretrained,
+        adaptive=bool(start.outputs),
     )
+
+
+def _check_outputs(names: Sequence[str], encoder: PretrainedEncoder) -> None:
+    outputs = reference_outputs(encoder.network(), encoder.image_size)
+    if (
+        len(outputs) < max(PLAIN_OUTPUTS + 1, len(names))
+        or len({each.shape for each in outputs.values()}) > 1
+    ):
+        widths = ", ".join(f"{name} ({outputs[name].shape[1]})" for name in names)
+        raise TrainingError(
+            f"An adaptive model needs three or more different outputs of one width, not {widths}."
+        )
 
 
 def _inherit(model: Model, base: Model) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from hardshot_models.backbones.base import to_images
+from hardshot_models.backbones.whitening import Whitening
 from hardshot_models.data.augment import augment
 from hardshot_models.data.episodes import Episodes, Pool, sample_episodes
 from hardshot_models.devices import has_native_bfloat16
@@ -23,7 +25,7 @@ from hardshot_models.spec.recipe import Recipe
 from hardshot_models.training.adversarial import choose_episodes
 from hardshot_models.training.importance import online_weights, weight, weighted_loss
 from hardshot_models.training.new_head import tune_head
-from hardshot_models.training.objective import rows_by_class, sample_losses
+from hardshot_models.training.objective import Shots, rows_by_class, sample_losses, varied_shape
 from hardshot_models.training.resplit import hardest_split
 
 TRACKED_EPISODES = 160
@@ -62,8 +64,11 @@ class Trainer:
         self.train = replace(train, items=train.items.to(model.device))
         self.val = val
         self.shape = train.fit(recipe.ways, max(recipe.shots), recipe.queries)
+        # Drawn together, all domains get the ways of the one with the fewest classes.
+        parts = [val.only([domain]) for domain in val.domains] if recipe.varied else [val]
         self.validation = [
-            self._draw(val, shots, recipe.validation_episodes, _VALIDATION)
+            self._draw(part, shots, -(-recipe.validation_episodes // len(parts)), _VALIDATION)
+            for part in parts
             for shots in recipe.shots
         ]
         self.tracked = self._draw(train, recipe.shots[0], TRACKED_EPISODES, _TRACKING, 2 * QUERIES)
@@ -71,6 +76,12 @@ class Trainer:
         self._in_bfloat16 = has_native_bfloat16(model.device)
         self.history = History()
         self.best_weights: dict[str, Tensor] = {}
+
+    def start_adapter(self) -> None:
+        """Fit a new adaptive model's whitening to the training domains."""
+        if isinstance(self.model.adapter, Whitening):
+            domains = self.train.domains.values()
+            self.model.adapter.fit([self.train.items[d[0].start : d[-1].stop] for d in domains])
 
     @torch.no_grad()
     def start_head(self) -> None:
@@ -120,16 +131,20 @@ class Trainer:
     def _step(self) -> None:
         step = self.history.step
         rng = np.random.default_rng([self.seed, _STEP, step])
-        sample = sample_episodes(self.train, self.shape, self.recipe.episodes_per_step, rng)
+        shape, unequal = (
+            varied_shape(self.train, self.recipe, rng) if self.recipe.varied else (self.shape, ())
+        )
+        sample = sample_episodes(self.train, shape, self.recipe.episodes_per_step, rng)
         if self.recipe.adversarial:
-            sample = choose_episodes(self.recipe, step, self.train, sample, self._test_losses, rng)
+            losses_of = functools.partial(self._test_losses, unequal=unequal)
+            sample = choose_episodes(self.recipe, step, self.train, sample, losses_of, rng)
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * self.recipe.rate_factor(step)
         with seeded(int(rng.integers(2**63)), self.model.device):
             embeddings, head = self._embeddings(sample), self.model.head
             if self.recipe.strategy == "resplit":
-                embeddings = hardest_split(head, embeddings, self.recipe)
-            losses = sample_losses(head, embeddings, self.recipe)
+                embeddings = hardest_split(head, embeddings, self.recipe, unequal)
+            losses = sample_losses(head, embeddings, self.recipe, unequal)
             extra = torch.stack([head.auxiliary_loss(embeddings, n) for n in self.recipe.shots])
         totals = losses + extra.mean(dim=0)
         if not totals.isfinite().all():
@@ -141,7 +156,7 @@ class Trainer:
         self.optimizer.step()
         self.history.step += 1
         self.history.loss_sum += losses.mean().item()
-        self.history.images_seen += len(sample) * sum(self.shape.sizes)
+        self.history.images_seen += len(sample) * sum(shape.sizes)
 
     def _diverged(self, symptom: str) -> TrainingError:
         return TrainingError(
@@ -162,18 +177,21 @@ class Trainer:
         return embeddings.reshape(*rows.shape, -1)
 
     @torch.no_grad()
-    def _test_losses(self, sample: Episodes) -> Tensor:
+    def _test_losses(self, sample: Episodes, unequal: Shots = ()) -> Tensor:
         """Changes no weight and no batch-norm statistic."""
         rows = rows_by_class(sample)
         embeddings = self._eval_embeddings(self.train.items[rows.flatten()])
-        return sample_losses(self.model.head, embeddings.reshape(*rows.shape, -1), self.recipe)
+        by_class = embeddings.reshape(*rows.shape, -1)
+        return sample_losses(self.model.head, by_class, self.recipe, unequal)
 
     def _weights(self, sample: Episodes, losses: Tensor) -> list[float]:
         strategy, step = self.recipe.strategy, self.history.step
         done = step / self.recipe.steps
+        by_chance = math.log(self.shape.ways) / math.log(sample.shape.ways)  # Ways may vary.
         if not self.recipe.offline:
-            return online_weights(strategy, losses.tolist(), self.history.difficulty, step, done)
-        scored = self._scorer_losses(sample).tolist()
+            scored = (by_chance * losses).tolist()
+            return online_weights(strategy, scored, self.history.difficulty, step, done)
+        scored = (by_chance * self._scorer_losses(sample)).tolist()
         return [weight(strategy, loss, self._scorer_difficulty, done) for loss in scored]
 
     @torch.no_grad()

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from hardshot.cli import admin, demo, predict, service, store
+from hardshot.cli import admin, catalogue, demo, predict, service, store
 from hardshot.cli.models import study, train
 from hardshot.cli.terminal import complain
 from hardshot.client import HardshotError
@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for panel, commands in {
-    "Classify": (demo.demo, predict.predict, predict.models),
+    "Classify": (demo.demo, predict.predict, catalogue.models),
     "Run the service": (
         service.serve,
         service.api,

@@ -35,6 +35,7 @@ def show_retraining(
         backbones=[*BACKBONES, PRETRAINED],
         learners=[name for name in LEARNERS if name != MAML],
         chosen=dataset,
+        newer=registry.untried_default(backend),
     )
 
 

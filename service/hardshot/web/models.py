@@ -7,20 +7,32 @@ from itertools import cycle
 from fastapi import APIRouter, Request, Response
 
 from hardshot.actions.models.details import get_version_detail
-from hardshot.actions.models.registry import list_models
+from hardshot.actions.models.registry import list_models, untried_default
+from hardshot.schemas import comparison
 from hardshot.web.dependencies import Id, PageText, SignedInBackend
 from hardshot.web.pages import every, render
 from hardshot_models.spec.card import Metrics
 from hardshot_models.spec.charts import BLUE, RED, Axis, Figure, figure, line
+from hardshot_models.spec.comparison import full_report
 
 router = APIRouter()
 
 
 @router.get("/models")
-def list_versions(request: Request, backend: SignedInBackend) -> Response:
-    versions = every(functools.partial(list_models, backend))
-    ordered = sorted(versions, key=lambda each: (not each.default, each.name, -each.version))
-    return render(request, "models.html", versions=ordered)
+def list_versions(request: Request, backend: SignedInBackend, on: PageText = "") -> Response:
+    versions = list(every(functools.partial(list_models, backend)))
+    benchmarks = comparison.benchmarks_of(versions)
+    on = on if on in benchmarks else benchmarks[0]
+    return render(
+        request,
+        "models.html",
+        rows=comparison.compare_on(on, versions),
+        on=on,
+        benchmarks=benchmarks,
+        about=comparison.BENCHMARKS.get(on),
+        explanations=comparison.EXPLANATIONS,
+        newer=untried_default(backend),
+    )
 
 
 @router.get("/models/{model}")
@@ -28,7 +40,7 @@ def show_version(
     request: Request, backend: SignedInBackend, model: Id, on: PageText = ""
 ) -> Response:
     detail = get_version_detail(backend, model)
-    report = detail.card.report
+    report = full_report(detail.card)
     on = on if on in report else detail.card.default_benchmark
     return render(request, "model.html", detail=detail, on=on, losses=_losses(report[on]))
 

@@ -15,7 +15,10 @@ from hardshot_models.spec.card import Pretrained, Readout, calibration_file
 from hardshot_models.spec.errors import EncoderUnavailableError, ModelsError
 
 DEFAULT_SOURCE = "facebook/dinov2-small"
-_PINNED_REVISIONS = {DEFAULT_SOURCE: "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
+_PINNED_REVISIONS = {
+    DEFAULT_SOURCE: "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "google/siglip2-base-patch16-224": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+}
 
 
 class PretrainedEncoder(Encoder):
@@ -63,7 +66,10 @@ class PretrainedEncoder(Encoder):
         pretrained = self.pretrained
         if readout := pretrained.readout:
             return f"{pretrained.sha256}:{readout.model_dump_json(exclude={'int8_calibration'})}"
-        if (pretrained.source, pretrained.revision) in _PINNED_REVISIONS.items():
+        if (
+            pretrained.source == DEFAULT_SOURCE
+            and pretrained.revision == _PINNED_REVISIONS[DEFAULT_SOURCE]
+        ):
             return pretrained.sha256
         # A card without a readout pins only the weights. The rest is told apart by where it lies.
         return f"{pretrained.sha256}:{pretrained.source}:{pretrained.revision}"

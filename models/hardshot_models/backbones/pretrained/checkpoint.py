@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import io
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,11 +11,13 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from huggingface_hub import errors, hf_hub_download
+from huggingface_hub import errors, hf_hub_download, utils
 from PIL import Image
 from safetensors import SafetensorError
+from tqdm import tqdm
 
 from hardshot_models.spec.errors import EncoderUnavailableError
+from hardshot_models.spec.progress import ProgressCallback
 
 _CONFIG = "config.json"
 _PROCESSOR = "preprocessor_config.json"
@@ -44,14 +47,18 @@ class Checkpoint:
     weights: list[Path]
 
     @classmethod
-    def locate(cls, source: str, revision: str | None) -> Self:
-        """From a folder's absolute path, or a Hub name. A cached revision needs no network."""
+    def locate(
+        cls, source: str, revision: str | None, progress: ProgressCallback | None = None
+    ) -> Self:
+        """From a folder's absolute path, or a Hub name. A cached revision needs no network.
+
+        A download reports its bytes to `progress`, or else shows the Hub's own bar."""
         with _reading(source):
             if Path(source).is_absolute():
                 find: Callable[[str], Path] = functools.partial(_in_folder, Path(source))
             else:
                 revision = _from_hub(source, revision, _CONFIG).parent.name
-                find = functools.partial(_from_hub, source, revision)
+                find = functools.partial(_from_hub, source, revision, progress=progress)
             weights = _find_weights(find)
             find(_PROCESSOR)
             return cls(source, revision, find(_CONFIG).parent, weights)
@@ -117,7 +124,10 @@ def _transformers() -> Any:
     # Importing it takes seconds, which convolutional models and compiled encoders need not pay.
     import transformers  # noqa: PLC0415
 
-    transformers.logging.disable_progress_bar()
+    downloads_shown = not utils.are_progress_bars_disabled()
+    transformers.logging.disable_progress_bar()  # Its own, and the Hub's with it.
+    if downloads_shown:
+        utils.enable_progress_bars()
     transformers.logging.set_verbosity_error()
     return transformers
 
@@ -145,13 +155,25 @@ def _in_folder(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def _from_hub(source: str, revision: str | None, name: str) -> Path:
+def _from_hub(
+    source: str, revision: str | None, name: str, progress: ProgressCallback | None = None
+) -> Path:
     try:
-        return Path(hf_hub_download(source, name, revision=revision))
+        bar = _bar_for(progress) if progress else None
+        return Path(hf_hub_download(source, name, revision=revision, tqdm_class=bar))
     except errors.RemoteEntryNotFoundError:
         raise FileNotFoundError(f"{name} is missing") from None
     except Exception as error:  # The Hub's client passes on its HTTP library's errors too.
         raise EncoderUnavailableError(f"The encoder {source} {_refusal(error)}") from error
+
+
+def _bar_for(progress: ProgressCallback) -> Any:
+    class Bar(tqdm):  # type: ignore[misc]
+        def display(self, *_: object, **__: object) -> None:
+            if self.total:
+                progress(self.desc, self.n, self.total)
+
+    return functools.partial(Bar, file=io.StringIO())
 
 
 def _refusal(error: Exception) -> str:

@@ -1,5 +1,6 @@
 """Model versions: taking them into the store, listing them, and choosing one for an upload."""
 
+import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +11,14 @@ from sqlalchemy.orm import Session, undefer
 from hardshot.db.paging import Paging, page_of
 from hardshot.db.tables import ModelVersionRow
 from hardshot.errors import InvalidError
-from hardshot.schemas import ModelVersion, Page
+from hardshot.schemas import ModelRef, ModelVersion, Page
 from hardshot.schemas.admin import PLAIN_NAME
 from hardshot.storage import versions
 from hardshot.storage.backend import Backend
-from hardshot_models.spec.card import ModelCard, read_card, shipped_models
+from hardshot_models.spec.card import DEFAULT_MODEL, ModelCard, read_card, shipped_models
+from hardshot_models.spec.comparison import full_report
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -24,23 +28,39 @@ class ModelChoice:
 
 
 def install_shipped(backend: Backend) -> None:
+    with backend.db.exclusive() as session:
+        versions.pin_default(session)
     for name, folder in shipped_models().items():
         install_model(backend, name, folder)
+    if newer := untried_default(backend):
+        log.warning(
+            "This service keeps its default model, but %s is more accurate in most domains. "
+            "To switch, run: hardshot admin promote %s --default",
+            newer.name,
+            newer,
+        )
+
+
+def untried_default(backend: Backend) -> ModelRef | None:
+    """The default of a new service, if this one was upgraded and has never had it as its own."""
+    with backend.db.read() as session:
+        row = versions.find_version(session, DEFAULT_MODEL)
+        if row is None or row.default_at or versions.default_name(session) == DEFAULT_MODEL:
+            return None
+        return ModelRef(name=row.name, version=row.version)
 
 
 def add_model(backend: Backend, name: str, folder: Path) -> ModelVersion:
-    """Register a model that was trained elsewhere. Only a name's first version is promoted, as it
-    displaces nothing."""
+    """Register a model that was trained elsewhere."""
     check_model_name(name)
-    return install_model(backend, name, folder, displace=False)
+    return install_model(backend, name, folder)
 
 
-def install_model(
-    backend: Backend, name: str, folder: Path, *, displace: bool = True
-) -> ModelVersion:
+def install_model(backend: Backend, name: str, folder: Path) -> ModelVersion:
     """Copy a model into the store as its name's next version, unless it is there.
 
-    Earlier versions stay, so an upgrade never takes away the model that scored an episode.
+    Only a name's first version is promoted. So an upgrade never displaces a model, even one that
+    an admin gave a name that is now shipped.
     """
     card = read_card(folder)
     card.served_assessor()
@@ -53,7 +73,7 @@ def install_model(
         row = session.scalar(seen)  # Another process, starting too, may have been quicker.
         if row is None:
             row = versions.add_version(session, owner, name, card)
-            if displace or row.version == 1:
+            if row.version == 1:
                 versions.make_promoted(session, row)
         return render_version(session, row)
 
@@ -106,13 +126,16 @@ def named_version(session: Session, model: str) -> ModelVersionRow:
 def render_version(session: Session, row: ModelVersionRow) -> ModelVersion:
     card = ModelCard.model_validate(row.card)
     return ModelVersion.model_validate(
-        card.model_dump(include={"default_benchmark", "report", "data", "notes"})
+        card.model_dump(include={"default_benchmark", "data", "notes"})
         | card.architecture.model_dump()
         | {
             "name": row.name,
             "version": row.version,
             "promoted": row.promoted,
             "default": row.promoted and row.name == versions.default_name(session),
+            "report": {
+                name: [m.model_dump() for m in rows] for name, rows in full_report(card).items()
+            },
             "benchmarks": list(card.benchmarks),
             "forecast_domains": card.served_assessor().domains,
         }

@@ -31,7 +31,12 @@ def make_plan(parameters: TrainingRequest, base: Architecture | None) -> Plan:
             raise ModelsError("An offline strategy needs a base_model to rate the episodes.")
         check_backbone(backbone)
         check_learner(learner)
-        usual = usual_recipe(learner, pretrained=backbone == PRETRAINED, from_base=bool(base))
+        usual = usual_recipe(
+            learner,
+            pretrained=backbone == PRETRAINED,
+            from_base=bool(base),
+            adaptive=bool(base and base.adaptive),
+        )
         changes = parameters.model_dump(
             include=set(Recipe.model_fields) - {"name"}, exclude_none=True
         )

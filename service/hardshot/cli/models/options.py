@@ -59,7 +59,12 @@ def open_data(
 
 
 def choose_recipe(
-    name: str | None, base: str | None, backbone: str | None, learner: str | None, **changes: object
+    name: str | None,
+    base: str | None,
+    backbone: str | None,
+    learner: str | None,
+    outputs: list[str] | None,
+    **changes: object,
 ) -> Recipe:
     """The named one, or else the one that suits the start, with the changes that are not None."""
     start = read_card(find_model(base)).architecture if base else None
@@ -67,5 +72,6 @@ def choose_recipe(
         learner or (start.learner if start else None),
         pretrained=(start.backbone if start else backbone) == PRETRAINED,
         from_base=bool(base),
+        adaptive=start.adaptive if start else bool(outputs),
     )
     return get_recipe(name or usual, **{key: v for key, v in changes.items() if v is not None})

@@ -168,7 +168,7 @@ def training(
                 images_per_class=images_per_class,
                 device=device,
             ),
-            choose_recipe(recipe, base, body, head, **changes),
+            choose_recipe(recipe, base, body, head, None, **changes),
         )
         for body, head in itertools.product(backbone or unnamed, learner or unnamed)
     ]

@@ -71,6 +71,15 @@ def train(
             rich_help_panel=MODEL,
         ),
     ] = None,
+    outputs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--encoder-output",
+            help="Such as last.class or 8.std. Repeat it for an adaptive model, which weighs "
+            "these outputs anew for each task.",
+            rich_help_panel=MODEL,
+        ),
+    ] = None,
     image_size: Annotated[
         int | None,
         typer.Option(
@@ -162,7 +171,8 @@ def train(
         "learning_rate": learning_rate,
         "validation_episodes": validation_episodes,
     }
-    chosen = choose_recipe(recipe, base, PRETRAINED if encoder else backbone, learner, **changes)
+    start = PRETRAINED if encoder else backbone
+    chosen = choose_recipe(recipe, base, start, learner, outputs, **changes)
     keep_freed_memory()
     with progress_bar() as bar:
         datasets = open_data([*data, *(forecast_data or [])], splits, bar)
@@ -173,6 +183,7 @@ def train(
             backbone=backbone,
             learner=learner,
             encoder=encoder,
+            outputs=outputs,
             image_size=image_size,
             base=base,
             scorer=scorer,

@@ -17,7 +17,7 @@ from hardshot_models.data.episodes import Pool
 from hardshot_models.data.loading import Loader
 from hardshot_models.evaluation.accuracy import SHOTS
 from hardshot_models.evaluation.comparison import ComparedModel, compare
-from hardshot_models.hardness.benchmarks import read_banks
+from hardshot_models.hardness.banks import read_banks
 from hardshot_models.model import Model, load_model
 from hardshot_models.spec.card import MIXED, read_card, read_file
 from hardshot_models.spec.errors import EncoderUnavailableError

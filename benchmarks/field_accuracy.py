@@ -1,0 +1,134 @@
+"""An adaptive model against `dinov2-r2d2`, in each field domain, by the model that left it out.
+
+    python -m benchmarks.field_accuracy DATA RUNS [MODEL] [--strategy NAME ...] [--folds N]
+
+All solve the same episodes of up to five ways. Logistic regression sees the encoder's own
+summary of an image. The hardest episodes are the 3% with the highest mean rank in loss under
+both models, scored on other queries. Intervals are paired, over domains.
+"""
+
+import argparse
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy import stats
+from torch import Tensor
+
+from benchmarks.baselines import logistic_regression
+from benchmarks.cross_validation import IMAGES_PER_CLASS, fold_model
+from benchmarks.domains import FOLDS, open_field_domain
+from hardshot_models import load_model
+from hardshot_models.data.episodes import Episodes, Pool, Shape, sample_episodes
+from hardshot_models.data.loading import Loader
+from hardshot_models.devices import keep_freed_memory
+from hardshot_models.evaluation.accuracy import SHOTS, WAYS
+from hardshot_models.hardness.measures import Measures, batches, measure
+from hardshot_models.model import Model
+from hardshot_models.spec.card import DEFAULT_MODEL, FIRST_DEFAULT_MODEL
+
+EPISODES = 300
+QUERIES = 24  # Half of them choose the hardest episodes, and the others score them.
+HARD_SHARE = 0.03
+LOPSIDED = Shape((5, 25), (5, 5))
+
+
+def solve(model: Model, pool: Pool, episodes: Episodes) -> list[Measures]:
+    adapted = model.adapt(pool.items)
+    return [measure(model.head, adapted, half) for half in episodes.halves()]
+
+
+def mean_accuracy(halves: list[Measures]) -> float:
+    return 100 * torch.cat([half.accuracy for half in halves]).mean().item()
+
+
+@torch.no_grad()
+def recalls(model: Model, pool: Pool) -> Tensor:
+    """Of a class of 5 examples, and of one of 25."""
+    episodes = sample_episodes(pool, LOPSIDED, EPISODES, np.random.default_rng(0))
+    logits = torch.cat([model.head(*batch) for batch in batches(model.adapt(pool.items), episodes)])
+    right = logits.argmax(dim=-1) == LOPSIDED.query_labels()
+    return 100 * right.view(EPISODES, 2, -1).double().mean(dim=(0, 2))
+
+
+def interval(differences: np.ndarray) -> str:
+    low, high = stats.ttest_1samp(differences, 0).confidence_interval()
+    return f"{differences.mean():+.2f} ({low:+.2f} to {high:+.2f}; worst {differences.min():+.1f})"
+
+
+def hardest(solved: list[tuple[list[Measures], list[Measures]]]) -> str:
+    """From each domain's episodes under the baseline and the model."""
+    pairs = [[[each[model][half] for each in solved] for half in (0, 1)] for model in (0, 1)]
+    ranks = sum(torch.cat([m.loss for m in first]).argsort().argsort() for first, _ in pairs)
+    rows = torch.as_tensor(ranks).topk(round(HARD_SHARE * EPISODES * len(solved))).indices
+    before, after = (
+        100 * torch.cat([m.accuracy for m in fresh])[rows].mean() for _, fresh in pairs
+    )
+    return f"{before:.1f} to {after:.1f}"
+
+
+def report(title: str, table: Mapping[str, Mapping[str, float]], strategies: list[str]) -> None:
+    columns = {
+        name: np.array([row[name] for row in table.values()]) for name in next(iter(table.values()))
+    }
+    print(f"  {title}: " + ", ".join(f"{name} {each.mean():.1f}" for name, each in columns.items()))
+    print(f"    over {FIRST_DEFAULT_MODEL}: {interval(columns['baseline'] - columns['released'])}")
+    for strategy in strategies:
+        print(f"    {strategy} over baseline: {interval(columns[strategy] - columns['baseline'])}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("runs", type=Path)
+    parser.add_argument("model", nargs="?", default=DEFAULT_MODEL)
+    parser.add_argument("--strategy", nargs="*", default=[])
+    parser.add_argument("--folds", type=int, default=len(FOLDS), help="4 leaves the last unseen.")
+    given, released = parser.parse_args(), load_model(FIRST_DEFAULT_MODEL)
+    keep_freed_memory()
+
+    tables: dict[int, dict[str, dict[str, float]]] = {shots: {} for shots in SHOTS}
+    solved: dict[int, list[tuple[list[Measures], list[Measures]]]] = {shots: [] for shots in SHOTS}
+    lopsided = []
+    for number, fold in enumerate(FOLDS[: given.folds]):
+        models = {
+            strategy: fold_model(given.data, given.runs, given.model, number, strategy)
+            for strategy in ("baseline", *given.strategy)
+        }
+        for domain in fold:
+            dataset, model = open_field_domain(given.data, domain), models["baseline"]
+            old, new = (
+                Loader(each, [dataset]).embeddings("test", IMAGES_PER_CLASS)
+                for each in (released, model)
+            )
+            summary = new.items.tensor_split(len(model.architecture.outputs), dim=1)[0]
+            for shots in SHOTS:
+                shape = new.fit(WAYS, shots, QUERIES)
+                episodes = sample_episodes(new, shape, EPISODES, np.random.default_rng(0))
+                results = {"released": solve(released, old, episodes)}
+                results |= {name: solve(each, new, episodes) for name, each in models.items()}
+                solved[shots].append((results["released"], results["baseline"]))
+                linear = [measure(logistic_regression, summary, episodes)]
+                row = {name: mean_accuracy(each) for name, each in results.items()}
+                tables[shots][domain] = row | {"logistic regression": mean_accuracy(linear)}
+            if new.suppliers(LOPSIDED):
+                lopsided.append(torch.cat([recalls(released, old), recalls(model, new)]))
+            cells = (
+                " ".join(f"{v:.1f}" for v in table[domain].values()) for table in tables.values()
+            )
+            print(f"{domain:18} {' | '.join(cells)}", flush=True)
+
+    for shots, table in tables.items():
+        print(f"{shots}-shot; the hardest episodes on fresh queries: {hardest(solved[shots])}")
+        report("All", table, given.strategy)
+        if given.folds == len(FOLDS):
+            report("The last fold", {name: table[name] for name in FOLDS[-1]}, given.strategy)
+    print(
+        "Recall with 5 and 25 examples, released and new:",
+        torch.stack(lopsided).mean(dim=0).tolist(),
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,145 @@
+"""Adaptive models: whitening, the task-adaptive metric, compact banks and varied episodes."""
+
+import numpy as np
+import pytest
+import torch
+
+from hardshot_models import Predictor, build_head, get_recipe
+from hardshot_models.backbones.whitening import PLAIN_OUTPUTS, Whitening
+from hardshot_models.data.episodes import Pool, Shape, sample_episodes
+from hardshot_models.hardness.banks import read_banks, write_bank
+from hardshot_models.hardness.measures import Measures, measure
+from hardshot_models.learners.adaptive import AdaptiveHead
+from hardshot_models.spec.card import SHIPPED, read_card
+from hardshot_models.spec.errors import ModelsError
+from hardshot_models.training.objective import sample_losses, varied_shape
+from tests.models.test_shipped import episode
+from tests.models.test_training import brief, epochs, train_quickly
+
+OUTPUTS, WIDTH = 3, 16
+NAMES = ["last.class", "1.max", "1.std"]
+
+
+def domain(telling, seed, classes=6, images=30):
+    """Only one output tells its classes apart."""
+    generator = torch.Generator().manual_seed(seed)
+    items = torch.randn(classes, images, OUTPUTS, WIDTH, generator=generator)
+    items[:, :, telling] += 0.6 * torch.randn(classes, 1, WIDTH, generator=generator)
+    return Pool.of(items.flatten(2).flatten(0, 1), {"made-up": [images] * classes})
+
+
+@pytest.fixture(scope="module")
+def head():
+    """Trained in domains where the first or the second output tells."""
+    torch.manual_seed(0)
+    head, rng = AdaptiveHead(build_head("r2d2"), OUTPUTS), np.random.default_rng(0)
+    optimizer = torch.optim.Adam(head.parameters(), 0.03)
+    for step in range(160):
+        pool, shape = domain(step % 2, step), Shape((3, 6, 20), (5, 5, 5))
+        drawn = sample_episodes(pool, shape, 4, rng)
+        logits = head(pool.items[drawn.support], shape.support_labels(), pool.items[drawn.query])
+        optimizer.zero_grad()
+        Measures.of(logits, shape.query_labels()).loss.mean().backward()
+        optimizer.step()
+    return head.eval()
+
+
+def test_it_finds_the_telling_output_though_that_never_told_in_training(head):
+    pool = domain(2, 999)
+    episodes = sample_episodes(pool, Shape.even(3, 10, 10), 100, np.random.default_rng(0))
+    fixed = AdaptiveHead(build_head("r2d2"), OUTPUTS).eval()
+    fixed.usual_logits.data.zero_()
+    adaptive, equal = (measure(h, pool.items, episodes).accuracy.mean() for h in (head, fixed))
+    assert adaptive > equal + 0.02
+
+
+@pytest.mark.parametrize("learner", ["protonet", "r2d2", "metaoptnet"])
+def test_logits_depend_on_no_other_query_and_no_other_episode(head, learner):
+    other = AdaptiveHead(build_head(learner), OUTPUTS).eval()
+    other.load_state_dict(head.state_dict(), strict=False)
+    support, query = torch.randn(2, 9, OUTPUTS * WIDTH), torch.randn(2, 4, OUTPUTS * WIDTH)
+    labels = Shape((1, 3, 5), (0, 0, 0)).support_labels()
+    alone = other(support[1:], labels, query[1:, 2:3])
+    torch.testing.assert_close(alone, other(support, labels, query)[1:, 2:3], atol=1e-3, rtol=1e-3)
+
+
+def test_a_support_of_copies_gives_even_odds(head):
+    support = torch.ones(1, 4, OUTPUTS * WIDTH)
+    logits = head(support, Shape.even(2, 2, 0).support_labels(), torch.randn(1, 3, OUTPUTS * WIDTH))
+    torch.testing.assert_close(logits.softmax(dim=-1), torch.full((1, 3, 2), 0.5))
+
+
+def test_whitening_evens_out_all_but_the_first_outputs():
+    embeddings = 5 + torch.randn(2000, OUTPUTS, WIDTH) * torch.linspace(1, 6, WIDTH)
+    whitening = Whitening(OUTPUTS, WIDTH)
+    whitening.fit(embeddings.flatten(1).split(1000))
+    variances = whitening(embeddings.flatten(1)).square().mean(dim=0).view(OUTPUTS, WIDTH)
+    ratios = variances[:, -1] / variances[:, WIDTH // 2]
+    assert ratios[:PLAIN_OUTPUTS].min() > 2
+    assert ratios[PLAIN_OUTPUTS:].tolist() == pytest.approx([1], abs=0.2)
+    assert variances.mean(dim=1).tolist() == pytest.approx([1] * OUTPUTS, abs=0.01)
+
+
+def test_a_compact_bank_is_small_and_nearly_the_same():
+    pool = Pool.of(3 + torch.randn(200, 501) * torch.rand(501), {"a": [100, 20, 80]})
+    content = write_bank(pool, "a", compact=True)
+    bank, kept = read_banks({"a": content}), pool.items[[*range(25), *range(100, 145)]]
+    assert bank.domains == {"a": [range(25), range(25, 45), range(45, 70)]}
+    assert (bank.items - kept).square().mean() < 0.015 * kept.var(dim=0).mean()
+    assert len(content) < kept.numel()
+
+
+def test_varied_steps_have_few_and_many_ways_and_lopsided_shots():
+    pool = Pool.of(torch.zeros(420, 1), {"pair": [30] * 2, "dozen": [30] * 12})
+    recipe, rng = get_recipe("adaptive"), np.random.default_rng(0)
+    drawn = [varied_shape(pool, recipe, rng) for _ in range(300)]
+    assert {shape.ways for shape, _ in drawn} == set(range(2, 11))
+    assert all(pool.suppliers(shape) and max(shots) < shape.sizes[0] for shape, shots in drawn)
+    assert any(max(shots) >= 20 and min(shots) <= 5 for _, shots in drawn)
+
+
+def test_an_unequal_split_keeps_support_and_queries_apart():
+    seen = []
+
+    def classify(support, labels, query):
+        seen.append(
+            (support.flatten().tolist(), labels.sum(dim=0).tolist(), query.flatten().tolist())
+        )
+        return query.expand(-1, -1, 2)
+
+    recipe = get_recipe("adaptive", shots=[1])
+    sample_losses(classify, torch.arange(8.0).view(1, 2, 4, 1), recipe, (1, 3))
+    assert seen[-1] == ([0, 4, 5, 6], [1, 3], [3, 7])
+
+
+@pytest.mark.parametrize("strategy", ["baseline", "at", "uniform", "resplit"])
+def test_it_trains_with_any_strategy_and_serves(patterns, tiny_encoder, tmp_path, strategy):
+    recipe = brief("adaptive", strategy=strategy)
+    options = {"encoder": str(tiny_encoder), "outputs": NAMES, "images_per_class": 12}
+    card = train_quickly([patterns], tmp_path, recipe, **options)
+    assert (card.architecture.adaptive, card.architecture.outputs) == (True, tuple(NAMES))
+    assert len({epoch["validation_loss"] for epoch in epochs(tmp_path)}) == 3
+    assert train_quickly([patterns], tmp_path, recipe, **options).weights == card.weights
+    classifier = Predictor.load(tmp_path).fit(episode("easy")[0])
+    assert 0 <= classifier.predict(episode("easy")[1][0]).novelty <= 1
+
+
+@pytest.mark.parametrize(
+    ("outputs", "reason"),
+    [
+        (NAMES[:2], "three or more different outputs"),
+        ([*NAMES, NAMES[0]], "three or more different outputs"),
+        ([*NAMES, "9.mean"], "no output '9.mean'"),
+    ],
+)
+def test_unfit_outputs_are_refused(patterns, tiny_encoder, tmp_path, outputs, reason):
+    with pytest.raises(ModelsError, match=reason):
+        train_quickly([patterns], tmp_path, brief(), encoder=str(tiny_encoder), outputs=outputs)
+    assert not list(tmp_path.iterdir())
+
+
+def test_cards_and_recipes_that_are_not_adaptive_do_not_mention_it():
+    """A checkpoint of version 0.1 resumes only if they read as they did."""
+    card = read_card(SHIPPED / "dinov2-r2d2")
+    assert "adaptive" not in card.architecture.model_dump()
+    assert "varied" not in card.training[0].recipe.model_dump()
