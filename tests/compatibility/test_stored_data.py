@@ -141,6 +141,16 @@ def test_csv_exports_keep_their_columns_and_values(opened):
         assert differences(old, new) == []
 
 
+def test_a_stored_prediction_can_be_explained(opened):
+    bodies = (each["body"] for each in opened.old.values() if isinstance(each.get("body"), dict))
+    episode = next(each for each in bodies if (each.get("result") or {}).get("predictions"))
+    old, route = episode["result"]["predictions"][-1], f"/v1/episodes/{episode['id']}/explanations"
+    queued = opened.http["admin"].post(route, json={"file": old["file"]}).json()
+    new = ended(opened.http["admin"], queued["url"])
+    assert (new["status"], new["label"]) == ("succeeded", old["label"])
+    assert differences(old, new["prediction"]) == []
+
+
 def test_the_waiting_job_runs_and_gives_the_releases_answer(opened):
     old = opened.record["waiting"]
     assert_same_result(old, ended(opened.http["carol"], f"/v1/episodes/{old['id']}"))

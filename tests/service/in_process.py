@@ -29,7 +29,7 @@ class ThreadDispatcher:
 
     def __init__(self, settings):
         self._settings = settings
-        self.waiters = Waiters()
+        self.waiters, self.seconds_to_start_worker = Waiters(), 0
         self._woken = {queue: threading.Event() for queue in Queue}
 
     @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hardshot.api import dependencies, episodes
+from hardshot.api import dependencies, waiting
 from hardshot.jobs.dispatch import CeleryDispatcher
 from hardshot.jobs.embedded import EmbeddedDispatcher
 from hardshot_worker.tasks import evaluate
@@ -89,7 +89,7 @@ def api_in_process(request, tmp_path, monkeypatch):
 
 def test_a_waiting_request_is_woken_by_the_worker(api_in_process, monkeypatch):
     """With no reads of its own to fall back on, and no limit on its wait but the client's."""
-    monkeypatch.setattr(episodes, "_SECONDS_BETWEEN_READS", 3600)
+    monkeypatch.setattr(waiting, "_SECONDS_BETWEEN_READS", 3600)
     monkeypatch.setattr(dependencies, "MAX_WAIT_SECONDS", 3600)
     http = api_in_process.http()
     episode = upload(http, tiny_episode(), headers={"Prefer": "wait=3600"}).json()

@@ -17,6 +17,8 @@ MAX_WAIT_SECONDS = 60
 Id = Annotated[str, Path(pattern=PRINTABLE)]
 Text = Annotated[str | None, Query(max_length=200, pattern=rf"^$|{PRINTABLE}")]
 
+Position = Annotated[int, Path(ge=0, lt=2**31)]
+
 
 async def _backend(request: Request) -> Backend:
     backend: Backend = request.app.state.backend

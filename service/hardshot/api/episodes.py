@@ -1,26 +1,33 @@
 """/v1/episodes"""
 
-import asyncio
-import contextlib
-import time
+import functools
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from hardshot.actions.auth import Caller
 from hardshot.actions.episodes import records, uploads
 from hardshot.actions.episodes.export import episode_json, predictions_csv
 from hardshot.api.bodies import is_json, read_json, read_upload, upload_body
-from hardshot.api.dependencies import Id, Text, TheBackend, TheCaller, ThePaging, WaitSeconds
+from hardshot.api.dependencies import (
+    Id,
+    Position,
+    Text,
+    TheBackend,
+    TheCaller,
+    ThePaging,
+    WaitSeconds,
+)
+from hardshot.api.waiting import wait_for_job
 from hardshot.intake.files import Inheritance
 from hardshot.schemas import Episode, EpisodeImage, Page, Revision, Status
 from hardshot.storage.backend import Backend
 
 router = APIRouter(prefix="/v1/episodes", tags=["episodes"])
 
-_SECONDS_BETWEEN_READS = 1
+JPEG: dict[int | str, dict[str, Any]] = {200: {"content": {"image/jpeg": {}}}}
 
 
 def _upload_request(
@@ -131,18 +138,14 @@ def list_images(
     return records.list_images(backend, caller, episode_id, paging)
 
 
-@router.get(
-    "/{episode_id}/images/{position}/thumbnail",
-    response_class=Response,
-    responses={200: {"content": {"image/jpeg": {}}}},
-)
+@router.get("/{episode_id}/images/{position}/thumbnail", response_class=Response, responses=JPEG)
 def get_thumbnail(
-    backend: TheBackend,
-    caller: TheCaller,
-    episode_id: Id,
-    position: Annotated[int, Path(ge=0, lt=2**31)],
+    backend: TheBackend, caller: TheCaller, episode_id: Id, position: Position
 ) -> Response:
-    content = records.get_thumbnail(backend, caller, episode_id, position)
+    return private_jpeg(records.get_thumbnail(backend, caller, episode_id, position))
+
+
+def private_jpeg(content: bytes) -> Response:
     headers = {"Cache-Control": "private, max-age=3600"}
     return Response(content, headers=headers, media_type="image/jpeg")
 
@@ -182,19 +185,10 @@ async def _wait_for(
     *,
     predictions: bool,
 ) -> Response:
-    """A waiting request holds no thread. The worker wakes it; it also reads the row now and then,
-    since a wake-up can be lost, and none comes for a job that is deleted or that times out."""
-    deadline = time.monotonic() + seconds
-    with request.app.state.dispatcher.waiters.watching(episode_id) as woken:
-        while True:
-            woken.clear()
-            episode, stored = await run_in_threadpool(
-                records.get_episode, backend, caller, episode_id
-            )
-            if episode.finished or (left := deadline - time.monotonic()) <= 0:
-                break
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(woken.wait(), min(left, _SECONDS_BETWEEN_READS))
+    read = functools.partial(records.get_episode, backend, caller, episode_id)
+    episode, stored = await wait_for_job(
+        request, episode_id, seconds, read, lambda r: r[0].finished
+    )
     content = (
         await run_in_threadpool(episode_json, episode, stored)
         if predictions

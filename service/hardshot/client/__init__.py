@@ -33,6 +33,7 @@ from hardshot.schemas import (
     Status,
 )
 from hardshot.schemas.admin import Comparison, Dataset, TrainingJob, Worker
+from hardshot.schemas.explanations import Explanation
 from hardshot_models.spec.progress import ProgressCallback, silent
 
 __all__ = [
@@ -41,6 +42,7 @@ __all__ = [
     "Dataset",
     "Episode",
     "EpisodeImage",
+    "Explanation",
     "Finding",
     "Fix",
     "Forecast",
@@ -297,6 +299,50 @@ class Client(AdminClient):
         return list(
             self._connection.pages(f"{_episode(episode_id)}/images", Page[EpisodeImage], limit=1000)
         )
+
+    def explain(self, episode_id: str, file: str, *, timeout: float | None = None) -> Explanation:
+        """Find which regions of a query spoke for its class and against the runner-up.
+
+        A worker takes a few seconds the first time, and the answer is kept with the episode.
+
+        Args:
+            episode_id: One that has succeeded.
+            file: The query, as its prediction names it.
+            timeout: The most seconds to wait. The default is for as long as it takes.
+
+        Returns:
+            The explanation, with its `heat_map` and the query's `nearest_support`.
+
+        Raises:
+            HardshotError: The file is no query of the episode, or no worker could explain it.
+            TimeoutError: It has not finished in time.
+
+        Example:
+            >>> from pathlib import Path
+            >>> with Client() as client:
+            ...     episode = client.predict("my-episode", model="conv4-r2d2")
+            ...     explanation = client.explain(episode.id, episode.result.predictions[0].file)
+            ...     size = Path("why.jpg").write_bytes(client.overlay(explanation))
+            >>> len(explanation.heat_map)
+            16
+        """
+        started, route = time.monotonic(), f"{_episode(episode_id)}/explanations"
+        response = self._send("POST", route, json={"file": file})
+        while not (explanation := Explanation.model_validate_json(response.content)).finished:
+            if timeout is not None and time.monotonic() - started >= timeout:
+                raise TimeoutError(f"The explanation of {file} is still {explanation.status}.")
+            response = self._send("GET", explanation.url, headers={"Prefer": "wait=1"})
+        if explanation.error:
+            raise HardshotError(explanation.error.code, explanation.error.detail, explanation.error)
+        return explanation
+
+    def overlay(self, explanation: Explanation) -> bytes:
+        """Get a query under its heat map as a JPEG: orange for its class, blue for the runner-up.
+
+        Args:
+            explanation: From `explain`.
+        """
+        return self._send("GET", explanation.overlay_url).content
 
     def predictions_csv(self, episode_id: str) -> str:
         """Get an episode's predictions as CSV text, with one row a query.

@@ -33,6 +33,8 @@ _MOST_UNREAD = 200
 
 class Dispatcher(Protocol):
     waiters: Waiters
+    seconds_to_start_worker: float
+    """How long a worker of its own may take to report in. Zero if it starts none."""
 
     def running(self) -> contextlib.AbstractContextManager[None]:
         """`wake` works, and `waiters` are woken, for the length of this block."""
@@ -48,7 +50,7 @@ class CeleryDispatcher:
         self._app = celery_app(settings)
         self._publisher = ThreadPoolExecutor(max_workers=1)
         self._room = threading.Semaphore(_MOST_UNSENT)
-        self.waiters = Waiters()
+        self.waiters, self.seconds_to_start_worker = Waiters(), 0.0
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:

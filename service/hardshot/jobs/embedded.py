@@ -22,6 +22,7 @@ _LEAST_PATIENCE_SECONDS = 15
 class EmbeddedDispatcher:
     def __init__(self, settings: Settings) -> None:
         self._patience = max(settings.lease_seconds, _LEAST_PATIENCE_SECONDS)
+        self.seconds_to_start_worker: float = _LEAST_PATIENCE_SECONDS
         self._children: dict[Queue, _Child] = {}
         self._lock, self.waiters = threading.Lock(), Waiters()
 

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 MAX_CRASHES = 3
 _REPUBLISHED_A_SWEEP = 20
 _LONG_AGO = datetime.fromtimestamp(0, UTC)  # The next sweep wakes a worker for such a job.
+_HEAD_START = timedelta(days=365)
 
 SHORT_JOB = 32
 """With no more images or steps than this left, a job never gives way, and others do so at once."""
@@ -39,8 +40,14 @@ class ClaimLostError(Exception):
     """The job was deleted or cancelled, failed at its deadline, or given to another worker."""
 
 
-def waiting(session: Session, user_id: int, queue: Queue) -> int:
-    return session.scalar(select(func.count()).where(_unfinished(user_id, queue))) or 0
+def waiting(session: Session, user_id: int, queue: Queue, kind: str | None = None) -> int:
+    theirs = select(func.count()).where(_unfinished(user_id, queue), JobRow.kind == kind)
+    return session.scalar(theirs) or 0
+
+
+def due_before_episodes() -> datetime:
+    """The `due_at` of a job that someone is watching for. Such jobs keep their own order."""
+    return now() - _HEAD_START
 
 
 def claim_next(session: Session, queue: Queue, worker: str, lease_seconds: float) -> Claim | None:

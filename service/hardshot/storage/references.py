@@ -5,6 +5,7 @@ episode cannot take a file from under an upload or a running job that shares it.
 """
 
 import contextlib
+import io
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
@@ -16,7 +17,7 @@ from hardshot.db.database import allow_long_pause, insert
 from hardshot.db.tables import BlobOwnerRow, BlobReferenceRow, BlobRow, EmbeddingRow, new_id, now
 from hardshot.process.outages import as_outage, cause
 from hardshot.storage.backend import Backend
-from hardshot.storage.blobs import thumbnail_key
+from hardshot.storage.blobs import content_key, thumbnail_key
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,15 @@ def temporary(backend: Backend, keys: Iterable[str]) -> Iterator[str]:
                 expiry = select(BlobOwnerRow.expires_at).where(BlobOwnerRow.id == owner)
                 freed = release(session, owner) if session.scalar(expiry) else []
             collect(backend, freed)
+
+
+def put(backend: Backend, owner: str, content: bytes) -> str:
+    """Refer to a new blob, and then write it. Returns its key."""
+    key = content_key(content)
+    with backend.db.write() as session:
+        add(session, owner, [key])
+    backend.blobs.put(key, io.BytesIO(content))
+    return key
 
 
 def make_permanent(session: Session, owner: str) -> None:

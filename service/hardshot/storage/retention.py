@@ -7,7 +7,14 @@ from datetime import timedelta
 from sqlalchemy import delete, exists, select, tuple_
 from sqlalchemy.orm import Session, aliased
 
-from hardshot.db.tables import UNFINISHED, EpisodeRow, JobRow, ReferenceLossesRow, now
+from hardshot.db.tables import (
+    UNFINISHED,
+    EpisodeRow,
+    ExplanationRow,
+    JobRow,
+    ReferenceLossesRow,
+    now,
+)
 from hardshot.storage import references
 from hardshot.storage.backend import Backend
 
@@ -18,9 +25,17 @@ _SPARE_REFERENCES = 500
 _IN_USE_FOR = timedelta(hours=1)  # A job that has read a reference stores its result in less.
 
 
+def lock_episode(session: Session, episode_id: str) -> None:
+    """Until the commit, no other transaction removes the episode or gives it an explanation."""
+    session.execute(select(JobRow.id).where(JobRow.id == episode_id).with_for_update())
+
+
 def remove_episode(session: Session, episode_id: str) -> Sequence[str]:
     """Returns the keys of its files, to collect after the commit."""
-    # The job goes first: a worker that is storing its result finishes before files are listed.
+    lock_episode(session, episode_id)
+    # The jobs go first: a worker that is storing its result finishes before files are listed.
+    explanations = select(ExplanationRow.id).where(ExplanationRow.episode_id == episode_id)
+    session.execute(delete(JobRow).where(JobRow.id.in_(explanations)))
     session.execute(delete(JobRow).where(JobRow.id == episode_id))
     return references.release(session, episode_id)
 

@@ -1,41 +1,86 @@
 """The explain job: from one query of an episode that has a result, to its stored heat map."""
 
-from collections.abc import Callable
+import io
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 
+from PIL import Image
 from sqlalchemy import select, update
 
 from hardshot.db.tables import EpisodeRow, ExplanationRow, ImageRow
+from hardshot.errors import unreadable_images
 from hardshot.jobs import lifecycle
-from hardshot_models.embedding.embedder import Embedded
+from hardshot.storage import references
+from hardshot.storage.backend import Backend
+from hardshot_models.explanation.occlusion import Floats
+from hardshot_models.explanation.painting import PICTURE_SIZE, paint
+from hardshot_models.images import Pixels, load_image
+from hardshot_models.inference.classifier import FittedClassifier
 from hardshot_models.inference.predictor import Predictor
+from hardshot_models.spec.errors import ImageError
 from hardshot_worker.attempt import Attempt
 from hardshot_worker.embedding.cache import embed_images
 
+_DECIMALS = 3
+_JPEG_QUALITY = 85
+
 
 def explain(attempt: Attempt, load: Callable[[str], Predictor], slice_seconds: float) -> None:
+    """`load` gives the predictor of a model version's id."""
     backend = attempt.backend
     with backend.db.read() as session:
-        if (row := session.get(ExplanationRow, attempt.claim.job_id)) is None:
+        row = session.get(ExplanationRow, attempt.claim.job_id)
+        episode = row and session.get(EpisodeRow, row.episode_id)
+        query = row and session.get(ImageRow, (row.episode_id, row.position))
+        if not (row and episode and query):
             raise lifecycle.ClaimLostError
-        episode = session.get_one(EpisodeRow, row.episode_id)
-        query = session.get_one(ImageRow, (episode.id, row.position))
-        support = session.scalars(
-            select(ImageRow).filter_by(episode_id=episode.id, role="support")
-        ).all()
-    predictor = load(episode.model_version_id)
+        listed = select(ImageRow).filter_by(episode_id=episode.id, role="support")
+        support = session.scalars(listed).all()
+
+    with references.temporary(backend, (image.key for image in [*support, query])) as owner:
+        with backend.db.write() as session:  # Still ours, so nothing went before it was referenced.
+            lifecycle.renew(session, attempt.claim, backend.settings.lease_seconds)
+        predictor = load(episode.model_version_id)
+        classifier = _fit(attempt, predictor, support, slice_seconds)
+        pixels = _decode(backend, query, predictor.embed.image_size)
+        heat_map = classifier.explain(pixels, row.label, row.against).heat_map
+        _store(attempt, owner, episode.id, heat_map, _decode(backend, query, PICTURE_SIZE))
+
+
+def _fit(
+    attempt: Attempt, predictor: Predictor, support: Sequence[ImageRow], slice_seconds: float
+) -> FittedClassifier:
     embeddings = embed_images(
-        attempt, [(predictor.embed_support, support)], lambda *_: None, slice_seconds=slice_seconds
+        attempt,
+        [(predictor.embed_support, support)],
+        lambda session, done, _: lifecycle.advance(session, attempt.claim, done),
+        slice_seconds=slice_seconds,
     )
-    classes: dict[str, list[Embedded]] = {}
+    classes = defaultdict(list)
     for image in support:
-        classes.setdefault(str(image.label), []).append(embeddings[image.key])
-    explanation = predictor.fit(classes).explain(
-        backend.blobs.read(query.key), row.label, row.against
-    )
+        classes[str(image.label)].append(embeddings[image.key])
+    return predictor.fit(classes)
+
+
+def _decode(backend: Backend, image: ImageRow, size: int) -> Pixels:
+    with backend.blobs.open(image.key) as file:
+        try:
+            return load_image(file, size, backend.settings.pixel_limits)
+        except ImageError as error:  # The limits may have been lowered since its episode ran.
+            raise unreadable_images({image.file: error}) from error
+
+
+def _store(attempt: Attempt, owner: str, episode_id: str, heat_map: Floats, large: Pixels) -> None:
+    backend, files = attempt.backend, [_jpeg(Image.fromarray(large)), _jpeg(paint(large, heat_map))]
+    picture, overlay = (references.put(backend, owner, content) for content in files)
+    cells = heat_map.round(_DECIMALS).tolist()
     with backend.db.write() as session:
         lifecycle.succeed(session, attempt.claim)
-        session.execute(
-            update(ExplanationRow)
-            .filter_by(id=row.id)
-            .values(heat_map=explanation.heat_map.tolist())
-        )
+        references.add(session, episode_id, [picture, overlay])
+        this = update(ExplanationRow).where(ExplanationRow.id == attempt.claim.job_id)
+        session.execute(this.values(heat_map=cells, picture_key=picture, overlay_key=overlay))
+
+
+def _jpeg(image: Image.Image) -> bytes:
+    image.save(output := io.BytesIO(), "JPEG", quality=_JPEG_QUALITY)
+    return output.getvalue()

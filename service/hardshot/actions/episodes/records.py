@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import IO
 
+from pydantic_core import to_json
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
@@ -36,16 +38,29 @@ def get_episode(
     def predictions() -> Iterator[Prediction]:
         if row.predictions_key is None:
             return
-        try:
-            file = backend.blobs.open(row.predictions_key)
-        except FileNotFoundError:
-            with backend.db.read() as session:
-                find_episode(session, caller, episode_id)  # Not found, if it was deleted just now.
-            raise
-        with file:
+        with open_own_file(backend, caller, episode_id, row.predictions_key) as file:
             yield from map(Prediction.model_validate_json, file)
 
     return render_episode(row), predictions()
+
+
+def find_prediction(backend: Backend, caller: Caller, episode_id: str, file: str) -> Prediction:
+    """Of a query of an episode that has succeeded. Only the lines that name it are parsed."""
+    with backend.db.read() as session:
+        key, name = find_episode(session, caller, episode_id).predictions_key, to_json(file)
+    assert key is not None
+    with open_own_file(backend, caller, episode_id, key) as lines:
+        candidates = (Prediction.model_validate_json(line) for line in lines if name in line)
+        return next(each for each in candidates if each.file == file)
+
+
+def open_own_file(backend: Backend, caller: Caller, episode_id: str, key: str) -> IO[bytes]:
+    try:
+        return backend.blobs.open(key)
+    except FileNotFoundError:
+        with backend.db.read() as session:
+            find_episode(session, caller, episode_id)  # Not found, if it was deleted just now.
+        raise
 
 
 def list_episodes(
@@ -68,14 +83,10 @@ def list_episodes(
 def list_images(
     backend: Backend, caller: Caller, episode_id: str, paging: Paging
 ) -> Page[EpisodeImage]:
-    def render(row: ImageRow) -> EpisodeImage:
-        url = f"/v1/episodes/{episode_id}/images/{row.position}/thumbnail"
-        return EpisodeImage(file=row.file, role=row.role, label=row.label, thumbnail_url=url)
-
     with backend.db.read() as session:
         find_episode(session, caller, episode_id)
         query = select(ImageRow).where(ImageRow.episode_id == episode_id)
-        return page_of(session, query, (ImageRow.position,), paging, render)
+        return page_of(session, query, (ImageRow.position,), paging, render_image)
 
 
 def get_thumbnail(backend: Backend, caller: Caller, episode_id: str, position: int) -> bytes:
@@ -108,6 +119,11 @@ def find_episode(session: Session, caller: Caller, episode_id: str) -> EpisodeRo
 def _visible(caller: Caller) -> Select[EpisodeRow]:
     query = select(EpisodeRow)
     return query if caller.admin else query.where(EpisodeRow.user_id == caller.user_id)
+
+
+def render_image(row: ImageRow) -> EpisodeImage:
+    url = f"/v1/episodes/{row.episode_id}/images/{row.position}/thumbnail"
+    return EpisodeImage(file=row.file, role=row.role, label=row.label, thumbnail_url=url)
 
 
 def render_episode(row: EpisodeRow) -> Episode:

@@ -20,10 +20,11 @@ export async function call(button, method, url, body) {
   const bar = element("progress", { ariaLabel: "Upload" });
   const status = element("span", { className: "muted", role: "status" }, "Uploading…");
   if (body instanceof Blob || body instanceof FormData) feedback.append(bar, status);
-  const outcome = await send(method, url, body, (share) => {
+  const onProgress = (share) => {
     bar.value = share;
     status.textContent = share < 1 ? `Uploading: ${Math.floor(100 * share)}%` : "Checking the files…";
-  });
+  };
+  const outcome = await send(method, url, body, { onProgress });
   feedback.remove();
   if (outcome.problem) {
     button.ariaBusy = null;
@@ -45,13 +46,14 @@ export function say(button, ...content) {
   return feedback;
 }
 
-// Not fetch, which cannot report an upload's progress.
-function send(method, url, body, onProgress) {
+/** Gives {answer} or {problem}. Not by fetch, which cannot report an upload's progress. */
+export function send(method, url, body, { onProgress, headers = {} } = {}) {
   return new Promise((resolve) => {
     const request = new XMLHttpRequest();
     request.open(method, url);
     request.responseType = "json";
-    request.upload.onprogress = (event) => onProgress(event.loaded / event.total);
+    for (const header of Object.entries(headers)) request.setRequestHeader(...header);
+    request.upload.onprogress = (event) => onProgress?.(event.loaded / event.total);
     request.onloadend = () => {
       const { status, response } = request;
       if (status >= 200 && status < 300) resolve({ answer: response ?? {} });
