@@ -40,6 +40,16 @@ def test_a_double_click_opens_it_once_and_one_step_leaves_it(page, leave):
     expect(overlay(page)).to_be_visible()
 
 
+def test_a_double_click_outside_closes_it_and_opens_no_other(page):
+    open_episode(page, tiny_episode())
+    (query := page.locator("[data-explain]").first).click()
+    expect(overlay(page)).to_be_visible()
+    page.get_by_role("dialog").evaluate("dialog => dialog.style.translate = '200vw'")
+    query.dblclick(force=True)
+    page.wait_for_function("() => history.state === null")
+    expect(page.get_by_role("dialog")).to_be_hidden()
+
+
 def test_a_failure_is_shown_and_can_be_tried_again(page, monkeypatch):
     open_episode(page, tiny_episode())
     with monkeypatch.context() as patch:

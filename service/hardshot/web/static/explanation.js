@@ -71,7 +71,8 @@ function followHistory() {
 }
 
 for (const button of buttons) {
-  button.onclick = () => {
+  button.onclick = ({ detail: clicks }) => {
+    if (clicks > 1) return; // The first click closed the dialog that lay over this button.
     history.pushState({ explain: button.dataset.explain }, "");
     open(button);
   };
