@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes the six shipped models. Run it again to resume.
+# Makes the shipped conv4 and dinov2 models. Run it again to resume.
 #
 #   scripts/ship.sh DATA RUNS [conv4-start|conv4-HEAD|dinov2-HEAD|install ...]
 #
@@ -47,10 +47,7 @@ for step; do
         --learner "${step#dinov2-}" --recipe adapter --images-per-class 40 --notes "$dinov2_notes" ;;
     install)
       shipped=$here/../models/hardshot_models/shipped
-      rm -rf "$shipped"/{banks,conv4-*,dinov2-*}
-      mkdir -p "$shipped/banks"
       for name in "${heads[@]/#/conv4-}" "${heads[@]/#/dinov2-}"; do
-        mkdir "$shipped/$name"
         cp "$runs/$name"/{card.json,{weights,assessor}.safetensors} "$shipped/$name"
         cp "$runs/$name"/banks/* "$shipped/banks"  # The dinov2 models' banks are the same files.
       done ;;

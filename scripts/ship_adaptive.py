@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -28,6 +29,7 @@ from hardshot_models.hardness.measures import Measures, measure, summarise
 from hardshot_models.model import Model
 from hardshot_models.spec.card import CARD_FILE, FIELD, SHIPPED, Metrics, read_card
 from hardshot_models.spec.comparison import LATER_REPORTS, REPORTS_FILE
+from hardshot_models.training import packaging
 
 HEADS = ("protonet", "r2d2", "metaoptnet")
 RELEASED = [f"{family}-{head}" for family in ("conv4", "dinov2") for head in HEADS]
@@ -77,7 +79,8 @@ def ship(data: Path, runs: Path, name: str) -> None:
         "notes": NOTES.format(CREDITS[family]),
         "device": "cpu",
     }
-    card = train(datasets, out, get_recipe("adaptive"), **options, **vars(FAMILIES[family]))
+    with mock.patch.object(packaging, "EPISODES", 1):  # Its report is replaced below.
+        card = train(datasets, out, get_recipe("adaptive"), **options, **vars(FAMILIES[family]))
 
     model = load_model(out)
     test = Loader(model, datasets).embeddings("test")

@@ -61,11 +61,7 @@ class FittedHead:
 
     @cached_property
     def features(self) -> Features:
-        features = support_features(self.geometry)
-        if outputs := self.by_output:
-            spreads = (outputs.unit.flatten(1) / outputs.length).log()
-            features |= {"summary_spread": spreads[:, 0], "outputs_spread": spreads[:, 1:].mean(1)}
-        return features
+        return support_features(self.geometry)
 
     @cached_property
     def class_features(self) -> Features:

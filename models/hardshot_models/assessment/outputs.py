@@ -23,8 +23,6 @@ class OutputPrototypes:
     """(E, O, 1, W): about how much of a squared distance from each is the error of that mean."""
     unit: Tensor
     """(E, O, 1, 1): the mean squared distance between two support images."""
-    length: Tensor
-    """(E, O): the support's mean squared length."""
 
     @classmethod
     def of(cls, support: Tensor, labels: Tensor, outputs: int) -> Self:
@@ -35,7 +33,7 @@ class OutputPrototypes:
         unit = 2 * variance.clamp_min(0) * count / (count - 1) + TINY * (length + TINY)
         within = (count * length - squared_lengths(means) @ shots) / max(count - len(shots), 1)
         noise = within[..., None, None] * (1 / shots - 1 / shots.max())
-        return cls(means, noise, unit[..., None, None], length + TINY)
+        return cls(means, noise, unit[..., None, None])
 
     def distances(self, embeddings: Tensor) -> Tensor:
         """(E, O, Q, W): squared, in each output's own unit."""
