@@ -4,6 +4,8 @@ import contextlib
 import errno
 import functools
 import io
+import itertools
+import math
 import struct
 import sys
 import threading
@@ -35,6 +37,10 @@ BACKGROUND = (128, 128, 128)
 
 THUMBNAIL_SIZE = 160
 
+LONG_FRAME = 3
+"""A frame is long if one side is at least this many times the other."""
+_MOST_FOLDED_PIECES = 8
+
 _USUAL_BIT_DEPTHS = (8, 10, 12, 14, 16)
 _RANGE_QUANTILES = (0.001, 0.999)
 _LEAST_FILL = 0.25
@@ -55,6 +61,7 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_ON_ITS_SIDE = (5, 6, 7, 8)
 # Pillow's decoders report a damaged file with any of these.
 _DECODER_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error,
                    IndexError, KeyError, TypeError, OverflowError)  # fmt: skip
@@ -111,6 +118,22 @@ def load_image(source: ImageSource, size: int, limits: PixelLimits = DEFAULT_LIM
         >>> load_image("cat1.jpg", 224).shape
         (224, 224, 3)
     """
+    return load_frame(source, size, limits).pixels
+
+
+@dataclass(frozen=True)
+class Frame:
+    """An image as a model sees it."""
+
+    pixels: Pixels
+    original_size: tuple[int, int]
+    """The upright image's width and height."""
+
+
+def load_frame(
+    source: ImageSource, size: int, limits: PixelLimits = DEFAULT_LIMITS, *, fold: bool = False
+) -> Frame:
+    """As `load_image`. For `fold`, see `Decoded.frame`."""
     if isinstance(source, np.ndarray):
         source = _from_array(source)
     if isinstance(source, Image.Image):
@@ -121,9 +144,9 @@ def load_image(source: ImageSource, size: int, limits: PixelLimits = DEFAULT_LIM
                 raise ImageError(
                     "is a PIL image whose file was closed before it was read"
                 ) from None
-            return _flattened(source, _eight_bit(source)).pixels(size)
+            return _flattened(source, _eight_bit(source), source.size).frame(size, fold=fold)
     with _stream(source) as stream, in_turn_if_large(stream):
-        return decode_image(stream, size, limits).pixels(size)
+        return decode_image(stream, size, limits).frame(size, fold=fold)
 
 
 @dataclass(frozen=True)
@@ -132,16 +155,41 @@ class Decoded:
 
     image: Image.Image
     colour_profile: object
+    original_size: tuple[int, int]
+    """Upright too. A JPEG's `image` may be smaller."""
+
+    def frame(self, size: int, *, fold: bool = False) -> Frame:
+        """With `fold`, a long frame is cut into pieces that fill the square as lines fill a page,
+        which distorts it far less than squeezing does."""
+        count = folded_pieces(self.original_size) if fold else 1
+        if count == 1:
+            return Frame(self.pixels(size), self.original_size)
+        width, height = self.original_size
+        wide = self.image if width > height else self.image.transpose(Image.Transpose.TRANSPOSE)
+        square, step = Image.new(wide.mode, (size, size)), wide.width / count
+        edges = [size * piece // count for piece in range(count + 1)]
+        for piece, (top, bottom) in enumerate(itertools.pairwise(edges)):
+            box = (piece * step, 0, min((piece + 1) * step, wide.width), wide.height)
+            line = wide.resize((size, bottom - top), Image.Resampling.BICUBIC, box, 3.0)
+            square.paste(line, (0, top))
+        upright = square if width > height else square.transpose(Image.Transpose.TRANSPOSE)
+        return Frame(np.array(_to_srgb(upright, self.colour_profile)), self.original_size)
 
     def pixels(self, size: int) -> Pixels:
         small = self.image.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3.0)
         return np.array(_to_srgb(small, self.colour_profile))
 
     def thumbnail(self) -> bytes:
-        """A small JPEG of the frame that a model sees, with none of the file's metadata."""
+        """A small JPEG of the whole frame as a square, with none of the file's metadata."""
         output = io.BytesIO()
         Image.fromarray(self.pixels(THUMBNAIL_SIZE)).save(output, "JPEG", quality=85)
         return output.getvalue()
+
+
+def folded_pieces(original_size: tuple[int, int]) -> int:
+    """How many pieces a frame of this size is folded into: 1 unless it is long."""
+    ratio = max(original_size) / min(original_size)
+    return 1 if ratio < LONG_FRAME else min(round(math.sqrt(ratio)), _MOST_FOLDED_PIECES)
 
 
 def decode_image(
@@ -151,20 +199,22 @@ def decode_image(
     with _stream(source) as stream, _decoding():
         image = _open(stream, limits)
         # Twice the target leaves the final, better filter something to work with.
-        side = 2 * max(size, THUMBNAIL_SIZE)
-        image.draft(None, (side, side))
-        return _flattened(image, _eight_bit(image, _load(image, stream)))
+        side, full_size = 2 * max(size, THUMBNAIL_SIZE), image.size
+        reduced = image.draft(None, (side, side))
+        flat = _eight_bit(image, _load(image, stream))
+        return _flattened(image, flat, full_size if reduced else flat.size)
 
 
-def _flattened(original: Image.Image, flat: Image.Image) -> Decoded:
-    """From an image with its metadata, and the same in eight bits."""
+def _flattened(original: Image.Image, flat: Image.Image, size: tuple[int, int]) -> Decoded:
+    """From an image with its metadata, the same in eight bits, and its full size."""
     if (orientation := _orientation(original)) in _UPRIGHT:
         flat = flat.transpose(_UPRIGHT[orientation])
+        size = (size[1], size[0]) if orientation in _ON_ITS_SIDE else size
     if flat.has_transparency_data:
         flat = _on_background(flat)
     elif flat.mode not in ("RGB", "CMYK"):
         flat = flat.convert("RGB")
-    return Decoded(flat, original.info.get("icc_profile"))
+    return Decoded(flat, original.info.get("icc_profile"), size)
 
 
 def _from_array(array: NDArray[Any]) -> Image.Image:

@@ -2,20 +2,34 @@
 
 import functools
 import io
+import itertools
+from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
-from hardshot_models import Predictor, load_image
-from hardshot_models.findings.evidence import find_copies
+from hardshot_models import Predictor
+from hardshot_models.findings.copies import find_copies
 from hardshot_models.findings.finding import Fix, in_words
+from hardshot_models.hardness import reference
 from hardshot_models.inference.examples import Example
-from harness.images import encode, sample
+from hardshot_models.inference.outcome import ClassMetrics
+from hardshot_models.spec.card import open_model
+from harness.images import encode, pattern, sample
+from tests.models.encoders import model_on
 
 EASY, HARD = sample("easy"), sample("hard")
 FIRST, SECOND = "sneaker", "pullover"
+# The small models take some of the sample's bags for sneakers.
+CLEAN = {name: content for name, content in EASY.items() if "bag" not in name}
+
+
+@pytest.fixture(autouse=True)
+def _small_references(monkeypatch):
+    monkeypatch.setattr(reference, "REFERENCE_EPISODES", 20)
 
 
 def files(role, label, episode=EASY):
@@ -28,21 +42,34 @@ def files(role, label, episode=EASY):
 def solve(request):
     if request.param.startswith("dinov2"):
         request.getfixturevalue("dinov2")
-    predictor = Predictor.load(request.param)
+    return solver(request.param)
+
+
+@pytest.fixture(scope="module")
+def small():
+    return solver("conv4-r2d2")
+
+
+@functools.cache
+def solver(model):
+    predictor = Predictor.load(model)
 
     @functools.cache
     def embed(content):
-        return predictor.embed([load_image(content, predictor.card.architecture.image_size)])[0]
+        return predictor._version.queries([(content, "", None)])[0].embedded
 
-    def solve(episode, labelled=None):
+    def solve(episode, labelled=None, others=None, measurements=True):
         support, queries = [], []
         for name, content in episode.items():
             role, label, _ = name.split("/")
             known = role == "support" or labelled is None or name in labelled
-            (support if role == "support" else queries).append(
-                Example(name, embed(content), label if known else None)
+            embedded = (
+                embed(content) if measurements else replace(embed(content), measurements=None)
             )
-        return predictor.solve(support, queries)
+            (support if role == "support" else queries).append(
+                Example(name, embedded, label if known else None)
+            )
+        return predictor.solve(support, queries, other_models=others or {})
 
     return solve
 
@@ -51,10 +78,54 @@ def of_kind(outcome, kind):
     return [finding for finding in outcome.findings if finding.kind == kind]
 
 
-def test_a_clean_easy_episode_has_no_faults(solve):
-    # The sample's bags do have faults: the support has handles, and the queries have none.
-    kinds = {f.kind for f in solve({n: c for n, c in EASY.items() if "bag" not in n}).findings}
-    assert not kinds & {"mislabelled_support", "duplicate", "support_query_mismatch"}
+def altered(episode, prefix, change):
+    return {
+        name: encode(change(Image.open(io.BytesIO(content)).convert("RGB")))
+        if name.startswith(prefix)
+        else content
+        for name, content in episode.items()
+    }
+
+
+def support_of(episode):
+    return {name: content for name, content in episode.items() if name.startswith("support")}
+
+
+def darker(image):
+    return ImageEnhance.Brightness(image).enhance(0.2)
+
+
+def blurrier(image):
+    return image.filter(ImageFilter.GaussianBlur(4))
+
+
+def tinted(image):
+    return ImageOps.colorize(image.convert("L"), "black", "orange")
+
+
+def strip(image):
+    return ImageOps.pad(image, (4 * image.width, image.height))
+
+
+@pytest.mark.parametrize("labelled", [None, ()])
+def test_a_clean_easy_episode_gets_no_finding(solve, labelled):
+    assert solve(CLEAN, labelled).findings == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("labelled", [None, ()])
+def test_the_easy_sample_gets_no_finding(dinov2, labelled):
+    assert solver("dinov2-r2d2")(EASY, labelled).findings == []
+
+
+def test_one_query_changes_no_finding_whichever_it_is(solve):
+    def said(outcome):
+        return [(each.kind, each.classes) for each in outcome.findings]
+
+    alone = said(solve(support_of(HARD)))
+    assert 0 < len(alone) <= 3
+    for name in [name for name in HARD if name.startswith("query")][::4]:
+        assert said(solve(support_of(HARD) | {name: HARD[name]}, labelled=())) == alone
 
 
 def test_a_wrong_label_comes_first_with_the_right_one_as_its_fix(solve):
@@ -94,31 +165,188 @@ def test_no_fix_takes_the_last_image_of_a_class(solve):
 
 
 def test_corrupted_support_is_a_mismatch_that_labelled_queries_mend(solve):
-    corrupted = {
-        name: encode(ImageOps.invert(Image.open(io.BytesIO(EASY[name])).convert("L")))
-        for name in files("support", FIRST)
-    }
-    finding = of_kind(solve(EASY | corrupted), "support_query_mismatch")[0]
-    assert (finding.classes[0], set(finding.files[:5])) == (FIRST, set(corrupted))
-    assert set() < set(finding.fix.move_to_support[:3]) < set(files("query", FIRST))
+    noise = {name: pattern(0, n) for n, name in enumerate(files("support", FIRST))}
+    outcome = solve(CLEAN | noise)
+    (finding,) = of_kind(outcome, "support_query_mismatch")
+    assert finding.classes == [FIRST]
+    assert set() < set(finding.fix.move_to_support) < set(files("query", FIRST))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"), [(darker, "darker"), (blurrier, "blurrier"), (tinted, "orange in colour")]
+)
+def test_a_mismatch_names_its_cause(solve, change, cause):
+    outcome = solve(altered(HARD, "query", change), labelled=())
+    (finding,) = of_kind(outcome, "support_query_mismatch")
+    assert cause in finding.message
+
+
+def test_a_difference_that_labels_show_to_be_harmless_is_no_mismatch(solve):
+    episode = altered(CLEAN, "query", tinted)
+    outcome = solve(episode)
+    named = [name for each in of_kind(outcome, "support_query_mismatch") for name in each.classes]
+    right = {name for name, metrics in outcome.by_class.items() if metrics.recall == 1}
+    assert right
+    assert not right.intersection(named)
+    assert of_kind(solve(episode, labelled=()), "support_query_mismatch")
+
+
+@pytest.mark.parametrize(
+    ("change", "cue"),
+    [
+        (darker, "Brightness"),
+        (blurrier, "Sharpness"),
+        (lambda image: image.resize((56, 56)), "Image size"),
+        (lambda image: ImageOps.expand(image, 4, "white").resize(image.size), "Background"),
+    ],
+)
+def test_a_property_that_alone_separates_a_class_is_a_shortcut(small, change, cue):
+    (finding,) = of_kind(small(altered(HARD, "support/coat", change)), "shortcut")
+    assert (finding.message.startswith(cue), finding.classes) == (True, ["coat"])
+    assert not of_kind(small(HARD), "shortcut")
+
+
+def test_embeddings_without_measurements_get_the_findings_that_need_none(small):
+    dark, large = (altered(HARD, "support/coat", f) for f in (darker, lambda i: i.resize((56, 56))))
+    assert of_kind(small(dark, measurements=False), "shortcut")
+    assert not of_kind(small(large, measurements=False), "shortcut")
+
+
+def card_with(accuracy, folding_encoder=None):
+    card, _ = open_model("conv4-r2d2")
+    report = [each.model_copy(update={"accuracy": accuracy}) for each in card.report["cifar-fs"]]
+    architecture = model_on(folding_encoder).architecture if folding_encoder else card.architecture
+    return card.model_copy(update={"report": {"cifar-fs": report}, "architecture": architecture})
+
+
+def test_long_queries_are_pointed_out_with_a_model_that_folds_them(small, tiny_encoder):
+    others = {"squeezes": card_with(0.99), "folds": card_with(0.9, tiny_encoder)}
+    outcome = small(altered(CLEAN, "query", strip), labelled=(), others=others)
+    (finding,) = of_kind(outcome, "long_frames")
+    assert (finding.fix, "15 of the 15 queries" in finding.message) == (Fix(model="folds"), True)
+    assert not of_kind(outcome, "support_query_mismatch")
+
+
+def test_long_frames_throughout_are_pointed_out_only_if_the_task_is_hard(small):
+    (finding,) = of_kind(small(altered(HARD, "", strip)), "long_frames")
+    assert finding.fix is None
+    stretched = altered(CLEAN, "", lambda image: image.resize((112, 28)))
+    assert not of_kind(small(stretched), "long_frames")
+
+
+def test_the_best_of_the_clearly_better_models_is_advised_with_its_evidence(small):
+    others = {"good": card_with(0.9), "best": card_with(0.97), "worse": card_with(0.5)}
+    (finding,) = of_kind(small(HARD, others=others), "better_model")
+    assert finding.fix == Fix(model="best")
+    assert all(part in finding.message for part in ("'cifar-fs'", "97%", "78%"))
+
+
+def test_no_model_is_advised_for_a_slight_gain_an_easy_task_or_without_evidence(small):
+    untested = card_with(0.99).model_copy(update={"report": {}})
+    assert not of_kind(small(HARD, others={"a": card_with(0.79), "b": untested}), "better_model")
+    assert not of_kind(small(CLEAN, others={"a": card_with(0.99)}), "better_model")
+
+
+def lopsided():
+    """Five images of one kind against 25 of the same and a like kind."""
+    support = {f"support/good/{n}": pattern(0, n) for n in range(5)}
+    support |= {f"support/bad/{n}": pattern(n % 2, 100 + n) for n in range(25)}
+    queries = {f"query/good/{n}": pattern(0, 200 + n) for n in range(12)}
+    return support | queries | {f"query/bad/{n}": pattern(1, 300 + n) for n in range(12)}
+
+
+def test_a_class_that_a_larger_one_swallows_is_rarely_predicted(small):
+    outcome = small(lopsided())
+    (finding,) = of_kind(outcome, "rarely_predicted")
+    assert (finding.classes, outcome.by_class["good"].recall) == (["good"], 0)
+    assert "it has 5, against 25 for 'bad'" in finding.message
+    assert {file.split("/")[1] for file in finding.fix.move_to_support} == {"good"}
+
+
+@pytest.mark.parametrize("episode", [lopsided(), support_of(lopsided())], ids=["forecast", "alone"])
+def test_a_swallowed_class_shows_without_labels_too(small, episode):
+    outcome = small(episode, labelled=())
+    assert [each.classes for each in of_kind(outcome, "rarely_predicted")] == [["good"]]
+    assert outcome.by_class["good"].recall < outcome.by_class["bad"].recall
+
+
+@pytest.mark.parametrize("labelled", [None, ()])
+def test_a_class_that_has_no_queries_is_not_rarely_predicted(solve, labelled):
+    episode = {n: c for n, c in CLEAN.items() if n not in files("query", FIRST)}
+    assert solve(episode, labelled).findings == []
 
 
 def test_queries_of_a_missing_class_are_unknown_and_pointed_out(solve):
     rng = np.random.default_rng(0)
     noise = {
         f"query/none/{n}": encode(rng.integers(256, size=(28, 28, 3), dtype=np.uint8))
-        for n in range(8)
+        for n in range(12)
     }
     outcome = solve(EASY | noise, labelled=())
-    assert sum(outcome.unknown[:-8]) <= 3 < 6 <= sum(outcome.unknown[-8:])
-    assert len(set(noise) & set(of_kind(outcome, "support_query_mismatch")[-1].files)) >= 6
+    assert sum(outcome.unknown[:-12]) <= 3 < 10 <= sum(outcome.unknown[-12:])
+    assert len(set(noise) & set(of_kind(outcome, "support_query_mismatch")[-1].files)) >= 10
 
 
-@pytest.mark.parametrize("labelled", [None, ()])
-def test_two_names_for_one_kind_of_image_are_confusable(solve, labelled):
-    halved = [*files("support", FIRST)[::2], *files("query", FIRST)[::2]]
-    episode = {n.replace(FIRST, "twin") if n in halved else n: c for n, c in EASY.items()}
-    assert of_kind(solve(episode, labelled), "confusable_classes")[0].classes == [FIRST, "twin"]
+def test_two_names_for_one_kind_of_image_are_confusable(solve):
+    ten = enumerate(files("support", FIRST) + files("query", FIRST))
+    twins = {f"support/{(FIRST, 'twin')[n % 2]}/{n}": EASY[name] for n, name in ten}
+    others = {name: image for name, image in support_of(CLEAN).items() if FIRST not in name}
+    (finding,) = of_kind(solve(others | twins), "confusable_classes")
+    assert finding.classes == [FIRST, "twin"]
+
+
+def test_confusable_classes_show_only_images_that_were_mistaken(small):
+    episode = {
+        f"{role}/{way}/{n}": pattern(0, seed)
+        for seed, (role, way, n) in enumerate(
+            itertools.product(("support", "query"), "ab", range(10))
+        )
+    }
+    outcome = small(episode)
+    (finding,) = of_kind(outcome, "confusable_classes")
+    wrong = [
+        n for n, label in zip(list(episode)[20:], outcome.labels, strict=True) if n[6] != label
+    ]
+    assert set() < {file for file in finding.files if file.startswith("query")} <= set(wrong)
+    assert f"{len(wrong)} of their 20 labelled queries" in finding.message
+    assert "merge" not in finding.message
+
+
+@pytest.mark.parametrize(("queries", "found"), [(10, False), (40, True)])
+def test_queries_alone_show_confusion_only_if_they_are_very_many(small, queries, found):
+    pairs = itertools.product("ab", range(queries + 1))
+    episode = {
+        f"{'query' if n else 'support'}/{way}/{n}": pattern(0, seed)
+        for seed, (way, n) in enumerate(pairs)
+    }
+    assert bool(of_kind(small(episode), "confusable_classes")) == found
+
+
+def test_measured_class_metrics_follow_from_the_predictions(small):
+    episode = {n: c for n, c in HARD.items() if n not in files("query", "coat", HARD)[2:]}
+    outcome, truth = small(episode), [n.split("/")[1] for n in episode if n.startswith("query")]
+    hits = Counter(true for true, label in zip(truth, outcome.labels, strict=True) if true == label)
+    assert outcome.by_class == {
+        name: ClassMetrics(hits[name] / outcome.labels.count(name), hits[name] / count, count)
+        for name, count in Counter(truth).items()
+    }
+    recalls = [each.recall for each in outcome.by_class.values()]
+    assert outcome.measured.accuracy != outcome.balanced_accuracy == pytest.approx(np.mean(recalls))
+
+
+def test_forecast_class_metrics_add_up_to_the_forecast(small):
+    outcome = small(HARD, labelled=())
+    precisions = [outcome.by_class[label].precision for label in outcome.labels]
+    assert np.mean(precisions) == pytest.approx(outcome.forecast.accuracy)
+    assert min(outcome.by_class, key=lambda name: outcome.by_class[name].recall) == "shirt"
+    alone = small(support_of(HARD))
+    assert alone.balanced_accuracy == pytest.approx(alone.forecast.accuracy)
+
+
+def test_nothing_is_forecast_for_a_class_of_one_image_and_no_queries(small):
+    outcome = small({"support/a/0": pattern(0, 0), "support/b/0": pattern(1, 0)})
+    assert set(outcome.by_class.values()) == {ClassMetrics(None, None, None)}
+    assert outcome.balanced_accuracy == pytest.approx(outcome.forecast.accuracy)
 
 
 ONE_SHIRT = {n: c for n, c in HARD.items() if n not in files("support", "shirt", HARD)[1:]}
@@ -167,6 +395,14 @@ def test_names_read_as_a_sentence():
     assert [in_words("abcde"[:count]) for count in (1, 2, 3, 5)] == [
         "a", "a and b", "a, b and c", "a, b, c and 2 more",
     ]  # fmt: skip
+
+
+def test_faint_images_are_no_copies_for_being_faint():
+    generator = torch.Generator().manual_seed(0)
+    fingerprints = torch.randint(256, (20, 432), generator=generator)
+    fingerprints[:3] = torch.randint(245, 256, (2, 432), generator=generator)[[0, 1, 1]]
+    embeddings = torch.randn(20, 32, generator=generator).double()
+    assert find_copies(embeddings, fingerprints).triu(1).nonzero().tolist() == [[1, 2]]
 
 
 def test_copies_are_found_among_more_images_than_are_compared_at_once():

@@ -70,7 +70,14 @@ def test_one_image_is_classified_against_a_stored_support_set(predict, today):
 
 def test_a_folder_of_plain_images_gets_a_forecast_and_findings(predict, today):
     shown = predict(today, "--support", "tops").stdout
-    assert ("(forecast)" in shown, "hard to tell apart" in shown) == (True, True)
+    assert ("(forecast)" in shown, "More support images" in shown) == (True, True)
+
+
+def test_the_report_gives_each_classs_precision_and_recall(predict, folder):
+    result = json.loads(predict(folder, "--model", MODEL, "--json").stdout)["result"]
+    shown, coat = predict(folder, "--model", MODEL).stdout, result["by_class"]["[bold]coat"]
+    assert re.search(rf"\[bold]coat +{coat['precision']:.0%} +{coat['recall']:.0%}", shown)
+    assert f"Balanced accuracy: {result['balanced_accuracy']:.0%} (measured)" in shown
 
 
 def test_a_fix_is_applied_by_its_number(predict, today):

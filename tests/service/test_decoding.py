@@ -14,11 +14,13 @@ from harness.images import encode, pattern
 
 def decoded(backend, content):
     backend.blobs.put("key", io.BytesIO(content))
-    return decode_stored(Attempt(backend, None, threading.Event()), "key", 32)
+    return decode_stored(Attempt(backend, None, threading.Event()), "key", 32, fold=False)
 
 
 def test_a_stored_image_gives_the_librarys_pixels_and_a_thumbnail(backend):
-    np.testing.assert_array_equal(decoded(backend, pattern(1, 1)), load_image(pattern(1, 1), 32))
+    np.testing.assert_array_equal(
+        decoded(backend, pattern(1, 1)).pixels, load_image(pattern(1, 1), 32)
+    )
     assert backend.blobs.read(thumbnail_key("key")).startswith(b"\xff\xd8")
 
 

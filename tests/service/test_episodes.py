@@ -3,12 +3,15 @@
 import io
 import math
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from PIL import Image
 
 from hardshot.storage.blobs import content_key
-from harness.images import pattern, sample, tiny_episode, zipped
+from hardshot_models import Predictor
+from harness.images import encode, pattern, sample, tiny_episode, write_files, zipped
 from harness.processes import (
     MODEL,
     assert_problem,
@@ -63,7 +66,27 @@ def test_a_result_has_a_forecast_and_findings(user):
     result = result_of(user, sample("hard"))
     low, high = result["forecast"]["accuracy_interval"]
     assert low < result["forecast"]["accuracy"] < high
-    assert "confusable_classes" in [finding["kind"] for finding in result["findings"]]
+    assert "more_shots" in [finding["kind"] for finding in result["findings"]]
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_the_service_finds_what_the_library_does(user, tmp_path, cached):
+    files = sample("hard")
+    files |= {
+        name: encode(Image.open(io.BytesIO(files[name])).resize((90 + cached, 90)))
+        for name in files
+        if name.startswith("support/coat")
+    }
+    result = [result_of(user, files) for _ in range(1 + cached)][-1]
+    paths = [write_files(tmp_path, files) / name for name in sorted(files)]
+    support = {p.parent.name: sorted(p.parent.iterdir()) for p in paths if "support" in p.parts[-3]}
+    queries = [path for path in paths if path.parts[-3] == "query"]
+    outcome = Predictor.load(MODEL).predict(support, queries, [p.parent.name for p in queries])
+    assert result["findings"][0]["message"] == outcome.findings[0].message
+    assert "Image size alone separates 'coat'" in outcome.findings[0].message
+    assert result["balanced_accuracy"] == pytest.approx(outcome.balanced_accuracy)
+    for name, metrics in outcome.by_class.items():
+        assert result["by_class"][name] == pytest.approx(asdict(metrics))
 
 
 def test_a_query_gets_the_same_answer_alone_and_under_other_names(user):

@@ -41,7 +41,8 @@ def test_an_episodes_page_gives_its_score_and_findings(service):
     episode = upload(service.http(), sample("hard")).json()
     shown, result = text_of(service.signed_in(), f"/episodes/{episode['id']}"), episode["result"]
     assert f"{round(20 * result['measured']['accuracy'])} of 20 correct" in shown
-    assert "hard to tell apart" in shown
+    assert "More support images would help" in shown
+    assert f"the mean recall, is {result['balanced_accuracy']:.0%}" in shown
 
 
 def test_a_failed_episodes_page_names_the_file(service):

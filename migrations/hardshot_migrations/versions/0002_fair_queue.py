@@ -1,4 +1,5 @@
-"""When jobs are due and gave way, when references were last used, and each worker's runtime."""
+"""When jobs are due and gave way, when references were last used, each worker's runtime, and the
+measurements of embedded images."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -14,6 +15,7 @@ def upgrade() -> None:
         "reference_losses", sa.Column("used_at", sa.DateTime(timezone=True), nullable=True)
     )
     op.add_column("workers", sa.Column("runtime", sa.Text(), nullable=True))
+    op.add_column("embeddings", sa.Column("measurements", sa.JSON(), nullable=True))
     op.create_index(
         "ix_episodes_model_version_id_reference_key",
         "episodes",

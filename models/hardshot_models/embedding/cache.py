@@ -11,7 +11,7 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -19,7 +19,8 @@ import numpy as np
 import torch
 
 from hardshot_models.embedding.embedder import FINGERPRINT_BYTES, Embedded, Embedder
-from hardshot_models.images import Pixels
+from hardshot_models.embedding.measurements import Measurements
+from hardshot_models.images import Frame, Pixels
 from hardshot_models.spec.files import write_atomically
 
 STORED_FLOAT = np.dtype("<f4")
@@ -30,8 +31,9 @@ _MOST_DECODING_THREADS = 8
 _DIGEST_CHARACTERS = 16
 _BYTES_IN_MEMORY = 2**27
 
-Decode = Callable[[str], Pixels | None]
-"""The pixels of the image with this key, or None to leave it out. Several threads call it."""
+Decode = Callable[[str], Frame | Pixels | None]
+"""The image with this key, or None to leave it out. Only a frame is measured. Several threads
+call it."""
 
 
 Fill = Callable[[int], list[str]]
@@ -64,9 +66,17 @@ def embed_cached(
     batch_size = embedder.runtime.batch_size
     if fill and (room := -len(missing) % batch_size):
         missing = list(dict.fromkeys(missing + fill(room)))
-    with contextlib.closing(_decoded(decode, missing, batch_size)) as images:
+    measured: dict[str, Measurements] = {}
+
+    def read(key: str) -> Pixels | None:
+        if not isinstance(image := decode(key), Frame):
+            return image
+        measured[key] = Measurements.of(image)
+        return image.pixels
+
+    with contextlib.closing(_decoded(read, missing, batch_size)) as images:
         for batch in embedder.batches(images):
-            unsaved |= batch
+            unsaved |= {k: replace(each, measurements=measured.get(k)) for k, each in batch.items()}
             if time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
                 store.put(embedder, unsaved)
                 embedded |= unsaved
@@ -76,7 +86,7 @@ def embed_cached(
 
 
 def _decoded(
-    decode: Decode, keys: Sequence[str], batch_size: int
+    decode: Callable[[str], Pixels | None], keys: Sequence[str], batch_size: int
 ) -> Generator[tuple[str, Pixels], None, None]:
     """In order. Threads decode a batch ahead, while the runtime works."""
     threads = min(torch.get_num_threads(), _MOST_DECODING_THREADS)
@@ -94,7 +104,7 @@ def _decoded(
 
 @dataclass(frozen=True)
 class EmbeddingFolder:
-    """One file for each image: its vector, then its fingerprint."""
+    """One file for each image: its vector, then its fingerprint. Training needs no more."""
 
     root: Path
     dimension: int

@@ -11,16 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from hardshot_models.embedding.measurements import Measurements
 from hardshot_models.images import Pixels
 from hardshot_models.model import Model
 from hardshot_models.runtimes import COMPILED_FLOAT32, REFERENCE, check_runtime, open_runtime
 from hardshot_models.runtimes.base import Outputs, Runtime
+from hardshot_models.spec.card import Architecture
 from hardshot_models.spec.errors import EncoderUnavailableError
 
 Key = TypeVar("Key")
 
-_FINGERPRINT_SIZE = 12
-FINGERPRINT_BYTES = 3 * _FINGERPRINT_SIZE**2
+FINGERPRINT_SIZE = 12
+FINGERPRINT_BYTES = 3 * FINGERPRINT_SIZE**2
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Embedded:
     vector: NDArray[np.float32]
     fingerprint: bytes = b""
     """A tiny copy of the pixels. An encoder can see a small image and its JPEG as quite unlike."""
+    measurements: Measurements | None = None
+    """None if it was embedded from bare pixels, or cached by version 0.1."""
 
 
 class Embedder:
@@ -44,6 +48,7 @@ class Embedder:
         self._choice = choice or os.environ.get("HARDSHOT_RUNTIME") or "auto"
         check_runtime(self._choice)
         self.image_size, self.dimension = model.encoder.image_size, model.encoder.dimension
+        self.folds = folds_long_frames(model.architecture)
 
     @functools.cached_property
     def runtime(self) -> Runtime:
@@ -97,6 +102,11 @@ class Embedder:
         return {key: Embedded(vector.copy(), fingerprint(pixels)) for (key, pixels), vector in rows}
 
 
+def folds_long_frames(architecture: Architecture) -> bool:
+    """Pretrained encoders of format 2 do. The others squeeze, as when they were released."""
+    return bool(architecture.pretrained and architecture.pretrained.readout)
+
+
 def fingerprint(pixels: Pixels) -> bytes:
-    size = (_FINGERPRINT_SIZE, _FINGERPRINT_SIZE)
+    size = (FINGERPRINT_SIZE, FINGERPRINT_SIZE)
     return Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR).tobytes()

@@ -2,21 +2,29 @@
 
 from collections.abc import Callable, Iterable
 
+from hardshot_models.findings.better_model import better_model
 from hardshot_models.findings.confusable import confusable_classes
 from hardshot_models.findings.duplicates import duplicates
 from hardshot_models.findings.evidence import Evidence
 from hardshot_models.findings.finding import Finding
+from hardshot_models.findings.long_frames import long_frames
 from hardshot_models.findings.mislabelled import mislabelled_support
 from hardshot_models.findings.mismatch import support_query_mismatch
 from hardshot_models.findings.more_shots import more_shots
+from hardshot_models.findings.rarely_predicted import rarely_predicted
+from hardshot_models.findings.shortcuts import shortcut
 from hardshot_models.findings.unfamiliar import unlike_benchmark
 
 # Most important first: faults in the data, then what makes the task hard, then advice and caveats.
 FINDERS: list[Callable[[Evidence], Iterable[Finding]]] = [
     mislabelled_support,
     duplicates,
+    long_frames,
+    shortcut,
     support_query_mismatch,
+    rarely_predicted,
     confusable_classes,
+    better_model,
     more_shots,
     unlike_benchmark,
 ]

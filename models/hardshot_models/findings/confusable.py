@@ -1,34 +1,56 @@
-"""Pairs of classes that are taken for each other."""
+"""The two classes that are most often taken for each other."""
 
 from collections.abc import Iterator
 
-from hardshot_models.findings.evidence import Evidence
-from hardshot_models.findings.finding import Finding
+from torch import Tensor
 
-_MOST_PAIRS = 3
-_EXAMPLES = 4
-_LEAST_SHARE = 0.15
-_FEWEST_IMAGES = 1.5
+from hardshot_models.findings.confusion import FEWEST_EXPECTED, at_least
+from hardshot_models.findings.evidence import Evidence, rows_of
+from hardshot_models.findings.finding import Finding, in_words
+
+_EXAMPLES = 8
+_FEWEST_SWAPPED = 3
+# Shares of a pair's images. Cross-validation must show the first, and a result below the second
+# refutes it.
+_SHOWN = 0.12
+_REFUTED_BELOW = 0.1
+_STEADY_QUERIES = 60
+_SHOWN_BY_QUERIES = 0.2
 
 
 def confusable_classes(evidence: Evidence) -> Iterator[Finding]:
-    confusion, ways = evidence.confusion(evidence.soft_labels), len(evidence.classes)
-    sizes, swapped = confusion.sum(dim=1), (confusion + confusion.T).triu(1)
-    shares = swapped.where(swapped >= _FEWEST_IMAGES, 0) / (sizes[:, None] + sizes).clamp_min(1)
-    runner_up = evidence.assessment.logits.topk(2).indices[:, 1]
-    alternative = evidence.truth.where(evidence.labelled, runner_up)
-    advice = " Add images that show the difference clearly, or merge the two if it does not matter."
-    for index in shares.flatten().argsort(descending=True, stable=True)[:_MOST_PAIRS].tolist():
-        one, other = divmod(index, ways)
-        if shares[one, other] < _LEAST_SHARE:
-            return
-        torn = (evidence.predicted == one) & (alternative == other)
-        torn |= (evidence.predicted == other) & (alternative == one)
-        first, second = sorted([evidence.classes[one], evidence.classes[other]])
-        message = (
-            f"'{first}' and '{second}' are hard to tell apart: about {shares[one, other]:.0%} of "
-            f"their images are taken for the other.{advice}"
+    """The support decides, so that other queries get the same finding, and the result may only
+    refute it. Labelled queries decide by themselves only for a pair that has very many."""
+    (swapped, sizes), (held_swapped, held) = evidence.result.pairs, evidence.cross_validated.pairs
+    refuted = (sizes >= FEWEST_EXPECTED) & (swapped < _REFUTED_BELOW * sizes)
+    shares = at_least(held_swapped, held)
+    shown = (shares >= _SHOWN) & (held_swapped >= _FEWEST_SWAPPED) & ~refuted
+    if evidence.measured:
+        steady = (sizes >= _STEADY_QUERIES) & (at_least(swapped, sizes) >= _SHOWN_BY_QUERIES)
+        shown, shares = shown | steady, shares.where(~steady, swapped / sizes)
+    if evidence.easy or not shown.any():
+        return
+    pair = divmod(int(shares.where(shown, 0).argmax()), len(evidence.classes))
+    files, proofs = [], []
+    if evidence.measured and swapped[pair]:
+        files += evidence.mistakes_first(_swapped(evidence.truth, evidence.predicted, pair))
+        proofs.append(f"{swapped[pair]:.0f} of their {sizes[pair]:.0f} labelled queries")
+    if held_swapped[pair]:
+        mistaken = _swapped(evidence.given, evidence.held_out.argmax(dim=1), pair)
+        files += [
+            evidence.support_files[row] for row in rows_of(mistaken & evidence.geometry.multi_shot)
+        ]
+        proofs.append(
+            f"{held_swapped[pair]:.0f} of {held[pair]:.0f} support images in cross-validation"
         )
-        advice = ""
-        examples = evidence.mistakes_first(torn)[:_EXAMPLES]
-        yield Finding("confusable_classes", message, [first, second], examples)
+    first, second = sorted(evidence.classes[way] for way in pair)
+    message = (
+        f"'{first}' and '{second}' are hard to tell apart. The model took one for the other in "
+        f"{in_words(proofs)}. Check their labels, and add support images that show the difference."
+    )
+    yield Finding("confusable_classes", message, [first, second], files[:_EXAMPLES])
+
+
+def _swapped(truth: Tensor, taken: Tensor, pair: tuple[int, int]) -> Tensor:
+    one, other = pair
+    return (truth == one) & (taken == other) | (truth == other) & (taken == one)

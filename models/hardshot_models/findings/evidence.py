@@ -1,36 +1,35 @@
 """What the finders go by: the episode, its assessment, its near duplicates and the benchmarks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from hardshot_models.assessment.assessor import Assessment
 from hardshot_models.assessment.geometry import Geometry
 from hardshot_models.data.episodes import Pool
-from hardshot_models.learners.algebra import squared_distances
+from hardshot_models.findings.confusion import Confusion, at_least
+from hardshot_models.findings.copies import find_copies
+from hardshot_models.spec.card import ModelCard
 
 UNLABELLED = -1
+GOOD = 0.9
+"""An accuracy or recall that needs no advice."""
 
-_TOO_FAR = 3.0  # Times the usual squared distance from a domain's centre.
-# A copy is this much nearer than a typical image's third neighbour, in squared distance. The
-# third, because the first and second may be copies themselves.
-_EMBEDDINGS_SHARE = 0.07
-_FINGERPRINTS_SHARE = 0.01
-_NEIGHBOUR = 3
-_ROWS_AT_ONCE = 500
-_ROUNDING = {torch.float64: 1e-9, torch.float32: 1e-6}
-_MIDDLE_GREY = 128
+_LAGGING_RECALL = 0.7
+_FEWEST_QUERIES = 10
+_FORECASTS_LEEWAY = 0.05
+_QUERIES_A_SPARE_ONE = 3
 
 
 @dataclass(frozen=True)
 class DomainStatistics:
     """Where a benchmark domain's embeddings lie."""
 
+    name: str
     centre: Tensor
     between: float
     within: float
@@ -38,42 +37,22 @@ class DomainStatistics:
 
     @classmethod
     def all_of(cls, embeddings: Pool) -> list[Self]:
-        return [cls._of(embeddings.items.cpu(), classes) for classes in embeddings.domains.values()]
+        items = embeddings.items.cpu()
+        return [cls._of(name, items, classes) for name, classes in embeddings.domains.items()]
 
     @classmethod
-    def _of(cls, items: Tensor, classes: Sequence[range]) -> Self:
+    def _of(cls, name: str, items: Tensor, classes: Sequence[range]) -> Self:
         groups = [items[rows.start : rows.stop].double() for rows in classes]
         means = torch.stack([group.mean(dim=0) for group in groups])
         within = torch.stack([group.var(dim=0, correction=0).sum() for group in groups])
-        return cls(means.mean(dim=0), means.var(dim=0).sum().item(), within.mean().item())
+        return cls(name, means.mean(dim=0), means.var(dim=0).sum().item(), within.mean().item())
 
-    def could_give(self, means: Tensor, images: int) -> bool:
-        """Whether classes with these means lie about as near its centre as its own would."""
-        usual = self.between / len(means) + self.within / images
-        return bool((means.mean(dim=0) - self.centre).square().sum() <= _TOO_FAR * usual)
-
-
-def find_copies(embeddings: Tensor, fingerprints: Tensor) -> Tensor:
-    """(images, images), from one row an image of each."""
-    copies = _very_near(embeddings[None], _EMBEDDINGS_SHARE)
-    if fingerprints.numel():  # Centred, so that single precision is enough.
-        copies |= _very_near(fingerprints[None].float() - _MIDDLE_GREY, _FINGERPRINTS_SHARE)
-    return copies
-
-
-def _very_near(points: Tensor, share: float) -> Tensor:
-    count, lengths = points.shape[1], points.square().sum(dim=-1)
-    # Made first: small results between the large, freed distances would keep those from reuse.
-    near = torch.empty(count, count, dtype=torch.bool)
-    for start in range(0, count, _ROWS_AT_ONCE):  # The upper triangle, which is then mirrored.
-        rows, rest = slice(start, start + _ROWS_AT_ONCE), slice(start, None)
-        distances = squared_distances(points[:, rows], points[:, rest], lengths[:, rest])[0]
-        if start == 0:
-            usual = distances.topk(min(_NEIGHBOUR + 1, count), largest=False).values[:, -1].median()
-            limit = share * usual + _ROUNDING[points.dtype] * lengths.mean()
-        near[rows, rest] = distances <= limit
-        near[rest, rows] = near[rows, rest].T.clone()
-    return near
+    def remoteness(self, means: Tensor) -> float:
+        """The squared distance from its centre to that of classes with these means, less what the
+        luck of so few classes adds, over the variance of its own images."""
+        distance = (means.mean(dim=0) - self.centre).square().sum()
+        luck = means.var(dim=0).sum() / len(means)
+        return float((distance - luck) / (self.between + self.within))
 
 
 @dataclass(frozen=True)
@@ -87,11 +66,20 @@ class Evidence:
     """(S + Q, dimension): of the support, then of the queries, before the head adapts them."""
     fingerprints: Tensor
     """Bytes (S + Q, values): of the support, then of the queries."""
+    appearance: Tensor
+    """(S + Q, properties), as `describe` gives them."""
     truth: Tensor
     """(Q,): each query's class, or UNLABELLED."""
     assessment: Assessment
+    held_out: Tensor
+    """(S, W): the support's scores in cross-validation."""
+    support_forecast: float
+    """The accuracy to expect on fresh queries, from the support alone."""
+    card: ModelCard
     domains: Sequence[DomainStatistics]
     """Those of the model's benchmarks."""
+    other_models: Mapping[str, ModelCard]
+    """Those that the user could switch to, by name."""
 
     @property
     def geometry(self) -> Geometry:
@@ -125,23 +113,64 @@ class Evidence:
         """Whether at least half of the queries have labels, which makes them a test set."""
         return 2 * int(self.labelled.sum()) >= len(self.truth)
 
+    @property
+    def measured(self) -> bool:
+        """Whether the result is measured, as against forecast."""
+        return len(self.truth) > 0 and self.mostly_labelled
+
     @cached_property
-    def soft_labels(self) -> Tensor:
-        """(Q, W): a query's label if it has one, and else its probabilities."""
-        return self.labels_or(self.assessment.logits.softmax(dim=-1))
+    def assigned(self) -> Tensor:
+        """(Q,): a query's label if it has one, and else its prediction."""
+        return self.truth.where(self.labelled, self.predicted)
 
-    def labels_or(self, guesses: Tensor) -> Tensor:
-        known = functional.one_hot(self.truth.clamp_min(0), len(self.classes))
-        return torch.where(self.labelled[:, None], known, guesses)
+    @cached_property
+    def result(self) -> Confusion:
+        """What the user sees beside the findings, measured or forecast."""
+        seen, known = self.assessment, self.labelled
+        if self.measured:
+            return Confusion.counted(self.truth[known], self.predicted[known], len(self.classes))
+        fresh = Confusion.of_support(self.held_out, self.geometry.labels, self.support_forecast)
+        if not self.enough_queries:
+            return fresh
+        return Confusion.of_queries(
+            seen.propagated, self.predicted, seen.forecast.accuracy, fresh.recall
+        )
 
-    def confusion(self, soft_labels: Tensor) -> Tensor:
-        """(W, W): how many images of each class are taken for each, among the held-out support
-        and among the queries if these soft labels are right."""
-        g, ways = self.geometry, len(self.classes)
-        trusted = g.multi_shot & (self.assessment.label_issue_scores <= 0)
-        true = torch.cat([soft_labels, g.labels[trusted]])
-        taken = torch.cat([self.predicted, g.probe.held_out[0, trusted].argmax(dim=-1)])
-        return true.T @ functional.one_hot(taken, ways).to(true)
+    @cached_property
+    def cross_validated(self) -> Confusion:
+        """Of the support, so the same for any queries. A class's only image is left out."""
+        rows = self.geometry.multi_shot
+        return Confusion.counted(
+            self.given[rows], self.held_out[rows].argmax(dim=1), len(self.classes)
+        )
+
+    @property
+    def enough_queries(self) -> bool:
+        """Whether the result says more of the task than of the luck of a few queries."""
+        return int(self.labelled.sum() if self.measured else len(self.truth)) >= _FEWEST_QUERIES
+
+    @cached_property
+    def accuracy(self) -> float:
+        """The result's, or with too few queries the support's forecast."""
+        if not self.enough_queries:
+            return self.support_forecast
+        return float(self.result.counts.trace() / self.result.counts.sum())
+
+    @cached_property
+    def easy(self) -> bool:
+        """Whether the task goes well, and for every class."""
+        lagging = self.enough_queries and bool((self.result.recall < _LAGGING_RECALL).any())
+        return self.accuracy >= GOOD and not lagging
+
+    @cached_property
+    def expected_error(self) -> float:
+        """On fresh queries. It is the support's forecast, so that no draw of queries moves it,
+        unless their labels prove that far too hopeful."""
+        forecast, counts = 1 - self.support_forecast, self.result.counts
+        if not (self.measured and self.enough_queries):
+            return forecast
+        proven = float(at_least(counts.sum() - counts.trace(), counts.sum()))
+        return max(forecast, proven - _FORECASTS_LEEWAY)
 
     @cached_property
     def all_labels(self) -> Tensor:
@@ -160,16 +189,27 @@ class Evidence:
         known = labels != UNLABELLED
         return self.copies & (labels[:, None] != labels) & known[:, None] & known
 
-    def labelled_as(self, way: int) -> list[str]:
-        """Its queries, in an order that says nothing of how they went. Taking the mistakes out of
-        a test set would raise its score for nothing."""
-        return [self.query_files[row] for row in rows_of(self.truth == way)]
+    @cached_property
+    def nearest_domains(self) -> list[tuple[float, str]]:
+        """The remoteness and name of each benchmark domain, from the nearest to the support."""
+        g = self.geometry
+        means = (g.labels / g.shots).T @ self.embeddings[: len(g.labels)]
+        return sorted((domain.remoteness(means), domain.name) for domain in self.domains)
+
+    def support_of(self, ways: Sequence[int]) -> list[str]:
+        return [self.support_files[row] for way in ways for row in rows_of(self.given == way)]
+
+    def spare_queries(self, way: int) -> list[str]:
+        """A class's labelled queries that could move to the support. A test set gives up a third,
+        in an order that says nothing of how they went: taking out its mistakes would raise its
+        score for nothing."""
+        files = [self.query_files[row] for row in rows_of(self.truth == way)]
+        return files[: len(files) // _QUERIES_A_SPARE_ONE] if self.mostly_labelled else files
 
     def mistakes_first(self, queries: Tensor) -> list[str]:
         """The files of the masked queries, from the least likely to have been got right."""
         confidence = self.assessment.logits.softmax(dim=-1).amax(dim=-1)
-        right = self.soft_labels.gather(1, self.predicted[:, None])[:, 0] * confidence
-        order = right.argsort(stable=True)
+        order = (confidence * (self.assigned == self.predicted)).argsort(stable=True)
         return [self.query_files[row] for row in order[queries[order]].tolist()]
 
 

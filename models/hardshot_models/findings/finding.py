@@ -8,17 +8,19 @@ _NAMED_IN_A_SENTENCE = 3
 
 @dataclass(frozen=True)
 class Fix:
-    """Changes to the episode, by file.
+    """Changes to the episode. Images go by their files' names.
 
     Attributes:
         drop: The images to leave out.
         labels: The images to label, with their classes.
         move_to_support: The labelled queries to learn from.
+        model: The model to use instead.
     """
 
     drop: list[str] = field(default_factory=list)
     labels: dict[str, str] = field(default_factory=dict)
     move_to_support: list[str] = field(default_factory=list)
+    model: str | None = None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from hardshot_models.findings.finding import Finding, Fix
 
 _MOST = 10
 _CLEAR_SCORE = 0.4  # The probe scores a typical member of a class near 1, and any other near 0.
+_FITTING_SCORE = 0.25
+_EASY_FORECAST = 0.85
 
 
 def mislabelled_support(evidence: Evidence) -> Iterator[Finding]:
@@ -17,6 +19,9 @@ def mislabelled_support(evidence: Evidence) -> Iterator[Finding]:
     copied = evidence.conflicts[:count, :count].any(dim=1)
     scores = evidence.assessment.label_issue_scores.masked_fill(copied, -torch.inf)
     elsewhere = g.probe.held_out[0].masked_fill(g.own, -torch.inf).max(dim=-1)
+    if evidence.support_forecast >= _EASY_FORECAST:
+        # Where classes lie far apart, a wrong label fits not at all. The rest are merely unusual.
+        scores = scores.masked_fill(g.probe.held_out[0][g.own] > _FITTING_SCORE, -torch.inf)
     spare = (g.shots - 1).tolist()  # No class may lose its last image.
     suspects = scores.argsort(descending=True, stable=True)[:_MOST]
     for row in suspects[scores[suspects] > 0].tolist():

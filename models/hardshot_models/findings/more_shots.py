@@ -1,67 +1,69 @@
-"""The class that gains most from more support images."""
+"""Hard tasks that more support images would ease, and corrections that could teach the model."""
 
 from collections.abc import Iterator
 
-from hardshot_models.findings.evidence import Evidence
+import torch
+
+from hardshot_models.findings.evidence import GOOD, Evidence
 from hardshot_models.findings.finding import Finding, Fix, in_words
 
-_GOOD_ENOUGH = 0.97
+_KIND = "more_shots"
+_HIGH_ERROR = 0.25
+_PLENTY_OF_SHOTS = 20
 _SUGGESTED = 3
-_FALSE_POSITIVE_WEIGHT = 0.5
 _DISTANCE_OFFSET = 0.1
 _SHOTS_ABOVE_THE_LARGEST = 2
-_QUERIES_A_MOVED_ONE = 3
 
 
 def more_shots(evidence: Evidence) -> Iterator[Finding]:
     mistakes = evidence.labelled & (evidence.truth != evidence.predicted)
-    if evidence.assessment.forecast.accuracy >= _GOOD_ENOUGH and not mistakes.any():
+    if mistakes.any() and not evidence.mostly_labelled:
+        yield _learn_from_corrections(evidence, evidence.truth[mistakes].unique().tolist())
         return
-    way, shots = _neediest_class(evidence), evidence.geometry.shots
+    shots = evidence.geometry.shots
+    if evidence.expected_error < _HIGH_ERROR or evidence.accuracy >= GOOD:
+        return
+    if shots[way := _neediest_class(evidence)] >= _PLENTY_OF_SHOTS:
+        return
     name = evidence.classes[way]
-    message = f"'{name}' would gain most from more support images; it has {shots[way]:.0f}."
-    if shots[way] == shots.max():
-        message += " Add some to the other classes too, because the model favours a larger class."
-
-    if moved := _worth_moving(evidence):
-        message += (
-            " Labelled queries, of any class, only teach the model once they are in the support: "
-            f"{in_words(moved)}."
-        )
-        yield Finding("more_shots", message, [name], moved, Fix(move_to_support=moved))
+    message = (
+        f"More support images would help. Add a few to each class, starting with '{name}', which "
+        f"has {shots[way]:.0f}."
+    )
+    moved = [
+        file
+        for each, count in enumerate(shots.tolist())
+        for file in evidence.spare_queries(each)[
+            : int(shots.max() - count) + _SHOTS_ABOVE_THE_LARGEST
+        ]
+    ]
+    if moved:
+        message += f" Labelled queries would do, once they are in the support: {in_words(moved)}."
+        yield Finding(_KIND, message, [name], moved, Fix(move_to_support=moved))
         return
     doubtful = evidence.assessment.label_sets[:, way] & ~evidence.labelled
     if files := evidence.mistakes_first(doubtful)[:_SUGGESTED]:
-        message += f" Start by labelling what may belong to it: {in_words(files)}."
-    yield Finding("more_shots", message, [name], files)
+        message += f" These queries may belong to it: {in_words(files)}."
+    yield Finding(_KIND, message, [name], files)
+
+
+def _learn_from_corrections(evidence: Evidence, ways: list[int]) -> Finding:
+    """A few labelled queries are corrections, and all worth learning from."""
+    moved = evidence.mistakes_first(evidence.labelled)
+    message = (
+        "The model got some of the labelled queries wrong. They only teach it once they are in "
+        f"the support: {in_words(moved)}."
+    )
+    classes = sorted(evidence.classes[way] for way in ways)
+    return Finding(_KIND, message, classes, moved, Fix(move_to_support=moved))
 
 
 def _neediest_class(evidence: Evidence) -> int:
-    """The one that loses most images to others, for the few that it has. Winning wrongly counts
-    against it, because a larger class wins still more."""
-    # Not the model's own probabilities, which cannot know what it misses.
-    g, confusion = (
-        evidence.geometry,
-        evidence.confusion(evidence.labels_or(evidence.assessment.propagated)),
-    )
-    mistakes = confusion - confusion.diagonal().diag()
-    lost = mistakes.sum(dim=1) - mistakes.sum(dim=0) * _FALSE_POSITIVE_WEIGHT
-    # Where nothing was lost, the class that lies nearest to the others.
+    """The one that loses most images in cross-validation, for the few that it has, or else lies
+    nearest to the others. The queries only rule out a class that does well."""
+    g, folds = evidence.geometry, evidence.cross_validated
     nearness = 1 / (_DISTANCE_OFFSET + g.by_class(g.to_class.mT)[0]).mean(dim=1)
-    return int(((lost + nearness / nearness.mean()) / (g.shots + 1)).argmax())
-
-
-def _worth_moving(evidence: Evidence) -> list[str]:
-    """A few labelled queries are corrections, and all worth learning from. Many are a test set,
-    which gives up to a third of each class, to even the classes out a little above the largest."""
-    if not evidence.mostly_labelled:
-        return evidence.mistakes_first(evidence.labelled)
-    shots, moved = evidence.geometry.shots.long().tolist(), []
-    for way, count in enumerate(shots):
-        labelled = evidence.labelled_as(way)
-        moved += labelled[
-            : min(
-                max(shots) + _SHOTS_ABOVE_THE_LARGEST - count, len(labelled) // _QUERIES_A_MOVED_ONE
-            )
-        ]
-    return moved
+    need = (folds.sizes - folds.counts.diagonal() + nearness / nearness.mean()) / (g.shots + 1) ** 2
+    if evidence.enough_queries:
+        need = need.masked_fill(evidence.result.recall >= GOOD, -torch.inf)
+    return int(need.argmax())

@@ -1,4 +1,4 @@
-"""Episodes unlike any that the model's benchmarks hold."""
+"""Episodes unlike any that the model's forecast was learned on."""
 
 from collections.abc import Iterator
 
@@ -6,13 +6,16 @@ from hardshot_models.assessment.simulation import MAX_SIMULATED_WAYS
 from hardshot_models.findings.evidence import Evidence
 from hardshot_models.findings.finding import Finding
 
+# Nearer than this, how remote a real domain is says nothing of the forecast's error in it.
+_TOO_REMOTE = 0.85
+
 
 def unlike_benchmark(evidence: Evidence) -> Iterator[Finding]:
-    g = evidence.geometry
-    means = (g.labels / g.shots).T @ evidence.embeddings[: len(g.labels)]
-    if not any(domain.could_give(means, len(g.labels)) for domain in evidence.domains):
+    if (evidence.measured and evidence.enough_queries) or evidence.easy:
+        return
+    if all(remoteness > _TOO_REMOTE for remoteness, _ in evidence.nearest_domains):
         cause = "The images look unlike those of the model's benchmarks"
-    elif len(means) > MAX_SIMULATED_WAYS:
+    elif len(evidence.classes) > MAX_SIMULATED_WAYS:
         cause = f"The forecast was learned on episodes of up to {MAX_SIMULATED_WAYS} classes"
     else:
         return

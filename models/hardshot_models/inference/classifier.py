@@ -1,8 +1,9 @@
 """A classifier that is fitted to a support set once, and then answers any number of queries."""
 
 import functools
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self, cast, overload
 
@@ -13,15 +14,25 @@ from hardshot_models.assessment.assessor import Calibrated
 from hardshot_models.assessment.features import FittedHead
 from hardshot_models.data.episodes import Shape
 from hardshot_models.findings import find_all
+from hardshot_models.findings.appearance import describe
+from hardshot_models.findings.cross_validation import cross_validate
 from hardshot_models.findings.evidence import UNLABELLED, Evidence
 from hardshot_models.hardness.measures import Measures
 from hardshot_models.hardness.reference import USUAL_QUERIES, percentile
 from hardshot_models.images import ImageSource
 from hardshot_models.inference.examples import Example, Input, is_one_image, listed
 from hardshot_models.inference.explanation import Explanation, explain_prediction
-from hardshot_models.inference.outcome import Hardness, Measured, Outcome, Prediction, Source
+from hardshot_models.inference.outcome import (
+    ClassMetrics,
+    Hardness,
+    Measured,
+    Outcome,
+    Prediction,
+    Source,
+)
 from hardshot_models.inference.storage import read_classifier, write_classifier
 from hardshot_models.inference.version import LoadedVersion
+from hardshot_models.spec.card import ModelCard, read_card, shipped_models
 from hardshot_models.spec.errors import DataError
 
 _NEAREST = 3
@@ -171,15 +182,22 @@ class FittedClassifier:
         """
         return cls(*read_classifier(Path(path), model, device))
 
-    def _assess(self, queries: Sequence[Example], benchmark: str | None) -> Outcome:
+    def _assess(
+        self,
+        queries: Sequence[Example],
+        benchmark: str | None,
+        other_models: Mapping[str, ModelCard] | None = None,
+    ) -> Outcome:
         version = self._version
         benchmark = benchmark or version.card.default_benchmark
         self._check(queries, benchmark)
         shuffle = sorted(range(len(queries)), key=lambda row: version.content(queries[row]))
-        evidence = self._examine([queries[row] for row in shuffle])
+        others = _shipped_cards() if other_models is None else other_models
+        evidence = self._examine([queries[row] for row in shuffle], others)
         shuffled, measured = self._predictions(evidence.assessment), _measure(evidence)
         predictions = [shuffled[place] for place in np.argsort(shuffle)]
         probabilities = [list(each.probabilities.values()) for each in predictions]
+        by_class = _class_metrics(evidence)
         return Outcome(
             classes=list(self.classes),
             probabilities=np.reshape(probabilities, (len(queries), len(self.classes))),
@@ -192,6 +210,10 @@ class FittedClassifier:
             forecast=evidence.assessment.forecast,
             hardness=self._hardness(evidence, measured, benchmark),
             findings=find_all(evidence),
+            by_class={
+                name: by_class[way] for name, way in zip(self.classes, self._columns, strict=True)
+            },
+            balanced_accuracy=_balanced_accuracy(evidence),
         )
 
     def _predictions(self, seen: Calibrated) -> list[Prediction]:
@@ -223,27 +245,31 @@ class FittedClassifier:
     def _columns(self) -> list[int]:
         return [self._ways.index(name) for name in self.classes]
 
-    def _examine(self, queries: list[Example]) -> Evidence:
-        query = self._version.adapt(queries)
+    def _examine(self, queries: list[Example], other_models: Mapping[str, ModelCard]) -> Evidence:
+        version, images = self._version, [image.embedded for image in self._support + queries]
+        query = version.adapt(queries)
         ways: dict[str | None, int] = {name: way for way, name in enumerate(self._ways)}
-        fingerprints = [
-            np.frombuffer(image.embedded.fingerprint, np.uint8) for image in self._support + queries
-        ]
+        fingerprints = [np.frombuffer(image.fingerprint, np.uint8) for image in images]
         return Evidence(
             classes=self._ways,
             support_files=[image.file for image in self._support],
             query_files=[image.file for image in queries],
             embeddings=torch.cat([self._embeddings, query]),
             fingerprints=torch.from_numpy(np.array(fingerprints)),
+            appearance=describe(images),
             truth=torch.tensor([ways.get(image.label, UNLABELLED) for image in queries]).long(),
-            assessment=self._version.assessor.assess(self._head, query),
-            domains=self._version.domains,
+            assessment=version.assessor.assess(self._head, query),
+            held_out=cross_validate(version.head, self._embeddings, self._head.geometry),
+            support_forecast=version.assessor.assess(self._head, query[:0]).forecast.accuracy,
+            card=version.card,
+            domains=version.domains,
+            other_models=other_models,
         )
 
     def _hardness(self, evidence: Evidence, measured: Measured | None, benchmark: str) -> Hardness:
         source: Source = "forecast"
         loss, queries = evidence.assessment.forecast.loss, [USUAL_QUERIES] * len(self._ways)
-        if measured and evidence.mostly_labelled:
+        if measured and evidence.measured:
             counts = Counter(evidence.truth.tolist())
             source, loss, queries = (
                 "measured",
@@ -260,6 +286,28 @@ class FittedClassifier:
         if benchmark not in (benchmarks := self._version.card.benchmarks):
             choices = ", ".join(benchmarks)
             raise DataError(f"This model has no benchmark '{benchmark}'. Choose from: {choices}.")
+
+
+@functools.cache
+def _shipped_cards() -> dict[str, ModelCard]:
+    return {name: read_card(folder) for name, folder in shipped_models().items()}
+
+
+def _class_metrics(evidence: Evidence) -> list[ClassMetrics]:
+    result = evidence.result
+    precisions, recalls = (
+        [None if math.isnan(share) else share for share in shares.tolist()]
+        for shares in (result.precision, result.recall)
+    )
+    sizes = [int(size) if evidence.measured else None for size in result.sizes]
+    return [ClassMetrics(*each) for each in zip(precisions, recalls, sizes, strict=True)]
+
+
+def _balanced_accuracy(evidence: Evidence) -> float:
+    """A class without labelled queries is left out. One with no forecast counts as average."""
+    if evidence.measured:
+        return evidence.result.recall.nanmean().item()
+    return evidence.result.recall.nan_to_num(evidence.accuracy).mean().item()
 
 
 def _measure(evidence: Evidence) -> Measured | None:

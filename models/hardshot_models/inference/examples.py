@@ -13,7 +13,7 @@ from torch import Tensor
 
 from hardshot_models.embedding.cache import EmbeddingStore, embed_cached
 from hardshot_models.embedding.embedder import Embedded, Embedder
-from hardshot_models.images import ImageSource, Pixels, load_image
+from hardshot_models.images import Frame, ImageSource, Pixels, load_frame
 from hardshot_models.spec.errors import DataError, ImageError
 
 Input = ImageSource | Embedded
@@ -51,14 +51,14 @@ def embed_examples(
         (image, str(image) if isinstance(image, str | os.PathLike) else name, label)
         for image, name, label in images
     ]
-    keys, sources = dict[int, str](), dict[str, tuple[ImageSource, str]]()
+    keys, sources = dict[int, str](), dict[str, tuple[ImageSource | Frame, str]]()
     for row, (image, file, _) in enumerate(named):
         if not isinstance(image, Embedded):
-            keys[row], source = _identify(image, file, embedder.image_size)
+            keys[row], source = _identify(image, file, embedder.image_size, embedder.folds)
             sources.setdefault(keys[row], (source, file))
 
-    def decode(key: str) -> Pixels:
-        return _pixels(*sources[key], embedder.image_size)
+    def decode(key: str) -> Frame:
+        return _frame(*sources[key], embedder.image_size, embedder.folds)
 
     embedded = embed_cached(embedder, store, sources, decode) if sources else {}
     return [
@@ -67,11 +67,13 @@ def embed_examples(
     ]
 
 
-def _identify(image: ImageSource, file: str, size: int) -> tuple[str, ImageSource]:
+def _identify(
+    image: ImageSource, file: str, size: int, fold: bool = False
+) -> tuple[str, ImageSource | Frame]:
     """A key that the image's content decides, and what to decode if that is not in the cache."""
     if isinstance(image, Image.Image | np.ndarray):
-        pixels = _pixels(image, file, size)
-        return f"pixels-{hashlib.sha256(pixels.tobytes()).hexdigest()}", pixels
+        frame = _frame(image, file, size, fold)
+        return f"{frame.original_size}-{hashlib.sha256(frame.pixels.tobytes()).hexdigest()}", frame
     try:
         if isinstance(image, str | os.PathLike):
             with Path(image).open("rb") as stream:
@@ -91,8 +93,12 @@ def _identify(image: ImageSource, file: str, size: int) -> tuple[str, ImageSourc
     return hashlib.sha256(content).hexdigest(), bytes(content)
 
 
-def _pixels(image: ImageSource, file: str, size: int) -> Pixels:
+def _pixels(image: ImageSource | Frame, file: str, size: int) -> Pixels:
+    return _frame(image, file, size, fold=False).pixels
+
+
+def _frame(image: ImageSource | Frame, file: str, size: int, fold: bool) -> Frame:
     try:
-        return load_image(image, size)
+        return image if isinstance(image, Frame) else load_frame(image, size, fold=fold)
     except ImageError as error:
         raise DataError(f"{file} {error}.") from error

@@ -60,6 +60,21 @@ class Measured:
 
 
 @dataclass(frozen=True)
+class ClassMetrics:
+    """How one class fares: measured or forecast, as the hardness is.
+
+    Attributes:
+        precision: The share of its predictions that are right, or None if it has none.
+        recall: The share of its images that are found, or None with none to go by.
+        queries: How many labelled queries its recall was measured on, or None in a forecast.
+    """
+
+    precision: float | None
+    recall: float | None
+    queries: int | None
+
+
+@dataclass(frozen=True)
 class Hardness:
     """An episode's loss, ranked among benchmark episodes of its shape.
 
@@ -94,6 +109,8 @@ class Outcome:
         findings: Why the episode is hard and what to do, most important first.
         novelty: How strongly each query seems to belong to no class, from 0 to 1. It is `unknown`
             above a half.
+        by_class: Each class's precision and recall, measured or forecast as the hardness is.
+        balanced_accuracy: The mean of the classes' recalls, which no class's size sways.
     """
 
     classes: list[str]
@@ -107,3 +124,5 @@ class Outcome:
     hardness: Hardness
     findings: list[Finding]
     novelty: list[float] = field(default_factory=list)
+    by_class: dict[str, ClassMetrics] = field(default_factory=dict)
+    balanced_accuracy: float | None = None

@@ -125,7 +125,12 @@ class Predictor:
         return self.fit(support).assess(query, true_labels, benchmark)
 
     def solve(
-        self, support: Sequence[Example], queries: Sequence[Example], benchmark: str | None = None
+        self,
+        support: Sequence[Example],
+        queries: Sequence[Example],
+        benchmark: str | None = None,
+        other_models: Mapping[str, ModelCard] | None = None,
     ) -> Outcome:
-        """As `predict`, from embeddings."""
-        return FittedClassifier(self._version, support)._assess(queries, benchmark)
+        """As `predict`, from embeddings. Findings may advise one of `other_models`, which by
+        default are the shipped ones."""
+        return FittedClassifier(self._version, support)._assess(queries, benchmark, other_models)

@@ -16,6 +16,7 @@ from safetensors import SafetensorError, safe_open
 
 from hardshot_models.devices import choose_device
 from hardshot_models.embedding.embedder import Embedded
+from hardshot_models.embedding.measurements import Measurements
 from hardshot_models.inference.examples import Example
 from hardshot_models.inference.version import LoadedVersion
 from hardshot_models.spec.card import open_model
@@ -32,6 +33,7 @@ class _Header(BaseModel):
     precision: Precision
     files: list[str]
     labels: list[str]
+    measurements: list[Measurements | None]
 
 
 def write_classifier(path: Path, version: LoadedVersion, support: Sequence[Example]) -> None:
@@ -41,6 +43,7 @@ def write_classifier(path: Path, version: LoadedVersion, support: Sequence[Examp
         precision=cast(Precision, version.embedder.runtime.precision),
         files=[image.file for image in support],
         labels=[str(image.label) for image in support],
+        measurements=[image.embedded.measurements for image in support],
     )
     tensors: dict[str, np.ndarray] = {
         "embeddings": np.stack([image.embedded.vector for image in support]),
@@ -67,8 +70,9 @@ def read_classifier(
             if int(metadata["format_version"]) > FORMAT_VERSION:
                 raise ModelFileError(f"{path} was saved by a newer Hardshot. Upgrade this one.")
             header = _Header.model_validate(json.loads(metadata["classifier"]))
-            rows = zip(file.get_tensor("embeddings"), file.get_tensor("fingerprints"), strict=True)
-        embedded = [Embedded(vector, fingerprint.tobytes()) for vector, fingerprint in rows]
+            vectors, fingerprints = file.get_tensor("embeddings"), file.get_tensor("fingerprints")
+        rows = zip(vectors, map(bytes, fingerprints), header.measurements, strict=True)
+        embedded = [Embedded(*row) for row in rows]
         support = [
             Example(*each) for each in zip(header.files, embedded, header.labels, strict=True)
         ]

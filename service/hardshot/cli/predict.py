@@ -9,7 +9,7 @@ import typer
 
 from hardshot.cli.changes import chosen_fixes, file_finder, given_labels
 from hardshot.cli.report import print_episode, print_next_steps
-from hardshot.cli.terminal import complain, out, progress_bar, table
+from hardshot.cli.terminal import complain, progress_bar
 from hardshot.client import Client, Episode, HardshotError
 from hardshot_models.spec.progress import ProgressCallback
 
@@ -126,13 +126,3 @@ def _stored(client: Client, name_or_id: str) -> Episode:
         if error.code != "episode_not_found" or not re.fullmatch("[0-9a-f]{32}", name_or_id):
             raise
     return client.get_episode(name_or_id, predictions=False)
-
-
-def models() -> None:
-    """List the service's models."""
-    rows = table("Model", "Benchmarks", "")
-    with Client() as client:
-        for model in client.list_models():
-            state = "default" if model.default else "" if model.promoted else "not promoted"
-            rows.add_row(f"{model.name}@{model.version}", ", ".join(model.benchmarks), state)
-    out.print(rows)

@@ -8,6 +8,8 @@ from rich.text import Text
 from hardshot.cli.terminal import out, table
 from hardshot.schemas import Episode, Finding, Fix, Prediction, Reference, Result
 
+_MOST_CLASSES = 12
+
 
 def print_episode(
     episode: Episode,
@@ -24,6 +26,8 @@ def print_episode(
     )
     if predictions := episode.result.predictions:
         _print_predictions(predictions, most_rows)
+    if episode.result.by_class:
+        _print_classes(episode.result)
     for line in _verdict(episode.result, bool(predictions)):
         out.print(line)
     if parent and parent.result:
@@ -63,6 +67,21 @@ def _print_predictions(predictions: list[Prediction], most_rows: int | None) -> 
         rows.caption = f"{rows.row_count} of {len(predictions)} queries"
     out.print()
     out.print(rows)
+    out.print()
+
+
+def _print_classes(result: Result) -> None:
+    shown = result.weakest_classes(_MOST_CLASSES)
+    rows = table("Class", "Precision", "Recall", numeric=("Precision", "Recall"))
+    for name, metrics in shown.items():
+        shares = (metrics.precision, metrics.recall)
+        rows.add_row(name, *("–" if share is None else f"{share:.0%}" for share in shares))
+    if len(shown) < len(result.by_class):
+        rows.caption = f"The weakest {len(shown)} of {len(result.by_class):,}"
+    if not result.predictions:
+        out.print()
+    out.print(rows)
+    out.print(f"Balanced accuracy: {result.balanced_accuracy:.0%} ({result.hardness.source}).")
     out.print()
 
 
@@ -131,4 +150,6 @@ def _describe(fix: Fix) -> str:
         steps.append(f"drop {images(fix.drop)}")
     if fix.move_to_support:
         steps.append(f"move {images(fix.move_to_support)} to the support")
+    if fix.model:
+        steps.append(f"switch to {fix.model}")
     return ", ".join(steps)

@@ -130,6 +130,8 @@ class EmbeddingRow(Table):
     vector: Mapped[bytes]
     """Little-endian float32."""
     fingerprint: Mapped[bytes] = mapped_column("sketch")
+    measurements: Mapped[list[Any] | None] = mapped_column(JSON)
+    """Width, height and sharpness. Null in rows of version 0.1."""
 
 
 class ModelVersionRow(Table):

@@ -81,6 +81,14 @@ class Measured(BaseModel):
     log_odds: float = Field(description="The mean log-odds of the true class.")
 
 
+class ClassMetrics(BaseModel):
+    """How one class fares: measured or forecast, as the hardness is."""
+
+    precision: float | None = Field(description="Null if the class is never predicted.")
+    recall: float | None = Field(description="Null with no images of the class to go by.")
+    queries: int | None = Field(description="Its labelled queries. Null in a forecast.")
+
+
 class Prediction(BaseModel):
     file: str
     label: str
@@ -112,6 +120,7 @@ class Fix(BaseModel):
     drop: list[str] = []
     labels: dict[str, str] = {}
     move_to_support: list[str] = []
+    model: str | None = Field(default=None, description="The model to use instead.")
 
 
 class Finding(BaseModel):
@@ -138,6 +147,13 @@ class Result(BaseModel):
     measured: Measured | None
     forecast: Forecast
     findings: list[Finding] = Field(description="Most important first.")
+    balanced_accuracy: float | None = Field(
+        default=None,
+        description="The mean of the classes' recalls. Null in results of version 0.1.",
+    )
+    by_class: dict[str, ClassMetrics] = Field(
+        default={}, description="Empty in results of version 0.1."
+    )
     runtime: str | None = Field(
         default=None, description="What ran the encoder, such as `openvino-float32`."
     )
@@ -150,6 +166,12 @@ class Result(BaseModel):
         """Measured or forecast, as the hardness is."""
         measured = self.measured if self.hardness.source == "measured" else None
         return (measured or self.forecast).accuracy
+
+    def weakest_classes(self, most: int) -> dict[str, ClassMetrics]:
+        """Up to so many of `by_class`, from the lowest recall."""
+        recalls = {name: each.recall for name, each in self.by_class.items()}
+        order = sorted(recalls, key=lambda name: (recalls[name] is None, recalls[name] or 0, name))
+        return {name: self.by_class[name] for name in order[:most]}
 
 
 class Progress(BaseModel):

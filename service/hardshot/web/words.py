@@ -14,7 +14,11 @@ _FINDINGS = {
     "mislabelled_support": "An example may be mislabelled",
     "duplicate": "The same image appears twice",
     "support_query_mismatch": "The examples are unlike the queries",
+    "long_frames": "Long images are squeezed",
+    "shortcut": "The model may be taking a shortcut",
+    "rarely_predicted": "A class is hardly ever predicted",
     "confusable_classes": "Two classes look alike",
+    "better_model": "Another model should do better",
     "more_shots": "More examples would help",
     "unlike_benchmark": "These images are new to the model",
 }

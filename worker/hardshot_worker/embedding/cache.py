@@ -14,7 +14,8 @@ from hardshot.db.tables import EmbeddingRow, JobRow, WorkerRow
 from hardshot.errors import unreadable_images
 from hardshot_models.embedding.cache import STORED_FLOAT, Fill, embed_cached
 from hardshot_models.embedding.embedder import Embedded, Embedder
-from hardshot_models.images import Pixels
+from hardshot_models.embedding.measurements import Measurements
+from hardshot_models.images import Frame
 from hardshot_models.spec.errors import ImageError
 from hardshot_worker.attempt import Attempt, GivingWayError
 from hardshot_worker.embedding.decoding import decode_stored
@@ -47,18 +48,19 @@ def embed_images(
     images = [image for _, members in groups for image in members]
     own, faults = {image.key for image in images}, dict[str, ImageError]()
 
-    def decode(size: int, key: str) -> Pixels | None:
+    def decode(embedder: Embedder, key: str) -> Frame | None:
+        size, fold = embedder.image_size, embedder.folds
         if key not in own:  # Whatever is wrong with it is for its own job to report.
             with contextlib.suppress(FileNotFoundError):
-                pixels = decode_stored(attempt, key, size)
-                return None if isinstance(pixels, ImageError) else pixels
+                frame = decode_stored(attempt, key, size, fold=fold)
+                return None if isinstance(frame, ImageError) else frame
             return None
         if faults and attempt.has_lasted(slice_seconds):
             attempt.give_way_if_due(slice_seconds)
-        if isinstance(pixels := decode_stored(attempt, key, size), ImageError):
-            faults[key] = pixels
+        if isinstance(frame := decode_stored(attempt, key, size, fold=fold), ImageError):
+            faults[key] = frame
             return None
-        return None if faults else pixels  # After a fault the rest are only searched for others.
+        return None if faults else frame  # After a fault the rest are only searched for others.
 
     def saved() -> None:
         if not faults:
@@ -68,7 +70,7 @@ def embed_images(
     try:
         for embedder, members in groups:
             keys = [image.key for image in members if image.key not in embedded]
-            decoding = functools.partial(decode, embedder.image_size)
+            decoding = functools.partial(decode, embedder)
             embedded |= embed_cached(embedder, store, keys, decoding, fill)
         store.finish(embedder)
     except GivingWayError:
@@ -87,13 +89,22 @@ class _DatabaseStore:
         self._own, self._record, self._saved, self._done = own, record, saved, 0
 
     def get(self, digest: str, keys: Sequence[str]) -> dict[str, Embedded]:
-        columns = select(EmbeddingRow.image_key, EmbeddingRow.vector, EmbeddingRow.fingerprint)
+        columns = select(
+            EmbeddingRow.image_key,
+            EmbeddingRow.vector,
+            EmbeddingRow.fingerprint,
+            EmbeddingRow.measurements,
+        )
         ours = columns.where(EmbeddingRow.encoder_digest == digest)
         with self._db.read() as session:
             found = {
-                key: Embedded(np.frombuffer(vector, STORED_FLOAT), fingerprint)
+                key: Embedded(
+                    np.frombuffer(vector, STORED_FLOAT),
+                    fingerprint,
+                    Measurements(*measured) if measured else None,
+                )
                 for start in range(0, len(keys), _KEYS_A_QUERY)
-                for key, vector, fingerprint in session.execute(
+                for key, vector, fingerprint, measured in session.execute(
                     ours.where(EmbeddingRow.image_key.in_(keys[start : start + _KEYS_A_QUERY]))
                 )
             }
@@ -109,6 +120,7 @@ class _DatabaseStore:
                 "encoder_digest": embedder.digest,
                 "vector": embedded[key].vector.astype(STORED_FLOAT).tobytes(),
                 "fingerprint": embedded[key].fingerprint,
+                "measurements": embedded[key].measurements,
             }
             for key in sorted(embedded)
         ]

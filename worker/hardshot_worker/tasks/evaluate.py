@@ -39,6 +39,7 @@ from hardshot_worker.embedding.cache import embed_images
 from hardshot_worker.tasks.explain import explain
 
 _CACHED_PREDICTORS = 8
+_CACHED_CARDS = 256
 _SIGNIFICANT_DIGITS = 9
 _SLICE_SECONDS = 5
 
@@ -49,12 +50,22 @@ class Predictors:
     def __init__(self, backend: Backend, device: torch.device) -> None:
         self._backend, self.device = backend, device
         self.get = functools.lru_cache(maxsize=_CACHED_PREDICTORS)(self._load)
+        self._card = functools.lru_cache(maxsize=_CACHED_CARDS)(self._read_card)
+
+    def promoted(self) -> dict[str, ModelCard]:
+        """The card of the version that each model's name means now."""
+        listed = select(ModelVersionRow.name, ModelVersionRow.id).where(ModelVersionRow.promoted)
+        with self._backend.db.read() as session:
+            versions = session.execute(listed).all()
+        return {name: self._card(version_id) for name, version_id in versions}
+
+    def _read_card(self, version_id: str) -> ModelCard:
+        with self._backend.db.read() as session:
+            return ModelCard.model_validate(session.get_one(ModelVersionRow, version_id).card)
 
     def _load(self, version_id: str) -> Predictor:
-        with self._backend.db.read() as session:
-            card = ModelCard.model_validate(session.get_one(ModelVersionRow, version_id).card)
         return Predictor(
-            card,
+            self._card(version_id),
             read=lambda file: self._backend.blobs.read(file.sha256),
             device=self.device,
             cache=functools.partial(self._losses, version_id),
@@ -126,7 +137,7 @@ def _evaluate(attempt: Attempt, predictors: Predictors) -> None:
             [Example(i.file, embeddings[i.key], i.label) for i in images if i.role == role]
             for role in ("support", "query")
         )
-        outcome = predictor.solve(support, queries, episode.benchmark)
+        outcome = predictor.solve(support, queries, episode.benchmark, predictors.promoted())
         result = _render(outcome, queries, predictor.embed.runtime.name)
         score = _score(episode, result, Counter(image.label for image in support))
         _store(attempt, owner, result, score, outcome.hardness.reference.key)
@@ -199,6 +210,8 @@ def _render(outcome: Outcome, queries: Sequence[Example], runtime: str) -> Resul
         "measured": outcome.measured and asdict(outcome.measured),
         "forecast": asdict(outcome.forecast),
         "findings": [asdict(finding) for finding in outcome.findings],
+        "balanced_accuracy": outcome.balanced_accuracy,
+        "by_class": {name: asdict(outcome.by_class[name]) for name in sorted(outcome.by_class)},
         "runtime": runtime,
         "predictions": predictions,
     }
