@@ -123,6 +123,8 @@ def _by_class(
     for way in ways:
         both = support[given == way], query[assigned == way]
         shifts.append(both[1].mean(dim=0) - both[0].mean(dim=0))
-        scatters.append(torch.cat([each - each.mean(dim=0) for each in both]).square().sum(dim=0))
+        scatters.append(
+            torch.stack([len(each) * each.var(dim=0, correction=0) for each in both]).sum(0)
+        )
         sizes.append([len(each) for each in both])
     return torch.stack(shifts), torch.stack(scatters), torch.tensor(sizes).to(support)

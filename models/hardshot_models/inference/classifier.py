@@ -254,7 +254,7 @@ class FittedClassifier:
             classes=self._ways,
             support_files=[image.file for image in self._support],
             query_files=[image.file for image in queries],
-            embeddings=torch.cat([self._embeddings, query]),
+            embeddings=(self._embeddings, query),
             fingerprints=torch.from_numpy(np.array(fingerprints)),
             appearance=describe(images),
             truth=torch.tensor([ways.get(image.label, UNLABELLED) for image in queries]).long(),
