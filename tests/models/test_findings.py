@@ -261,6 +261,7 @@ def test_a_class_that_a_larger_one_swallows_is_rarely_predicted(small):
     assert (finding.classes, outcome.by_class["good"].recall) == (["good"], 0)
     assert "it has 5, against 25 for 'bad'" in finding.message
     assert {file.split("/")[1] for file in finding.fix.move_to_support} == {"good"}
+    assert not of_kind(outcome, "more_shots")  # Which would only repeat it.
 
 
 @pytest.mark.parametrize("episode", [lopsided(), support_of(lopsided())], ids=["forecast", "alone"])

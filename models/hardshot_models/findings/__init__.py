@@ -28,7 +28,15 @@ FINDERS: list[Callable[[Evidence], Iterable[Finding]]] = [
     more_shots,
     unlike_benchmark,
 ]
+_SAY_WHICH_IMAGES_TO_ADD = ("support_query_mismatch", "rarely_predicted", "confusable_classes")
 
 
 def find_all(evidence: Evidence) -> list[Finding]:
-    return [finding for finder in FINDERS for finding in finder(evidence)]
+    findings = [finding for finder in FINDERS for finding in finder(evidence)]
+    precise = [finding for finding in findings if finding.kind in _SAY_WHICH_IMAGES_TO_ADD]
+    return [finding for finding in findings if not _repeats(finding, precise)]
+
+
+def _repeats(finding: Finding, precise: list[Finding]) -> bool:
+    """General advice to add images is only worth its place for a fix that the others lack."""
+    return finding.kind == "more_shots" and any(each.fix or not finding.fix for each in precise)

@@ -39,11 +39,11 @@ def better_model(evidence: Evidence) -> Iterator[Finding]:
     )
     message = (
         f"{best.name} should do better. On the {where}, {quoted(best.domains)}, it gets "
-        f"{best.other:.0%} of {best.shots}-shot queries right, and this model {best.own:.0%}. It "
-        "has not been tried on your images."
+        f"{best.other:.0%} of {best.shots}-shot queries right, and this model {best.own:.0%}. "
+        "Your images may differ, so compare the two results."
     )
     if best.card.encoder_digest != evidence.card.encoder_digest:
-        message += " It has another encoder, which may be slower and need a download."
+        message += f" {best.name} has another encoder, which may be slower and need a download."
     yield Finding("better_model", message, [], [], Fix(model=best.name))
 
 

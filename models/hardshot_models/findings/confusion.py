@@ -35,11 +35,12 @@ class Confusion:
     ) -> Self:
         """A forecast with this accuracy, from a second opinion (Q, W) on each prediction, since the
         model's own probabilities cannot know what it misses. A class with too few queries to go
-        by has its recall from `otherwise`."""
+        by has its recall from `otherwise`, or none if it is never predicted: it may be absent."""
         chosen = functional.one_hot(predicted, opinions.shape[1]).to(opinions)
         counts = _with_accuracy(opinions, chosen, accuracy).T @ chosen
         sizes, predictions = counts.sum(dim=1), counts.sum(dim=0)
         enough = sizes.maximum(predictions) >= _FEWEST_FOR_A_RECALL
+        otherwise = otherwise.where(predictions > 0, torch.nan)
         return cls(counts, (counts.diagonal() / sizes).where(enough, otherwise))
 
     @classmethod

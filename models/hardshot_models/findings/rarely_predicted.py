@@ -26,6 +26,8 @@ def rarely_predicted(evidence: Evidence) -> Iterator[Finding]:
         (folds.sizes > 0) & (folds.predictions == 0),
     )
     rare = at_most <= (_RARE_IF_MEASURED if evidence.measured else _RARE_IF_FORECAST)
+    if evidence.measured:
+        rare |= result.predictions == 0
     by_queries = (sizes >= FEWEST_EXPECTED) & (rare | seldom & (small | lost))
     by_support = lost & (folds.sizes >= FEWEST_EXPECTED)
     if evidence.measured or evidence.enough_queries:

@@ -77,10 +77,11 @@ def shortcut(evidence: Evidence) -> Iterator[Finding]:
         named, rest = (
             sorted(evidence.classes[way] for way in sides[n]) for n in (fewer, 1 - fewer)
         )
+        whose = "its" if len(named) == 1 else "their"
         message = (
-            f"{cue.name} alone separates {quoted(named)} from {quoted(rest)}: its support images "
-            f"are {cue.words[fewer]}. Unless that will hold for every new image, the model may "
-            "have learned the wrong thing, and the score would not show it. Take all classes' "
+            f"{cue.name} alone separates {quoted(named)} from {quoted(rest)}: {whose} support "
+            f"images are {cue.words[fewer]}. Unless that will hold for every new image, the model "
+            "may have learned the wrong thing, and the score would not show it. Take all classes' "
             "images in the same way."
         )
         files = [
