@@ -12,7 +12,7 @@ from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from hardshot_models.embedding.cache import EmbeddingFolder, embed_cached
 from hardshot_models.embedding.embedder import Embedder
 from hardshot_models.embedding.measurements import Measurements
-from hardshot_models.images import load_frame
+from hardshot_models.images import folded_pieces, load_frame
 from hardshot_models.inference.examples import Example
 from hardshot_models.spec.files import default_cache
 
@@ -72,7 +72,8 @@ class Images:
             FAULTS[fault](Image.open(file).convert("RGB")).save(changed := io.BytesIO(), "BMP")
             content = changed.getvalue()
         frame = load_frame(content, embedder.image_size, fold=embedder.folds)
-        key = hashlib.sha256(content).hexdigest()
+        folded = embedder.folds and folded_pieces(frame.original_size) > 1
+        key = hashlib.sha256(frame.pixels.tobytes() if folded else content).hexdigest()
         embedded = embed_cached(embedder, self._store, [key], lambda _: frame.pixels)[key]
         name = f"{file} ({fault})" if fault else file
         return Example(name, replace(embedded, measurements=Measurements.of(frame)))
