@@ -190,6 +190,10 @@ def planted_labels(subject: Subject, files: Files, labels: bool) -> Iterator[Rec
     named = [name for each in of_kind(outcome, "rarely_predicted") for name in each.classes]
     yield "False alarm: rarely_predicted of a class with no queries", first in named
 
+    if len(rest) > 1:
+        outcome = subject.solve(subject.take(rest, 0, SHOTS), queries, labels=False)
+        yield "Found: queries of a missing class", bool(of_kind(outcome, "support_query_mismatch"))
+
     lopsided = subject.take({first: own}, 0, 2) + subject.take(rest, 0, IMAGES - QUERIES)
     if recall(subject.confusion(lopsided, queries), first) <= LOST_RECALL:
         found = of_kind(subject.solve(lopsided, queries, labels), "rarely_predicted")

@@ -11,13 +11,16 @@ import pytest
 import torch
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
-from hardshot_models import Predictor
+from hardshot_models import Predictor, build_head
+from hardshot_models.assessment.geometry import Geometry
 from hardshot_models.findings.copies import find_copies
+from hardshot_models.findings.cross_validation import cross_validate
 from hardshot_models.findings.finding import Fix, in_words
 from hardshot_models.hardness import reference
 from hardshot_models.inference.examples import Example
 from hardshot_models.inference.outcome import ClassMetrics
 from hardshot_models.spec.card import open_model
+from hardshot_models.spec.catalogue import LEARNERS, MAML
 from harness.images import encode, pattern, sample
 from tests.models.encoders import model_on
 
@@ -179,6 +182,12 @@ def test_a_mismatch_names_its_cause(solve, change, cause):
     outcome = solve(altered(HARD, "query", change), labelled=())
     (finding,) = of_kind(outcome, "support_query_mismatch")
     assert cause in finding.message
+
+
+def test_a_cause_is_laid_only_on_the_classes_that_show_it(small):
+    outcome = small(altered(altered(HARD, "query/coat", darker), "query/shirt", darker))
+    (finding,) = of_kind(outcome, "support_query_mismatch")
+    assert (set(finding.classes), "darker" in finding.message) == ({"coat", "shirt"}, True)
 
 
 def test_a_difference_that_labels_show_to_be_harmless_is_no_mismatch(solve):
@@ -390,6 +399,16 @@ def test_images_unlike_any_benchmarks_are_said_to_be(solve):
         for n in range(3)
     }
     assert solve(stripes).findings[-1].kind == "unlike_benchmark"
+
+
+@pytest.mark.parametrize("learner", sorted(set(LEARNERS) - {MAML}))
+def test_cross_validation_scores_each_image_by_a_head_fitted_without_it(learner):
+    head, embeddings = build_head(learner, dimension=8).eval().double(), torch.randn(7, 8).double()
+    labels = torch.eye(3).repeat_interleave(torch.tensor([3, 3, 1]), dim=0).double()
+    scores = cross_validate(head, embeddings, Geometry(embeddings[None], labels))
+    for held, kept in (([0, 3], [1, 2, 4, 5, 6]), ([2, 5], [0, 1, 3, 4, 6])):
+        expected = head(embeddings[None, kept], labels[kept], embeddings[None, held])[0]
+        torch.testing.assert_close(scores[held], expected, rtol=0, atol=1e-3)
 
 
 def test_names_read_as_a_sentence():

@@ -19,6 +19,7 @@ UNLABELLED = -1
 GOOD = 0.9
 """An accuracy or recall that needs no advice."""
 
+_HIGH_ERROR = 0.25
 _LAGGING_RECALL = 0.7
 _DIMENSIONS_FOR_COPIES = 768  # Every pair of images is compared, and a copy is near in any of them.
 _FEWEST_QUERIES = 10
@@ -172,6 +173,11 @@ class Evidence:
             return forecast
         proven = float(at_least(counts.sum() - counts.trace(), counts.sum()))
         return max(forecast, proven - _FORECASTS_LEEWAY)
+
+    @property
+    def hard(self) -> bool:
+        """Whether many errors are to be expected, and the result does not refute that."""
+        return self.expected_error >= _HIGH_ERROR and self.accuracy < GOOD
 
     @cached_property
     def all_labels(self) -> Tensor:

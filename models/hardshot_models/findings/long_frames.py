@@ -13,10 +13,10 @@ from hardshot_models.findings.evidence import GOOD, Evidence, rows_of
 from hardshot_models.findings.finding import Finding, Fix
 from hardshot_models.images import LONG_FRAME
 
-_LONG = math.log(LONG_FRAME) - 1e-9
+_LONG = math.log(LONG_FRAME) - 1e-9  # Less what rounding may take.
 _OTHER_SHAPE = math.log(2.5)
 _MANY = 0.2
-_HIGH_ERROR = 0.25
+_MOST = 0.5
 _EXAMPLES = 8
 
 
@@ -33,11 +33,7 @@ def long_frames(evidence: Evidence) -> Iterator[Finding]:
         if not evidence.measured:
             message += " The forecast may be too high."
         advice = "Crop the support and the queries to the same shape"
-    elif (
-        long.double().mean() > 1 / 2
-        and evidence.expected_error >= _HIGH_ERROR
-        and evidence.accuracy < GOOD
-    ):
+    elif long.double().mean() > _MOST and evidence.hard:
         files = [evidence.support_files[row] for row in rows_of(long)]
         message = (
             f"{len(files)} of the {len(long)} support images are at least {LONG_FRAME} times as "

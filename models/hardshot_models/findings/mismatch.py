@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from hardshot_models.findings.appearance import Property
+from hardshot_models.findings.confusion import at_least
 from hardshot_models.findings.evidence import GOOD, UNLABELLED, Evidence, rows_of
 from hardshot_models.findings.finding import Finding, Fix, in_words, quoted
 from hardshot_models.findings.long_frames import squeezed_unlike_support
@@ -20,7 +21,9 @@ _TIMES_CHANCE_OF_ONE = 3.2
 _LEAST_SHIFT = 0.15
 _LEAST_VARIANCE = 1e-6  # As a share of the embeddings' squared length.
 _STANDARD_ERRORS = 4
-_UNKNOWN_SHARE = 0.3
+_PART_OF_A_SHIFT = 0.5
+_UNKNOWN_SHARE = 0.12  # Shown with confidence. Of ordinary queries, about 5% are flagged.
+_LISTED_UNKNOWN = 50
 _FEWEST_UNKNOWN = 5
 _MOST_OF_A_MISSING_CLASS = 0.5  # With more queries unknown than this, all have likely changed.
 
@@ -49,7 +52,8 @@ def _shift(evidence: Evidence) -> Finding | None:
     if not (ways := rows_of(sizes >= _FEWEST_QUERIES)):
         return None
     causes = _causes(evidence, assigned, ways)
-    shifted = ways if causes else _shifted_classes(evidence, assigned, ways)
+    affected = sorted({way for each in causes.values() for way in each})
+    shifted = affected or _shifted_classes(evidence, assigned, ways)
     # Only labels can show that a plain difference is harmless. A forecast may be misled by it.
     if evidence.measured or not causes:
         fine = evidence.result.recall >= GOOD
@@ -59,7 +63,7 @@ def _shift(evidence: Evidence) -> Finding | None:
     classes = [evidence.classes[way] for way in shifted]
     whose = "The queries" if len(shifted) == len(sizes) else f"The queries of {quoted(classes)}"
     if causes := causes or _causes(evidence, assigned, shifted):
-        message = f"{whose} are {in_words(causes)} than the support."
+        message = f"{whose} are {in_words(list(causes))} than the support."
     else:
         message = f"{whose} look unlike the support, by more than chance explains."
     if not evidence.measured:
@@ -74,13 +78,14 @@ def _shift(evidence: Evidence) -> Finding | None:
 def _unknown_queries(evidence: Evidence) -> Finding | None:
     """A query with a label is not of a missing class."""
     unknown = evidence.mistakes_first(evidence.assessment.unknown & ~evidence.labelled)
-    if len(unknown) < max(_FEWEST_UNKNOWN, _UNKNOWN_SHARE * len(evidence.truth)):
+    share = at_least(torch.tensor(len(unknown)), torch.tensor(len(evidence.truth)))
+    if len(unknown) < _FEWEST_UNKNOWN or share < _UNKNOWN_SHARE:
         return None
     message = (
         f"{len(unknown)} of the {len(evidence.truth)} queries look like none of the support: "
         f"{in_words(unknown)}. A class may be missing, or its support may be spoilt."
     )
-    return Finding(_KIND, message, [], unknown)
+    return Finding(_KIND, message, [], unknown[:_LISTED_UNKNOWN])
 
 
 def _shifted_classes(evidence: Evidence, assigned: Tensor, ways: Sequence[int]) -> list[int]:
@@ -101,17 +106,18 @@ def _shifted_classes(evidence: Evidence, assigned: Tensor, ways: Sequence[int]) 
     return [ways[index] for index in order if everywhere or excess[index] > 0]
 
 
-def _causes(evidence: Evidence, assigned: Tensor, ways: Sequence[int]) -> list[str]:
-    """How these classes' queries differ from their support, in what is known of every image."""
+def _causes(evidence: Evidence, assigned: Tensor, ways: Sequence[int]) -> dict[str, list[int]]:
+    """How these classes' queries differ from their support, each with the classes that show it."""
     support, query = evidence.appearance.tensor_split([len(evidence.given)])
     shifts, scatters, sizes = _by_class(evidence.given, assigned, support, query, ways)
     variance, shift = scatters.sum(dim=0) / (sizes.sum() - sizes.numel()), shifts.mean(dim=0)
     error = (variance * sizes.reciprocal().sum()).sqrt() / len(ways)
-    return [
-        more if shift[of] > 0 else less
+    shown = shifts / shift >= _PART_OF_A_SHIFT
+    return {
+        more if shift[of] > 0 else less: [ways[row] for row in rows_of(shown[:, of])]
         for of, (least, less, more) in _CAUSES.items()
         if shift[of].abs() >= (_STANDARD_ERRORS * error[of]).clamp_min(least)
-    ]
+    }
 
 
 def _by_class(

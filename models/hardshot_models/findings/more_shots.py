@@ -8,7 +8,6 @@ from hardshot_models.findings.evidence import GOOD, Evidence
 from hardshot_models.findings.finding import Finding, Fix, in_words
 
 _KIND = "more_shots"
-_HIGH_ERROR = 0.25
 _PLENTY_OF_SHOTS = 20
 _SUGGESTED = 3
 _DISTANCE_OFFSET = 0.1
@@ -21,9 +20,7 @@ def more_shots(evidence: Evidence) -> Iterator[Finding]:
         yield _learn_from_corrections(evidence, evidence.truth[mistakes].unique().tolist())
         return
     shots = evidence.geometry.shots
-    if evidence.expected_error < _HIGH_ERROR or evidence.accuracy >= GOOD:
-        return
-    if shots[way := _neediest_class(evidence)] >= _PLENTY_OF_SHOTS:
+    if not evidence.hard or shots[way := _neediest_class(evidence)] >= _PLENTY_OF_SHOTS:
         return
     name = evidence.classes[way]
     message = (

@@ -13,6 +13,7 @@ _SELDOM = 0.35
 _RARE_IF_MEASURED = 0.2
 _RARE_IF_FORECAST = 0.29
 _LOPSIDED = 2
+_FEWEST_MOVED = 3
 _EXAMPLES = 8
 
 
@@ -62,6 +63,7 @@ def rarely_predicted(evidence: Evidence) -> Iterator[Finding]:
         )
     else:
         message += f" Add support images that are typical of '{name}'."
-    moved = [file for each in ways for file in evidence.spare_queries(each)]
+    wanted = (shots.max() - shots).clamp_min(_FEWEST_MOVED).long().tolist()
+    moved = [file for each in ways for file in evidence.spare_queries(each)[: wanted[each]]]
     fix = Fix(move_to_support=moved) if moved else None
     yield Finding("rarely_predicted", message, [name, *others], files[:_EXAMPLES], fix)
