@@ -50,10 +50,14 @@ def test_resnet12_has_its_published_number_of_weights():
 @pytest.mark.parametrize("size", [2, 5])
 def test_dropblock_drops_squares_in_training_only(size):
     layer, maps = _DropBlock(0.1, size), torch.ones(50, 40, 10, 10)
-    dropped = (layer(maps) == 0).float()
+    first, halfway, dropped = (
+        (layer(maps, torch.tensor(step)) == 0).float() for step in (0, 10_000, 50_000)
+    )
+    assert not first.any()
+    assert 0.04 < halfway.mean() < 0.06
     assert 0.08 < dropped.mean() < 0.11
     assert dropped.sum(dim=(2, 3)).unique()[:2].tolist() == [0, size**2]
-    assert layer.eval()(maps).equal(maps)
+    assert layer.eval()(maps, torch.tensor(50_000)).equal(maps)
 
 
 def test_the_digest_follows_the_weights_and_the_image_size():

@@ -9,6 +9,7 @@ from hardshot_models.backbones.base import Encoder, after_four_pools, multiply_w
 _LEAKY_SLOPE = 0.1
 _DROP_RATE = 0.1
 _LARGEST_DROPPED_BLOCK = 5
+_RAMP_STEPS = 20_000  # Lee et al. count 40,000 forward passes, two to a step.
 _LEAST_MASK_MEAN = 1e-6
 
 
@@ -19,18 +20,20 @@ def _convolution(inputs: int, outputs: int, size: int) -> nn.Sequential:
 
 
 class _DropBlock(nn.Module):
-    """Dropout of whole squares (Ghiasi et al., 2018). torchvision's refuses even sizes."""
+    """Dropout of whole squares (Ghiasi et al., 2018), at a rate that ramps up from none.
+    torchvision's refuses even sizes."""
 
     def __init__(self, rate: float, size: int) -> None:
         super().__init__()
         self.rate, self.size = rate, size
 
-    def forward(self, maps: Tensor) -> Tensor:
+    def forward(self, maps: Tensor, step: Tensor) -> Tensor:
         if not self.training:
             return maps
         side = maps.shape[-1]
         places = side - self.size + 1
-        chance = self.rate * side**2 / (self.size**2 * places**2)
+        rate = self.rate * (step / _RAMP_STEPS).clamp(max=1)
+        chance = rate * side**2 / (self.size**2 * places**2)
         corners = torch.rand(*maps.shape[:2], places, places, device=maps.device) < chance
         padded = functional.pad(corners.float(), [self.size - 1] * 4)
         mask = 1 - functional.max_pool2d(padded, self.size, stride=1)
@@ -38,7 +41,7 @@ class _DropBlock(nn.Module):
 
 
 class _Block(nn.Module):
-    def __init__(self, inputs: int, outputs: int, dropout: nn.Module) -> None:
+    def __init__(self, inputs: int, outputs: int, dropout: nn.Dropout | _DropBlock) -> None:
         super().__init__()
         self.residual = nn.Sequential(
             _convolution(inputs, outputs, 3),
@@ -48,10 +51,15 @@ class _Block(nn.Module):
             _convolution(outputs, outputs, 3),
         )
         self.shortcut = _convolution(inputs, outputs, 1)
-        self.finish = nn.Sequential(nn.MaxPool2d(2), nn.LeakyReLU(_LEAKY_SLOPE), dropout)
+        self.finish = nn.Sequential(nn.MaxPool2d(2), nn.LeakyReLU(_LEAKY_SLOPE))
+        self.dropout = dropout
 
     def forward(self, maps: Tensor) -> Tensor:
-        result: Tensor = self.finish(self.residual(maps) + self.shortcut(maps))
+        maps = self.finish(self.residual(maps) + self.shortcut(maps))
+        if isinstance(self.dropout, _DropBlock):
+            # Batch norm counts the training steps, and its count is in every checkpoint.
+            return self.dropout.forward(maps, self.shortcut.get_buffer("1.num_batches_tracked"))
+        return self.dropout.forward(maps)
         return result
 
 
