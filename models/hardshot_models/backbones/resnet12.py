@@ -60,7 +60,6 @@ class _Block(nn.Module):
             # Batch norm counts the training steps, and its count is in every checkpoint.
             return self.dropout.forward(maps, self.shortcut.get_buffer("1.num_batches_tracked"))
         return self.dropout.forward(maps)
-        return result
 
 
 class ResNet12(Encoder):
