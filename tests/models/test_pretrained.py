@@ -213,7 +213,7 @@ def hub_error(kind):
     ],
 )
 def test_the_hubs_refusal_is_explained(monkeypatch, tiny_encoder, error, message):
-    def download(source, name, revision):
+    def download(source, name, **_):
         if name.startswith("model"):
             raise error
         return tiny_encoder / name

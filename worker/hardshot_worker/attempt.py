@@ -25,6 +25,10 @@ class GivingWayError(Exception):
     """The job has saved its work, and lets another have the worker."""
 
 
+class PostponedError(Exception):
+    """The job cannot go on yet, so it goes behind its user's others."""
+
+
 class Flag(Protocol):
     """An event, of threads or of processes."""
 

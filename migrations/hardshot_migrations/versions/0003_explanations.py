@@ -1,4 +1,4 @@
-"""Explanations of predictions, and the kind of each job."""
+"""Explanations of predictions, and each job's kind and download."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -9,6 +9,7 @@ down_revision = "0002"
 
 def upgrade() -> None:
     op.add_column("jobs", sa.Column("kind", sa.Text(), nullable=True))
+    op.add_column("jobs", sa.Column("download", sa.Double(), nullable=True))
     op.create_table(
         "explanations",
         sa.Column("id", sa.Text(), nullable=False),

@@ -240,7 +240,10 @@ class Client(AdminClient):
             response = self._send("GET", _episode(episode_id), headers={"Prefer": "wait=1"})
             episode = Episode.model_validate_json(response.content)
             task = "Waiting for a worker" if episode.status == "queued" else "Reading images"
-            progress(task, episode.progress.done, episode.progress.total)
+            if episode.progress.download is None:
+                progress(task, episode.progress.done, episode.progress.total)
+            else:
+                progress("Downloading the encoder", round(100 * episode.progress.download), 100)
             if episode.finished:
                 return episode
             if timeout is not None and time.monotonic() - started >= timeout:

@@ -195,6 +195,8 @@ class JobRow(Table):
     """Since the job last made progress."""
     done: Mapped[int] = mapped_column(default=0)
     total: Mapped[int]
+    download: Mapped[float | None]
+    """The share of its encoder that has arrived, while it waits for the rest."""
     allowed_seconds: Mapped[float]
     """For each attempt."""
     error: Mapped[dict[str, Any] | None]

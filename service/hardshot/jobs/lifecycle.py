@@ -87,6 +87,10 @@ def advance(session: Session, claim: Claim, done: int) -> None:
     _update(session, claim, done=done, crashes=case((JobRow.done < done, 0), else_=JobRow.crashes))
 
 
+def note_download(session: Session, claim: Claim, share: float | None) -> None:
+    _update(session, claim, download=share)
+
+
 def forgive_crashes(session: Session, claim: Claim) -> None:
     """As `advance`, for work that no one count measures."""
     _update(session, claim, crashes=0)
@@ -99,6 +103,12 @@ def succeed(session: Session, claim: Claim) -> None:
 
 def fail(session: Session, claim: Claim, error: ServiceError) -> None:
     _update(session, claim, status="failed", finished_at=now(), error=error.problem().model_dump())
+
+
+def others_wait(session: Session, claim: Claim) -> bool:
+    queue = session.scalar(select(JobRow.queue).where(JobRow.id == claim.job_id))
+    queued = select(JobRow.id).where(JobRow.status == "queued", JobRow.queue == queue)
+    return session.scalar(queued.limit(1)) is not None
 
 
 def should_give_way(session: Session, claim: Claim, *, slice_is_over: bool) -> bool:
@@ -129,7 +139,7 @@ def give_way(session: Session, claim: Claim) -> None:
 
 
 def give_back(session: Session, claim: Claim) -> None:
-    """Requeue a job because its worker is stopping or met an outage, which is no crash."""
+    """Requeue a job that must wait, or whose worker is stopping or met an outage: no crash."""
     _update(session, claim, status="queued", published_at=_LONG_AGO)
     _send_to_back(session, claim.job_id)
 

@@ -179,6 +179,10 @@ class Progress(BaseModel):
 
     done: int
     total: int
+    download: float | None = Field(
+        default=None,
+        description="While a worker downloads the model's encoder, the share that has arrived.",
+    )
 
 
 class Episode(BaseModel):

@@ -20,7 +20,14 @@ from hardshot.process.outages import as_outage, cause
 from hardshot.settings import Settings
 from hardshot.storage.backend import open_backend
 from hardshot_models.spec.errors import DeviceError
-from hardshot_worker.attempt import Attempt, Flag, GivingWayError, StoppingError, renew_lease
+from hardshot_worker.attempt import (
+    Attempt,
+    Flag,
+    GivingWayError,
+    PostponedError,
+    StoppingError,
+    renew_lease,
+)
 from hardshot_worker.runtime.heartbeat import worker_name
 from hardshot_worker.tasks import TASKS
 
@@ -92,7 +99,7 @@ class Runner:
             self.warm_up()(Attempt(self._backend, claim, self._stopping))
         except lifecycle.ClaimLostError:
             raise
-        except StoppingError:
+        except (StoppingError, PostponedError):
             self._patiently(give_back)
         except GivingWayError:
             self._patiently(functools.partial(lifecycle.give_way, claim=claim))

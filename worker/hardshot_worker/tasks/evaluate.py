@@ -36,6 +36,7 @@ from hardshot_models.spec.errors import EncoderUnavailableError
 from hardshot_worker.attempt import Attempt
 from hardshot_worker.embedding.batching import waiting_images
 from hardshot_worker.embedding.cache import embed_images
+from hardshot_worker.tasks.download import Downloads
 from hardshot_worker.tasks.explain import explain
 
 _CACHED_PREDICTORS = 8
@@ -49,8 +50,14 @@ class Predictors:
 
     def __init__(self, backend: Backend, device: torch.device) -> None:
         self._backend, self.device = backend, device
-        self.get = functools.lru_cache(maxsize=_CACHED_PREDICTORS)(self._load)
+        self._downloads = Downloads()
+        self.loaded = functools.lru_cache(maxsize=_CACHED_PREDICTORS)(self._load)
         self._card = functools.lru_cache(maxsize=_CACHED_CARDS)(self._read_card)
+
+    def get(self, attempt: Attempt, version_id: str) -> Predictor:
+        if pretrained := self._card(version_id).architecture.pretrained:
+            self._downloads.wait_for(attempt, pretrained)
+        return self.loaded(version_id)
 
     def promoted(self) -> dict[str, ModelCard]:
         """The card of the version that each model's name means now."""
@@ -95,13 +102,13 @@ class Evaluate:
     def __call__(self, attempt: Attempt) -> None:
         try:
             if attempt.claim.kind == EXPLAIN:
-                explain(attempt, self._predictors.get, _SLICE_SECONDS)
+                explain(attempt, functools.partial(self._predictors.get, attempt), _SLICE_SECONDS)
             else:
                 _evaluate(attempt, self._predictors)
         except EncoderUnavailableError as error:
             raise UnavailableError("encoder_unavailable", str(error)) from error
         except torch.OutOfMemoryError as error:
-            self._predictors.get.cache_clear()
+            self._predictors.loaded.cache_clear()
             detail = "The worker's GPU has no memory left for even one image. Try again later."
             raise UnavailableError("out_of_memory", detail) from error
 
@@ -119,7 +126,7 @@ def _evaluate(attempt: Attempt, predictors: Predictors) -> None:
     with references.temporary(backend, (image.key for image in images)) as owner:
         with backend.db.write() as session:  # Still ours, so nothing went before it was referenced.
             lifecycle.renew(session, attempt.claim, backend.settings.lease_seconds)
-        predictor = predictors.get(episode.model_version_id)
+        predictor = predictors.get(attempt, episode.model_version_id)
 
         def fill(room: int) -> list[str]:
             version_id, digest = episode.model_version_id, predictor.embed.digest

@@ -12,7 +12,7 @@ from hardshot.actions.auth import Caller
 from hardshot.db.paging import Paging, page_of
 from hardshot.db.tables import EpisodeRow, ImageRow, JobRow, ModelVersionRow
 from hardshot.errors import NotFoundError
-from hardshot.schemas import Episode, EpisodeImage, Page, Prediction, Status
+from hardshot.schemas import Episode, EpisodeImage, Page, Prediction, Progress, Status
 from hardshot.storage import references
 from hardshot.storage.backend import Backend
 from hardshot.storage.blobs import thumbnail_key
@@ -135,7 +135,7 @@ def render_episode(row: EpisodeRow) -> Episode:
             "parent_id": row.parent_id,
             "created_at": row.created_at,
             "status": row.job.status,
-            "progress": {"done": row.job.done, "total": row.job.total},
+            "progress": Progress.model_validate(row.job, from_attributes=True),
             "model": {"name": row.model_version.name, "version": row.model_version.version},
             "benchmark": row.benchmark,
             "classes": row.classes,
