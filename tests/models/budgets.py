@@ -6,6 +6,7 @@ import pytest
 
 from hardshot_models.assessment import network
 from hardshot_models.training import packaging, trainer
+from hardshot_models.training.strategies import importance
 
 
 @contextlib.contextmanager
@@ -15,7 +16,7 @@ def small_budgets(test_episodes=50):
         patch.setattr(packaging, "EPISODES", test_episodes)
         patch.setattr(trainer, "TRACKED_EPISODES", 2)
         patch.setattr(trainer, "_TUNING_EPISODES", min(test_episodes, 20))
-        patch.setattr(trainer, "_SCORED_EPISODES", 50)
+        patch.setattr(importance, "_SCORED_EPISODES", 50)
         patch.setattr(network, "_LEAST_STEPS", 5)
         patch.setattr(network, "_ROWS_A_FURTHER_STEP", 1000)
         yield

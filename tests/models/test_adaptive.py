@@ -12,7 +12,8 @@ from hardshot_models.hardness.measures import Measures, measure
 from hardshot_models.learners.adaptive import AdaptiveHead
 from hardshot_models.spec.card import SHIPPED, read_card
 from hardshot_models.spec.errors import ModelsError
-from hardshot_models.training.objective import sample_losses, varied_shape
+from hardshot_models.training.objective import sample_losses
+from hardshot_models.training.sources import VariedSource
 from tests.models.test_shipped import episode
 from tests.models.test_training import brief, epochs, train_quickly
 
@@ -91,11 +92,17 @@ def test_a_compact_bank_is_small_and_nearly_the_same():
 
 def test_varied_steps_have_few_and_many_ways_and_lopsided_shots():
     pool = Pool.of(torch.zeros(420, 1), {"pair": [30] * 2, "dozen": [30] * 12})
-    recipe, rng = get_recipe("adaptive"), np.random.default_rng(0)
-    drawn = [varied_shape(pool, recipe, rng) for _ in range(300)]
-    assert {shape.ways for shape, _ in drawn} == set(range(2, 11))
-    assert all(pool.suppliers(shape) and max(shots) < shape.sizes[0] for shape, shots in drawn)
-    assert any(max(shots) >= 20 and min(shots) <= 5 for _, shots in drawn)
+    source, rng = VariedSource(pool, get_recipe("adaptive")), np.random.default_rng(0)
+    drawn = [source.draw(1, rng) for _ in range(1000)]
+    assert {sample.rows.shape[1] for sample in drawn} == set(range(2, 11))
+    assert all(max(sample.splits[-1]) < sample.rows.shape[2] for sample in drawn)
+    assert any(max(sample.splits[-1]) >= 20 and min(sample.splits[-1]) <= 5 for sample in drawn)
+
+
+def test_a_small_domain_limits_only_its_own_shots():
+    pool = Pool.of(torch.zeros(66, 1), {"small": [3] * 2, "large": [20] * 3})
+    source, rng = VariedSource(pool, get_recipe("adaptive")), np.random.default_rng(0)
+    assert {source.draw(1, rng).splits[1][0] for _ in range(30)} == {2, 5}
 
 
 def test_an_unequal_split_keeps_support_and_queries_apart():
@@ -107,8 +114,7 @@ def test_an_unequal_split_keeps_support_and_queries_apart():
         )
         return query.expand(-1, -1, 2)
 
-    recipe = get_recipe("adaptive", shots=[1])
-    sample_losses(classify, torch.arange(8.0).view(1, 2, 4, 1), recipe, (1, 3))
+    sample_losses(classify, torch.arange(8.0).view(1, 2, 4, 1), [(1, 3)])
     assert seen[-1] == ([0, 4, 5, 6], [1, 3], [3, 7])
 
 

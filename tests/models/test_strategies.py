@@ -2,6 +2,7 @@
 
 import copy
 import typing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,17 +10,19 @@ import torch
 from scipy import integrate, stats
 
 from hardshot_models import ModelsError, build_head, get_recipe
-from hardshot_models.data.episodes import Pool, Shape, sample_episodes
+from hardshot_models.data.episodes import Pool
 from hardshot_models.model import Model
 from hardshot_models.spec.card import Architecture
 from hardshot_models.spec.forgetting import forgetting
 from hardshot_models.spec.history import Difficulty, Epoch
 from hardshot_models.spec.recipe import Strategy
-from hardshot_models.training import importance, trainer
-from hardshot_models.training.adversarial import choose_episodes
-from hardshot_models.training.importance import C, online_weights, weight, weighted_loss
+from hardshot_models.training import trainer
 from hardshot_models.training.objective import sample_losses
-from hardshot_models.training.resplit import hardest_split
+from hardshot_models.training.sources import EpisodeSource
+from hardshot_models.training.strategies import importance
+from hardshot_models.training.strategies.adversarial import Adversarial
+from hardshot_models.training.strategies.importance import C, loss_factors, online_weights, weight
+from hardshot_models.training.strategies.resplit import hardest_split
 
 STANDARD = Difficulty(mean=0, variance=1)
 
@@ -32,19 +35,23 @@ def choose(strategy, step, pooled=False):
     )
     worth, seen = torch.from_numpy(rng.random(200)), []
 
-    def loss(episodes):
-        return worth[episodes.support].sum(dim=1) + worth[episodes.query].sum(dim=1)
+    def loss(rows):
+        return worth[rows].sum(dim=(1, 2))
 
-    recipe = get_recipe("paper", strategy=strategy, pooled=pooled)
-    sample = sample_episodes(pool, Shape.even(5, 2, 3), 8, rng)
-    chosen = choose_episodes(recipe, step, pool, sample, lambda e: seen.append(e) or loss(e), rng)
-    return loss(seen[0]).view(5, 8), loss(chosen), sample, seen[0]
+    recipe = get_recipe("paper", strategy=strategy, pooled=pooled, shots=[2], queries=3)
+    source = EpisodeSource(pool, recipe)
+    objective = SimpleNamespace(
+        inputs=lambda rows: rows, score=lambda rows, _: seen.append(rows) or loss(rows)
+    )
+    sample = source.draw(8, rng)
+    chosen = Adversarial(recipe, source, objective).choose(sample, step, rng)
+    return torch.stack([*map(loss, seen)]), loss(chosen), sample, torch.stack(seen)
 
 
 def test_candidates_are_the_sample_and_four_more_from_its_classes():
     _, _, sample, seen = choose("at", 0)
-    rows = torch.cat([seen.support, seen.query], dim=1).view(5, 8, 25)
-    assert rows[0].equal(torch.cat([sample.support, sample.query], dim=1))
+    rows = seen.view(5, 8, 25)
+    assert rows[0].equal(sample.rows.flatten(1))
     for other in rows[1:]:
         assert (other // 10).equal(rows[0] // 10)
         assert not other.equal(rows[0])
@@ -64,16 +71,16 @@ def test_at_takes_the_hardest_and_act_the_easiest_for_half_of_the_epochs(strateg
 
 def test_resplit_finds_the_hardest_split_of_the_same_images():
     head, embeddings = build_head("protonet"), torch.randn(6, 2, 2, 3, requires_grad=True)
-    recipe = get_recipe("finetune", strategy="resplit", shots=[1])
-    chosen = hardest_split(head, embeddings, recipe)
+    splits = ((1, 1),)
+    chosen = hardest_split(head, embeddings, splits)
     assert chosen.requires_grad
     assert chosen.sort(dim=2).values.equal(embeddings.sort(dim=2).values)
     first, second = ([each, each.flip(1)] for each in embeddings.unbind(dim=1))
     all_four = torch.stack(
-        [sample_losses(head, torch.stack([a, b], dim=1), recipe) for a in first for b in second]
+        [sample_losses(head, torch.stack([a, b], dim=1), splits) for a in first for b in second]
     )
     assert (all_four.amax(dim=0) > all_four.mean(dim=0) + 1e-3).all()
-    torch.testing.assert_close(sample_losses(head, chosen, recipe), all_four.amax(dim=0))
+    torch.testing.assert_close(sample_losses(head, chosen, splits), all_four.amax(dim=0))
 
 
 def test_uniform_has_the_published_weights():
@@ -107,16 +114,31 @@ def test_online_weights_come_before_the_update_and_after_a_hundred_steps():
     difficulty = Difficulty(mean=0, variance=1)
     first, second = online_weights("uniform", [1.0, 0.1], difficulty, 100, 0)
     assert (first, second) == pytest.approx((0.793, 0.481), rel=1e-3)
-    assert (difficulty.mean, difficulty.variance) == pytest.approx((0.1, 0.9 * (0.9 + 0.081)))
+    assert (difficulty.mean, difficulty.variance) == pytest.approx((0.1, 0.9))
     assert online_weights("uniform", [1.0, 2.0], difficulty, 99, 0) == [1, 1]
     assert difficulty.mean == pytest.approx(0.371)
 
 
-def test_the_weighted_loss_is_divided_by_the_effective_sample_size():
-    losses = torch.tensor([1.0, 2.0, 4.0])
-    assert weighted_loss(losses, [1, 1, 1]) == pytest.approx(7 / 3)
-    assert weighted_loss(losses, [3, 1, 0]) == pytest.approx(5 / 1.6)
-    assert weighted_loss(losses, [0, 0, 0]) == 0
+def test_the_online_variance_is_that_of_the_losses():
+    difficulty, variances = Difficulty(mean=3, variance=4), []
+    for loss in np.random.default_rng(0).normal(3, 2, 20_000):
+        online_weights("uniform", [loss], difficulty, 0, 0)
+        variances.append(difficulty.variance)
+    assert np.mean(variances) == pytest.approx(4 * 2 / 1.9, rel=0.03)  # The mean's own adds 5%.
+
+
+def test_as_published_the_weights_are_divided_by_the_effective_sample_size():
+    recipe = get_recipe("slides")
+    assert loss_factors([1, 1, 1], recipe) == pytest.approx([1 / 3] * 3)
+    assert loss_factors([3, 1, 0], recipe) == pytest.approx([3 / 1.6, 1 / 1.6, 0])
+    assert loss_factors([0, 0, 0], recipe) == [0, 0, 0]
+
+
+@pytest.mark.parametrize("name", ["paper", "wide", "finetune", "specialise"])
+def test_under_other_recipes_no_weight_makes_a_step_longer(name):
+    assert loss_factors([13.4], get_recipe(name)) == [1]
+    assert loss_factors([0.5], get_recipe(name)) == [0.5]
+    assert loss_factors([3, 1], get_recipe(name)) == [0.75, 0.25]
 
 
 def new_trainer(learner="protonet", backbone="conv4", **changes):
@@ -126,9 +148,8 @@ def new_trainer(learner="protonet", backbone="conv4", **changes):
     recipe = get_recipe(
         "slides", ways=3, shots=[2], episodes_per_step=3, validation_episodes=1, **changes
     )
-    return trainer.Trainer(
-        model, pool, pool, recipe, 0, (build_head("protonet"), torch.randn(36, 8))
-    )
+    scorer = (build_head("protonet"), torch.randn(36, 8)) if recipe.offline else None
+    return trainer.Trainer(model, pool, pool, recipe, 0, scorer)
 
 
 @pytest.mark.parametrize("learner", ["r2d2", "feat", "maml"])
@@ -136,9 +157,30 @@ def test_scoring_candidates_changes_no_weight_and_no_statistic(learner):
     training = new_trainer(learner, strategy="at")
     training._step()
     before = copy.deepcopy(training.model.state_dict())
-    sample = sample_episodes(training.train, training.shape, 3, np.random.default_rng(0))
-    assert training._test_losses(sample).equal(training._test_losses(sample))
+    sample, objective = training.source.draw(3, np.random.default_rng(0)), training.objective
+    inputs = objective.inputs(sample.rows)
+    assert objective.score(inputs, sample.splits).equal(objective.score(inputs, sample.splits))
     torch.testing.assert_close(training.model.state_dict(), before, rtol=0, atol=0)
+
+
+def test_at_trains_on_the_very_images_that_it_scored():
+    training, embedded = new_trainer(strategy="at"), []
+    training.model.encoder.register_forward_pre_hook(lambda _, given: embedded.append(given[0]))
+    training._step()
+    *scored, trained = embedded
+    assert len(scored) == 5
+    assert {image.numpy().tobytes() for image in trained} < {
+        image.numpy().tobytes() for image in torch.cat(scored)
+    }
+
+
+def test_the_slides_recipe_gives_protonet_plain_squared_distances():
+    training = new_trainer()
+    training.start_head()
+    support, query = torch.randn(2, 1, 2, training.model.encoder.dimension)
+    logits = training.model.head(support, torch.eye(2), query)
+    plain = -torch.cdist(query, support).square()
+    torch.testing.assert_close(logits.diff(), plain.diff(), rtol=0, atol=1e-3)
 
 
 def test_every_strategy_and_option_trains_in_its_own_way(monkeypatch):
@@ -159,9 +201,9 @@ def test_every_strategy_and_option_trains_in_its_own_way(monkeypatch):
 
 def test_offline_weights_come_from_the_frozen_model_alone():
     training = new_trainer(strategy="hard", offline=True)
-    sample = sample_episodes(training.train, training.shape, 400, np.random.default_rng(1))
-    weights = np.array(training._weights(sample, torch.zeros(400)))
-    losses = training._scorer_losses(sample).numpy()
+    sample = training.source.draw(400, np.random.default_rng(1))
+    weights = training.strategy.weights(sample, torch.zeros(400), training.history).numpy()
+    losses = np.array(training.strategy.score(sample))
     assert 0.35 < np.mean(weights == 0) < 0.65
     assert losses[weights == 0].max() < losses.mean() + 0.2 * losses.std()
     assert training.history.difficulty == Difficulty()

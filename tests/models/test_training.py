@@ -18,8 +18,9 @@ from hardshot_models.spec.card import Architecture, read_card
 from hardshot_models.spec.catalogue import LEARNERS, MAML
 from hardshot_models.spec.errors import DataError, ModelFileError, TrainingError
 from hardshot_models.spec.recipe import RECIPES, usual_recipe
-from hardshot_models.training import importance, run
+from hardshot_models.training import run
 from hardshot_models.training.new_head import tune_head
+from hardshot_models.training.strategies import importance
 from harness.images import write_classes
 from tests.models.budgets import small_budgets
 
@@ -225,7 +226,7 @@ def frozen(patterns, tiny_encoder, tmp_path_factory):
 
 
 def test_a_run_that_pinned_no_readout_resumes_without_one(patterns, tiny_encoder, tmp_path):
-    def as_in_format_1(source, size):
+    def as_in_format_1(source, size, outputs):
         pretrained, size = describe_pretrained(source, size)
         return pretrained.model_copy(update={"readout": None}), size
 

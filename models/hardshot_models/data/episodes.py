@@ -110,6 +110,11 @@ class Pool:
     def only(self, domains: Iterable[str]) -> Self:
         return replace(self, domains={name: self.domains[name] for name in domains})
 
+    @property
+    def most_shots(self) -> int:
+        """With which two classes of every domain still have a query."""
+        return min(sorted(map(len, classes))[-2:][0] for classes in self.domains.values()) - 1
+
     def suppliers(self, shape: Shape) -> list[str]:
         """The domains with enough classes and images for an episode of this shape."""
         needs = sorted(shape.sizes, reverse=True)
@@ -136,20 +141,6 @@ class Pool:
         room = (usable[max(ways - 1, (len(usable) - 1) // 2)] for usable in sizes.values())
         queries = min(queries, *(size - shots for size in room))
         return Shape.even(ways, shots, queries)
-
-
-def redraw(pool: Pool, episodes: Episodes, rng: np.random.Generator) -> Episodes:
-    """New images for episodes of an even shape, from the same classes."""
-    classes = {rows.start: rows for domain in pool.domains.values() for rows in domain}
-    starts, shape = np.array(sorted(classes)), episodes.shape
-    members = episodes.support[:, :: shape.shots[0]].flatten().numpy()
-    drawn = [
-        start + rng.choice(len(classes[start]), shape.sizes[0], replace=False)
-        for start in starts[np.searchsorted(starts, members, side="right") - 1]
-    ]
-    rows = torch.from_numpy(np.stack(drawn)).view(len(episodes), shape.ways, -1)
-    support, query = rows.tensor_split([shape.shots[0]], dim=2)
-    return Episodes(shape, support.flatten(1), query.flatten(1))
 
 
 def sample_episodes(pool: Pool, shape: Shape, count: int, rng: np.random.Generator) -> Episodes:

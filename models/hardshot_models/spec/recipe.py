@@ -58,6 +58,8 @@ class Recipe(BaseModel):
     augment: bool = True
     initial_scale: PositiveFloat | None = None
     """The logit scale of a new head. None fits the head to the encoder on validation episodes."""
+    plain_distances: bool = Field(default=False, exclude_if=lambda plain: not plain)
+    """A new ProtoNet's logits are squared distances that are not divided by the dimension."""
     validation_episodes: PositiveInt = 2000
     strategy: Strategy = "baseline"
     pooled: bool = False
@@ -108,6 +110,7 @@ RECIPES = {
         Recipe(
             name="slides", optimizer="adam", learning_rate=1e-3, schedule="constant",
             epochs=20, steps_per_epoch=1000, episodes_per_step=16, queries=15, initial_scale=1,
+            plain_distances=True,
         ),
         # From scratch on a CPU: one wide episode a step learns most from each image.
         Recipe(

@@ -1,47 +1,58 @@
-"""The loss of sampled episodes under a recipe."""
+"""The loss of sampled episodes."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from hardshot_models.data.episodes import Episodes, Pool, Shape
+from hardshot_models.backbones.base import to_images
+from hardshot_models.data.augment import augment
+from hardshot_models.data.episodes import Shape
+from hardshot_models.devices import has_native_bfloat16
 from hardshot_models.hardness.measures import LogitsFunction, Measures
+from hardshot_models.model import Model
 from hardshot_models.spec.recipe import Recipe
-
-Shots = tuple[int, ...]
-
-_FEWEST_WAYS = 2
-_SPARE_IMAGES = 45
+from hardshot_models.training.sources import Splits
 
 
-def rows_by_class(sample: Episodes) -> Tensor:
-    """(episodes, ways, images a class), for a sample of an even shape."""
-    parts = (sample.support, sample.query)
-    return torch.cat([part.unflatten(1, (sample.shape.ways, -1)) for part in parts], dim=2)
+class Objective:
+    """Leads from rows of the training pool to losses. Every tensor but the losses begins with
+    (episodes, ways, images a class)."""
 
+    def __init__(self, model: Model, items: Tensor, recipe: Recipe) -> None:
+        self.model, self._items, self._recipe = model, items.to(model.device), recipe
+        self._in_bfloat16 = has_native_bfloat16(model.device)
 
-def varied_shape(pool: Pool, recipe: Recipe, rng: np.random.Generator) -> tuple[Shape, Shots]:
-    """The even shape of one step's samples, and unequal shots that fit in them."""
-    domain = pool.only([str(rng.choice(list(pool.domains)))])
-    ways = round(_FEWEST_WAYS * (recipe.ways / _FEWEST_WAYS) ** rng.random())
-    shape = domain.fit(ways, max(recipe.shots), recipe.queries)
-    # Few classes may have many shots, at about the same cost.
-    spare = round(_SPARE_IMAGES / shape.ways * rng.random())
-    shape = domain.fit(shape.ways, shape.shots[0], shape.queries[0] + spare)
-    most = shape.sizes[0] - min(recipe.queries, shape.queries[0])
-    return shape, tuple((most ** rng.random(shape.ways)).round().astype(int).tolist())
+    def inputs(self, rows: Tensor) -> Tensor:
+        """Of the first trainable layer: cached embeddings, or newly augmented images."""
+        items = self._items[rows.flatten()]
+        if not self.model.encoder.frozen:
+            items = augment(items) if self._recipe.augment else to_images(items)
+        return items.view(*rows.shape, *items.shape[1:])
+
+    def embed(self, inputs: Tensor) -> Tensor:
+        items = inputs.flatten(end_dim=2)
+        if not self.model.encoder.frozen:
+            with torch.autocast(items.device.type, torch.bfloat16, enabled=self._in_bfloat16):
+                items = self.model.encode(items.contiguous(memory_format=torch.channels_last))
+        embeddings: Tensor = self.model.adapter(items.float())
+        return embeddings.reshape(*inputs.shape[:3], -1)
+
+    @torch.no_grad()
+    def score(self, inputs: Tensor, splits: Splits) -> Tensor:
+        """The losses as at test time, which changes no weight and no batch-norm statistic."""
+        self.model.eval()
+        return sample_losses(self.model.head, self.embed(inputs), splits, self._recipe.views)
 
 
 def sample_losses(
-    classify: LogitsFunction, embeddings: Tensor, recipe: Recipe, unequal: Shots = ()
+    classify: LogitsFunction, embeddings: Tensor, splits: Splits, views: int = 1
 ) -> Tensor:
     """Each sample's loss, the mean over its splits into support and queries, from embeddings
     (episodes, ways, images a class, dimension). Every class has as many queries."""
     episodes, ways, size, _ = embeddings.shape
-    views = 1 if recipe.strategy == "resplit" else min(recipe.views, size)  # It chose its split.
+    views = min(views, size)
     turned = torch.cat([embeddings.roll(view * size // views, dims=2) for view in range(views)])
     losses = []
-    for shots in [(count,) * ways for count in recipe.shots] + [unequal] * bool(unequal):
+    for shots in splits:
         shape = Shape(shots, (size - max(shots),) * ways)
         query = turned[:, :, max(shots) :].flatten(1, 2)
         support = turned[:, :, : max(shots)].flatten(1, 2)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from hardshot_models.backbones.pretrained import (
     DEFAULT_SOURCE,
@@ -20,7 +19,6 @@ from hardshot_models.backbones.pretrained import (
 from hardshot_models.backbones.whitening import PLAIN_OUTPUTS
 from hardshot_models.data.loading import FROZEN_IMAGES_PER_CLASS, EmbeddingCache, Loader
 from hardshot_models.devices import choose_device
-from hardshot_models.hardness.measures import LogitsFunction
 from hardshot_models.model import Model, load_model
 from hardshot_models.runtimes.base import reference_outputs
 from hardshot_models.spec.card import (
@@ -40,6 +38,7 @@ from hardshot_models.spec.progress import ProgressCallback, silent
 from hardshot_models.spec.recipe import SIMULATED_EPISODES, Recipe
 from hardshot_models.training.checkpoint import load_checkpoint, save_checkpoint, saved_architecture
 from hardshot_models.training.packaging import package
+from hardshot_models.training.strategies.importance import Scorer
 from hardshot_models.training.trainer import Trainer, seeded
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -243,10 +242,7 @@ def fit(
     return trainer
 
 
-def _scorer(
-    loader: Loader, name_or_folder: str | Path | None, limit: int | None
-) -> tuple[LogitsFunction, Tensor]:
-    """A frozen model's head, and its embeddings of the very images that are trained on."""
+def _scorer(loader: Loader, name_or_folder: str | Path | None, limit: int | None) -> Scorer:
     if name_or_folder is None:
         raise TrainingError("An offline strategy needs a trained model: give a base or a scorer.")
     scorer = load_model(name_or_folder).to(loader.model.device)
@@ -349,7 +345,7 @@ def _train_to_end(
 
 
 def _phase(trainer: Trainer) -> Phase:
-    history, shape = trainer.history, trainer.shape
+    history, shape = trainer.history, trainer.source.shape
     as_run = {"ways": shape.ways, "queries": shape.queries[0]}
     return Phase(
         learner=trainer.model.architecture.learner,

@@ -1,35 +1,29 @@
 """The meta-training loop."""
 
 import contextlib
-import functools
-import math
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hardshot_models.backbones.base import to_images
 from hardshot_models.backbones.whitening import Whitening
-from hardshot_models.data.augment import augment
 from hardshot_models.data.episodes import Episodes, Pool, sample_episodes
-from hardshot_models.devices import has_native_bfloat16
 from hardshot_models.evaluation.accuracy import QUERIES, WAYS
-from hardshot_models.hardness.measures import LogitsFunction, measure
+from hardshot_models.hardness.measures import measure
+from hardshot_models.learners.protonet import ProtoNet
 from hardshot_models.model import Model
 from hardshot_models.spec.errors import TrainingError
-from hardshot_models.spec.history import Difficulty, Epoch, History
+from hardshot_models.spec.history import Epoch, History
 from hardshot_models.spec.recipe import Recipe
-from hardshot_models.training.adversarial import choose_episodes
-from hardshot_models.training.importance import online_weights, weight, weighted_loss
 from hardshot_models.training.new_head import tune_head
-from hardshot_models.training.objective import Shots, rows_by_class, sample_losses, varied_shape
-from hardshot_models.training.resplit import hardest_split
+from hardshot_models.training.objective import Objective
+from hardshot_models.training.sources import EpisodeSource, VariedSource
+from hardshot_models.training.strategies import build_strategy
+from hardshot_models.training.strategies.importance import Scorer
 
 TRACKED_EPISODES = 160
-_SCORED_EPISODES = 1000
 _TUNING_EPISODES = 500
 _SGD_MOMENTUM = 0.9
 _DECIMALS = 4
@@ -39,7 +33,6 @@ _STEP = 0
 _VALIDATION = 1
 _TRACKING = 2
 _HEAD = 3
-_SCORER = 4
 
 
 class Trainer:
@@ -47,8 +40,6 @@ class Trainer:
 
     A step's randomness and learning rate follow from the seed and the step's number alone, so a
     trainer restored from `tensors()` and `history` goes on exactly as this one would.
-
-    An offline strategy needs a `scorer`: a frozen model's head, and its embeddings of `train`.
     """
 
     def __init__(
@@ -58,22 +49,21 @@ class Trainer:
         val: Pool,
         recipe: Recipe,
         seed: int,
-        scorer: tuple[LogitsFunction, Tensor] | None = None,
+        scorer: Scorer | None = None,
     ) -> None:
-        self.model, self.recipe, self.seed, self.scorer = model, recipe, seed, scorer
-        self.train = replace(train, items=train.items.to(model.device))
-        self.val = val
-        self.shape = train.fit(recipe.ways, max(recipe.shots), recipe.queries)
-        # Drawn together, all domains get the ways of the one with the fewest classes.
-        parts = [val.only([domain]) for domain in val.domains] if recipe.varied else [val]
+        self.model, self.train, self.val, self.recipe, self.seed = model, train, val, recipe, seed
+        self.source = (VariedSource if recipe.varied else EpisodeSource)(train, recipe)
+        self.objective = Objective(model, train.items, recipe)
+        self.strategy = build_strategy(recipe, self.source, self.objective, scorer)
+        parts = self.source.parts(val)
         self.validation = [
             self._draw(part, shots, -(-recipe.validation_episodes // len(parts)), _VALIDATION)
             for part in parts
-            for shots in recipe.shots
+            for shots in self.source.shots_in(part)
         ]
-        self.tracked = self._draw(train, recipe.shots[0], TRACKED_EPISODES, _TRACKING, 2 * QUERIES)
+        shots = self.source.shots_in(train)[0]
+        self.tracked = self._draw(train, shots, TRACKED_EPISODES, _TRACKING, 2 * QUERIES)
         self.optimizer = _optimizer(model, recipe)
-        self._in_bfloat16 = has_native_bfloat16(model.device)
         self.history = History()
         self.best_weights: dict[str, Tensor] = {}
 
@@ -86,10 +76,13 @@ class Trainer:
     @torch.no_grad()
     def start_head(self) -> None:
         """Give a new head the recipe's logit scale, or else tune it to the trained encoder."""
-        if self.recipe.initial_scale:
-            self.model.head.scale.fill_(self.recipe.initial_scale)
+        if scale := self.recipe.initial_scale:
+            if self.recipe.plain_distances and isinstance(self.model.head, ProtoNet):
+                scale *= self.model.encoder.dimension
+            self.model.head.scale.fill_(scale)
         else:
-            episodes = self._draw(self.val, max(self.recipe.shots), _TUNING_EPISODES, _HEAD)
+            shots = max(self.source.shots_in(self.val))
+            episodes = self._draw(self.val, shots, _TUNING_EPISODES, _HEAD)
             tune_head(self.model, self._eval_embeddings(self.val.items), episodes)
 
     def steps(self) -> Iterator[None]:
@@ -131,81 +124,31 @@ class Trainer:
     def _step(self) -> None:
         step = self.history.step
         rng = np.random.default_rng([self.seed, _STEP, step])
-        shape, unequal = (
-            varied_shape(self.train, self.recipe, rng) if self.recipe.varied else (self.shape, ())
-        )
-        sample = sample_episodes(self.train, shape, self.recipe.episodes_per_step, rng)
-        if self.recipe.adversarial:
-            losses_of = functools.partial(self._test_losses, unequal=unequal)
-            sample = choose_episodes(self.recipe, step, self.train, sample, losses_of, rng)
+        sample = self.source.draw(self.recipe.episodes_per_step, rng)
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * self.recipe.rate_factor(step)
         with seeded(int(rng.integers(2**63)), self.model.device):
-            embeddings, head = self._embeddings(sample), self.model.head
-            if self.recipe.strategy == "resplit":
-                embeddings = hardest_split(head, embeddings, self.recipe, unequal)
-            losses = sample_losses(head, embeddings, self.recipe, unequal)
-            extra = torch.stack([head.auxiliary_loss(embeddings, n) for n in self.recipe.shots])
+            inputs = self.strategy.choose(sample, step, rng)
+            self.model.train()
+            embeddings = self.objective.embed(inputs)
+            losses = self.strategy.losses(embeddings, sample.splits)
+            even = [shots[0] for shots in sample.splits if len(set(shots)) == 1]
+            extra = torch.stack([self.model.head.auxiliary_loss(embeddings, n) for n in even])
         totals = losses + extra.mean(dim=0)
         if not totals.isfinite().all():
             raise self._diverged(f"the loss is {totals.mean().item()}")
-        weights = self._weights(sample, losses) if self.recipe.weighted else None
-        loss = weighted_loss(totals, weights) if weights else totals.mean()
         self.optimizer.zero_grad()
-        loss.backward()
+        (totals @ self.strategy.weights(sample, losses.detach(), self.history)).backward()
         self.optimizer.step()
         self.history.step += 1
         self.history.loss_sum += losses.mean().item()
-        self.history.images_seen += len(sample) * sum(shape.sizes)
+        self.history.images_seen += sample.rows.numel()
 
     def _diverged(self, symptom: str) -> TrainingError:
         return TrainingError(
             f"Training diverged at step {self.history.step + 1}: {symptom}. "
             f"Start again with a learning rate below {self.recipe.learning_rate:g}."
         )
-
-    def _embeddings(self, sample: Episodes) -> Tensor:
-        """(episodes, ways, images a class, dimension), with gradients."""
-        rows = rows_by_class(sample)
-        items = self.train.items[rows.flatten()]
-        self.model.train()
-        if not self.model.encoder.frozen:
-            images = augment(items) if self.recipe.augment else to_images(items)
-            with torch.autocast(items.device.type, torch.bfloat16, enabled=self._in_bfloat16):
-                items = self.model.encode(images)
-        embeddings: Tensor = self.model.adapter(items.float())
-        return embeddings.reshape(*rows.shape, -1)
-
-    @torch.no_grad()
-    def _test_losses(self, sample: Episodes, unequal: Shots = ()) -> Tensor:
-        """Changes no weight and no batch-norm statistic."""
-        rows = rows_by_class(sample)
-        embeddings = self._eval_embeddings(self.train.items[rows.flatten()])
-        by_class = embeddings.reshape(*rows.shape, -1)
-        return sample_losses(self.model.head, by_class, self.recipe, unequal)
-
-    def _weights(self, sample: Episodes, losses: Tensor) -> list[float]:
-        strategy, step = self.recipe.strategy, self.history.step
-        done = step / self.recipe.steps
-        by_chance = math.log(self.shape.ways) / math.log(sample.shape.ways)  # Ways may vary.
-        if not self.recipe.offline:
-            scored = (by_chance * losses).tolist()
-            return online_weights(strategy, scored, self.history.difficulty, step, done)
-        scored = (by_chance * self._scorer_losses(sample)).tolist()
-        return [weight(strategy, loss, self._scorer_difficulty, done) for loss in scored]
-
-    @torch.no_grad()
-    def _scorer_losses(self, sample: Episodes) -> Tensor:
-        assert self.scorer is not None
-        classify, embeddings = self.scorer
-        parts = rows_by_class(sample).split(self.recipe.episodes_per_step)
-        return torch.cat([sample_losses(classify, embeddings[rows], self.recipe) for rows in parts])
-
-    @functools.cached_property
-    def _scorer_difficulty(self) -> Difficulty:
-        rng = np.random.default_rng([self.seed, _SCORER])
-        losses = self._scorer_losses(sample_episodes(self.train, self.shape, _SCORED_EPISODES, rng))
-        return Difficulty(mean=losses.mean().item(), variance=losses.var().item())
 
     def _end_epoch(self) -> None:
         history = self.history

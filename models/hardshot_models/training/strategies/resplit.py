@@ -4,13 +4,20 @@ import torch
 from torch import Tensor
 
 from hardshot_models.learners.base import Head
-from hardshot_models.spec.recipe import Recipe
-from hardshot_models.training.objective import Shots, sample_losses
+from hardshot_models.training.objective import sample_losses
+from hardshot_models.training.sources import Splits
+from hardshot_models.training.strategies.baseline import Baseline
 
 CANDIDATES = 32
 
 
-def hardest_split(head: Head, embeddings: Tensor, recipe: Recipe, unequal: Shots = ()) -> Tensor:
+class Resplit(Baseline):
+    def losses(self, embeddings: Tensor, splits: Splits) -> Tensor:
+        head = self.objective.model.head
+        return sample_losses(head, hardest_split(head, embeddings, splits), splits)
+
+
+def hardest_split(head: Head, embeddings: Tensor, splits: Splits) -> Tensor:
     """Embeddings (episodes, ways, images a class, dimension), with each class's images in the order
     whose split into support and queries has the highest loss, of some random ones."""
     episodes, ways, size, _ = embeddings.shape
@@ -18,6 +25,6 @@ def hardest_split(head: Head, embeddings: Tensor, recipe: Recipe, unequal: Shots
     rows = orders + size * torch.arange(episodes * ways).to(orders).view(episodes, ways, 1)
     images, training = embeddings.flatten(0, 2), head.training
     with torch.no_grad():
-        losses = sample_losses(head.eval(), images[rows.flatten(0, 1)], recipe, unequal)
+        losses = sample_losses(head.eval(), images[rows.flatten(0, 1)], splits)
     head.train(training)
     return images[rows[losses.view(CANDIDATES, episodes).argmax(dim=0), torch.arange(episodes)]]

@@ -1,0 +1,83 @@
+"""Where a trainer's episodes come from."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hardshot_models.data.episodes import Pool, Shape, sample_episodes
+from hardshot_models.spec.recipe import Recipe
+
+Splits = tuple[tuple[int, ...], ...]
+"""For each way of splitting a sample into support and queries, the shots of each class."""
+
+_FEWEST_WAYS = 2
+_SPARE_IMAGES = 45
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One step's episodes."""
+
+    rows: Tensor
+    """Of the pool: (episodes, ways, images a class)."""
+    splits: Splits
+
+
+class EpisodeSource:
+    """Episodes of the recipe's shape, or the nearest that every domain can supply."""
+
+    def __init__(self, pool: Pool, recipe: Recipe) -> None:
+        self.pool, self.recipe = pool, recipe
+        self.shape = pool.fit(recipe.ways, max(self.shots_in(pool)), recipe.queries)
+
+    def shots_in(self, pool: Pool) -> tuple[int, ...]:
+        return self.recipe.shots
+
+    def parts(self, pool: Pool) -> list[Pool]:
+        """Those that validation episodes are drawn from, each in its own shape."""
+        return [pool]
+
+    def draw(self, count: int, rng: np.random.Generator) -> Sample:
+        shape, splits = self._shape(rng)
+        drawn = sample_episodes(self.pool, shape, count, rng)
+        by_class = [part.unflatten(1, (shape.ways, -1)) for part in (drawn.support, drawn.query)]
+        return Sample(torch.cat(by_class, dim=2), splits)
+
+    def redraw(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        """Other images of each episode's own classes."""
+        classes = {rows.start: rows for domain in self.pool.domains.values() for rows in domain}
+        starts, members = np.array(sorted(classes)), sample.rows[..., 0].flatten().numpy()
+        drawn = [
+            start + rng.choice(len(classes[start]), sample.rows.shape[-1], replace=False)
+            for start in starts[np.searchsorted(starts, members, side="right") - 1]
+        ]
+        return replace(sample, rows=torch.from_numpy(np.stack(drawn)).view_as(sample.rows))
+
+    def _shape(self, rng: np.random.Generator) -> tuple[Shape, Splits]:
+        return self.shape, tuple((shots,) * self.shape.ways for shots in self.recipe.shots)
+
+
+class VariedSource(EpisodeSource):
+    """Each step has its own ways, as many shots as one domain allows, and a split with unequal
+    shots. A small domain therefore limits no other."""
+
+    def shots_in(self, pool: Pool) -> tuple[int, ...]:
+        most = max(1, pool.most_shots)
+        return tuple(dict.fromkeys(min(shots, most) for shots in self.recipe.shots))
+
+    def parts(self, pool: Pool) -> list[Pool]:
+        return [pool.only([domain]) for domain in pool.domains]
+
+    def _shape(self, rng: np.random.Generator) -> tuple[Shape, Splits]:
+        recipe, domain = self.recipe, self.pool.only([str(rng.choice(list(self.pool.domains)))])
+        ways = round(_FEWEST_WAYS * (recipe.ways / _FEWEST_WAYS) ** rng.random())
+        even = self.shots_in(domain)
+        shape = domain.fit(ways, max(even), recipe.queries)
+        # Few classes may have many shots, at about the same cost.
+        spare = round(_SPARE_IMAGES / shape.ways * rng.random())
+        shape = domain.fit(shape.ways, shape.shots[0], shape.queries[0] + spare)
+        most = shape.sizes[0] - min(recipe.queries, shape.queries[0])
+        unequal = (most ** rng.random(shape.ways)).round().astype(int).tolist()
+        return shape, (*((shots,) * shape.ways for shots in even), tuple(unequal))
