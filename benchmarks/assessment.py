@@ -35,7 +35,7 @@ from hardshot_models.hardness.banks import IMAGES_PER_CLASS, read_banks
 from hardshot_models.inference.examples import Example
 from hardshot_models.inference.predictor import Predictor
 from hardshot_models.model import load_model
-from hardshot_models.spec.card import DEFAULT_MODEL, find_model, read_card, read_file
+from hardshot_models.spec.card import FIRST_DEFAULT_MODEL, find_model, read_card, read_file
 from hardshot_models.spec.recipe import SIMULATED_EPISODES
 
 Values = NDArray[np.float64]
@@ -177,7 +177,7 @@ TESTED: list[Pool] = []
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--model", default=FIRST_DEFAULT_MODEL)
     parser.add_argument("--data", type=Path)
     parser.add_argument("--part", choices=["test", "val"], default="test")
     parser.add_argument("--episodes", type=int, default=300)

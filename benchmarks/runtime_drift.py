@@ -16,7 +16,7 @@ from benchmarks.domains import open_field_domain
 from hardshot_models import Predictor, load_image
 from hardshot_models.embedding.embedder import Embedded
 from hardshot_models.runtimes import REFERENCE
-from hardshot_models.spec.card import DEFAULT_MODEL, FORMAT_VERSION, open_model
+from hardshot_models.spec.card import FIRST_DEFAULT_MODEL, FORMAT_VERSION, open_model
 
 DOMAINS = ("flowers", "leather-defects")
 WAYS = 5
@@ -27,7 +27,7 @@ Classes = dict[str, list[Embedded]]
 
 
 def main(data: str, *runtimes: str) -> None:
-    card, read = open_model(DEFAULT_MODEL)
+    card, read = open_model(FIRST_DEFAULT_MODEL)
     reference = _embed(Path(data), REFERENCE)
     for runtime in runtimes or ("openvino-float32",):
         embedded = _embed(Path(data), runtime)
@@ -44,7 +44,7 @@ def main(data: str, *runtimes: str) -> None:
 
 
 def _embed(data: Path, runtime: str) -> list[Classes]:
-    embed, domains = Predictor.load(DEFAULT_MODEL, runtime=runtime).embed, []
+    embed, domains = Predictor.load(FIRST_DEFAULT_MODEL, runtime=runtime).embed, []
     for name in DOMAINS:
         classes = list(open_field_domain(data, name).part("test", IMAGES_PER_CLASS).items())[:WAYS]
         domains.append(

@@ -1,9 +1,11 @@
 """Fitting once against solving each time, and how solving grows with the support.
 
 Both use the shipped embeddings of CIFAR-FS's 20 test classes, with the reference already cached.
+Where a bank keeps under 100 images a class, mixtures of two make up the rest.
 """
 
 from collections.abc import Iterator
+from itertools import combinations, count, islice
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +15,20 @@ from hardshot_models import Predictor
 from hardshot_models.embedding.embedder import FINGERPRINT_BYTES, Embedded
 from hardshot_models.hardness.banks import read_banks
 from hardshot_models.inference.examples import Example
-from hardshot_models.spec.card import DEFAULT_MODEL, open_model, shipped_models
+from hardshot_models.spec.card import DEFAULT_MODEL, FIRST_DEFAULT_MODEL, open_model, shipped_models
 
 ROUNDS = 5
 QUERIES = 100
 REPEATS = 100
+IMAGES_PER_CLASS = 100
 
 
 def fit_once(data: Path) -> Iterator[str]:
-    predictor, classes = Predictor.load(DEFAULT_MODEL, "cpu"), _classes(DEFAULT_MODEL, "cifar-fs")
+    return map(_fit_once, (DEFAULT_MODEL, FIRST_DEFAULT_MODEL))
+
+
+def _fit_once(name: str) -> str:
+    predictor, classes = Predictor.load(name, "cpu"), _classes(name, "cifar-fs")
     support, query = [image for members in classes for image in members[:50]], classes[0][-1]
     classifier = predictor.fit(
         {str(m[0].label): [each.embedded for each in m[:50]] for m in classes}
@@ -32,8 +39,9 @@ def fit_once(data: Path) -> Iterator[str]:
         lambda _: predictor.solve(support, [Example(query.file, query.embedded)]),
         lambda _: [classifier.predict(query.embedded) for _ in range(REPEATS)],
     )
-    yield (
-        f"One query against 20 classes of 50: {1000 * predict / REPEATS:.2f} ms fitted, "
+    return (
+        f"{name}, one query against 20 classes of 50: "
+        f"{1000 * predict / REPEATS:.2f} ms fitted, "
         f"{1000 * solve:.0f} ms solved anew, {REPEATS * solve / predict:.0f}× faster"
     )
 
@@ -63,13 +71,15 @@ def _growth(name: str) -> str:
 def _classes(model: str, domain: str) -> list[list[Example]]:
     card, read = open_model(model)
     bank = read_banks({domain: read(card.banks[domain])})
-    return [
-        [
-            Example(str(row), Embedded(bank.items[row].numpy(), _fingerprint(row)), str(rows.start))
-            for row in rows
-        ]
-        for rows in bank.domains[domain]
-    ]
+    classes, numbers = [], count()
+    for rows in bank.domains[domain]:
+        own = list(bank.items[rows.start : rows.stop].numpy())
+        own += [(a + b) / 2 for a, b in islice(combinations(own, 2), IMAGES_PER_CLASS - len(own))]
+        classes.append([
+            Example(str(n), Embedded(vector, _fingerprint(n)), str(rows.start))
+            for vector, n in zip(own, numbers, strict=False)
+        ])  # fmt: skip
+    return classes
 
 
 def _fingerprint(seed: int) -> bytes:

@@ -13,11 +13,13 @@ import transformers
 from benchmarks.service import Images, classify, packed, peak_memory, served, succeeded
 from benchmarks.timing import in_turn, seconds
 from hardshot_models.backbones.pretrained import DEFAULT_SOURCE
-from hardshot_models.spec.card import DEFAULT_MODEL, find_model, read_card
+from hardshot_models.spec.card import DEFAULT_MODEL, FIRST_DEFAULT_MODEL, find_model, read_card
 
 ROUNDS = 3
 BATCHES = (1, 4, 10, 20)
-RUNTIMES = {"cpu": ("auto", "openvino-float32", "openvino-int8"), "cuda": ("auto", "torch-float16")}
+# Models, each with its HARDSHOT_RUNTIME.
+SETUPS = [(DEFAULT_MODEL, "auto"), (FIRST_DEFAULT_MODEL, "auto")]
+CPU_SETUPS = [*SETUPS, (FIRST_DEFAULT_MODEL, "openvino-float32")]
 GPU_BATCHES = (20, 50, 100)
 
 
@@ -34,7 +36,7 @@ def against_the_encoder(data: Path, device: str = "cpu") -> Iterator[str]:
             [encoder(part.to(device)).pooler_output for part in pixels[:count].split(batch)]
         ).cpu()
 
-    batches = BATCHES if device == "cpu" else GPU_BATCHES
+    batches, setups = (BATCHES, CPU_SETUPS) if device == "cpu" else (GPU_BATCHES, SETUPS)
     forward(1, 1)
     quickest = min(batches, key=lambda batch: seconds(forward, max(batches), batch))
     images = Images(data)
@@ -43,16 +45,18 @@ def against_the_encoder(data: Path, device: str = "cpu") -> Iterator[str]:
     with contextlib.ExitStack() as stack:
         deployments = [
             stack.enter_context(served(torch.get_num_threads(), device=device, runtime=runtime))
-            for runtime in RUNTIMES[device]
+            for _, runtime in setups
         ]
-        clients = [deployment.http() for deployment in deployments]
+        clients = [
+            (each.http(), model) for each, (model, _) in zip(deployments, setups, strict=True)
+        ]
         runtimes = [
-            classify(http, packed(warm_up), DEFAULT_MODEL)["result"]["runtime"] for http in clients
+            classify(http, packed(warm_up), model)["result"]["runtime"] for http, model in clients
         ]
-        http = clients[0]
+        http, _ = clients[0]
 
-        def send(client: httpx.Client, number: int) -> None:
-            classify(client, contents[number], DEFAULT_MODEL)
+        def send(client: httpx.Client, model: str, number: int) -> None:
+            classify(client, contents[number], model)
 
         def revise(number: int) -> None:
             first, second = [file for file in episodes[number] if file.startswith("support")][::20]
@@ -64,15 +68,15 @@ def against_the_encoder(data: Path, device: str = "cpu") -> Iterator[str]:
             ROUNDS,
             lambda _: forward(100, quickest),
             lambda n: made.append(classify(http, contents[n], DEFAULT_MODEL)),
-            *(functools.partial(send, each) for each in clients[1:]),
+            *(functools.partial(send, *each) for each in clients[1:]),
             revise,
             lambda n: classify(http, contents[n], DEFAULT_MODEL),
         )
         peaks = [peak_memory(deployment) for deployment in deployments]
     yield f"The bare encoder, 100 images in batches of {quickest}: {bare:.2f} s"
-    for choice, runtime, took, peak in zip(RUNTIMES[device], runtimes, new, peaks, strict=True):
+    for (model, choice), runtime, took, peak in zip(setups, runtimes, new, peaks, strict=True):
         speed = f"{took:.2f} s, {bare / took:.2f}× as fast"
-        yield f"100 new images, {choice} ({runtime}): {speed}; {peak}"
+        yield f"100 new images, {model}, {choice} ({runtime}): {speed}; {peak}"
     yield f"A revision: {revision:.3f} s; the same images again: {cached:.3f} s"
 
 
@@ -83,7 +87,7 @@ def first_percentile(data: Path) -> Iterator[str]:
     other_shape = {f"{places[n]}/{n}.jpg": content for n, content in enumerate(files.values())}
     with served(torch.get_num_threads()) as deployment:
         http = deployment.http()
-        for backbone in ("conv4", "dinov2"):
+        for backbone in ("conv4", "dinov2", "dinov2-adaptive"):
             for model in (f"{backbone}-{head}" for head in ("protonet", "r2d2", "metaoptnet")):
                 classify(http, packed(other_shape), model)
                 first, again = (seconds(classify, http, packed(files), model) for _ in range(2))

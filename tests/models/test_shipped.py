@@ -5,15 +5,30 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 
 import hardshot_models
+from benchmarks.domains import FOLDS
 from hardshot_models import ModelsError, Predictor
-from hardshot_models.spec.card import DEFAULT_MODEL, SHIPPED, read_card, read_file, shipped_models
+from hardshot_models.data.episodes import Shape
+from hardshot_models.hardness.banks import read_banks
+from hardshot_models.spec.card import (
+    DEFAULT_MODEL,
+    SHIPPED,
+    open_model,
+    read_card,
+    read_file,
+    shipped_models,
+)
+from hardshot_models.spec.comparison import full_report
 from harness.images import encode, sample
 
 HEADS = ("metaoptnet", "protonet", "r2d2")
 CONV4 = [f"conv4-{head}" for head in HEADS]
 DINOV2 = [f"dinov2-{head}" for head in HEADS]
+ADAPTIVE = [f"{family}-{head}" for family in ("dinov2-adaptive", "siglip2") for head in HEADS]
+GOOD_TILES = 4  # "Free" is the fifth class by name.
+ALL = sorted(CONV4 + DINOV2 + ADAPTIVE)
 
 
 def episode(kind, shots=5):
@@ -33,37 +48,57 @@ def uneven_episode():
     return support | {"coat": support["coat"][:2]}, query, truth
 
 
-def test_six_models_are_whole_and_fit_in_25_megabytes():
-    assert list(shipped_models()) == CONV4 + DINOV2
+def test_the_models_are_whole_and_leave_room_for_the_code_in_60_megabytes():
+    assert list(shipped_models()) == ALL
     for folder in shipped_models().values():
         card = read_card(folder)
         assert len(card.files) == len(card.banks) + 2  # The weights and the assessor.
         assert all(read_file(folder, file) for file in card.files)
-    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) <= 25e6
+    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) <= 57e6
 
 
 def test_shipped_models_have_their_benchmarks():
     for name, folder in shipped_models().items():
         card = read_card(folder)
         expected = ["cifar-fs"] if name in CONV4 else ["mixed", "cifar-fs", "mini-imagenet"]
+        expected, domains = (["field", *expected], 28) if name in ADAPTIVE else (expected, 9)
         assert (list(card.benchmarks), card.default_benchmark) == (expected, expected[0])
-        assert len(card.benchmarks[card.default_benchmark]) == (1 if name in CONV4 else 9)
-        assert len(card.assessor.domains) == 9
+        assert len(card.benchmarks[card.default_benchmark]) == (1 if name in CONV4 else domains)
+        assert len(card.assessor.domains) == domains
+        assert [each.ways for each in full_report(card)["field"]] == [5, 5]
 
 
-@pytest.mark.parametrize("name", CONV4 + DINOV2)
+@pytest.mark.parametrize("name", ALL)
 def test_a_shipped_model_credits_all_of_its_data(name):
     card = read_card(SHIPPED / name)
     assert {use.name for use in card.data} >= set(card.assessor.domains)
     assert all(use.credit and use.terms for use in card.data)
 
 
-def test_the_default_is_the_best_dinov2_model_on_validation_classes():
-    scores = {name: read_card(SHIPPED / name).training[-1].validation_accuracy for name in DINOV2}
-    assert max(scores, key=scores.get) == DEFAULT_MODEL
+def test_the_default_is_the_best_of_its_family_in_left_out_domains():
+    def score(name):
+        report = read_card(SHIPPED / name).report
+        return sum(each.accuracy for fold in FOLDS[:-1] for d in fold for each in report[d])
+
+    assert max(ADAPTIVE[: len(HEADS)], key=score) == DEFAULT_MODEL
 
 
-@pytest.mark.parametrize("name", CONV4 + DINOV2)
+@pytest.mark.parametrize("name", ADAPTIVE)
+def test_five_good_tiles_are_not_lost_among_25_defective_ones(name):
+    (card, read), model = open_model(name), hardshot_models.load_model(name)
+    bank, rng = read_banks({"tiles": read(card.banks["tile-defects"])}), np.random.default_rng(0)
+    good = bank.domains["tiles"][GOOD_TILES]
+    defective = [row for row in range(len(bank.items)) if row not in good]
+    rows = [[*rng.choice(good, 15, False), *rng.choice(defective, 35, False)] for _ in range(50)]
+    few, fresh, many, more = model.adapt(bank.items)[torch.tensor(rows)].split([5, 10, 25, 10], 1)
+    classify = model.head.fit(torch.cat([few, many], 1), Shape((5, 25), (0, 0)).support_labels())
+    recalls = [
+        (classify(q).argmax(dim=-1) == n).double().mean() for n, q in enumerate((fresh, more))
+    ]
+    assert min(recalls) > 0.3
+
+
+@pytest.mark.parametrize("name", ALL)
 def test_a_shipped_encoder_keeps_the_digest_that_names_its_banks(name):
     assert (
         hardshot_models.load_model(name).encoder.digest()
@@ -101,10 +136,10 @@ def test_a_result_ignores_order_and_class_names(name):
 
 
 @pytest.mark.parametrize(
-    "name", [*CONV4, *(pytest.param(n, marks=pytest.mark.slow) for n in DINOV2)]
+    "name", [*CONV4, *(pytest.param(n, marks=pytest.mark.slow) for n in [*DINOV2, DEFAULT_MODEL])]
 )
 def test_all_black_support_gives_even_odds(name, request):
-    if name in DINOV2:
+    if name not in CONV4:
         request.getfixturevalue("dinov2")
     black = encode(np.zeros((8, 8), np.uint8))
     query = episode("easy")[1][0]

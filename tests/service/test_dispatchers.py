@@ -3,7 +3,7 @@
 import pytest
 
 from hardshot_models import Predictor
-from hardshot_models.spec.card import DEFAULT_MODEL
+from hardshot_models.spec.card import DEFAULT_MODEL, FIRST_DEFAULT_MODEL
 from harness.images import sample, tiny_episode
 from harness.processes import (
     result_of,
@@ -20,12 +20,12 @@ def test_celery_and_the_embedded_runner_give_the_same_result(embedded, scaled_ou
 
 
 @pytest.mark.usefixtures("dinov2")
-def test_the_default_model_ranks_among_the_mixed_benchmark_either_way(embedded, scaled_out):
+def test_the_default_model_ranks_among_the_field_benchmark_either_way(embedded, scaled_out):
     files = tiny_episode()
     result = result_of(embedded.http(), files, model="")
     assert result == result_of(scaled_out.http(), files, model=DEFAULT_MODEL)
-    assert result["runtime"] == "openvino-float32"
-    assert len(result["hardness"]["reference"]["domains"]) == 9
+    assert result["runtime"] in ("openvino-int8", "openvino-float32")  # By the processor.
+    assert len(result["hardness"]["reference"]["domains"]) == 28
     other = result_of(embedded.http(), files, model="", benchmark="mini-imagenet")
     assert other["hardness"]["reference"]["domains"] == ["mini-imagenet"]
     assert other["predictions"] == result["predictions"]
@@ -37,8 +37,8 @@ def test_the_service_gives_a_released_model_the_probabilities_of_eager_pytorch(e
     for name in sorted(files):
         if name.startswith("support"):
             support.setdefault(name.split("/")[1], []).append(files[name])
-    eager = Predictor.load(DEFAULT_MODEL, "cpu", "torch-float32").fit(support)
-    for each in result_of(embedded.http(), files, model=DEFAULT_MODEL)["predictions"]:
+    eager = Predictor.load(FIRST_DEFAULT_MODEL, "cpu", "torch-float32").fit(support)
+    for each in result_of(embedded.http(), files, model=FIRST_DEFAULT_MODEL)["predictions"]:
         expected = eager.predict(files[each["file"]]).probabilities
         assert each["probabilities"] == pytest.approx(expected, abs=1e-4)
 

@@ -1,15 +1,47 @@
-"""The route that lists model versions."""
+"""Listing and comparing model versions, and which is the default."""
 
-from hardshot_models.spec.card import DEFAULT_MODEL, shipped_models
+from hardshot.actions.models import registry
+from hardshot_models.spec.card import DEFAULT_MODEL, FIRST_DEFAULT_MODEL, SHIPPED, shipped_models
+from tests.service.training import promote
 
 
 def test_the_shipped_models_are_listed(user):
-    first = user.get("/v1/models", params={"limit": 4}).json()
+    first = user.get("/v1/models", params={"limit": 8}).json()
     models = (
         first["items"] + user.get("/v1/models", params={"cursor": first["next"]}).json()["items"]
     )
-    assert [model["name"] for model in models][:6] == list(shipped_models())
+    assert [model["name"] for model in models][:12] == list(shipped_models())
     (default,) = [model for model in models if model["default"]]
     assert (default["name"], default["version"]) == (DEFAULT_MODEL, 1)
-    assert default["benchmarks"] == ["mixed", "cifar-fs", "mini-imagenet"]
+    assert default["benchmarks"] == ["field", "mixed", "cifar-fs", "mini-imagenet"]
     assert [metrics["shots"] for metrics in default["report"]["mixed"]] == [1, 5]
+
+
+def test_the_models_page_compares_all_on_one_benchmark(local):
+    page = local.signed_in().get("/models").text
+    assert "Accuracy on “field”" in page
+    assert '<td class="number">–</td>' not in page.split("conv4-protonet@1")[0]
+    assert (
+        page.index("siglip2-r2d2@1") < page.index(f"{DEFAULT_MODEL}@1") < page.index("conv4-r2d2@1")
+    )
+    assert "Accuracy on “cifar-fs”" in local.signed_in().get("/models?on=cifar-fs").text
+    assert "has kept its default" not in page
+
+
+def test_the_command_names_the_benchmarks_that_it_knows(local):
+    assert "On mixed." in local.cli("models", "--benchmark", "mixed").stdout
+    assert "Choose from: field, mixed" in local.cli("models", "--benchmark", "x", status=2).stderr
+
+
+def test_an_upgraded_service_keeps_its_default_and_tells_its_admin(backend, fresh, caplog):
+    registry.install_model(backend, FIRST_DEFAULT_MODEL, SHIPPED / FIRST_DEFAULT_MODEL)
+    http, browser = fresh.listen_in_process().http(), fresh.signed_in()
+    defaults = [each["name"] for each in http.get("/v1/models").json()["items"] if each["default"]]
+    assert defaults == [FIRST_DEFAULT_MODEL]
+    assert f"hardshot admin promote {DEFAULT_MODEL}@1 --default" in caplog.text
+    assert all("has kept its default" in browser.get(url).text for url in ("/models", "/admin"))
+    assert "has kept its default" not in fresh.signed_in(fresh.new_key("ann")).get("/models").text
+
+    for name in (DEFAULT_MODEL, FIRST_DEFAULT_MODEL):  # Tried, and rolled back.
+        promote(http, {"name": name, "version": 1}, default=True).raise_for_status()
+    assert "has kept its default" not in browser.get("/models").text

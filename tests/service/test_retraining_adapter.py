@@ -26,7 +26,7 @@ def original(tmp_path_factory, dinov2):
     """A data folder, and its job: better on its own data set, and worse on `mixed`."""
     with Service(tmp_path_factory.mktemp("adapter")) as service:
         http = service.listen_in_process().http()
-        options = {"shots": 1, "learning_rate": 0.05, "steps_per_epoch": 20}
+        options = {"shots": 1, "learning_rate": 0.3, "steps_per_epoch": 20}
         job = trained(http, new_dataset(http, 6, 4), base_model=DEFAULT_MODEL, **options)
         with service.backend().db.write() as session:  # Twelve images can go either way.
             row = session.get_one(TrainingRow, job["id"])
@@ -65,7 +65,7 @@ def test_mixed_gates_only_the_default(http, job):
 def test_it_keeps_the_benchmarks_of_its_base(http, job):
     version, inherited = promote(http, job["model"]).json(), read_card(SHIPPED / DEFAULT_MODEL)
     assert version["benchmarks"] == [*inherited.benchmarks, job["dataset"]]
-    assert len(version["forecast_domains"]) == 10
+    assert len(version["forecast_domains"]) == 29
 
 
 def test_an_earlier_default_comes_back_without_force(http, job):

@@ -14,7 +14,7 @@ from hardshot_models.spec.recipe import Recipe
 FORMAT_VERSION = 2
 CARD_FILE = "card.json"
 SHIPPED = Path(__file__).parent.parent / "shipped"
-DEFAULT_MODEL = "dinov2-r2d2"
+DEFAULT_MODEL = "dinov2-adaptive-r2d2"
 """Of a new service."""
 FIRST_DEFAULT_MODEL = "dinov2-r2d2"
 """Of a service that version 0.1 made, which stored no default until an admin chose one."""
