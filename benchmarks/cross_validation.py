@@ -3,13 +3,17 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 from benchmarks.domains import FIELD_DOMAINS, FOLDS, open_domains, open_field_domain
-from hardshot_models import get_recipe
+from hardshot_models import get_recipe, train
 from hardshot_models.backbones.pretrained import DEFAULT_SOURCE
 from hardshot_models.model import Model
+from hardshot_models.spec.card import CARD_FILE
 from hardshot_models.spec.datasets import ImageDataset
 from hardshot_models.spec.progress import silent
+from hardshot_models.training import packaging
 from hardshot_models.training.run import RunOptions, fit, prepare
 
 IMAGES_PER_CLASS = 30
@@ -69,3 +73,14 @@ def fold_model(data: Path, runs: Path, name: str, fold: int, strategy: str = "ba
     prepared = prepare(open_all(data, FOLDS[fold]), start, silent)
     out = runs / f"{name}-{strategy}-without-{fold}"
     return fit(prepared, out, get_recipe("adaptive", strategy=strategy)).model
+
+
+def fold_folder(data: Path, runs: Path, name: str, fold: int) -> Path:
+    """The same as a model's folder, whose assessor is fitted without the fold too."""
+    family, _, learner = name.rpartition("-")
+    out = runs / f"{name}-baseline-without-{fold}"
+    if not (out / CARD_FILE).exists():
+        options: dict[str, Any] = {"learner": learner, "device": "cpu", **vars(FAMILIES[family])}
+        with mock.patch.object(packaging, "EPISODES", 1):  # Nothing reads its report.
+            train(open_all(data, FOLDS[fold]), out, get_recipe("adaptive"), **options)
+    return out

@@ -16,23 +16,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.cross_validation import IMAGES_PER_CLASS, fold_model, open_all
+from benchmarks.cross_validation import IMAGES_PER_CLASS, fold_folder
 from benchmarks.domains import FOLDS, open_field_domain
 from hardshot_models import load_model
 from hardshot_models.assessment.assessor import Assessor
 from hardshot_models.assessment.forecast import pooled_features
-from hardshot_models.assessment.observation import Observation, observe
+from hardshot_models.assessment.observation import Observation
 from hardshot_models.assessment.simulation import Batch
 from hardshot_models.assessment.storage import read_assessor
 from hardshot_models.data.episodes import Pool
 from hardshot_models.data.loading import Loader
 from hardshot_models.devices import keep_freed_memory
 from hardshot_models.evaluation.accuracy import QUERIES, SHOTS, WAYS
-from hardshot_models.hardness.banks import read_banks
-from hardshot_models.hardness.benchmarks import Benchmarks
 from hardshot_models.model import Model
 from hardshot_models.spec.card import DEFAULT_MODEL, open_model
-from hardshot_models.spec.recipe import SIMULATED_EPISODES
 
 EPISODES = 200
 BATCH = 10
@@ -113,14 +110,10 @@ def figures(model: Model, assessor: Assessor, pool: Pool) -> Iterator[Figures]:
 
 
 def left_out(data: Path, runs: Path, name: str, fold: int) -> tuple[Model, Assessor]:
-    card, read = open_model(name)
-    if not card.architecture.adaptive:
-        return load_model(name), read_assessor(read(card.served_assessor().file))
-    model = fold_model(data, runs, name, fold)
-    test = Loader(model, open_all(data, FOLDS[fold])).embeddings("test")
-    banks = read_banks(Benchmarks.of(test, compact=True).banks)
-    adapted = replace(banks, items=model.adapt(banks.items))
-    return model, Assessor.fit(observe(model.head, adapted, SIMULATED_EPISODES))
+    adaptive = open_model(name)[0].architecture.adaptive
+    source = fold_folder(data, runs, name, fold) if adaptive else name
+    card, read = open_model(source)
+    return load_model(source), read_assessor(read(card.served_assessor().file))
 
 
 def summary(title: str, rows: Sequence[Figures]) -> str:

@@ -12,8 +12,9 @@ import numpy as np
 
 from benchmarks.timing import in_turn
 from hardshot_models import Predictor
-from hardshot_models.embedding.embedder import FINGERPRINT_BYTES, Embedded
+from hardshot_models.embedding.embedder import Embedded
 from hardshot_models.hardness.banks import read_banks
+from hardshot_models.images import FINGERPRINT_BYTES
 from hardshot_models.inference.examples import Example
 from hardshot_models.spec.card import DEFAULT_MODEL, FIRST_DEFAULT_MODEL, open_model, shipped_models
 

@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hardshot_models.data.splitting import split_by_images as split_by_images
     from hardshot_models.evaluation.accuracy import evaluate as evaluate
     from hardshot_models.images import load_image as load_image
     from hardshot_models.inference.classifier import FittedClassifier as FittedClassifier
@@ -29,6 +30,7 @@ _HOMES = {
     "load_image": "images",
     "load_model": "model",
     "open_dataset": "spec.datasets",
+    "split_by_images": "data.splitting",
     "train": "training.run",
 }
 

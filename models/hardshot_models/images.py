@@ -35,6 +35,8 @@ PREPROCESSING_VERSION = 1
 # Grey, because a black drawing and a white logo on transparency must both stay visible.
 BACKGROUND = (128, 128, 128)
 
+FINGERPRINT_SIZE = 12
+FINGERPRINT_BYTES = 3 * FINGERPRINT_SIZE**2
 THUMBNAIL_SIZE = 160
 
 LONG_FRAME = 3
@@ -184,6 +186,12 @@ class Decoded:
         output = io.BytesIO()
         Image.fromarray(self.pixels(THUMBNAIL_SIZE)).save(output, "JPEG", quality=85)
         return output.getvalue()
+
+
+def fingerprint(pixels: Pixels) -> bytes:
+    """A tiny copy of an image, by which its near copies are found."""
+    size = (FINGERPRINT_SIZE, FINGERPRINT_SIZE)
+    return Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR).tobytes()
 
 
 def folded_pieces(original_size: tuple[int, int]) -> int:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from hardshot_models.backbones import build_encoder
 from hardshot_models.backbones.adapter import Adapter
 from hardshot_models.backbones.base import to_images
+from hardshot_models.backbones.site_map import Adapters, SiteMap
 from hardshot_models.backbones.whitening import Whitening
 from hardshot_models.devices import images_a_batch, within_memory
 from hardshot_models.learners import build_head
@@ -47,6 +48,9 @@ class Model(nn.Module):
             self.head = AdaptiveHead(self.head, outputs)
         elif frozen:
             self.adapter = Adapter(self.encoder.dimension)
+        self.site_maps = [SiteMap(self.encoder.dimension, n) for n in architecture.site_maps]
+        for number, site_map in enumerate(self.site_maps):
+            self.add_module(f"site_map_{number}", site_map)
         if isinstance(self.head, Anil) and not frozen:
             with torch.no_grad():  # Its steps would overshoot on a new encoder's long embeddings.
                 self.encoder.rescale(STABLE_LENGTH / self.encoder.dimension**0.5)
@@ -56,6 +60,11 @@ class Model(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.head.scale.device
+
+    @property
+    def adapters(self) -> Adapters:
+        """All that lies between the encoder and the head."""
+        return Adapters(self.adapter, *self.site_maps)
 
     def encode(self, images: Tensor) -> Tensor:
         """MAML's head runs the encoder itself, so its embeddings are the images, flattened."""
@@ -77,7 +86,7 @@ class Model(nn.Module):
     @torch.no_grad()
     def adapt(self, embeddings: Tensor) -> Tensor:
         """What the head sees of these embeddings, on the model's device."""
-        adapted: Tensor = self.adapter(embeddings.to(self.head.scale))
+        adapted: Tensor = self.adapters(embeddings.to(self.head.scale))
         return adapted
 
 

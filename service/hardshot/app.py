@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 from hardshot import web
 from hardshot.actions.auth import install_admin_key
 from hardshot.actions.models.registry import install_shipped
-from hardshot.api import admin, episodes, explanations, health, models, problems, training
+from hardshot.api import account, admin, episodes, explanations, health, models, problems, training
 from hardshot.api.middleware import ObservabilityMiddleware
 from hardshot.jobs.dispatch import Dispatcher
 from hardshot.jobs.sweeper import clear_out_until, sweep_until
@@ -48,7 +48,7 @@ def create_app(backend: Backend, dispatcher: Dispatcher, admin_key: str | None) 
     )
     app.state.backend, app.state.dispatcher = backend, dispatcher
     problems.install(app, web.problem_page)
-    for routes in (episodes, explanations, models, admin, training, health):
+    for routes in (episodes, explanations, models, account, admin, training, health):
         app.include_router(routes.router, responses=problems.DOCUMENTED)
     app.include_router(web.router)
     return ObservabilityMiddleware(app)

@@ -72,3 +72,35 @@ def test_the_hard_tail_is_scored_on_queries_that_did_not_choose_it():
 
     guessing = replace(compared_model(0), classify=guess)
     assert compare(guessing, guessing, [1, 5]).hard_tail.candidate == pytest.approx(0.2, abs=0.02)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_interval_holds_only_accuracies_that_are_possible(seed):
+    result = compare(compared_model(seed, 3, 0.1, seed), compared_model(9, 3, 2), [1])
+    for each in (result.mean, result.hard_tail):
+        assert 0 <= each.baseline + each.interval[0] <= each.baseline + each.interval[1] <= 1
+    assert result.mean.baseline + result.mean.interval[1] == 1
+
+
+def test_the_mean_and_the_tail_each_have_a_verdict():
+    easy = compare(compared_model(0, noise=0.01), compared_model(1, noise=0.01), [1])
+    clear = compare(compared_model(0, 20), compared_model(1, 20, noise=3), [1])
+    assert (easy.mean.verdict, easy.hard_tail.verdict) == ("inconclusive", "inconclusive")
+    assert (clear.mean.verdict, clear.hard_tail.verdict) == ("better", "better")
+    assert not easy.tail_stands_out
+    assert compare(compared_model(0), compared_model(0), [1]).tail_stands_out
+
+
+def test_tasks_of_the_same_classes_are_compared_each_in_its_own_shape():
+    def two_tasks(model):
+        tasks = {
+            "pair": [range(3), range(30, 33)],
+            "trio": [range(n, n + 30) for n in (60, 90, 120)],
+        }
+        return replace(model, embeddings=replace(model.embeddings, domains=tasks))
+
+    good, bad = two_tasks(compared_model(0, noise=0.01)), two_tasks(compared_model(1, noise=3))
+    result = compare(good, bad, [1, 5], same_classes=True)
+    assert (result.shots, result.episodes, list(result.domains)) == ([1, 5], 1500, ["pair", "trio"])
+    assert result.domains["trio"].candidate == 1 > result.domains["trio"].baseline
+    assert result.images.keys() == {*range(3), *range(30, 33), *range(60, 150)}

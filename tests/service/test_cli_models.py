@@ -42,3 +42,18 @@ def test_a_study_of_training_compares_a_strategy_with_the_baseline(data, tmp_pat
     shown = cli("study", "training", data, "--strategy", "act", *short, "--out", tmp_path).stdout
     assert re.search(r"\bact\b", shown)
     assert "baseline" in (tmp_path / "report.html").read_text()
+
+
+def test_evaluate_says_which_classes_it_scores_and_can_score_all(data):
+    some = cli("evaluate", MODEL, data, "--episodes", 5)
+    assert re.search(r"scoring 2 of its 8 classes.*: class\d\d, class\d\d", some.stderr)
+    assert "5-way" in cli("evaluate", MODEL, data, "--episodes", 5, "--split", "all").stdout
+
+
+def test_two_classes_are_trained_and_evaluated_by_images(tmp_path):
+    pair, out = write_classes(tmp_path / "pair", 2, 8), tmp_path / "model"
+    assert (
+        "split by images"
+        in cli("train", pair, "--out", out, *SHORT, "--simulated-episodes", 20).stderr
+    )
+    assert "its 4 test images" in cli("evaluate", out, pair, "--episodes", 5).stderr

@@ -59,11 +59,9 @@ def test_a_zip_may_state_its_split(local, files):
         (FILES | {"a/page.jpg": b"<html>"}, "unreadable_image", "a/page.jpg"),
         (FILES | {"split.json": b"{"}, "invalid_split", "split.json is not a split file"),
         (FILES | {"split.json": b'{"test": ["z"]}'}, "invalid_split", "no images: z"),
-        (
-            {f"{p}/{n}": c for p in ("train", "test") for n, c in FILES.items()},
-            "invalid_split",
-            "a, b, c",
-        ),
+        (class_files(["photos"], 9), "too_few_classes", "'photos' of 9 images"),
+        (class_files("ab", 5), "too_few_images", "'b' of 5 images"),
+        (class_files("abcdef", 1), "too_few_images", "at least 2 images"),
     ],
 )
 def test_a_bad_data_set_names_the_cause(local, files, code, named):
@@ -89,3 +87,42 @@ def test_a_data_sets_unpacked_size_is_checked(tmp_path, files, code):
     with Service(tmp_path, max_dataset_bytes="20kB", max_dataset_images=13) as service:
         http = service.listen_in_process(NoWorkers).http()
         assert_problem(upload_dataset(http, files, "large"), 413, code)
+
+
+@pytest.mark.parametrize(
+    ("classes", "asked", "by"), [(2, None, "images"), (6, None, "classes"), (6, "images", "images")]
+)
+def test_under_six_classes_are_split_by_images_and_more_on_request(local, classes, asked, by):
+    made = upload_dataset(local.http(), class_files(classes, 6), new_name(), asked).json()
+    assert (made["split_by"], len(made["split"]["test"])) == (by, classes if by == "images" else 2)
+
+
+def test_five_classes_cannot_be_split_by_classes(local):
+    response = upload_dataset(local.http(), class_files(5, 6), new_name(), "classes")
+    assert "six or more" in assert_problem(response, 422, "too_few_classes")["detail"]
+
+
+def test_train_valid_and_test_folders_are_parts_and_not_classes(local):
+    files = {
+        f"{part}/{name}": content
+        for seed, part in enumerate(("train", "valid", "test"))
+        for name, content in class_files("ab", 4 - seed, seed).items()
+    }
+    made = upload_dataset(local.http(), files, new_name()).json()
+    assert made["classes"] == {"a": 9, "b": 9}
+    assert (made["part_images"], made["notes"]) == ({"train": 8, "val": 6, "test": 4}, [])
+
+
+def test_a_missing_validation_part_is_made(local):
+    files = {f"{'test' if name < 'c' else 'train'}/{name}": c for name, c in FILES.items()}
+    made = upload_dataset(local.http(), files, new_name()).json()
+    assert (len(made["split"]["val"]), made["split"]["test"]) == (2, ["a", "b"])
+    assert made["split"]["val"][0] in made["notes"][0]
+
+
+def test_an_image_that_is_cut_short_is_skipped_with_a_note(local):
+    made = upload_dataset(
+        local.http(), FILES | {"a/cut.png": pattern(0, 9)[:200]}, new_name()
+    ).json()
+    assert (made["images"], made["skipped"]) == (12, ["a/cut.png"])
+    assert "a/cut.png" in made["notes"][0]

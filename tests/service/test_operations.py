@@ -93,7 +93,9 @@ def test_retention_spares_what_is_recent_or_what_a_name_means(fresh, caplog):
         "superseded": upload(http, tiny_episode(), name="tiles"),
         "newest that works": upload(http, tiny_episode(), name="tiles"),
         "newest": upload(http, broken, name="tiles"),
+        "kept": upload(http, tiny_episode()),
     }
+    http.patch(episodes["kept"].headers["location"], json={"keep": True})
     with fresh.backend().db.write() as session:
         for response in episodes.values():
             session.get_one(EpisodeRow, response.json()["id"]).created_at -= timedelta(days=31)

@@ -6,8 +6,9 @@ from datetime import date
 import pytest
 
 from hardshot.actions.auth import authenticate
-from hardshot.actions.episodes.overview import Gap, Group, ScoreFilter, get_overview
+from hardshot.actions.episodes.overview import Gap, Group, get_overview
 from hardshot.db.tables import ScoreRow
+from hardshot.schemas.admin import EpisodeSelection
 from harness.images import tiny_episode
 from harness.processes import ADMIN_KEY, MODEL, upload
 
@@ -37,7 +38,7 @@ def ids(service, key):
 
 def overview(service, key, **wanted):
     backend = service.backend()
-    return get_overview(backend, authenticate(backend, key), ScoreFilter(**wanted))
+    return get_overview(backend, authenticate(backend, key), EpisodeSelection(**wanted))
 
 
 def test_an_episodes_score_is_stored_with_its_result(service, user):
@@ -61,9 +62,9 @@ def test_the_overview_aggregates_its_callers_episodes(service, key, ids):
 
 def test_a_user_cannot_ask_for_anothers_episodes(service, key):
     upload(service.http(), tiny_episode())
-    admin = authenticate(service.backend(), ADMIN_KEY).user_id
-    assert overview(service, ADMIN_KEY, user_id=admin).episodes > 0
-    assert overview(service, key, user_id=admin).episodes == 0
+    admin = authenticate(service.backend(), ADMIN_KEY).name
+    assert overview(service, ADMIN_KEY, user=admin).episodes > 0
+    assert overview(service, key, user=admin).episodes == 0
 
 
 def test_an_admin_sees_each_users_episodes_of_a_day_but_no_deleted_one(service, key, ids):

@@ -129,6 +129,7 @@ def test_a_job_that_diverges_fails_with_advice(service):
     http = service.http()
     job = ended(http, start(http, new_dataset(http, 6, 3, seed=92), **DIVERGING))
     assert (job["error"]["code"], job["model"]) == ("training_failed", None)
+    assert not job["resumable"]
     assert "learning rate below" in job["error"]["detail"]
     assert_problem(http.post(f"{JOBS}/{job['id']}/cancel"), 409, "job_finished")
 

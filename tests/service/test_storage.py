@@ -8,12 +8,15 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from hardshot.actions import auth
+from hardshot.actions.auth import Caller
 from hardshot.actions.models import registry
 from hardshot.db.paging import Paging
 from hardshot.db.tables import BlobOwnerRow, Table, now
 from hardshot.errors import SetupError, StorageError, UnauthorizedError
 from hardshot.storage import references
 from hardshot_models.spec.card import SHIPPED, read_card
+
+ADMIN = Caller(1, True, "admin")
 
 
 def test_the_migrations_build_the_tables_that_the_code_expects(backend):
@@ -61,12 +64,13 @@ def test_an_upgrade_adds_a_model_version_and_displaces_none(backend):
         list(pool.map(lambda _: registry.install_model(backend, "shipped", old), range(3)))
     registry.install_model(backend, "shipped", new)
     references.collect_abandoned(backend)
-    listed = registry.list_models(backend, Paging(10)).items
+    listed = registry.list_models(backend, ADMIN, Paging(10)).items
     assert [(m.version, m.learner, m.promoted) for m in listed] == [
         (1, "protonet", True), (2, "r2d2", False),
     ]  # fmt: skip
     chosen = [
-        registry.choose_model(backend, name, None) for name in ("shipped", "shipped@1", "shipped@2")
+        registry.choose_model(backend, ADMIN, name, None)
+        for name in ("shipped", "shipped@1", "shipped@2")
     ]
     assert chosen[0] == chosen[1] != chosen[2]
     weights = read_card(old).weights

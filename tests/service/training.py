@@ -19,11 +19,10 @@ def new_name():
     return f"test-{uuid.uuid4().hex[:8]}"
 
 
-def upload_dataset(http, files, name):
+def upload_dataset(http, files, name, split=None):
+    params = {"name": name} | ({"split": split} if split else {})
     headers = {"Content-Type": "application/zip"}
-    return http.post(
-        "/v1/admin/datasets", params={"name": name}, content=zipped(files), headers=headers
-    )
+    return http.post("/v1/admin/datasets", params=params, content=zipped(files), headers=headers)
 
 
 def new_dataset(http, classes=20, images=12, seed=0):

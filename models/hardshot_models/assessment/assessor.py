@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self, TypeVar
 
 import torch
@@ -84,6 +84,20 @@ class Assessor:
             done(LabelIssueDetector.fit(observations)),
             done(Forecaster.fit(observations, temperature, queries=True)),
             done(Forecaster.fit(observations, temperature, queries=False)),
+        )
+
+    def tuned(self, observations: Sequence[Observation]) -> Self:
+        """With its probabilities and forecasts corrected for one site's held-out images."""
+        temperature = Temperature.fit(observations, self.temperature)
+        return replace(
+            self,
+            temperature=temperature,
+            forecast_with_queries=self.forecast_with_queries.tuned(
+                observations, temperature, queries=True
+            ),
+            forecast_without_queries=self.forecast_without_queries.tuned(
+                observations, temperature, queries=False
+            ),
         )
 
     @torch.no_grad()

@@ -20,7 +20,7 @@ from hardshot_models.assessment.features import (
     scale_free,
     with_support,
 )
-from hardshot_models.assessment.network import Network, as_rows, fit_network, pinball
+from hardshot_models.assessment.network import Network, as_rows, fit_network, pinball, tune_network
 from hardshot_models.assessment.observation import Observation, row_weights
 from hardshot_models.assessment.simulation import MAX_SIMULATED_WAYS
 from hardshot_models.hardness.measures import LogitsFunction
@@ -32,6 +32,7 @@ _INITIAL_LOG_FACTOR = 2
 _LOG_FACTOR_RANGE = (-3, 8)
 _MAX_LOGIT_GAP = 50.0  # Keeps every probability above zero, and so every loss finite.
 _ABSENT_CLASS_SCORE = -1e6
+_TUNING_PENALTY = 0.1
 
 _COVERAGE = 0.9
 _UNDERCOVERED_EPISODES = 0.14  # The share of episodes whose label sets may cover under 90%.
@@ -59,8 +60,8 @@ class Temperature:
         return calibrated
 
     @classmethod
-    def fit(cls, observations: Sequence[Observation]) -> Self:
-        """Minimise the cross-entropy."""
+    def fit(cls, observations: Sequence[Observation], start: Self | None = None) -> Self:
+        """Minimise the cross-entropy, or with a `start` tune that."""
         tables, scores, truths = [], [], []
         for seen in observations:
             some = _some_queries(seen)
@@ -74,6 +75,8 @@ class Temperature:
         def loss(outputs: Tensor, rows: Tensor) -> Tensor:
             return functional.cross_entropy(_scaled(score[rows], outputs).mT, truth[rows])
 
+        if start:
+            return cls(tune_network(start.network, as_rows(tables), loss, _TUNING_PENALTY))
         weights = row_weights(observations, [len(each) for each in truths], harder=0.15)
         return cls(fit_network(as_rows(tables), loss, weights, noise=0.15, steps=2000))
 

@@ -1,7 +1,7 @@
 """The forecast: an episode's accuracy and loss, from its support set and unlabelled queries."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from hardshot_models.assessment.calibration import Temperature
 from hardshot_models.assessment.features import Features, scale_free
-from hardshot_models.assessment.network import Network, as_rows, fit_network, pinball
+from hardshot_models.assessment.network import Network, as_rows, fit_network, pinball, tune_network
 from hardshot_models.assessment.observation import Observation, row_weights
 from hardshot_models.hardness.measures import Measures
 
@@ -27,6 +27,7 @@ _NEGLIGIBLE_WEIGHT = 1e-12
 _TARGET_WEIGHTS = torch.tensor([1, 0.2])  # Of accuracy and of loss, in the training objective.
 _TAILS_WEIGHT = 2
 _LEAST_SLACK = 0.01
+_TUNING_PENALTY = 0.02
 
 _LOSS_OFFSET = 0.02  # Loss is forecast as a logarithm, in which smaller losses are all alike.
 _ACCURACY_OVERSHOOT = 0.03  # Accuracy may pass 0 and 1 by this, so that an interval can hold them.
@@ -83,21 +84,12 @@ class Forecaster:
             typical = [seen for seen in observations if seen.typical]
             if sum(seen.natural for seen in typical) >= _MIN_MEMBERS:
                 observations = typical
-        tables, truths, slacks = [], [], []
-        for seen in observations:
-            logits = temperature.logits(seen.support, seen.queries, seen.scores)
-            pooled = pooled_features(seen.queries, seen.transductive, logits) if queries else {}
-            tables.append(scale_free(seen.support) | pooled)
-            measures = Measures.of(logits, seen.truth)
-            truths.append(torch.stack([measures.accuracy, _log_loss(measures.loss)], dim=1))
-            slacks.append(torch.full((len(seen), 1), 1 / len(seen.truth) + _LEAST_SLACK))
-        features, truth, slack = as_rows(tables), torch.cat(truths), torch.cat(slacks)
+        features, truth, slack = _table(observations, temperature, queries=queries)
 
         def loss(outputs: Tensor, rows: Tensor) -> Tensor:
             low, middle, high = _quantiles(outputs).unbind(dim=-1)
             below, above = _TAILS.unbind(dim=-1)
-            # The median, but nearer the mean for few queries: one query's median is 0 or 1.
-            centre = ((middle - truth[rows]).square() + slack[rows].square()).sqrt() / 2
+            centre = _centre_loss(middle - truth[rows], slack[rows])
             tails = pinball(low, truth[rows], below) + pinball(high, truth[rows], 1 - above)
             return (centre + _TAILS_WEIGHT * tails) * _TARGET_WEIGHTS
 
@@ -111,6 +103,39 @@ class Forecaster:
         natural = torch.tensor([seen.natural for seen in observations]).repeat_interleave(counts)
         held_out = _quantiles(network.members(features))[folds, torch.arange(len(folds))]
         return cls(network, _widening(held_out[natural], truth[natural]))
+
+    def tuned(
+        self, observations: Sequence[Observation], temperature: Temperature, *, queries: bool
+    ) -> Self:
+        """Moved towards episodes of a few images. Those would make the intervals too narrow, so
+        they keep their widths."""
+        features, truth, slack = _table(observations, temperature, queries=queries)
+
+        def loss(outputs: Tensor, rows: Tensor) -> Tensor:
+            errors = _quantiles(outputs)[..., 1] - truth[rows]
+            return _centre_loss(errors, slack[rows]) * _TARGET_WEIGHTS
+
+        return replace(self, network=tune_network(self.network, features, loss, _TUNING_PENALTY))
+
+
+def _table(
+    observations: Sequence[Observation], temperature: Temperature, *, queries: bool
+) -> tuple[Features, Tensor, Tensor]:
+    """For each episode: its features, its accuracy and log loss, and how coarse those are."""
+    tables, truths, slacks = [], [], []
+    for seen in observations:
+        logits = temperature.logits(seen.support, seen.queries, seen.scores)
+        pooled = pooled_features(seen.queries, seen.transductive, logits) if queries else {}
+        tables.append(scale_free(seen.support) | pooled)
+        measures = Measures.of(logits, seen.truth)
+        truths.append(torch.stack([measures.accuracy, _log_loss(measures.loss)], dim=1))
+        slacks.append(torch.full((len(seen), 1), 1 / len(seen.truth) + _LEAST_SLACK))
+    return as_rows(tables), torch.cat(truths), torch.cat(slacks)
+
+
+def _centre_loss(errors: Tensor, slack: Tensor) -> Tensor:
+    """Least at the median, but nearer the mean for few queries: one query's median is 0 or 1."""
+    return (errors.square() + slack.square()).sqrt() / 2
 
 
 def pooled_features(queries: Features, transductive: Features, logits: Tensor) -> Features:

@@ -18,6 +18,7 @@ _LEAST_DEVIATION = 1e-3
 # Few rows are soon learned, so they get fewer steps.
 _LEAST_STEPS = 50
 _ROWS_A_FURTHER_STEP = 5
+_TUNING_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,14 @@ class Network:
 
     def members(self, features: Features) -> Tensor:
         """(members, …, outputs)."""
+        values = self.standardised(features)
+        outputs = self.forward(values.flatten(end_dim=-2).expand(len(self.first), -1, -1))
+        return outputs.view(len(outputs), *values.shape[:-1], outputs.shape[-1])
+
+    def standardised(self, features: Features) -> Tensor:
         values = torch.stack([features[name] for name in self.inputs]).movedim(0, -1)
         held = values.clamp(self.low.to(values), self.high.to(values))
-        rows = ((held - self.mean.to(values)) / self.deviation.to(values)).flatten(end_dim=-2)
-        outputs = self.forward(rows.expand(len(self.first), -1, -1))
-        return outputs.view(len(outputs), *values.shape[:-1], outputs.shape[-1])
+        return (held - self.mean.to(values)) / self.deviation.to(values)
 
     def forward(self, rows: Tensor) -> Tensor:
         for layer in (self.first, self.second):
@@ -92,6 +96,25 @@ def fit_network(
             schedule.step()
     first, second, last = (layer.detach() for layer in layers)
     return replace(network, first=first, second=second, last=last)
+
+
+@one_thread()
+def tune_network(
+    start: Network, features: Features, loss: Callable[[Tensor, Tensor], Tensor], penalty: float
+) -> Network:
+    """As `fit_network`, for few rows: only the last layer moves, at this cost a squared step."""
+    values, change = start.standardised(features), torch.zeros_like(start.last, requires_grad=True)
+    optimizer = torch.optim.Adam([change], _LEARNING_RATE)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _TUNING_STEPS)
+    shape, generator = (_TUNING_STEPS, len(change), _BATCH_SIZE), torch.Generator().manual_seed(0)
+    with torch.enable_grad():
+        for rows in torch.randint(len(values), shape, generator=generator):
+            outputs = replace(start, last=start.last + change).forward(values[rows])
+            optimizer.zero_grad()
+            (loss(outputs, rows).mean() + penalty * change.square().sum() / len(change)).backward()
+            optimizer.step()
+            schedule.step()
+    return replace(start, last=start.last + change.detach())
 
 
 def pinball(estimate: Tensor, truth: Tensor, share: Tensor | float) -> Tensor:

@@ -76,13 +76,20 @@ class Observation:
 
 
 def observe(
-    head: Head, embeddings: Pool, episodes: int, progress: ProgressCallback = silent
+    head: Head,
+    embeddings: Pool,
+    episodes: int,
+    progress: ProgressCallback = silent,
+    *,
+    natural: bool = False,
 ) -> list[Observation]:
-    """About this many seeded episodes, as many from each domain, solved on the CPU."""
+    """About this many seeded episodes, as many from each domain, solved on the CPU. Unless they
+    are to be `natural`, half are from harder versions of the domain."""
     observations, done = [], 0
     for index, domain in enumerate(embeddings.domains):
         rng = np.random.default_rng(index)
-        for batch in simulate(embeddings, domain, episodes // len(embeddings.domains), rng):
+        count = episodes // len(embeddings.domains)
+        for batch in simulate(embeddings, domain, count, rng, harden=not natural):
             observations.append(Observation.of(head, batch, domain, rng))
             done += len(batch.support)
             progress("Simulating episodes", min(done, episodes), episodes)

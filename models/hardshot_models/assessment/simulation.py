@@ -93,14 +93,14 @@ class Batch:
 
 
 def simulate(
-    embeddings: Pool, domain: str, count: int, rng: np.random.Generator
+    embeddings: Pool, domain: str, count: int, rng: np.random.Generator, *, harden: bool = True
 ) -> Iterator[Batch]:
-    """About `count` episodes, half of them natural."""
+    """About `count` episodes. With `harden`, only half of them are natural."""
     natural = [embeddings.items[rows.start : rows.stop] for rows in embeddings.domains[domain]]
     natural = [images for images in natural if len(images) > 1]
     batches = 0
     while count > 0 or batches < _LEAST_BATCHES:
-        harder = batches % 2 == 1
+        harder = harden and batches % 2 == 1
         classes = [natural[index] for index in rng.permutation(len(natural))[:_MOST_CLASSES]]
         if harder:
             classes = _harden(classes, rng)

@@ -21,9 +21,8 @@ from hardshot_models.spec.datasets import ImageDataset, ImageFile
 from hardshot_models.spec.errors import DataError, ImageError
 from hardshot_models.spec.files import default_cache
 from hardshot_models.spec.progress import ProgressCallback, silent
+from hardshot_models.spec.recipe import FROZEN_IMAGES_PER_CLASS
 
-# A frozen encoder is slow enough that a large class is sampled unless the caller says otherwise.
-FROZEN_IMAGES_PER_CLASS = 100
 _CHUNK = 64
 
 EmbeddingCache = Callable[[Model, list[ImageFile]], Tensor]
@@ -55,11 +54,12 @@ class Loader:
     def require(self, *parts: Part) -> None:
         """Fail now, before any long work, unless each of these parts has classes."""
         for part in parts:
-            if all(len(dataset.split.part(part)) < 2 for dataset in self.datasets):
+            if all(len(dataset.part(part)) < 2 for dataset in self.datasets):
                 raise DataError(
                     f"There are fewer than two {part} classes in "
                     f"{' and '.join(dataset.name for dataset in self.datasets)}. "
-                    "A seeded split needs six classes or more; a split file must list them."
+                    "A split by classes needs six classes or more, and a split by images two "
+                    "classes of six different images."
                 )
 
     def trainable(self, part: Part, limit: int | None = None) -> Pool:

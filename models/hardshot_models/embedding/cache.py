@@ -18,9 +18,9 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from hardshot_models.embedding.embedder import FINGERPRINT_BYTES, Embedded, Embedder
+from hardshot_models.embedding.embedder import Embedded, Embedder
 from hardshot_models.embedding.measurements import Measurements
-from hardshot_models.images import Frame, Pixels
+from hardshot_models.images import FINGERPRINT_BYTES, Frame, Pixels
 from hardshot_models.spec.files import write_atomically
 
 STORED_FLOAT = np.dtype("<f4")

@@ -9,10 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from hardshot_models.embedding.measurements import Measurements
-from hardshot_models.images import Pixels
+from hardshot_models.images import Pixels, fingerprint
 from hardshot_models.model import Model
 from hardshot_models.runtimes import COMPILED_FLOAT32, REFERENCE, check_runtime, open_runtime
 from hardshot_models.runtimes.base import Outputs, Runtime
@@ -20,9 +19,6 @@ from hardshot_models.spec.card import Architecture
 from hardshot_models.spec.errors import EncoderUnavailableError
 
 Key = TypeVar("Key")
-
-FINGERPRINT_SIZE = 12
-FINGERPRINT_BYTES = 3 * FINGERPRINT_SIZE**2
 
 
 @dataclass(frozen=True)
@@ -105,8 +101,3 @@ class Embedder:
 def folds_long_frames(architecture: Architecture) -> bool:
     """Pretrained encoders of format 2 do. The others squeeze, as when they were released."""
     return bool(architecture.pretrained and architecture.pretrained.readout)
-
-
-def fingerprint(pixels: Pixels) -> bytes:
-    size = (FINGERPRINT_SIZE, FINGERPRINT_SIZE)
-    return Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR).tobytes()

@@ -39,7 +39,8 @@ def evaluate(
         datasets: From `open_dataset`.
         part: Whose classes to draw from: `train`, `val` or `test`.
         ways: Classes in an episode. The default is 5, or as many as the data has.
-        shots: The numbers of support images a class to test with.
+        shots: The numbers of support images a class to test with. A split by images may have
+            too few images for them, and then gets the most that it can.
         queries: Queries a class. The default is 15, or as many as the data allows.
         episodes: How many to draw for each number of shots.
         images_per_class: At most this many of each class are used. The default is 100 for a
@@ -65,6 +66,8 @@ def evaluate(
     """
     embeddings = Loader(model.eval(), datasets, progress).embeddings(part, images_per_class)
     adapted = replace(embeddings, items=model.adapt(embeddings.items))
+    if all(dataset.by_images for dataset in datasets):
+        shots = list(dict.fromkeys(min(count, adapted.most_shots) for count in shots))
     metrics = []
     for count in shots:
         fitted = adapted.fit(ways or WAYS, count, queries or QUERIES)

@@ -4,8 +4,9 @@ Episodes reuse the same images, so they are not independent, and an interval ove
 differences between models that have none.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ _RESAMPLES = 2000
 _INTERVAL_QUANTILES = (0.025, 0.975)
 # Five classes can leave an interval of ±20 points, and doubt must not let a broken model through.
 _DECISIVE_DROP = 0.1
+_HARDLY_HARDER = 0.05
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,13 @@ class Difference:
     difference: float
     interval: tuple[float, float]
     """Of the difference, at 95%."""
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Accuracies:
+    candidate: float
+    baseline: float
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,11 @@ class PairedComparison:
     hard_tail: Difference
     """The hardest 3% for both models together, scored on queries that did not choose them."""
     verdict: Verdict
+    tail_stands_out: bool
+    """False if those episodes are hardly harder than the rest, and so add nothing to the mean."""
+    domains: dict[str, Accuracies]
+    images: dict[int, Accuracies]
+    """By row, for each image that was a query."""
 
 
 @dataclass(frozen=True)
@@ -71,27 +85,70 @@ class _Answers:
         return cls(*map(np.concatenate, zip(*map(astuple, parts), strict=True)))
 
     def hard_tail(self) -> Self:
-        return type(self)(*(column[self.hard] for column in astuple(self)))
+        return self.only(self.hard)
+
+    def only(self, rows: NDArray[np.bool_]) -> Self:
+        return type(self)(*(column[rows] for column in vars(self).values()))
+
+    def accuracies(self) -> Accuracies:
+        return Accuracies(*self.right.mean(axis=0).tolist())
+
+    def by_image(self) -> dict[int, Accuracies]:
+        rows, places, counts = np.unique(self.images[:, 0], return_inverse=True, return_counts=True)
+        shares = (np.bincount(places, right) / counts for right in self.right.T)
+        return dict(zip(rows.tolist(), map(Accuracies, *shares), strict=True))
 
 
 def compare(
-    candidate: ComparedModel, baseline: ComparedModel, shots: Sequence[int]
+    candidate: ComparedModel,
+    baseline: ComparedModel,
+    shots: Sequence[int],
+    *,
+    same_classes: bool = False,
 ) -> PairedComparison:
-    """Worse if either interval is below zero or ten points of mean accuracy are lost, else better
-    if either interval is above zero."""
-    pool, rng = candidate.embeddings, np.random.default_rng(0)
-    shapes = [pool.fit(WAYS, count, 2 * QUERIES) for count in shots]
-    drawn = [sample_episodes(pool, shape, EPISODES, rng) for shape in shapes]
-    answers = _Answers.joined([_answer((candidate, baseline), each, max(shots)) for each in drawn])
-    mean, hard_tail = (_difference(each, pool, rng) for each in (answers, answers.hard_tail()))
+    """Worse if either measure is, else better if either is.
 
-    verdict: Verdict = "inconclusive"
-    if min(mean.interval[1], hard_tail.interval[1]) < 0 or mean.difference <= -_DECISIVE_DROP:
-        verdict = "worse"
-    elif max(mean.interval[0], hard_tail.interval[0]) > 0:
-        verdict = "better"
-    ways = min(shape.ways for shape in shapes)
-    return PairedComparison(ways, list(shots), EPISODES * len(shapes), mean, hard_tail, verdict)
+    With `same_classes`, the result is to hold for fresh images of these very classes, so the
+    intervals resample images alone. Each domain then has its own ways, and the shots that it can
+    spare.
+    """
+    pool, rng = candidate.embeddings, np.random.default_rng(0)
+    parts = [pool.only([name]) for name in pool.domains] if same_classes else [pool]
+    drawn, count = [], -(-EPISODES // len(parts))
+    for part in parts:
+        most = max(1, part.most_shots - 1) if same_classes else max(shots)
+        for each in sorted({min(wanted, most) for wanted in shots}):
+            drawn.append(sample_episodes(part, part.fit(WAYS, each, 2 * QUERIES), count, rng))
+    answers = _Answers.joined([_answer((candidate, baseline), each, max(shots)) for each in drawn])
+    mean, hard_tail = (
+        _difference(each, pool, rng, same_classes=same_classes)
+        for each in (answers, answers.hard_tail())
+    )
+    if mean.difference <= -_DECISIVE_DROP:
+        mean = replace(mean, verdict="worse")
+    verdicts, queries = (mean.verdict, hard_tail.verdict), answers.images[:, 0]
+    gap = (mean.candidate + mean.baseline - hard_tail.candidate - hard_tail.baseline) / 2
+    by_domain = {
+        name: (rows[0].start <= queries) & (queries < rows[-1].stop)
+        for name, rows in pool.domains.items()
+    }
+    return PairedComparison(
+        ways=min(each.shape.ways for each in drawn),
+        shots=sorted({each.shape.shots[0] for each in drawn}),
+        episodes=sum(map(len, drawn)),
+        mean=mean,
+        hard_tail=hard_tail,
+        verdict=_verdict(worse="worse" in verdicts, better="better" in verdicts),
+        tail_stands_out=gap >= _HARDLY_HARDER,
+        domains={
+            name: answers.only(own).accuracies() for name, own in by_domain.items() if own.any()
+        },
+        images=answers.by_image(),
+    )
+
+
+def _verdict(*, worse: bool, better: bool) -> Verdict:
+    return "worse" if worse else "better" if better else "inconclusive"
 
 
 @torch.no_grad()
@@ -102,7 +159,7 @@ def _answer(models: Sequence[ComparedModel], episodes: Episodes, most_shots: int
         loss = Measures.of(_logits(model, choosing), choosing.shape.query_labels()).loss
         ranks += loss.argsort().argsort()
     hard = torch.zeros(len(episodes), dtype=torch.bool)
-    hard[ranks.topk(round(_HARD_SHARE * len(episodes))).indices] = True
+    hard[ranks.topk(math.ceil(_HARD_SHARE * len(episodes))).indices] = True
 
     shape, truth = fresh.shape, fresh.shape.query_labels()
     chosen = torch.stack([_logits(each, fresh).argmax(dim=-1) for each in models], dim=-1)
@@ -121,7 +178,9 @@ def _logits(model: ComparedModel, episodes: Episodes) -> Tensor:
     return torch.cat([model.classify(*batch).cpu() for batch in arguments]).double()
 
 
-def _difference(answers: _Answers, pool: Pool, rng: np.random.Generator) -> Difference:
+def _difference(
+    answers: _Answers, pool: Pool, rng: np.random.Generator, *, same_classes: bool
+) -> Difference:
     """A bootstrap of classes, and of images within each, to first order: drawing one again adds
     its share of the difference. An image counts as a query and as support; a class through its
     own queries, and through the mistakes that it attracts."""
@@ -140,13 +199,17 @@ def _difference(answers: _Answers, pool: Pool, rng: np.random.Generator) -> Diff
     classes = [rows for domain in pool.domains.values() for rows in domain]
     # Each of two classes attracts exactly the other's mistakes, which would cancel its own.
     by_class = roles[0] + attracted if len(classes) > 2 else roles[0]
-    shifts = _resampled(np.array([by_class[rows].sum() for rows in classes]), rng)
+    shifts = np.zeros(_RESAMPLES)
+    if not same_classes:
+        shifts += _resampled(np.array([by_class[rows].sum() for rows in classes]), rng)
     in_any_role = np.sum(roles, axis=0)
     for rows in classes:
         shifts += _resampled(in_any_role[rows], rng)
-    low, high = (gains.mean() + np.quantile(shifts, _INTERVAL_QUANTILES)).clip(-1, 1)
-    candidate, baseline = answers.right.mean(axis=0).tolist()
-    return Difference(candidate, baseline, candidate - baseline, (float(low), float(high)))
+    candidate, baseline = astuple(answers.accuracies())
+    ends = gains.mean() + np.quantile(shifts, _INTERVAL_QUANTILES)
+    low, high = ends.clip(-baseline, 1 - baseline).tolist()  # No accuracy lies beyond 0 and 1.
+    verdict = _verdict(worse=high < 0, better=low > 0)
+    return Difference(candidate, baseline, candidate - baseline, (low, high), verdict)
 
 
 def _resampled(totals: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.float64]:

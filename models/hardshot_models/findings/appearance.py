@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hardshot_models.embedding.embedder import FINGERPRINT_BYTES, FINGERPRINT_SIZE, Embedded
+from hardshot_models.embedding.embedder import Embedded
+from hardshot_models.images import FINGERPRINT_BYTES, FINGERPRINT_SIZE
 
 _LUMA = torch.tensor([0.299, 0.587, 0.114], dtype=torch.float64)
 _BLACK = 16  # Added before logarithms, in which the darkest shades would be far apart.

@@ -21,11 +21,12 @@ class Benchmarks:
     """By domain."""
 
     @classmethod
-    def of(cls, test: Pool, *, compact: bool = False) -> Self:
-        """One domain is its own benchmark. Several are `mixed`, and each published one besides."""
+    def of(cls, test: Pool, *, compact: bool = False, together: str = MIXED) -> Self:
+        """One domain is its own benchmark. Several are one `together`, and each published one
+        besides."""
         names = list(test.domains)
         alone = {name: [name] for name in names if name in PUBLISHED or len(names) == 1}
-        mixed = {MIXED: names} if len(names) > 1 else {}
+        mixed = {together: names} if len(names) > 1 else {}
         return cls(mixed | alone, {name: write_bank(test, name, compact=compact) for name in names})
 
     @classmethod

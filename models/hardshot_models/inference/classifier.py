@@ -70,6 +70,7 @@ class FittedClassifier:
         labels = Shape(self._shots, (0,) * len(self._shots)).support_labels().double()
         self._embeddings = _version.adapt(self._support)
         self._head = FittedHead.of(_version.head, self._embeddings[None], labels)
+        self._assessor = _version.assessor_for(self._support)
 
     @overload
     def predict(self, images: Input) -> Prediction: ...  # type: ignore[overload-overlap]
@@ -94,7 +95,7 @@ class FittedClassifier:
         given = cast(Sequence[Input], [images] if one else images)
         queries = version.queries((image, f"query/{n}", None) for n, image in enumerate(given))
         with torch.inference_mode():  # One image takes hundreds of tiny operations.
-            seen = version.assessor.predict(self._head, version.adapt(queries))
+            seen = self._assessor.predict(self._head, version.adapt(queries))
             predictions = self._predictions(seen)
         return predictions[0] if one else predictions
 
@@ -258,9 +259,9 @@ class FittedClassifier:
             fingerprints=torch.from_numpy(np.array(fingerprints)),
             appearance=describe(images),
             truth=torch.tensor([ways.get(image.label, UNLABELLED) for image in queries]).long(),
-            assessment=version.assessor.assess(self._head, query),
+            assessment=self._assessor.assess(self._head, query),
             held_out=cross_validate(version.head, self._embeddings, self._head.geometry),
-            support_forecast=version.assessor.assess(self._head, query[:0]).forecast.accuracy,
+            support_forecast=self._assessor.assess(self._head, query[:0]).forecast.accuracy,
             card=version.card,
             domains=version.domains,
             other_models=other_models,

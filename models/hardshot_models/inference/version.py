@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hardshot_models.assessment.assessor import Assessor
 from hardshot_models.assessment.storage import read_assessor
 from hardshot_models.data.episodes import Pool, Shape
 from hardshot_models.embedding.cache import EmbeddingMemory
@@ -35,6 +36,7 @@ from hardshot_models.spec.card import (
 _REFERENCES_IN_MEMORY = 256
 _BANKS_IN_MEMORY = 2
 _ROWS_AT_ONCE = 1024
+_FAMILIAR = 0.5
 
 LossCache = Callable[[str, Callable[[], list[float]]], list[float]]
 """Returns the reference losses cached under a key, or else computes and caches them."""
@@ -56,9 +58,10 @@ class LoadedVersion:
         model = restore_model(card, read(card.weights))
         # An episode is solved in double precision on the CPU, so that rounding cannot let one
         # query's result depend on the others.
-        self._adapter = copy.deepcopy(model.adapter).double().requires_grad_(False)
+        self._adapter = copy.deepcopy(model.adapters).double().requires_grad_(False)
         self.head = copy.deepcopy(model.head).double().requires_grad_(False)
-        self.assessor = read_assessor(read(card.served_assessor().file))
+        self._assessor = read_assessor(read(card.served_assessor().file))
+        self._site_assessor = card.site_assessor and read_assessor(read(card.site_assessor.file))
         self._model = model.to(device)
         self.embedder, self._store = Embedder(self._model, runtime, precision), EmbeddingMemory()
 
@@ -76,11 +79,17 @@ class LoadedVersion:
 
     def adapt(self, images: Sequence[Example]) -> Tensor:
         """(images, dimension): what the head sees of them."""
-        rows = np.array([image.embedded.vector for image in images], np.float64)
-        adapted: Tensor = self._adapter(
-            torch.from_numpy(rows.reshape(len(images), self.embedder.dimension))
-        )
+        adapted: Tensor = self._adapter(self._vectors(images))
         return adapted
+
+    def assessor_for(self, support: Sequence[Example]) -> Assessor:
+        if self._site_assessor and self._adapter.familiarity(self._vectors(support)) > _FAMILIAR:
+            return self._site_assessor
+        return self._assessor
+
+    def _vectors(self, images: Sequence[Example]) -> Tensor:
+        rows = np.array([image.embedded.vector for image in images], np.float64)
+        return torch.from_numpy(rows.reshape(len(images), self.embedder.dimension))
 
     def content(self, image: Example) -> tuple[bytes, ...]:
         """Orders images so that no name or order of upload decides a tie or a fold.
@@ -99,10 +108,9 @@ class LoadedVersion:
         bank = self._classes.only(self.card.benchmarks[benchmark])
         nearest = nearest_shape(shape, bank)
         bank = bank.only(bank.suppliers(nearest))
-        shared, head = (
-            shared_shape(nearest, bank),
-            self.assessor.temperature.calibrate(self._model.head),
-        )
+        site = self.card.site_assessor and set(bank.domains) <= set(self.card.site_assessor.domains)
+        assessor = (site and self._site_assessor) or self._assessor
+        shared, head = shared_shape(nearest, bank), assessor.temperature.calibrate(self._model.head)
         key = functools.partial(reference_key, benchmark, list(bank.domains), shared)
 
         def embedded() -> Pool:

@@ -61,6 +61,12 @@ class Architecture(_Record):
     pretrained: Pretrained | None = None
     adaptive: bool = Field(default=False, exclude_if=lambda adaptive: not adaptive)
     """Whether its head weighs the pretrained encoder's outputs anew for each support set."""
+    site_maps: tuple[int, ...] = Field(default=(), exclude_if=lambda maps: not maps)
+    """For each retraining on a site's own classes, how many there were."""
+
+    def takes_site_map(self, learner: str | None) -> bool:
+        """Whether training from it, on data that is split by images, only adds a site map."""
+        return self.pretrained is not None and learner in (None, self.learner)
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -81,6 +87,7 @@ class DataUse(_Record):
     credit: str | None
     terms: str | None
     classes: dict[Part, int]
+    by_images: bool = Field(default=False, exclude_if=lambda by_images: not by_images)
 
 
 class Phase(_Record):
@@ -140,6 +147,8 @@ class ModelCard(_Record):
     training: list[Phase]
     assessor: AssessorFit | None
     """None for a model that cannot be served, which has no banks either."""
+    site_assessor: AssessorFit | None = Field(default=None, exclude_if=lambda fit: fit is None)
+    """Takes its place for a support set that a site map knows."""
     banks: dict[str, StoredFile]
     """By domain: the encoder's embeddings of that domain's test classes."""
     benchmarks: dict[str, list[str]]
@@ -150,8 +159,12 @@ class ModelCard(_Record):
 
     @property
     def files(self) -> list[StoredFile]:
-        assessor = [self.assessor.file] if self.assessor else []
-        return [self.weights, *assessor, *self.banks.values()]
+        assessors = [fit.file for fit in (self.assessor, self.site_assessor) if fit]
+        return [self.weights, *assessors, *self.banks.values()]
+
+    @property
+    def forecast_domains(self) -> list[str]:
+        return [name for fit in (self.assessor, self.site_assessor) if fit for name in fit.domains]
 
     def served_assessor(self) -> AssessorFit:
         if self.assessor is None:

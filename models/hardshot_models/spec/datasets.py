@@ -2,14 +2,23 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, Self
 
 from hardshot_models.spec import image_files
-from hardshot_models.spec.card import DataUse, Part
+from hardshot_models.spec.card import Architecture, DataUse, Part
 from hardshot_models.spec.errors import DataError
-from hardshot_models.spec.splits import PARTS, SPLIT_FILE, Split, natural_split, read_split
+from hardshot_models.spec.image_splits import FEWEST_IN_A_PART
+from hardshot_models.spec.splits import (
+    PART_FOLDERS,
+    PARTS,
+    SPLIT_FILE,
+    Split,
+    layout_of,
+    natural_split,
+    read_split,
+)
 
 _NAMED_IN_A_MESSAGE = 10
 
@@ -30,17 +39,41 @@ class ImageDataset:
     name: str
     files: Mapping[str, Sequence[ImageFile]]
     split: Split
+    image_parts: Mapping[str, Sequence[Part]] | None = None
+    """The part of each file, if it is split by images. Its `split` then only gives the credit."""
+    collection: str | None = None
+    """The name that it shares with other data sets, as one task of several."""
+
+    @property
+    def by_images(self) -> bool:
+        return self.image_parts is not None
 
     def part(self, part: Part, limit: int | None = None) -> dict[str, Sequence[ImageFile]]:
         """The classes of one part, with at most `limit` images each."""
-        return {name: self.files[name][:limit] for name in sorted(self.split.part(part))}
+        if self.image_parts is None:
+            return {name: self.files[name][:limit] for name in sorted(self.split.part(part))}
+        classes: dict[str, Sequence[ImageFile]] = {}
+        for name in sorted(self.files):
+            placed = zip(self.files[name], self.image_parts[name], strict=True)
+            if len(files := [file for file, own in placed if own == part]) >= FEWEST_IN_A_PART:
+                classes[name] = files[:limit]
+        return classes if len(classes) > 1 else {}
+
+    def held_out(self) -> Self:
+        """Of a split by images: with its validation images as test images too."""
+        parts: dict[str, list[Part]] = {
+            name: ["train" if part == "train" else "test" for part in each]
+            for name, each in (self.image_parts or {}).items()
+        }
+        return replace(self, image_parts=parts)
 
     def describe(self) -> DataUse:
         return DataUse(
             name=self.name,
             credit=self.split.credit,
             terms=self.split.terms,
-            classes={part: len(self.split.part(part)) for part in PARTS},
+            classes={part: len(self.part(part)) for part in PARTS},
+            by_images=self.by_images,
         )
 
 
@@ -51,7 +84,7 @@ def open_dataset(
 
     Args:
         folder: It holds a folder of images for each class, or `train`, `val` and `test` folders
-            of such folders.
+            of such folders. If those share classes, they split the images instead.
         split: A split file, or a published split: `cifar-fs`, `mini-imagenet` or
             `tiered-imagenet`. Without one, the split is the first there is of: the folder's
             `split.json`; its train, val and test folders; the published split of exactly these
@@ -76,7 +109,13 @@ def open_dataset(
     folder = Path(folder)
     if not folder.is_dir():
         raise DataError(f"{folder} is not a folder. Give one that holds a folder for each class.")
-    classes, layout = _class_folders(folder)
+    folders = _class_folders(folder)
+    if any(len(places) > 1 for places in folders.values()):
+        if split is not None:
+            raise DataError(f"The folders of {folder} split its images, so it takes no split.")
+        return _split_by_its_folders(folder, folders)
+    classes = {name: path for name, ((_, path),) in folders.items()}
+    layout = layout_of((part, name) for name, ((part, _),) in folders.items())
     if split is None and (folder / SPLIT_FILE).is_file():
         split = folder / SPLIT_FILE
     chosen = natural_split(classes, layout, seed) if split is None else read_split(split)
@@ -88,28 +127,42 @@ def open_dataset(
     return ImageDataset(chosen.name or folder.resolve().name, files, chosen)
 
 
+def trains_site_map(
+    base: Architecture | None, learner: str | None, datasets: Sequence[ImageDataset]
+) -> bool:
+    by_images = all(dataset.by_images for dataset in datasets)
+    return by_images and base is not None and base.takes_site_map(learner)
+
+
 def shuffle_key(name: str) -> bytes:
     """Orders a class's files by their names below its folder, as if at random."""
     return hashlib.sha256(name.encode(errors="replace")).digest()
 
 
-def _class_folders(folder: Path) -> tuple[dict[str, Path], Split | None]:
-    """The class folders by name, and the split that their layout states, if it does."""
+def _class_folders(folder: Path) -> dict[str, list[tuple[Part | None, Path]]]:
+    """Each class's folders, with the part that each lies in, if the layout has parts."""
     top = _subfolders(folder)
     if not top:
         raise DataError(f"{folder} holds no class folders. Put each class's images in a folder.")
-    if not set(top) <= set(PARTS):
-        return top, None
-    parts = {part: _subfolders(path) for part, path in top.items()}
-    classes: dict[str, Path] = {}
-    for members in parts.values():
-        if shared := sorted(set(classes) & set(members)):
-            raise DataError(
-                f"These classes are in more than one part of {folder}: {_some(shared)}. "
-                "Few-shot parts must not share classes; give one folder of class folders instead."
-            )
-        classes |= members
-    return classes, Split.model_validate({part: list(names) for part, names in parts.items()})
+    if not all(name.lower() in PART_FOLDERS for name in top):
+        return {name: [(None, path)] for name, path in top.items()}
+    classes: dict[str, list[tuple[Part | None, Path]]] = {}
+    for part, parent in top.items():
+        for name, path in _subfolders(parent).items():
+            classes.setdefault(name, []).append((PART_FOLDERS[part.lower()], path))
+    return classes
+
+
+def _split_by_its_folders(
+    folder: Path, classes: Mapping[str, Sequence[tuple[Part | None, Path]]]
+) -> ImageDataset:
+    placed = {
+        name: [(file, part) for part, path in places for file in _images_in(path) if part]
+        for name, places in classes.items()
+    }
+    files = {name: [file for file, _ in each] for name, each in placed.items()}
+    parts = {name: [part for _, part in each] for name, each in placed.items()}
+    return ImageDataset(folder.resolve().name, files, Split(), parts)
 
 
 def _subfolders(folder: Path) -> dict[str, Path]:

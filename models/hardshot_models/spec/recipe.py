@@ -18,6 +18,8 @@ from hardshot_models.spec.errors import TrainingError
 
 SIMULATED_EPISODES = 10_800
 """From how many a trained model's assessor is fitted."""
+FROZEN_IMAGES_PER_CLASS = 100
+"""A frozen encoder is so slow that a larger class is sampled, unless the caller says otherwise."""
 
 _RATE_DROPS = ((50 / 60, 0.0024), (40 / 60, 0.012), (20 / 60, 0.06))
 """The share of the run from which each factor applies: epochs 50, 40 and 20 of 60."""
@@ -149,6 +151,12 @@ RECIPES = {
             steps_per_epoch=100, episodes_per_step=4, shots=(1, 5), queries=5, varied=True,
             augment=False, validation_episodes=500,
         ),
+        # The site map of a frozen model. It starts near its best, and a higher rate overfits.
+        Recipe(
+            name="site", optimizer="adam", learning_rate=2e-5, schedule="one-cycle", epochs=4,
+            steps_per_epoch=20, episodes_per_step=4, shots=(1, 5), queries=5, varied=True,
+            augment=False, validation_episodes=200,
+        ),
         # MAML on a CPU: each episode costs ten passes through the network, in testing too.
         Recipe(
             name="inner-loop", optimizer="adam", learning_rate=2e-3, head_learning_rate=0.02,
@@ -163,11 +171,18 @@ RECIPE_NAMES = (*RECIPE_ALIASES, *RECIPES)
 
 
 def usual_recipe(
-    learner: str | None, *, pretrained: bool, from_base: bool, adaptive: bool = False
+    learner: str | None,
+    *,
+    pretrained: bool,
+    from_base: bool,
+    adaptive: bool = False,
+    site: bool = False,
 ) -> str:
     """The name of the recipe that suits this starting point on a CPU."""
     if learner == MAML:
         return "inner-loop"
+    if site:
+        return "site"
     if adaptive:
         return "reweigh" if from_base else "adaptive"
     if pretrained:
@@ -182,7 +197,8 @@ def get_recipe(name: str, **changes: Any) -> Recipe:
         name: `lee2019` (or `paper`) and `arnold2021` (or `slides`) are the published recipes, which
             need a GPU. On a CPU, `wide` trains from scratch, `finetune` continues a trained
             backbone, `adapter` trains over a frozen encoder, `specialise` continues such a model,
-            `adaptive` and `reweigh` do likewise for an adaptive one, and `inner-loop` is for MAML.
+            `adaptive` and `reweigh` do likewise for an adaptive one, `site` specialises either
+            in data that is split by images, and `inner-loop` is for MAML.
         **changes: New values for fields of `Recipe`, such as `epochs`, `shots` or `strategy`.
 
     Returns:

@@ -2,7 +2,7 @@
 
 import codecs
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +12,26 @@ from hardshot_models.spec.card import Part
 from hardshot_models.spec.errors import DataError
 
 PARTS: tuple[Part, ...] = ("train", "val", "test")
+PART_FOLDERS: dict[str, Part] = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
+"""By a folder's name in lower case."""
+BY_IMAGES = "images"
+"""In place of a split's name: the same classes in every part, with other images."""
 SPLIT_FILE = "split.json"
 PUBLISHED = {path.stem: path for path in sorted(Path(__file__).parent.glob("published/*.json"))}
 
 _TEST_SHARE = 0.2
 _VAL_SHARE = 0.16
 _FEWEST_WAYS = 2
+FEWEST_CLASSES = len(PARTS) * _FEWEST_WAYS
+"""For a split by classes."""
 _USUAL_WAYS = 5
 _MOST_FOR_WAYS = 0.25
 """A small part grows towards the usual ways, up to this share of the classes."""
@@ -68,6 +82,13 @@ def parse_split(content: bytes, file: str) -> Split:
     return split
 
 
+def layout_of(placed: Iterable[tuple[Part | None, str]]) -> Split | None:
+    """The split that train, val and test folders state, from each class and the part around it."""
+    pairs = sorted({(part, name) for part, name in placed if part})
+    parts = {part: [name for own, name in pairs if own == part] for part in PARTS}
+    return Split.model_validate(parts) if pairs else None
+
+
 def natural_split(classes: Collection[str], layout: Split | None, seed: int = 0) -> Split:
     """Without a split file: the one that the folders state, else the published one of exactly
     these classes, else a shuffle."""
@@ -85,7 +106,7 @@ def published_split(classes: Collection[str]) -> Split | None:
 
 def seeded_split(classes: Collection[str], seed: int) -> Split:
     """Shuffle the classes into parts of 64, 16 and 20%. Under six classes, all are for testing."""
-    if len(classes) < len(PARTS) * _FEWEST_WAYS:
+    if len(classes) < FEWEST_CLASSES:
         return Split(test=tuple(sorted(classes)))
     names = sorted(classes)
     names = [names[index] for index in np.random.default_rng(seed).permutation(len(names))]
@@ -96,3 +117,14 @@ def seeded_split(classes: Collection[str], seed: int) -> Split:
         val=tuple(sorted(names[test : test + val])),
         train=tuple(sorted(names[test + val :])),
     )
+
+
+def completed(split: Split) -> Split:
+    """With training classes in place of a missing validation or test part, if there are enough."""
+    for part in ("test", "val"):
+        count = max(_FEWEST_WAYS, round(_VAL_SHARE * len(split.train)))
+        if not split.part(part) and len(split.train) >= count + _FEWEST_WAYS:
+            names = np.random.default_rng(0).permutation(sorted(split.train)).tolist()
+            moved = {part: tuple(sorted(names[:count])), "train": tuple(sorted(names[count:]))}
+            split = split.model_copy(update=moved)
+    return split

@@ -33,7 +33,7 @@ class Objective:
         if not self.model.encoder.frozen:
             with torch.autocast(items.device.type, torch.bfloat16, enabled=self._in_bfloat16):
                 items = self.model.encode(items.contiguous(memory_format=torch.channels_last))
-        embeddings: Tensor = self.model.adapter(items.float())
+        embeddings: Tensor = self.model.adapters(items.float())
         return embeddings.reshape(*inputs.shape[:3], -1)
 
     @torch.no_grad()

@@ -7,10 +7,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 from hardshot_models.assessment.assessor import Assessor
 from hardshot_models.assessment.observation import observe
-from hardshot_models.assessment.storage import write_assessor
+from hardshot_models.assessment.storage import read_assessor, write_assessor
 from hardshot_models.data.episodes import Pool, Shape
 from hardshot_models.data.loading import Loader
 from hardshot_models.evaluation.accuracy import EPISODES, QUERIES, SHOTS, WAYS, score
@@ -20,14 +21,17 @@ from hardshot_models.model import Model, serialise
 from hardshot_models.spec.card import (
     CARD_FILE,
     FORMAT_VERSION,
+    MIXED,
     AssessorFit,
     Metrics,
     ModelCard,
     Phase,
     StoredFile,
     read_card,
+    read_file,
 )
 from hardshot_models.spec.catalogue import MAML
+from hardshot_models.spec.comparison import full_report
 from hardshot_models.spec.datasets import ImageDataset
 from hardshot_models.spec.errors import DataError
 from hardshot_models.spec.files import write_atomically
@@ -36,6 +40,9 @@ from hardshot_models.spec.recipe import SIMULATED_EPISODES
 # Of a bank's file name.
 _DIGEST_CHARACTERS = 12
 _DOMAIN_CHARACTERS = 200
+
+_UNFAMILIAR = 0.05
+_TUNING_SHARE = 0.05  # Of the episodes that a whole fit takes.
 
 
 def package(
@@ -52,22 +59,31 @@ def package(
     `base`, it keeps that one's benchmarks.
 
     Test classes fill the banks and the report. With those of `forecast_data` they fit the
-    assessor, which changes no weight and no predicted class.
+    assessor, which changes no weight and no predicted class. A model that only adds a site map
+    keeps its base's assessor, beside one that is tuned for the site.
     """
     model, base_card = loader.model.eval(), read_card(base) if base else None
     digest, served = model.encoder.digest(), model.architecture.learner != MAML
     test = loader.embeddings("test")
-    benchmarks = Benchmarks.of(test, compact=model.architecture.adaptive)
+    together = loader.datasets[0].collection or MIXED
+    benchmarks = Benchmarks.of(test, compact=model.architecture.adaptive, together=together)
     if served and base and base_card and base_card.encoder_digest == digest:
         benchmarks = Benchmarks.inherited(base).beside(benchmarks)
         test = read_banks(benchmarks.banks)
-    report = _report(loader, test, benchmarks)
+    site_base = base_card if base_card and _adds_site_map(model, base_card) else None
+    report = _report(loader, test, benchmarks, site_base)
 
-    assessor, banks = None, {}
+    assessor, site_assessor, banks = None, None, {}
     if served:
-        assessor = _fit_assessor(loader, benchmarks, forecast_data, simulated_episodes, out)
         for domain, content in benchmarks.banks.items():
             banks[domain] = _store(out / "banks", _bank_name(domain, digest), content)
+    if base and site_base:
+        assessor = site_base.served_assessor()
+        general = read_file(base, assessor.file)
+        _store(out, assessor.file.name, general)
+        site_assessor = _tune_assessor(loader, test, site_base, general, simulated_episodes, out)
+    elif served:
+        assessor = _fit_assessor(loader, benchmarks, forecast_data, simulated_episodes, out)
         if len(assessor.domains) == 1:
             caveat = "Its forecast was fitted in one domain, and is less sure in any other."
             notes = f"{notes} {caveat}" if notes else caveat
@@ -82,6 +98,7 @@ def package(
         data=list({(use.name, use.credit): use for use in data}.values()),
         training=phases,
         assessor=assessor,
+        site_assessor=site_assessor,
         banks=banks,
         benchmarks=benchmarks.domains,
         default_benchmark=next(iter(benchmarks.domains)),
@@ -91,12 +108,28 @@ def package(
     return card
 
 
-def _report(loader: Loader, test: Pool, benchmarks: Benchmarks) -> dict[str, list[Metrics]]:
-    adapted = replace(test, items=loader.model.adapt(test.items))
-    subjects = {domain: [domain] for domain in test.domains} | benchmarks.domains
-    report = {}
-    for name in dict.fromkeys([*benchmarks.domains, *subjects]):
-        report[name] = _metrics(loader.model, adapted.only(subjects[name]))
+def _adds_site_map(model: Model, base: ModelCard) -> bool:
+    return len(model.site_maps) > len(base.architecture.site_maps)
+
+
+def _report(
+    loader: Loader, test: Pool, benchmarks: Benchmarks, site_base: ModelCard | None
+) -> dict[str, list[Metrics]]:
+    """The base of a site map gives its figures wherever the map leaves the images alone."""
+    model, report = loader.model, {}
+    adapted = replace(test, items=model.adapt(test.items))
+    alone = {name: [name] for name in test.domains if name not in benchmarks.domains}
+    subjects = benchmarks.domains | alone
+    familiarity = {
+        name: model.adapters.familiarity(test.items[rows[0].start : rows[-1].stop].to(model.device))
+        for name, rows in test.domains.items()
+    }
+    for name, domains in subjects.items():
+        known = full_report(site_base).get(name) if site_base else None
+        if known and fmean(familiarity[domain] for domain in domains) < _UNFAMILIAR:
+            report[name] = known
+        else:
+            report[name] = _metrics(model, adapted.only(domains))
         loader.progress("Testing", len(report), len(subjects))
     return report
 
@@ -127,6 +160,25 @@ def _fit_assessor(
     return AssessorFit(
         file=_store(out, "assessor.safetensors", write_assessor(assessor)),
         domains=list(adapted.domains),
+        episodes=sum(map(len, observations)),
+    )
+
+
+def _tune_assessor(
+    loader: Loader, banks: Pool, base: ModelCard, general: bytes, episodes: int, out: Path
+) -> AssessorFit:
+    """On the site's validation and test images, and on the banks of its earlier site maps."""
+    earlier = base.site_assessor.domains if base.site_assessor else []
+    datasets = [dataset.held_out() for dataset in loader.datasets]
+    observations, head = [], copy.deepcopy(loader.model.head).cpu()
+    for pool in (replace(loader, datasets=datasets).embeddings("test"), banks.only(earlier)):
+        adapted = replace(pool, items=loader.model.adapt(pool.items).cpu())
+        count = round(_TUNING_SHARE * episodes)
+        observations += observe(head, adapted, count, loader.progress, natural=True)
+    tuned = write_assessor(read_assessor(general).tuned(observations))
+    return AssessorFit(
+        file=_store(out, "site-assessor.safetensors", tuned),
+        domains=[*earlier, *(domain for domain in banks.domains if domain not in base.banks)],
         episodes=sum(map(len, observations)),
     )
 

@@ -17,7 +17,7 @@ from hardshot_models.backbones.pretrained import (
     describe_pretrained,
 )
 from hardshot_models.backbones.whitening import PLAIN_OUTPUTS
-from hardshot_models.data.loading import FROZEN_IMAGES_PER_CLASS, EmbeddingCache, Loader
+from hardshot_models.data.loading import EmbeddingCache, Loader
 from hardshot_models.devices import choose_device
 from hardshot_models.model import Model, load_model
 from hardshot_models.runtimes.base import reference_outputs
@@ -30,12 +30,12 @@ from hardshot_models.spec.card import (
     read_card,
 )
 from hardshot_models.spec.catalogue import MAML, PRETRAINED, check_backbone
-from hardshot_models.spec.datasets import ImageDataset
+from hardshot_models.spec.datasets import ImageDataset, trains_site_map
 from hardshot_models.spec.errors import TrainingError
 from hardshot_models.spec.files import write_atomically
 from hardshot_models.spec.history import Epoch, History
 from hardshot_models.spec.progress import ProgressCallback, silent
-from hardshot_models.spec.recipe import SIMULATED_EPISODES, Recipe
+from hardshot_models.spec.recipe import FROZEN_IMAGES_PER_CLASS, SIMULATED_EPISODES, Recipe
 from hardshot_models.training.checkpoint import load_checkpoint, save_checkpoint, saved_architecture
 from hardshot_models.training.packaging import package
 from hardshot_models.training.strategies.importance import Scorer
@@ -81,6 +81,7 @@ class Prepared:
     loader: Loader
     base_card: ModelCard | None
     keeps_head: bool
+    adds_site_map: bool
 
 
 def train(
@@ -111,6 +112,7 @@ def train(
     Args:
         datasets: From `open_dataset`, each one domain. Training classes move the weights,
             validation classes choose the epoch, and test classes become the model's benchmarks.
+            After `split_by_images`, the same holds for their images.
         out: The model's folder, which also takes the checkpoint and the history.
         recipe: From `get_recipe`.
         backbone: For a new model: `conv4`, the default, `conv4-wide`, `resnet12` or `pretrained`.
@@ -198,14 +200,23 @@ def prepare(
     resumed: Architecture | None = None,
 ) -> Prepared:
     base_card = None if start.base is None else read_card(find_model(start.base))
+    architecture = _architecture(base_card, start, resumed)
+    adds_site_map = trains_site_map(
+        base_card.architecture if base_card else None, start.learner, datasets
+    )
+    if adds_site_map:
+        site_maps = (*architecture.site_maps, sum(len(each.part("train")) for each in datasets))
+        architecture = architecture.model_copy(update={"site_maps": site_maps})
     with seeded(start.seed, torch.device("cpu")):
-        model = Model(_architecture(base_card, start, resumed), start.solver)
+        model = Model(architecture, start.solver)
     keeps_head = start.base is not None and _inherit(model, load_model(start.base))
+    if adds_site_map:  # Nothing else changes, so other tasks lose nothing.
+        model.requires_grad_(False).site_maps[-1].requires_grad_(True)
     loader = Loader(
         model.to(choose_device(start.device)), datasets, progress, embedding_cache=embedding_cache
     )
     loader.require("train", "val", "test")
-    return Prepared(start, loader, base_card, keeps_head)
+    return Prepared(start, loader, base_card, keeps_head, adds_site_map)
 
 
 def fit(
@@ -218,6 +229,8 @@ def fit(
     """Train from the checkpoint in `out`, if it has one, and leave the model at its best epoch."""
     start, loader, checkpoint = prepared.start, prepared.loader, out / CHECKPOINT_FILE
     model, limit = loader.model, start.images_per_class
+    if any(dataset.by_images for dataset in loader.datasets):  # Its parts differ much in size.
+        recipe = recipe.model_copy(update={"varied": True})
     pools = [loader.trainable(part, limit) for part in ("train", "val")]
     scorer = (start.scorer or start.base) if recipe.offline else None
     scoring = _scorer(loader, scorer, limit) if recipe.offline else None
@@ -232,6 +245,8 @@ def fit(
     }
     if checkpoint.exists():
         load_checkpoint(checkpoint, trainer, run)
+    elif prepared.adds_site_map:
+        trainer.start_site_map()
     elif not prepared.keeps_head:
         if start.base is None:
             trainer.start_adapter()
@@ -300,7 +315,7 @@ def _inherit(model: Model, base: Model) -> bool:
     """Copy the base's weights. Returns whether they included the head's."""
     same_head = model.architecture.learner == base.architecture.learner
     weights = {k: v for k, v in base.state_dict().items() if same_head or not k.startswith("head.")}
-    model.load_state_dict(weights, strict=same_head)
+    model.load_state_dict(weights, strict=model.architecture == base.architecture)
     return same_head
 
 

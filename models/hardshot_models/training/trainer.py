@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from hardshot_models.backbones.whitening import Whitening
 from hardshot_models.data.episodes import Episodes, Pool, sample_episodes
@@ -72,6 +72,17 @@ class Trainer:
         if isinstance(self.model.adapter, Whitening):
             domains = self.train.domains.values()
             self.model.adapter.fit([self.train.items[d[0].start : d[-1].stop] for d in domains])
+
+    @torch.no_grad()
+    def start_site_map(self) -> None:
+        """Fit the model's last site map to the training classes."""
+        model, domains = self.model.eval(), self.train.domains.values()
+        *earlier, _ = model.adapters
+        items = nn.Sequential(*earlier)(self.train.items.to(model.device))
+        tasks = [[items[rows.start : rows.stop] for rows in classes] for classes in domains]
+        with seeded(self.seed, model.device):
+            outputs = len(model.architecture.outputs) if model.architecture.adaptive else 1
+            model.site_maps[-1].fit(tasks, outputs)
 
     @torch.no_grad()
     def start_head(self) -> None:

@@ -20,6 +20,7 @@ from hardshot.intake.dataset import ClassImages, check_dataset_size
 from hardshot.intake.files import Inheritance
 from hardshot.intake.manifest import Manifest
 from hardshot.intake.spool import SizeCheck, Spool, check_episode_size
+from hardshot.schemas.admin import SplitBy
 from hardshot.settings import Settings
 from hardshot.storage.scratch import scratch_folder
 
@@ -47,9 +48,9 @@ def upload_body(or_json: type[BaseModel] | None = None) -> dict[str, Any]:
     return _documented(json | {"multipart/form-data": _FORM, "application/zip": _FILE})
 
 
-def dataset_body() -> dict[str, Any]:
-    """The OpenAPI entry of a route that calls `read_dataset`."""
-    return _documented({"application/zip": _FILE})
+def dataset_body(or_json: type[BaseModel]) -> dict[str, Any]:
+    """The OpenAPI entry of a route that calls `read_dataset`, or else `read_json`."""
+    return _documented({"application/zip": _FILE, _JSON: _schema(or_json)})
 
 
 def is_json(request: Request) -> bool:
@@ -81,12 +82,14 @@ async def read_upload(
 
 
 @contextlib.asynccontextmanager
-async def read_dataset(request: Request, settings: Settings) -> AsyncIterator[ClassImages]:
+async def read_dataset(
+    request: Request, settings: Settings, by: SplitBy | None
+) -> AsyncIterator[ClassImages]:
     """The same for a data set."""
     content_type = request.headers.get("content-type", "")
     check_content_type(content_type)
     async with _spooled(request, settings, check_dataset_size) as (body, spool):
-        yield await run_in_threadpool(read_dataset_body, body, content_type, spool, settings)
+        yield await run_in_threadpool(read_dataset_body, body, content_type, spool, settings, by)
 
 
 @contextlib.asynccontextmanager
@@ -109,6 +112,16 @@ async def _spooled(
         yield body, spool
     finally:
         await run_in_threadpool(scratch.close)
+
+
+def _schema(model: type[BaseModel]) -> dict[str, Any]:
+    """With its fields' own models written out, since the document has no entry for those."""
+    schema = model.model_json_schema()
+    inner = schema.pop("$defs", {})
+    for field in schema["properties"].values():
+        if reference := field.pop("$ref", None):
+            field.update(inner[reference.rpartition("/")[2]] | field)
+    return schema
 
 
 def _documented(schemas: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 from hardshot.actions.auth import Caller
 from hardshot.actions.episodes import records, uploads
 from hardshot.actions.episodes.export import episode_json, predictions_csv
-from hardshot.api.bodies import is_json, read_json, read_upload, upload_body
+from hardshot.api.bodies import is_json, json_body, read_json, read_upload, upload_body
 from hardshot.api.dependencies import (
     Id,
     Position,
@@ -22,7 +22,7 @@ from hardshot.api.dependencies import (
 )
 from hardshot.api.waiting import wait_for_job
 from hardshot.intake.files import Inheritance
-from hardshot.schemas import Episode, EpisodeImage, Page, Revision, Status
+from hardshot.schemas import Episode, EpisodeImage, EpisodeUpdate, Page, Revision, Status
 from hardshot.storage.backend import Backend
 
 router = APIRouter(prefix="/v1/episodes", tags=["episodes"])
@@ -35,10 +35,22 @@ def _upload_request(
     model: Text = None,
     benchmark: Text = None,
     name: Text = None,
+    allow_training: Annotated[
+        bool | None,
+        Query(
+            description="Whether admins may train on its labelled images. The default is the "
+            "account's, or for a revision its parent's."
+        ),
+    ] = None,
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
 ) -> uploads.UploadRequest:
     return uploads.UploadRequest(
-        caller, model or None, benchmark or None, name or None, idempotency_key or None
+        caller,
+        model or None,
+        benchmark or None,
+        name or None,
+        idempotency_key or None,
+        allow_training,
     )
 
 
@@ -112,6 +124,17 @@ async def get_episode(
     predictions: bool = True,
 ) -> Response:
     return await _wait_for(request, backend, caller, episode_id, wait, predictions=predictions)
+
+
+@router.patch("/{episode_id}", openapi_extra=json_body(EpisodeUpdate))
+async def update_episode(
+    request: Request, backend: TheBackend, caller: TheCaller, episode_id: Id
+) -> Episode:
+    """Rename or keep an episode, or give or withdraw consent. Withdrawing takes its images out of
+    every data set, and marks the models that were trained on them.
+    """
+    changes = await read_json(request, EpisodeUpdate)
+    return await run_in_threadpool(records.update_episode, backend, caller, episode_id, changes)
 
 
 @router.delete("/{episode_id}", status_code=204)

@@ -11,5 +11,5 @@ router = APIRouter(prefix="/v1/models", tags=["models"])
 
 @router.get("")
 def list_models(backend: TheBackend, caller: TheCaller, paging: ThePaging) -> Page[ModelVersion]:
-    """Every version of every model, by name."""
-    return registry.list_models(backend, paging)
+    """Every version of every model, by name. One that a job made is for admins until promoted."""
+    return registry.list_models(backend, caller, paging)

@@ -1,6 +1,6 @@
 """Every error, the framework's own too, as an RFC 9457 problem document."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
@@ -54,12 +54,17 @@ def _problem(request: Request, error: Exception) -> tuple[Problem, Mapping[str, 
     return _explain(error).problem(), None
 
 
+def _field(location: Sequence[object]) -> str:
+    """Without the leading `body` or `query`, unless that is all there is."""
+    return ".".join(map(str, location[1:] or location))
+
+
 def _explain(error: Exception) -> ServiceError:
     match error:
         case ServiceError():
             return error
         case RequestValidationError():
-            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors())
+            faults = (f"{_field(each['loc'])}: {each['msg']}." for each in error.errors())
             return InvalidError("invalid_request", " ".join(faults))
         case ClientDisconnect():
             return InvalidError("upload_interrupted", "The connection closed during the upload.")

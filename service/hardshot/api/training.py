@@ -7,22 +7,58 @@ from fastapi.concurrency import run_in_threadpool
 
 from hardshot.actions.models import promotion
 from hardshot.actions.training import datasets, jobs
-from hardshot.api.bodies import dataset_body, json_body, read_dataset, read_json
-from hardshot.api.dependencies import Id, TheBackend, TheCaller, ThePaging, require_admin
+from hardshot.actions.training.from_episodes import create_from_episodes
+from hardshot.api.bodies import dataset_body, is_json, json_body, read_dataset, read_json
+from hardshot.api.dependencies import Id, Position, TheBackend, TheCaller, ThePaging, require_admin
+from hardshot.api.episodes import JPEG
+from hardshot.errors import InvalidError
 from hardshot.schemas import PRINTABLE, ModelVersion, Page
-from hardshot.schemas.admin import Dataset, Promotion, TrainingJob, TrainingRequest
+from hardshot.schemas.admin import (
+    Dataset,
+    DatasetRequest,
+    Estimate,
+    Promotion,
+    SplitBy,
+    TrainingJob,
+    TrainingRequest,
+)
 
 router = APIRouter(prefix="/v1/admin", tags=["training"], dependencies=[Depends(require_admin)])
 
+Version = Annotated[int, Path(ge=0, lt=10**9)]
 
-@router.post("/datasets", status_code=201, openapi_extra=dataset_body())
+
+@router.post("/datasets", status_code=201, openapi_extra=dataset_body(DatasetRequest))
 async def upload_dataset(
-    request: Request, backend: TheBackend, name: Annotated[str, Query(pattern=PRINTABLE)]
+    request: Request,
+    backend: TheBackend,
+    name: Annotated[str | None, Query(pattern=PRINTABLE, description="Needed for a zip.")] = None,
+    split: Annotated[
+        SplitBy | None, Query(description="The default is by images for under six classes.")
+    ] = None,
 ) -> Dataset:
-    """Upload a zip of class folders, perhaps within train, val and test or with a split.json."""
+    """Upload a zip of class folders, perhaps within train, val and test or with a split.json. Or
+    send JSON, to take the labelled images of episodes whose owners allow training.
+    """
+    if is_json(request):
+        wanted = (await read_json(request, DatasetRequest)).from_episodes
+        if split == "classes":
+            raise InvalidError("invalid_split", "A data set of episodes is split by images.")
+        name = name or await run_in_threadpool(datasets.free_name, backend)
+        await run_in_threadpool(datasets.admit_dataset, backend, name)
+        return await run_in_threadpool(create_from_episodes, backend, name, wanted)
+    if name is None:
+        raise InvalidError("invalid_request", "Name the data set, as in ?name=parts.")
     await run_in_threadpool(datasets.admit_dataset, backend, name)
-    async with read_dataset(request, backend.settings) as content:
+    async with read_dataset(request, backend.settings, split) as content:
         return await run_in_threadpool(datasets.create_dataset, backend, name, content)
+
+
+@router.get("/datasets/{name}/images/{position}/thumbnail", response_class=Response, responses=JPEG)
+def get_dataset_thumbnail(backend: TheBackend, name: Id, position: Position) -> Response:
+    """Of an image that a comparison shows."""
+    content = datasets.get_thumbnail(backend, name, position)
+    return Response(content, headers={"Cache-Control": "no-store"}, media_type="image/jpeg")
 
 
 @router.get("/datasets")
@@ -43,6 +79,13 @@ async def start_training(
     job_id = await run_in_threadpool(jobs.start_training, backend, dispatcher, caller, parameters)
     response.headers["Location"] = f"{router.prefix}/training-jobs/{job_id}"
     return await run_in_threadpool(jobs.get_training, backend, job_id)
+
+
+@router.post("/training-estimates", openapi_extra=json_body(TrainingRequest))
+async def estimate_training(request: Request, backend: TheBackend, caller: TheCaller) -> Estimate:
+    """Check a request to train, and say how long it would take. It starts nothing."""
+    parameters = await read_json(request, TrainingRequest)
+    return await run_in_threadpool(jobs.estimate_training, backend, caller, parameters)
 
 
 @router.get("/training-jobs")
@@ -75,10 +118,31 @@ def resume_training_job(request: Request, backend: TheBackend, job_id: Id) -> Tr
     return jobs.get_training(backend, job_id)
 
 
+@router.post("/training-jobs/{job_id}/compare")
+def compare_with_default(request: Request, backend: TheBackend, job_id: Id) -> TrainingJob:
+    """Run the job again, only to compare its model with today's default."""
+    jobs.compare_with_default(backend, request.app.state.dispatcher, job_id)
+    return jobs.get_training(backend, job_id)
+
+
 @router.post("/models/{name}/versions/{version}/promote", openapi_extra=json_body(Promotion))
 async def promote_model(
-    request: Request, backend: TheBackend, name: Id, version: Annotated[int, Path(ge=0, lt=10**9)]
+    request: Request, backend: TheBackend, name: Id, version: Version
 ) -> ModelVersion:
-    """Make `model=NAME` mean this version. Promoting an earlier one rolls back."""
+    """Make `model=NAME` mean this version. Promoting an earlier one rolls back. If NAME is the
+    default, this changes the default.
+    """
     parameters = await read_json(request, Promotion)
     return await run_in_threadpool(promotion.promote, backend, name, version, parameters)
+
+
+@router.post("/models/{name}/withdraw", status_code=204)
+def withdraw_model(backend: TheBackend, name: Id) -> None:
+    """Leave `model=NAME` meaning nothing. Its versions can still be named, and promoted again."""
+    promotion.withdraw_name(backend, name)
+
+
+@router.delete("/models/{name}/versions/{version}", status_code=204)
+def delete_model(backend: TheBackend, name: Id, version: Version) -> None:
+    """Delete a version that is not promoted, with its banks. Its episodes keep their results."""
+    promotion.delete_version(backend, name, version)

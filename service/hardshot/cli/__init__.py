@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for panel, commands in {
-    "Classify": (demo.demo, predict.predict, catalogue.models),
+    "Classify": (demo.demo, predict.predict, predict.consent, catalogue.models),
     "Run the service": (
         service.serve,
         service.api,

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from hardshot.cli import retraining
+from hardshot.cli import promotion, retraining
 from hardshot.cli.terminal import err, out, table
 from hardshot.client import Client
 
@@ -14,7 +14,9 @@ app.add_typer(keys, name="keys")
 app.add_typer(retraining.datasets, name="datasets")
 app.add_typer(retraining.jobs, name="jobs")
 app.command()(retraining.train)
-app.command()(retraining.promote)
+app.command()(promotion.promote)
+app.command()(promotion.withdraw)
+app.command()(promotion.delete_model)
 
 
 @app.command()

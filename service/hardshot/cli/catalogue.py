@@ -6,7 +6,7 @@ import typer
 
 from hardshot.cli.terminal import out, table
 from hardshot.client import Client
-from hardshot.schemas import comparison
+from hardshot.schemas import ModelVersion, comparison
 
 
 def models(
@@ -29,7 +29,7 @@ def models(
             f"{model.name}@{model.version}",
             *(f"{each.accuracy:.1%}" if each else "–" for each in row.metrics),
             " / ".join(f"{each.hardest_30:.0%}" if each else "–" for each in row.metrics),
-            "default" if model.default else "" if model.promoted else "not promoted",
+            _marks(model),
         )
         if row.suits and model.promoted:
             by_use.setdefault(row.suits, []).append(model.name)
@@ -40,3 +40,13 @@ def models(
     for term, meaning in comparison.EXPLANATIONS.items():
         out.print(f"{term}: {meaning}")
     out.print(f"--benchmark takes: {', '.join(benchmarks)}.")
+
+
+def _marks(model: ModelVersion) -> str:
+    marks = {
+        "default": model.default,
+        "not promoted": not model.promoted,
+        "rolled back": model.rolled_back,
+        "consent withdrawn": model.consent_withdrawn,
+    }
+    return ", ".join(mark for mark, applies in marks.items() if applies)

@@ -3,13 +3,13 @@
 import re
 import sys
 from pathlib import Path
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
 
 import typer
 
 from hardshot.cli.changes import chosen_fixes, file_finder, given_labels
 from hardshot.cli.report import print_episode, print_next_steps
-from hardshot.cli.terminal import complain, progress_bar
+from hardshot.cli.terminal import complain, out, progress_bar
 from hardshot.client import Client, Episode, HardshotError
 from hardshot_models.spec.progress import ProgressCallback
 
@@ -20,6 +20,7 @@ class _Options(TypedDict):
     model: str | None
     benchmark: str | None
     name: str | None
+    allow_training: bool | None
     progress: ProgressCallback
 
 
@@ -48,6 +49,10 @@ def predict(
     model: Annotated[str | None, typer.Option(help="NAME or NAME@VERSION.")] = None,
     benchmark: Annotated[str | None, typer.Option(help="What to rank the episode in.")] = None,
     name: Annotated[str | None, typer.Option(help="A name to find the episode by.")] = None,
+    allow_training: Annotated[
+        bool | None,
+        typer.Option(help="Let admins train on its labelled images.", show_default="your default"),
+    ] = None,
     append: Annotated[
         bool, typer.Option("--append", help="Keep the old queries too.", rich_help_panel=_STORED)
     ] = False,
@@ -77,7 +82,13 @@ def predict(
 
     with Client() as client:
         with progress_bar() as bar:
-            options = _Options(model=model, benchmark=benchmark, name=name, progress=bar)
+            options = _Options(
+                model=model,
+                benchmark=benchmark,
+                name=name,
+                allow_training=allow_training,
+                progress=bar,
+            )
             parent = _stored(client, support) if support else None
             if folder and parent:
                 done = client.add_images(parent.id, folder, append=append, **options)
@@ -95,6 +106,8 @@ def predict(
                 )
             else:
                 assert parent is not None
+                if allow_training is not None:
+                    client.update_episode(parent.id, allow_training=allow_training)
                 done, parent = client.wait(parent.id, progress=bar), None
                 if done.error:
                     raise HardshotError(done.error.code, done.error.detail, done.error)
@@ -109,6 +122,25 @@ def predict(
                 done, parent, same_queries=not parent or _same_queries(client, parent, done)
             )
             print_next_steps(done)
+
+
+def consent(
+    answer: Literal["give", "withdraw"],
+    episode: Annotated[
+        str | None,
+        typer.Argument(help="Its name or id.", show_default="your default for later uploads"),
+    ] = None,
+) -> None:
+    """Say whether admins may train models on your labelled images."""
+    allowed = answer == "give"
+    with Client() as client:
+        if episode is None:
+            client.update_account(allow_training=allowed)
+        else:
+            client.update_episode(_stored(client, episode).id, allow_training=allowed)
+    out.print(
+        f"Admins {'may' if allowed else 'may not'} train on {episode or 'your later uploads'}."
+    )
 
 
 def _same_queries(client: Client, one: Episode, other: Episode) -> bool:

@@ -1,18 +1,19 @@
-"""`hardshot admin`: data sets, training jobs and promotion, over HTTP."""
+"""`hardshot admin`: data sets and training jobs, over HTTP."""
 
-import re
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, get_args
 
 import typer
 
-from hardshot.cli.terminal import complain, err, out, progress_bar, table
+from hardshot.cli.terminal import Yes, complain, err, out, progress_bar, table, warn_and_ask
 from hardshot.cli.training_report import describe_dataset, print_job
 from hardshot.client import Client, HardshotError
+from hardshot.schemas.admin import SplitBy
 from hardshot_models.spec.recipe import Strategy
 
-datasets = typer.Typer(help="Upload, list and delete data sets.", no_args_is_help=True)
-jobs = typer.Typer(help="List, show, cancel and resume training jobs.", no_args_is_help=True)
+datasets = typer.Typer(help="Make, list and delete data sets.", no_args_is_help=True)
+jobs = typer.Typer(help="Follow and manage training jobs.", no_args_is_help=True)
 
 JobId = Annotated[str, typer.Argument(metavar="ID")]
 Wait = Annotated[bool, typer.Option(help="Follow the job to its end. Ctrl-C leaves it running.")]
@@ -22,13 +23,35 @@ Wait = Annotated[bool, typer.Option(help="Follow the job to its end. Ctrl-C leav
 def upload_dataset(
     folder: Annotated[Path, typer.Argument(exists=True, metavar="FOLDER_OR_ZIP")],
     name: Annotated[str | None, typer.Option(show_default="the folder's")] = None,
+    split: Annotated[
+        SplitBy | None,
+        typer.Option(help="What to hold out.", show_default="images if under six classes"),
+    ] = None,
 ) -> None:
     """Upload a folder of class folders."""
     with Client() as client, progress_bar() as bar:
-        dataset = client.upload_dataset(folder, name or folder.resolve().stem, progress=bar)
+        dataset = client.upload_dataset(
+            folder, name or folder.resolve().stem, split=split, progress=bar
+        )
     if dataset.skipped:
         complain(f"Skipped {len(dataset.skipped)} files, such as {dataset.skipped[0]}.", "Warning")
-    out.print(describe_dataset(dataset))
+    out.print(describe_dataset(dataset), *dataset.notes, sep="\n")
+
+
+@datasets.command("from-episodes")
+def dataset_from_episodes(
+    name: str,
+    min_percentile: Annotated[float | None, typer.Option(help="Only those this hard.")] = None,
+    user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
+    episode_name: Annotated[str | None, typer.Option(help="Only those of this name.")] = None,
+    since: Annotated[datetime | None, typer.Option(help="In UTC.")] = None,
+) -> None:
+    """Make a data set from the labelled images of episodes whose owners allow training."""
+    with Client() as client:
+        dataset = client.dataset_from_episodes(
+            name, min_percentile=min_percentile, user=user, episode_name=episode_name, since=since
+        )
+    out.print(describe_dataset(dataset), *dataset.notes, sep="\n")
 
 
 @datasets.command("list")
@@ -62,28 +85,34 @@ def train(
     shots: Annotated[list[int] | None, typer.Option(help="May be repeated.")] = None,
     learning_rate: float | None = None,
     image_size: int | None = None,
+    images_per_class: Annotated[
+        int | None, typer.Option(show_default="100 if pretrained, else all")
+    ] = None,
     seed: int = 0,
     wait: Wait = True,
+    yes: Yes = False,
 ) -> None:
     """Train a new, unpromoted model version on the service's workers."""
+    options = {
+        "base_model": base_model,
+        "backbone": backbone,
+        "learner": learner,
+        "strategy": strategy,
+        "pooled": pooled,
+        "offline": offline,
+        "recipe": recipe,
+        "epochs": epochs,
+        "steps_per_epoch": steps_per_epoch,
+        "shots": shots or None,
+        "learning_rate": learning_rate,
+        "image_size": image_size,
+        "images_per_class": images_per_class,
+        "seed": seed,
+    }
     with Client() as client:
-        job = client.start_training(
-            name,
-            dataset,
-            base_model=base_model,
-            backbone=backbone,
-            learner=learner,
-            strategy=strategy,
-            pooled=pooled,
-            offline=offline,
-            recipe=recipe,
-            epochs=epochs,
-            steps_per_epoch=steps_per_epoch,
-            shots=shots or None,
-            learning_rate=learning_rate,
-            image_size=image_size,
-            seed=seed,
-        )
+        if warning := client.estimate_training(name, dataset, **options).warning:
+            warn_and_ask(warning, yes=yes)
+        job = client.start_training(name, dataset, **options)
         err.print(f"Started the job {job.id}.")
         _show(client, job.id, wait=wait)
 
@@ -132,17 +161,11 @@ def resume_job(job_id: JobId, wait: Wait = True) -> None:
         _show(client, client.resume_training(job_id).id, wait=wait)
 
 
-def promote(
-    model: Annotated[str, typer.Argument(metavar="NAME@VERSION")],
-    default: Annotated[bool, typer.Option("--default", help="Use it when none is named.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Even if it compared worse.")] = False,
-) -> None:
-    """Make a model's name mean this version. Promoting an earlier one rolls back."""
-    if not (parts := re.fullmatch(r"(.+)@([0-9]+)", model)):
-        raise typer.BadParameter(f"Name the version too, as in {model}@1.")
+@jobs.command("compare")
+def compare_job(job_id: JobId, wait: Wait = True) -> None:
+    """Compare a job's model with today's default, as it must be before it replaces that."""
     with Client() as client:
-        done = client.promote(parts[1], int(parts[2]), default=default, force=force)
-    out.print(f"{done.name} now means {model}{', and is the default' * done.default}.")
+        _show(client, client.compare_with_default(job_id).id, wait=wait)
 
 
 def _show(client: Client, job_id: str, *, wait: bool, as_json: bool = False) -> None:

@@ -27,7 +27,9 @@ NameOption = Annotated[str | None, typer.Option(show_default="the folder's")]
 def add_dataset(
     folder: Folder,
     name: NameOption = None,
-    split: Annotated[str | None, typer.Option(help="A split file or published split.")] = None,
+    split: Annotated[
+        str | None, typer.Option(help="A split file, a published split, or 'images'.")
+    ] = None,
 ) -> None:
     """Copy a folder of class folders into the service's store, to train on."""
     from hardshot.actions.training.datasets import admit_dataset, create_dataset
@@ -36,7 +38,8 @@ def add_dataset(
     backend, name = _backend(), name or folder.resolve().name
     admit_dataset(backend, name)
     content = read_dataset_folder(folder, split, backend.settings)
-    out.print(describe_dataset(create_dataset(backend, name, content)))
+    added = create_dataset(backend, name, content)
+    out.print(describe_dataset(added), *added.notes, sep="\n")
 
 
 @model.command("add")

@@ -1,8 +1,11 @@
 """Results go to standard output; progress and complaints to standard error."""
 
 import contextlib
+import sys
 from collections.abc import Iterator
+from typing import Annotated
 
+import typer
 from rich import box
 from rich import progress as bars
 from rich.console import Console
@@ -15,10 +18,19 @@ from hardshot_models.spec.progress import ProgressCallback
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
+
 
 def complain(message: str, kind: str = "Error") -> None:
     colour = "red" if kind == "Error" else "yellow"
     err.print(Text.assemble((f"{kind}: ", f"bold {colour}"), message), soft_wrap=True)
+
+
+def warn_and_ask(warning: str, *, yes: bool) -> None:
+    """A script is only warned, since no one is there to answer."""
+    complain(warning, "Warning")
+    if not yes and sys.stdin.isatty():
+        typer.confirm("Go on?", abort=True, err=True)
 
 
 def table(*headers: str, numeric: tuple[str, ...] = ()) -> Table:

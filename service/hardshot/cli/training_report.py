@@ -12,6 +12,8 @@ from hardshot_models.spec.forgetting import extremes
 
 def describe_dataset(dataset: Dataset) -> str:
     parts = ", ".join(f"{len(classes)} {part}" for part, classes in dataset.split.items())
+    if dataset.split_by == "images":
+        parts = "images: " + ", ".join(f"{n} {part}" for part, n in dataset.part_images.items())
     return f"{dataset.name}: {dataset.images:,} images in {len(dataset.classes)} classes ({parts})"
 
 
@@ -23,13 +25,20 @@ def print_job(job: TrainingJob) -> None:
     state = f"{job.status.capitalize()}, at step {progress.step:,} of {progress.steps:,}."
     if job.status == "running" and progress.seconds_left is not None:
         state += f" {progress.task}: {timedelta(seconds=round(progress.seconds_left))} left."
+    if job.ahead:
+        state += f" It waits for {', '.join(other.name for other in job.ahead)}."
+    out.print(", ".join(f"{name}: {value}" for name, value in job.settings.items()), style="dim")
     out.print(state, *job.notes, sep="\n")
     if job.curves:
         _print_curves(job)
     if job.tracked and len(job.curves) > 1:
         _print_forgetting(job.tracked)
     if job.model and job.comparison:
-        _print_comparison(str(job.model), job.comparison)
+        for comparison in filter(None, (job.comparison, job.default_comparison)):
+            _print_comparison(str(job.model), comparison)
+        out.print(f"Try it:     hardshot predict FOLDER --model {job.model}", style="dim")
+        if job.comparison.verdict != "worse":
+            out.print(f"Promote it: hardshot admin promote {job.model}", style="dim")
 
 
 def _print_curves(job: TrainingJob) -> None:
@@ -66,14 +75,14 @@ def _print_comparison(model: str, comparison: Comparison) -> None:
     )
     for where, paired in (("Its data set", comparison.dataset), ("mixed", comparison.mixed)):
         if paired:
-            rows.add_row(where, *_cells(paired.mean), Text(paired.verdict, "bold"))
-            rows.add_row("  hardest 3%", *_cells(paired.hard_tail))
+            tail = "  hardest 3%" + " (hardly harder)" * (not paired.tail_stands_out)
+            rows.add_row(where, *_cells(paired.mean), paired.mean.verdict or paired.verdict)
+            rows.add_row(tail, *_cells(paired.hard_tail), paired.hard_tail.verdict)
+    for task in comparison.tasks if len(comparison.tasks) > 1 else ():
+        rows.add_row(task.name, f"{100 * task.candidate:.1f}", f"{100 * task.reference:.1f}")
     out.print("", rows, "")
     if comparison.dataset is None:
         out.print(f"{baseline} could not be run on the data set: its encoder is unavailable.")
-    out.print(f"Try it:     hardshot predict FOLDER --model {model}", style="dim")
-    if comparison.verdict != "worse":
-        out.print(f"Promote it: hardshot admin promote {model}", style="dim")
 
 
 def _cells(accuracy: Difference) -> list[str]:

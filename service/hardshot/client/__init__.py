@@ -11,7 +11,7 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from urllib.parse import quote
 
 from hardshot.client._admin import AdminClient
@@ -32,7 +32,7 @@ from hardshot.schemas import (
     Result,
     Status,
 )
-from hardshot.schemas.admin import Comparison, Dataset, TrainingJob, Worker
+from hardshot.schemas.admin import Comparison, Dataset, Estimate, TrainingJob, Worker
 from hardshot.schemas.explanations import Explanation
 from hardshot_models.spec.progress import ProgressCallback, silent
 
@@ -42,6 +42,7 @@ __all__ = [
     "Dataset",
     "Episode",
     "EpisodeImage",
+    "Estimate",
     "Explanation",
     "Finding",
     "Fix",
@@ -102,6 +103,7 @@ class Client(AdminClient):
         model: str | None = None,
         benchmark: str | None = None,
         name: str | None = None,
+        allow_training: bool | None = None,
         progress: ProgressCallback = silent,
     ) -> Episode:
         """Upload an episode and wait for its result.
@@ -111,6 +113,8 @@ class Client(AdminClient):
             model: `NAME` or `NAME@VERSION`. The default is the service's.
             benchmark: Which of the model's benchmarks to rank the episode in.
             name: A name to find the episode by.
+            allow_training: Whether admins may train on its labelled images. The default is your
+                account's.
             progress: Called with the name of the current task, how much is done, and the total.
 
         Returns:
@@ -119,7 +123,14 @@ class Client(AdminClient):
         Raises:
             HardshotError: The upload is refused, or the episode fails.
         """
-        queued = self.upload(path, model=model, benchmark=benchmark, name=name, progress=progress)
+        queued = self.upload(
+            path,
+            model=model,
+            benchmark=benchmark,
+            name=name,
+            allow_training=allow_training,
+            progress=progress,
+        )
         return self._result_of(queued, progress)
 
     def upload(
@@ -129,6 +140,7 @@ class Client(AdminClient):
         model: str | None = None,
         benchmark: str | None = None,
         name: str | None = None,
+        allow_training: bool | None = None,
         idempotency_key: str | None = None,
         progress: ProgressCallback = silent,
     ) -> Episode:
@@ -139,13 +151,20 @@ class Client(AdminClient):
             model: `NAME` or `NAME@VERSION`. The default is the service's.
             benchmark: Which of the model's benchmarks to rank the episode in.
             name: A name to find the episode by.
+            allow_training: Whether admins may train on its labelled images. The default is your
+                account's.
             idempotency_key: The same upload under the same key gives the same episode again.
             progress: Called with the name of the current task, how much is done, and the total.
 
         Returns:
             The episode, which is usually still queued. Pass its id to `wait`.
         """
-        params = {"model": model, "benchmark": benchmark, "name": name}
+        params = {
+            "model": model,
+            "benchmark": benchmark,
+            "name": name,
+            "allow_training": allow_training,
+        }
         return self._upload("/v1/episodes", Path(path), params, progress, idempotency_key)
 
     def add_images(
@@ -157,6 +176,7 @@ class Client(AdminClient):
         model: str | None = None,
         benchmark: str | None = None,
         name: str | None = None,
+        allow_training: bool | None = None,
         progress: ProgressCallback = silent,
     ) -> Episode:
         """Revise an episode with more images, and wait for the result.
@@ -169,13 +189,20 @@ class Client(AdminClient):
             model: Another model than the episode's.
             benchmark: Another benchmark than the episode's.
             name: Another name than the episode's.
+            allow_training: Other consent than the episode's.
             progress: Called with the name of the current task, how much is done, and the total.
 
         Returns:
             The revision, which is a new episode, with its `result`.
         """
         queries = "append" if append else None
-        params = {"model": model, "benchmark": benchmark, "name": name, "queries": queries}
+        params = {
+            "model": model,
+            "benchmark": benchmark,
+            "name": name,
+            "allow_training": allow_training,
+            "queries": queries,
+        }
         queued = self._upload(f"{_episode(episode_id)}/revisions", Path(path), params, progress)
         return self._result_of(queued, progress)
 
@@ -190,6 +217,7 @@ class Client(AdminClient):
         model: str | None = None,
         benchmark: str | None = None,
         name: str | None = None,
+        allow_training: bool | None = None,
         progress: ProgressCallback = silent,
     ) -> Episode:
         """Revise an episode without uploading anything, and wait for the result.
@@ -204,6 +232,7 @@ class Client(AdminClient):
             model: Another model than the episode's.
             benchmark: Another benchmark than the episode's.
             name: Another name than the episode's.
+            allow_training: Other consent than the episode's.
             progress: Called with the name of the current task, how much is done, and the total.
 
         Returns:
@@ -213,7 +242,12 @@ class Client(AdminClient):
         response = self._send(
             "POST",
             f"{_episode(episode_id)}/revisions",
-            params={"model": model, "benchmark": benchmark, "name": name},
+            params={
+                "model": model,
+                "benchmark": benchmark,
+                "name": name,
+                "allow_training": allow_training,
+            },
             headers=_once(),
             json=changes,
         )
@@ -355,6 +389,39 @@ class Client(AdminClient):
         """
         return self._send("GET", f"{_episode(episode_id)}/predictions.csv").text
 
+    def update_episode(
+        self,
+        episode_id: str,
+        *,
+        allow_training: bool | None = None,
+        name: str | None = None,
+        keep: bool | None = None,
+    ) -> Episode:
+        """Give or withdraw consent to training, rename an episode, or keep it.
+
+        Args:
+            episode_id: One of your own.
+            allow_training: Whether admins may train on its labelled images. False takes them out
+                of every data set, and marks the models that were trained on them.
+            name: Its new name.
+            keep: Whether it stays when the service removes old episodes.
+
+        Returns:
+            The episode, without its predictions.
+        """
+        given = {"allow_training": allow_training, "name": name, "keep": keep}
+        changes = {field: value for field, value in given.items() if value is not None}
+        response = self._send("PATCH", _episode(episode_id), json=changes)
+        return Episode.model_validate_json(response.content)
+
+    def update_account(self, *, allow_training: bool) -> None:
+        """Set your default for later uploads. Earlier episodes stay as they are.
+
+        Args:
+            allow_training: Whether admins may train on their labelled images.
+        """
+        self._send("PATCH", "/v1/account", json={"allow_training": allow_training})
+
     def delete_episode(self, episode_id: str) -> None:
         """Delete an episode, and every image that no other episode uses. Its revisions stay.
 
@@ -371,7 +438,7 @@ class Client(AdminClient):
         self,
         route: str,
         path: Path,
-        params: dict[str, str | None],
+        params: dict[str, Any],
         progress: ProgressCallback,
         idempotency_key: str | None = None,
     ) -> Episode:

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Iterator
+from datetime import date
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from hardshot.client._connection import Connection
 from hardshot.schemas import Key, ModelVersion, NewKey, Page
-from hardshot.schemas.admin import Dataset, TrainingJob, Worker
+from hardshot.schemas.admin import Dataset, Estimate, SplitBy, TrainingJob, Worker
 from hardshot_models.spec.progress import ProgressCallback, silent
 
 _DATASETS = "/v1/admin/datasets"
@@ -49,19 +50,60 @@ class AdminClient:
         return list(self._connection.pages("/v1/admin/workers", Page[Worker]))
 
     def upload_dataset(
-        self, path: str | Path, name: str, *, progress: ProgressCallback = silent
+        self,
+        path: str | Path,
+        name: str,
+        *,
+        split: SplitBy | None = None,
+        progress: ProgressCallback = silent,
     ) -> Dataset:
         """Upload a data set to train on.
 
         Args:
             path: A folder of class folders, or a zip of one.
             name: Up to 64 letters, digits, `.`, `_` and `-`.
+            split: What to hold out: `images` if users will send these same classes, or else
+                `classes`. The default is `images` for under six classes.
             progress: Called with the name of the current task, how much is done, and the total.
 
         Returns:
             The data set, with its classes and their split.
         """
-        response = self._connection.send_zip(_DATASETS, Path(path), {"name": name}, {}, progress)
+        response = self._connection.send_zip(
+            _DATASETS, Path(path), {"name": name, "split": split}, {}, progress
+        )
+        return Dataset.model_validate_json(response.content)
+
+    def dataset_from_episodes(
+        self,
+        name: str,
+        *,
+        min_percentile: float | None = None,
+        user: str | None = None,
+        episode_name: str | None = None,
+        since: date | None = None,
+    ) -> Dataset:
+        """Make a data set from the labelled images of episodes whose owners allow training.
+
+        Args:
+            name: Up to 64 letters, digits, `.`, `_` and `-`.
+            min_percentile: Only episodes at least this hard, from 0 to 100.
+            user: Only this user's.
+            episode_name: Only those of this name.
+            since: Only those uploaded from this day or time on.
+
+        Returns:
+            The data set, which is split by images.
+        """
+        wanted = {
+            "min_percentile": min_percentile,
+            "user": user,
+            "name": episode_name,
+            "since": since and since.isoformat(),
+        }
+        response = self._send(
+            "POST", _DATASETS, params={"name": name}, json={"from_episodes": wanted}
+        )
         return Dataset.model_validate_json(response.content)
 
     def list_datasets(self) -> list[Dataset]:
@@ -84,7 +126,7 @@ class AdminClient:
             dataset: The name of a data set that the service has.
             **options: `base_model`, or else `backbone`, `learner` and `image_size`; `strategy`,
                 which is `at` by default, with `pooled` or `offline`; and `recipe`, `epochs`,
-                `steps_per_epoch`, `shots`, `learning_rate` and `seed`.
+                `steps_per_epoch`, `shots`, `learning_rate`, `images_per_class` and `seed`.
 
         Returns:
             The queued job. Pass its id to `wait_training`.
@@ -103,6 +145,21 @@ class AdminClient:
         """
         response = self._send("POST", _JOBS, json={"name": name, "dataset": dataset, **options})
         return TrainingJob.model_validate_json(response.content)
+
+    def estimate_training(self, name: str, dataset: str, **options: Any) -> Estimate:
+        """Check a request to train, and find how long it would take, without starting it.
+
+        Args:
+            name: As for `start_training`.
+            dataset: Likewise.
+            **options: Likewise.
+
+        Returns:
+            The `seconds`, with a `warning` if they come to many hours.
+        """
+        request = {"name": name, "dataset": dataset, **options}
+        response = self._send("POST", "/v1/admin/training-estimates", json=request)
+        return Estimate.model_validate_json(response.content)
 
     def get_training(self, job_id: str, *, alpha: float | None = None) -> TrainingJob:
         """Get a training job as it is now, with its curves, forgetting events and comparison.
@@ -158,6 +215,15 @@ class AdminClient:
         """
         return TrainingJob.model_validate_json(self._send("POST", f"{_job(job_id)}/resume").content)
 
+    def compare_with_default(self, job_id: str) -> TrainingJob:
+        """Queue a job again, only to give it a `default_comparison` with today's default.
+
+        Args:
+            job_id: One that has made its model.
+        """
+        response = self._send("POST", f"{_job(job_id)}/compare")
+        return TrainingJob.model_validate_json(response.content)
+
     def promote(
         self, name: str, version: int, *, default: bool = False, force: bool = False
     ) -> ModelVersion:
@@ -167,14 +233,36 @@ class AdminClient:
             name: The model's.
             version: Its number.
             default: Whether to use it too for uploads that name no model.
-            force: Whether to promote it even if its comparison found it worse.
+            force: Whether to promote it even if it was found worse, or was not compared.
 
         Raises:
-            HardshotError: It was found worse. The code is `worse_model`.
+            HardshotError: It was found worse, and the code is `worse_model`. Or it would replace a
+                default that it has not been compared with, and the code is `not_compared`.
         """
-        route = f"/v1/admin/models/{quote(name, safe='')}/versions/{version}/promote"
+        route = f"{_model(name)}/versions/{version}/promote"
         response = self._send("POST", route, json={"default": default, "force": force})
         return ModelVersion.model_validate_json(response.content)
+
+    def withdraw_model(self, name: str) -> None:
+        """Leave a model's name with no promoted version.
+
+        Args:
+            name: Any but the default's.
+        """
+        self._send("POST", f"{_model(name)}/withdraw")
+
+    def delete_model(self, name: str, version: int) -> None:
+        """Delete a model version that is not promoted. Its episodes keep their results.
+
+        Args:
+            name: The model's.
+            version: Its number.
+        """
+        self._send("DELETE", f"{_model(name)}/versions/{version}")
+
+
+def _model(name: str) -> str:
+    return f"/v1/admin/models/{quote(name, safe='')}"
 
 
 def _job(job_id: str) -> str:

@@ -16,11 +16,13 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from hardshot.schemas import Role
 from hardshot.schemas.admin import JobStatus
+from hardshot_models.spec.card import Part
 
 UNFINISHED = ("queued", "running")
 """The statuses of a job that has not ended."""
@@ -63,6 +65,7 @@ class Table(DeclarativeBase):
         str: Text,
         Role: Text,
         JobStatus: Text,
+        Part: Text,
         float: Double,
         datetime: _Instant,
         dict[str, Any]: JSON(none_as_null=True),
@@ -75,6 +78,8 @@ class UserRow(Table):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(unique=True)
+    allow_training: Mapped[bool] = mapped_column(server_default=false())
+    """For their uploads that do not say."""
 
 
 class KeyRow(Table):
@@ -148,6 +153,13 @@ class ModelVersionRow(Table):
     """When it last became its name's version."""
     default_at: Mapped[datetime | None]
     """When it last became the default, or gave up that place."""
+    rolled_back_at: Mapped[datetime | None]
+    """When an earlier version took its place, unless it has been promoted since."""
+    private: Mapped[bool] = mapped_column(server_default=false())
+    """For admins alone: a job made it, and it has never been promoted."""
+    consent_withdrawn: Mapped[bool] = mapped_column(server_default=false())
+    deleted_at: Mapped[datetime | None]
+    """The row outlives its files, for its episodes and so that its number is never used again."""
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
@@ -245,6 +257,11 @@ class EpisodeRow(Table):
     """Without its predictions, which are a file of one JSON object a line."""
     predictions_key: Mapped[str | None]
     reference_key: Mapped[str | None]
+    allow_training: Mapped[bool | None]
+    """Null if consent was never given, and false if it was withdrawn."""
+    borrowed: Mapped[bool] = mapped_column(server_default=false())
+    """An admin's revision of another user's images, for which the admin cannot consent."""
+    keep: Mapped[bool] = mapped_column(server_default=false())
 
     job: Mapped[JobRow] = relationship(lazy="joined", innerjoin=True)
     user: Mapped[UserRow] = relationship(lazy="joined", innerjoin=True)
@@ -286,6 +303,7 @@ class ScoreRow(Table):
 
 class ImageRow(Table):
     __tablename__ = "episode_images"
+    __table_args__ = (Index(None, "key"),)
 
     episode_id: Mapped[str] = mapped_column(
         ForeignKey("episodes.id", ondelete="CASCADE"), primary_key=True
@@ -328,6 +346,8 @@ class DatasetRow(Table):
     split: Mapped[dict[str, Any]]
     class_sizes: Mapped[dict[str, Any]]
     skipped: Mapped[list[Any]]
+    by_images: Mapped[bool] = mapped_column(server_default=false())
+    notes: Mapped[list[Any]] = mapped_column(server_default="[]")
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 
@@ -341,6 +361,26 @@ class DatasetImageRow(Table):
     file: Mapped[str]
     label: Mapped[str]
     key: Mapped[str]
+    part: Mapped[Part | None]
+    """Null in a data set that is split by classes."""
+    task: Mapped[str | None]
+    """Null unless the data set has several, whose classes no episode mixes."""
+    user_id: Mapped[int | None]
+    """Whose episode it came from, if from one."""
+
+
+class EpisodeUseRow(Table):
+    """An episode that gave images to a data set, or through one to a model version."""
+
+    __tablename__ = "episode_uses"
+
+    owner_id: Mapped[str] = mapped_column(
+        ForeignKey("holders.id", ondelete="CASCADE"), primary_key=True
+    )
+    episode_id: Mapped[str] = mapped_column(
+        ForeignKey("episodes.id", ondelete="CASCADE"), primary_key=True, index=True
+    )
+    task: Mapped[str | None]
 
 
 class TrainingRow(Table):
@@ -361,6 +401,7 @@ class TrainingRow(Table):
     checkpoint_key: Mapped[str | None]
     model_version_id: Mapped[str | None] = mapped_column(ForeignKey("model_versions.id"))
     comparison: Mapped[dict[str, Any] | None]
+    default_comparison: Mapped[dict[str, Any] | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     job: Mapped[JobRow] = relationship(lazy="joined", innerjoin=True)

@@ -17,6 +17,7 @@ from hardshot.intake.multipart import (
     split_parts,
 )
 from hardshot.intake.spool import Spool
+from hardshot.schemas.admin import SplitBy
 from hardshot.settings import Settings
 
 _MULTIPART = "multipart/form-data"
@@ -60,7 +61,7 @@ def read_body(
 
 
 def read_dataset_body(
-    body: Path, content_type: str, spool: Spool, settings: Settings
+    body: Path, content_type: str, spool: Spool, settings: Settings, by: SplitBy | None
 ) -> ClassImages:
     if media_type(content_type) == _MULTIPART:
         parts = _parts(body, content_type, spool, settings)
@@ -70,7 +71,7 @@ def read_dataset_body(
             )
         body = parts[0].path
     with body.open("rb") as file:
-        return read_dataset_zip(file, spool, settings)
+        return read_dataset_zip(file, spool, settings, by)
 
 
 def _parts(body: Path, content_type: str, spool: Spool, settings: Settings) -> list[FormPart]:

@@ -26,3 +26,5 @@ class Plan(BaseModel):
     image_size: int | None
     seed: int
     recipe: Recipe
+    images_per_class: int | None = None
+    estimated_seconds: float | None = None

@@ -5,6 +5,7 @@ afterwards is conditional on that attempt, so a worker that was given up for dea
 """
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -166,10 +167,10 @@ def cancel(session: Session, job_id: str) -> None:
     session.execute(unfinished.values(status="cancelled", finished_at=now()))
 
 
-def requeue(session: Session, job_id: str) -> None:
-    """Give a cancelled or failed job a fresh start. Does nothing to any other."""
-    ended = update(JobRow).where(JobRow.id == job_id, JobRow.status.in_(("cancelled", "failed")))
-    fresh = ended.values(
+def requeue(session: Session, job_id: str, ended: Sequence[str] = ("cancelled", "failed")) -> None:
+    """Give a job that has ended in one of these ways a fresh start. Does nothing to any other."""
+    this = update(JobRow).where(JobRow.id == job_id, JobRow.status.in_(ended))
+    fresh = this.values(
         status="queued", crashes=0, error=None, finished_at=None, published_at=now()
     )
     if session.scalar(fresh.returning(JobRow.id)):

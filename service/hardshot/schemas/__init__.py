@@ -199,10 +199,35 @@ class Episode(BaseModel):
     warnings: list[Notice]
     error: Problem | None
     result: Result | None
+    allow_training: bool = Field(
+        default=False, description="Whether its owner lets admins train on its labelled images."
+    )
+    keep: bool = Field(default=False, description="Whether it stays when old episodes are removed.")
 
     @property
     def finished(self) -> bool:
         return self.status not in ("queued", "running")
+
+
+class EpisodeUpdate(BaseModel):
+    """What is left out stays as it is."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    allow_training: bool = Field(default=False, description="Only its owner can give consent.")
+    name: Name | None = Field(default=None, description="Null takes the name away.")
+    keep: bool = False
+
+
+class AccountUpdate(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    allow_training: bool = Field(description="For later uploads that do not say.")
+
+
+class Account(BaseModel):
+    user: str
+    allow_training: bool = Field(description="For later uploads that do not say.")
 
 
 class EpisodeImage(BaseModel):
@@ -248,6 +273,11 @@ class ModelVersion(BaseModel):
     forecast_domains: list[str] = Field(description="Those that its forecast was fitted in.")
     data: list[DataCredit]
     notes: str | None
+    private: bool = Field(default=False, description="For admins alone, until it is promoted.")
+    rolled_back: bool = Field(default=False, description="An earlier version took its place.")
+    consent_withdrawn: bool = Field(
+        default=False, description="It was trained on images whose owner has since withdrawn them."
+    )
 
 
 class KeyRequest(BaseModel):

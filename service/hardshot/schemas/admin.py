@@ -1,6 +1,6 @@
 """The wire types of data sets, training jobs, promotion and workers."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -9,10 +9,12 @@ from hardshot.schemas import ModelRef, Name, Problem, Status
 
 JobStatus = Literal[Status, "cancelled"]
 Verdict = Literal["better", "worse", "inconclusive"]
+SplitBy = Literal["classes", "images"]
 
 # Fit for a URL's path, and without the @ that introduces a version.
 PLAIN_NAME = r"^\w[\w.-]{0,63}$"
 _Shots = Annotated[int, Field(ge=1, le=50)]
+_Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class Dataset(BaseModel):
@@ -21,7 +23,35 @@ class Dataset(BaseModel):
     images: int
     classes: dict[str, int] = Field(description="How many images each has.")
     split: dict[str, list[str]] = Field(description="The train, val and test classes.")
-    skipped: list[str] = Field(description="The files that were not images.")
+    skipped: list[str] = Field(description="The files that were not images, or were damaged.")
+    split_by: SplitBy = "classes"
+    part_images: dict[str, int] = Field(default={}, description="How many images each part has.")
+    episodes: int = Field(default=0, description="How many it was made from.")
+    notes: list[str] = Field(default=[], description="What was done to make it fit for training.")
+
+
+class EpisodeSelection(BaseModel):
+    """Of the episodes that have succeeded. Each filter is optional."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    min_percentile: float | None = Field(default=None, ge=0, le=100)
+    user: Name | None = None
+    name: Name | None = None
+    since: datetime | None = Field(default=None, description="A date or a time. UTC unless stated.")
+    until: date | None = Field(default=None, description="The last day, in UTC.")
+    model: Name | None = None
+    shape: tuple[_Count, _Count] | None = Field(
+        default=None, description="Ways, and the shots of the smallest class."
+    )
+
+
+class DatasetRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    from_episodes: EpisodeSelection = Field(
+        description="Takes the labelled images of those whose owners allow training."
+    )
 
 
 class TrainingRequest(BaseModel):
@@ -41,9 +71,28 @@ class TrainingRequest(BaseModel):
     shots: _Shots | Annotated[list[_Shots], Field(min_length=1, max_length=5)] | None = None
     learning_rate: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     image_size: int | None = Field(default=None, ge=16, le=512)
+    images_per_class: int | None = Field(
+        default=None,
+        ge=2,
+        le=10**6,
+        description="The most to train on. The default is 100 if pretrained, and otherwise all.",
+    )
     seed: int = Field(default=0, ge=0, lt=2**32)
     pooled: bool = Field(default=False, description="For at and act.")
     offline: bool = Field(default=False, description="For the other strategies; needs a base.")
+
+
+class Estimate(BaseModel):
+    """What a request to train would start."""
+
+    seconds: float = Field(description="Of training on the present workers, to a factor of three.")
+    warning: str | None = Field(description="For a job that would take many hours.")
+    notes: list[str]
+
+
+class JobRef(BaseModel):
+    id: str
+    name: str
 
 
 class TrainingProgress(BaseModel):
@@ -81,6 +130,7 @@ class Difference(BaseModel):
     reference: float
     difference: float
     interval: tuple[float, float] = Field(description="Of the difference, at 95%.")
+    verdict: Verdict | None = Field(default=None, description="Null in jobs of version 0.1.")
 
 
 class PairedComparison(BaseModel):
@@ -94,6 +144,30 @@ class PairedComparison(BaseModel):
         description="The hardest 3%, on queries that did not choose them."
     )
     verdict: Verdict
+    tail_stands_out: bool = Field(
+        default=True, description="False if the hard tail is hardly harder than the mean."
+    )
+
+
+class ComparedImage(BaseModel):
+    """How often one held-out image was right, as a query."""
+
+    position: int
+    label: str
+    candidate: float
+    reference: float
+    thumbnail_url: str
+
+
+class ComparedTask(BaseModel):
+    """Accuracy on held-out images of one task's classes."""
+
+    name: str
+    classes: list[str]
+    candidate: float
+    reference: float
+    images: list[ComparedImage] = Field(description="Those that gained or lost the most.")
+    episodes: list[str] = Field(default=[], description="The ids of its hardest source episodes.")
 
 
 class Comparison(BaseModel):
@@ -103,6 +177,7 @@ class Comparison(BaseModel):
     mixed: PairedComparison | None = Field(
         description="Null unless both models have that benchmark."
     )
+    tasks: list[ComparedTask] = Field(default=[], description="The reference's hardest first.")
 
 
 class TrainingJob(BaseModel):
@@ -124,17 +199,39 @@ class TrainingJob(BaseModel):
     error: Problem | None
     model: ModelRef | None
     comparison: Comparison | None
+    default_comparison: Comparison | None = Field(
+        default=None, description="With the default of that time, if `comparison` is not."
+    )
+    image_size: int | None = None
+    images_per_class: int | None = None
+    estimated_seconds: float | None = None
+    ahead: list[JobRef] = Field(default=[], description="The jobs that a queued one waits for.")
+    resumable: bool = Field(default=False, description="Whether resuming it can succeed.")
 
     @property
     def finished(self) -> bool:
         return self.status not in ("queued", "running")
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """In the words of the dashboard's form."""
+        return {
+            "Recipe": self.recipe["name"],
+            "Learner": self.learner,
+            "Epochs": self.recipe["epochs"],
+            "Steps an epoch": self.recipe["steps_per_epoch"],
+            "Examples a class": " and ".join(map(str, self.recipe["shots"])),
+            "Most images a class": self.images_per_class or "all",
+            "Learning rate": self.recipe["learning_rate"],
+            "Seed": self.seed,
+        } | {name.title(): "yes" for name in ("pooled", "offline") if self.recipe.get(name)}
 
 
 class Promotion(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     default: bool = Field(default=False, description="Also use it for uploads that name no model.")
-    force: bool = Field(default=False, description="Even if it compared worse.")
+    force: bool = Field(default=False, description="Even if it compared worse, or not at all.")
 
 
 class Worker(BaseModel):

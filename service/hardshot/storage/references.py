@@ -77,6 +77,14 @@ def replace(session: Session, owner: str, keys: Sequence[str]) -> Sequence[str]:
     return session.scalars(others.returning(BlobReferenceRow.key)).all()
 
 
+def remove(session: Session, owner: str, keys: Iterable[str]) -> list[str]:
+    """Stop referring to these. Returns them, to `collect` after the commit."""
+    listed = list(keys)
+    theirs = delete(BlobReferenceRow).where(BlobReferenceRow.owner_id == owner)
+    session.execute(theirs.where(BlobReferenceRow.key.in_(listed)))
+    return listed
+
+
 def release(session: Session, owner: str) -> Sequence[str]:
     """Remove an owner. Returns the keys of its blobs, to `collect` after the commit."""
     keys = session.scalars(

@@ -15,7 +15,7 @@ from hardshot.db.tables import (
     ReferenceLossesRow,
     now,
 )
-from hardshot.storage import references
+from hardshot.storage import consent, references
 from hardshot.storage.backend import Backend
 
 log = logging.getLogger(__name__)
@@ -31,13 +31,15 @@ def lock_episode(session: Session, episode_id: str) -> None:
 
 
 def remove_episode(session: Session, episode_id: str) -> Sequence[str]:
-    """Returns the keys of its files, to collect after the commit."""
+    """Call in an exclusive transaction. Returns the keys of its files, to collect after that."""
     lock_episode(session, episode_id)
+    episode = session.get(EpisodeRow, episode_id)
+    taken_back = consent.forget(session, episode) if episode else []
     # The jobs go first: a worker that is storing its result finishes before files are listed.
     explanations = select(ExplanationRow.id).where(ExplanationRow.episode_id == episode_id)
     session.execute(delete(JobRow).where(JobRow.id.in_(explanations)))
     session.execute(delete(JobRow).where(JobRow.id == episode_id))
-    return references.release(session, episode_id)
+    return [*taken_back, *references.release(session, episode_id)]
 
 
 def remove_some_expired(backend: Backend, days: float) -> bool:
@@ -54,11 +56,14 @@ def remove_some_expired(backend: Backend, days: float) -> bool:
         EpisodeRow.created_at < now() - timedelta(days=days),
         EpisodeRow.job.has(JobRow.status.not_in(UNFINISHED)),
         EpisodeRow.name.is_(None) | superseded,
+        ~EpisodeRow.keep,
     )
     with backend.db.read() as session:
         ids = session.scalars(expired.limit(_BATCH)).all()
     for episode_id in ids:
-        with backend.db.write() as session:
+        with backend.db.exclusive() as session:
+            if session.scalar(expired.where(EpisodeRow.id == episode_id)) is None:
+                continue  # Its owner has just asked to keep it.
             freed = remove_episode(session, episode_id)
         references.collect(backend, freed)
         log.info("Removed episode %s, which was over %g days old", episode_id, days)

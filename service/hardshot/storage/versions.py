@@ -20,6 +20,8 @@ from hardshot_models.spec.card import (
     read_file,
 )
 
+EXISTS = ModelVersionRow.deleted_at.is_(None)
+
 
 def default_name(session: Session) -> str:
     """The name whose promoted version serves uploads that name no model."""
@@ -35,12 +37,18 @@ def pin_default(session: Session) -> None:
 
 
 def find_version(session: Session, model: str) -> ModelVersionRow | None:
-    """`NAME` means the promoted version, and `NAME@VERSION` any."""
+    """`NAME` means the promoted version, and `NAME@VERSION` any that is not deleted."""
     if pinned := re.fullmatch(r"(.+)@([0-9]{1,9})", model):
         wanted = (ModelVersionRow.name == pinned[1]) & (ModelVersionRow.version == int(pinned[2]))
     else:
         wanted = (ModelVersionRow.name == model) & ModelVersionRow.promoted
-    return session.scalar(select(ModelVersionRow).where(wanted))
+    return session.scalar(select(ModelVersionRow).where(wanted, EXISTS))
+
+
+def find_default(session: Session) -> ModelVersionRow:
+    row = find_version(session, default_name(session))
+    assert row is not None  # The default's name cannot be withdrawn.
+    return row
 
 
 @contextlib.contextmanager
@@ -63,6 +71,8 @@ def add_version(session: Session, owner: str, name: str, card: ModelCard) -> Mod
         digest=card.digest,
         card=card.model_dump(mode="json"),
         promoted=False,
+        private=False,
+        consent_withdrawn=False,
     )
     references.make_permanent(session, owner)
     session.add(row)
@@ -74,7 +84,7 @@ def make_promoted(session: Session, row: ModelVersionRow) -> None:
     """Call in an exclusive transaction."""
     others = (ModelVersionRow.name == row.name) & (ModelVersionRow.id != row.id)
     session.execute(update(ModelVersionRow).where(others).values(promoted=False))
-    row.promoted, row.promoted_at = True, now()
+    row.promoted, row.promoted_at, row.private, row.rolled_back_at = True, now(), False, None
 
 
 def fetch_version(backend: Backend, version_id: str, folder: Path) -> Path:

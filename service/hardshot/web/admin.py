@@ -1,5 +1,6 @@
 """The admins' pages: retraining, data sets, workers and keys."""
 
+import contextlib
 import functools
 from statistics import fmean
 
@@ -9,13 +10,16 @@ from hardshot.actions import auth, monitoring
 from hardshot.actions.models import registry
 from hardshot.actions.models.details import get_version_detail
 from hardshot.actions.training import datasets, jobs
+from hardshot.actions.training.plans import warning_for
 from hardshot.db.paging import Paging
+from hardshot.errors import NotFoundError
 from hardshot.schemas.admin import TrainingJob
-from hardshot.web.dependencies import Id, PageText, SignedInBackend, require_admin
+from hardshot.web.dependencies import CurrentUser, Id, PageText, SignedInBackend, require_admin
 from hardshot.web.pages import every, render
 from hardshot_models.spec.catalogue import BACKBONES, LEARNERS, MAML, PRETRAINED
 from hardshot_models.spec.charts import GREEN, GREY, RED, Axis, Figure, figure, line
 from hardshot_models.spec.forgetting import extremes
+from hardshot_models.spec.recipe import FROZEN_IMAGES_PER_CLASS
 
 router = APIRouter(prefix="/admin", dependencies=[Depends(require_admin)])
 
@@ -24,29 +28,39 @@ _JOBS_A_PAGE = 20
 
 @router.get("")
 def show_retraining(
-    request: Request, backend: SignedInBackend, dataset: PageText = "", cursor: PageText = ""
+    request: Request,
+    backend: SignedInBackend,
+    current_user: CurrentUser,
+    dataset: PageText = "",
+    cursor: PageText = "",
 ) -> Response:
     return render(
         request,
         "admin/retraining.html",
         jobs=jobs.list_training(backend, Paging(_JOBS_A_PAGE, cursor)),
         datasets=list(every(functools.partial(datasets.list_datasets, backend))),
-        models=list(every(functools.partial(registry.list_models, backend))),
+        models=list(every(functools.partial(registry.list_models, backend, current_user))),
         backbones=[*BACKBONES, PRETRAINED],
         learners=[name for name in LEARNERS if name != MAML],
         chosen=dataset,
+        frozen_limit=FROZEN_IMAGES_PER_CLASS,
         newer=registry.untried_default(backend),
     )
 
 
 @router.get("/jobs/{job_id}")
-def show_job(request: Request, backend: SignedInBackend, job_id: Id) -> Response:
-    job = jobs.get_training(backend, job_id)
+def show_job(
+    request: Request, backend: SignedInBackend, current_user: CurrentUser, job_id: Id
+) -> Response:
+    job, detail = jobs.get_training(backend, job_id), None
+    with contextlib.suppress(NotFoundError):  # It may have been deleted.
+        detail = job.model and get_version_detail(backend, current_user, str(job.model))
     return render(
         request,
         "admin/job.html",
         job=job,
-        detail=job.model and get_version_detail(backend, str(job.model)),
+        detail=detail,
+        warning=warning_for(job.estimated_seconds or 0),
         groups=extremes(job.tracked or []),
         alpha=jobs.USUAL_ALPHA,
         charts=_charts(job) if job.curves else {},

@@ -6,6 +6,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from hardshot.actions.account import get_account
+from hardshot.actions.auth import Caller
 from hardshot.actions.episodes import records
 from hardshot.actions.episodes.details import EpisodeDetail, get_details
 from hardshot.actions.models import registry
@@ -34,12 +36,20 @@ def list_episodes(
 ) -> Response:
     wanted, paging = records.EpisodeFilter(mine=not everyone), Paging(_EPISODES_A_PAGE, cursor)
     page = records.list_episodes(backend, current_user, wanted, paging)
-    return render(request, "episodes.html", page=page, everyone=everyone, cursor=cursor)
+    return render(
+        request,
+        "episodes.html",
+        page=page,
+        everyone=everyone,
+        cursor=cursor,
+        account=get_account(backend, current_user),
+    )
 
 
 @router.get("/new")
-def new_episode(request: Request, backend: SignedInBackend) -> Response:
-    return render(request, "upload.html", parent=None, models=_in_service(backend))
+def new_episode(request: Request, backend: SignedInBackend, current_user: CurrentUser) -> Response:
+    models, account = _in_service(backend, current_user), get_account(backend, current_user)
+    return render(request, "upload.html", parent=None, models=models, account=account)
 
 
 @router.get("/episodes/{episode_id}/add")
@@ -62,7 +72,7 @@ def show_episode(
 ) -> Response:
     details = get_details(backend, current_user, episode_id)
     episode = details.episode
-    shared = {"details": details, "episode": episode, "models": _in_service(backend)}
+    shared = {"details": details, "episode": episode, "models": _in_service(backend, current_user)}
     if episode.result is None:
         queue = queue_states(backend)[Queue.EVALUATE]
         return render(request, "episode/no_result.html", 200, queue=queue, **shared)
@@ -85,9 +95,9 @@ def show_episode(
     )
 
 
-def _in_service(backend: Backend) -> list[ModelVersion]:
+def _in_service(backend: Backend, caller: Caller) -> list[ModelVersion]:
     """The promoted versions, with the default first."""
-    listed = every(functools.partial(registry.list_models, backend))
+    listed = every(functools.partial(registry.list_models, backend, caller))
     return sorted((each for each in listed if each.promoted), key=lambda each: not each.default)
 
 

@@ -6,10 +6,10 @@ from itertools import cycle
 
 from fastapi import APIRouter, Request, Response
 
-from hardshot.actions.models.details import get_version_detail
+from hardshot.actions.models.details import get_version_detail, previous_default
 from hardshot.actions.models.registry import list_models, untried_default
 from hardshot.schemas import comparison
-from hardshot.web.dependencies import Id, PageText, SignedInBackend
+from hardshot.web.dependencies import CurrentUser, Id, PageText, SignedInBackend
 from hardshot.web.pages import every, render
 from hardshot_models.spec.card import Metrics
 from hardshot_models.spec.charts import BLUE, RED, Axis, Figure, figure, line
@@ -19,8 +19,10 @@ router = APIRouter()
 
 
 @router.get("/models")
-def list_versions(request: Request, backend: SignedInBackend, on: PageText = "") -> Response:
-    versions = list(every(functools.partial(list_models, backend)))
+def list_versions(
+    request: Request, backend: SignedInBackend, current_user: CurrentUser, on: PageText = ""
+) -> Response:
+    versions = list(every(functools.partial(list_models, backend, current_user)))
     benchmarks = comparison.benchmarks_of(versions)
     on = on if on in benchmarks else benchmarks[0]
     return render(
@@ -32,14 +34,19 @@ def list_versions(request: Request, backend: SignedInBackend, on: PageText = "")
         about=comparison.BENCHMARKS.get(on),
         explanations=comparison.EXPLANATIONS,
         newer=untried_default(backend),
+        previous=previous_default(backend),
     )
 
 
 @router.get("/models/{model}")
 def show_version(
-    request: Request, backend: SignedInBackend, model: Id, on: PageText = ""
+    request: Request,
+    backend: SignedInBackend,
+    current_user: CurrentUser,
+    model: Id,
+    on: PageText = "",
 ) -> Response:
-    detail = get_version_detail(backend, model)
+    detail = get_version_detail(backend, current_user, model)
     report = full_report(detail.card)
     on = on if on in report else detail.card.default_benchmark
     return render(request, "model.html", detail=detail, on=on, losses=_losses(report[on]))

@@ -7,9 +7,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field, model_validator
 
-from hardshot.actions.episodes.overview import Overview, ScoreFilter, get_overview
+from hardshot.actions.episodes.overview import Overview, get_overview, user_name
 from hardshot.actions.models.registry import list_models
+from hardshot.actions.training.from_episodes import count_supply
+from hardshot.errors import NotFoundError
 from hardshot.schemas import Name
+from hardshot.schemas.admin import EpisodeSelection
 from hardshot.web.dependencies import CurrentUser, SignedInBackend
 from hardshot.web.pages import every, render
 from hardshot_models.spec.charts import Axis, Figure, bars, figure, guide, line, points
@@ -20,6 +23,8 @@ _DAY = timedelta(days=1)
 
 
 class Filters(BaseModel):
+    min_percentile: int | None = Field(default=None, ge=0, le=100)
+    name: Name | None = None
     model: Name | None = None
     shape: str | None = Field(default=None, pattern=r"^[0-9]{1,6}x[0-9]{1,6}$")
     since: date | None = None
@@ -31,10 +36,9 @@ class Filters(BaseModel):
     def _without_blanks(cls, fields: dict[str, object]) -> dict[str, object]:
         return {name: value for name, value in fields.items() if value}
 
-    def wanted(self) -> ScoreFilter:
-        ways, _, shots = (self.shape or "").partition("x")
-        shape = (int(ways), int(shots)) if self.shape else None
-        return ScoreFilter(self.model, shape, self.since, self.until, self.user)
+    def wanted(self, user: str | None) -> EpisodeSelection:
+        fields = self.model_dump() | {"shape": self.shape and self.shape.split("x"), "user": user}
+        return EpisodeSelection.model_validate(fields)
 
 
 @router.get("/hardness")
@@ -44,11 +48,21 @@ def show_overview(
     current_user: CurrentUser,
     filters: Annotated[Filters, Query()],
 ) -> Response:
-    overview = get_overview(backend, current_user, filters.wanted())
-    names = sorted({model.name for model in every(functools.partial(list_models, backend))})
-    charts = _charts(overview) if overview.episodes else {}
+    user = user_name(backend, filters.user) if filters.user and current_user.admin else None
+    if filters.user and current_user.admin and user is None:
+        raise NotFoundError("user_not_found", f"There is no user number {filters.user}.")
+    wanted = filters.wanted(user)
+    overview = get_overview(backend, current_user, wanted)
+    models = every(functools.partial(list_models, backend, current_user))
     return render(
-        request, "overview.html", overview=overview, filters=filters, names=names, charts=charts
+        request,
+        "overview.html",
+        overview=overview,
+        filters=filters,
+        wanted=wanted,
+        supply=count_supply(backend, wanted) if current_user.admin else None,
+        names=sorted({model.name for model in models}),
+        charts=_charts(overview) if overview.episodes else {},
     )
 
 

@@ -9,7 +9,9 @@ from hardshot.schemas import Episode, Result
 
 _LEAST_OF_A_UNIT = 1.5
 _JUST_NOW_SECONDS = 90
-_LEVELS = ((90, "Very hard"), (70, "Hard"), (30, "Typical"), (0, "Easy"))
+HARD = 70
+"""The percentile from which an episode counts as hard."""
+_LEVELS = ((90, "Very hard"), (HARD, "Hard"), (30, "Typical"), (0, "Easy"))
 _FINDINGS = {
     "mislabelled_support": "An example may be mislabelled",
     "duplicate": "The same image appears twice",
@@ -23,6 +25,7 @@ _FINDINGS = {
     "unlike_benchmark": "These images are new to the model",
 }
 STRATEGIES = {
+    "baseline": "Baseline: episodes as they come (recommended)",
     "at": "AT: train on the hardest of five episodes",
     "act": "ACT: the easiest at first, then the hardest",
     "resplit": "Resplit: the hardest of 32 splits of an episode",
@@ -30,7 +33,6 @@ STRATEGIES = {
     "hard": "Hard: weigh the harder half",
     "easy": "Easy: weigh the easier half",
     "curriculum": "Curriculum: from easy to hard",
-    "baseline": "Baseline: episodes as they come",
 }
 
 

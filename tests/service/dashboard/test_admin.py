@@ -6,13 +6,14 @@ from playwright.sync_api import expect
 from hardshot_models.spec.card import DEFAULT_MODEL
 from harness.images import (
     class_files,
+    tiny_episode,
     zipped,
 )
-from harness.processes import ADMIN_KEY, MODEL
+from harness.processes import ADMIN_KEY, MODEL, upload
 from tests.service.dashboard.browsing import (
     click,
 )
-from tests.service.training import BETTER, JOBS, NAME, WORSE, job_that_made
+from tests.service.training import BETTER, JOBS, NAME, WORSE, job_that_made, promote
 
 
 @pytest.fixture
@@ -64,8 +65,11 @@ def test_the_form_sends_a_tiny_learning_rate(page, site):
 
 
 def test_a_version_is_made_the_default_and_rolled_back(page, site):
+    page.refusals = ["409"]
     open_as_admin(page, f"/admin/jobs/{job_that_made(site.http(), BETTER)['id']}")
     click(page, "Make it the default")
+    expect(page.get_by_role("alert")).to_contain_text("has not been compared")
+    click(page, "Force it")
     expect(page.get_by_text("Default", exact=True)).to_be_visible()
     assert default_model(page) == f"{NAME}@1"
     click(page, f"Roll back to {DEFAULT_MODEL}@1")
@@ -80,6 +84,42 @@ def test_a_worse_version_is_refused_and_then_forced(page, site):
     expect(page.get_by_role("alert")).to_contain_text(f"{NAME}@2 is worse than {NAME}@1")
     click(page, "Force it")
     expect(page.get_by_role("button", name=f"Roll back to {NAME}@1")).to_be_visible()
+
+
+def test_an_owner_consents_and_an_admin_retrains_from_the_hardness_page(page, site):
+    episode = upload(site.http(), tiny_episode(5, shots=4, queries=4)).json()
+    open_as_admin(page, f"/episodes/{episode['id']}")
+    click(page, "Allow training")
+    expect(page.get_by_role("button", name="Withdraw consent")).to_be_visible()
+    click(page, "Hardness")
+    click(page, "Retrain")
+    expect(page.get_by_text("16 images in 2 classes, from 1 episode")).to_be_visible()
+    page.get_by_label("Start from").select_option(f"{MODEL}@1")
+    page.get_by_text("More settings").click()
+    for label in ("Epochs", "Steps"):
+        page.get_by_label(label).fill("1")
+    click(page, "Start retraining")
+    expect(page.locator("#tasks img")).to_have_count(4)
+
+
+@pytest.mark.parametrize(("label", "value"), [("Epochs", "0"), ("Learning rate", "0")])
+def test_a_bad_value_that_is_folded_away_is_shown_in_the_forms_words(page, label, value):
+    page.refusals = ["422"]
+    open_as_admin(page, "/admin")
+    page.get_by_text("More settings").click()
+    page.get_by_label(label).fill(value)
+    page.get_by_text("More settings").click()
+    click(page, "Start retraining")
+    expect(page.get_by_label(label)).to_be_visible()
+    if label == "Learning rate":  # The browser itself refuses the other.
+        expect(page.get_by_role("alert")).to_contain_text("“Learning rate”: Input should be")
+
+
+def test_one_click_returns_to_the_previous_default(page, site):
+    promote(site.http(), BETTER, default=True, force=True)
+    open_as_admin(page, "/models")
+    click(page, f"Return to {DEFAULT_MODEL}@1")
+    expect(page.get_by_role("row", name=f"{NAME}@1")).to_contain_text("Rolled back")
 
 
 def test_both_workers_are_shown_alive(page):

@@ -20,7 +20,7 @@ from hardshot.db.tables import (
     ScoreRow,
     now,
 )
-from hardshot.errors import UnavailableError
+from hardshot.errors import InvalidError, UnavailableError
 from hardshot.jobs import lifecycle
 from hardshot.jobs.kinds import EXPLAIN
 from hardshot.schemas import Result
@@ -55,6 +55,10 @@ class Predictors:
         self._card = functools.lru_cache(maxsize=_CACHED_CARDS)(self._read_card)
 
     def get(self, attempt: Attempt, version_id: str) -> Predictor:
+        with self._backend.db.read() as session:
+            if (row := session.get_one(ModelVersionRow, version_id)).deleted_at:
+                detail = f"{row.name}@{row.version} has been deleted. Revise with another model."
+                raise InvalidError("unknown_model", detail)
         if pretrained := self._card(version_id).architecture.pretrained:
             self._downloads.wait_for(attempt, pretrained)
         return self.loaded(version_id)

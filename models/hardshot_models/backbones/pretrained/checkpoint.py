@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from huggingface_hub import errors, hf_hub_download, utils
+from huggingface_hub import errors, hf_hub_download
+from huggingface_hub.utils.tqdm import are_progress_bars_disabled, enable_progress_bars
 from PIL import Image
 from safetensors import SafetensorError
 from tqdm import tqdm
@@ -124,10 +125,10 @@ def _transformers() -> Any:
     # Importing it takes seconds, which convolutional models and compiled encoders need not pay.
     import transformers  # noqa: PLC0415
 
-    downloads_shown = not utils.are_progress_bars_disabled()
+    downloads_shown = not are_progress_bars_disabled()
     transformers.logging.disable_progress_bar()  # Its own, and the Hub's with it.
     if downloads_shown:
-        utils.enable_progress_bars()
+        enable_progress_bars()
     transformers.logging.set_verbosity_error()
     return transformers
 

@@ -47,6 +47,7 @@ class EpisodeDetail:
     """None without a parent that the caller can see."""
     other_models: list[Episode]
     """For each other model version, the newest episode of the same images and labels."""
+    may_consent: bool
 
 
 def get_details(backend: Backend, caller: Caller, episode_id: str) -> EpisodeDetail:
@@ -66,7 +67,14 @@ def get_details(backend: Backend, caller: Caller, episode_id: str) -> EpisodeDet
                 parent = render_episode(find_episode(session, caller, row.parent_id))
                 change = _change(parent, _images(session, parent.id), images)
         losses = reference.losses if reference else []
-        return EpisodeDetail(episode, images, losses, change, _other_models(session, caller, row))
+        return EpisodeDetail(
+            episode,
+            images,
+            losses,
+            change,
+            _other_models(session, caller, row),
+            row.user_id == caller.user_id and not row.borrowed,
+        )
 
 
 def _images(session: Session, episode_id: str) -> list[ListedImage]:

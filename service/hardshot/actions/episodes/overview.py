@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, time, timedelta
 from itertools import pairwise
 
 from sqlalchemy import ColumnElement, func, select
@@ -13,6 +13,7 @@ from hardshot.actions.episodes.records import render_episode
 from hardshot.db.database import plan_each_time
 from hardshot.db.tables import EpisodeRow, ScoreRow, UserRow
 from hardshot.schemas import Episode
+from hardshot.schemas.admin import EpisodeSelection
 from hardshot.storage.backend import Backend
 
 Conditions = Sequence[ColumnElement[bool]]
@@ -20,16 +21,6 @@ Conditions = Sequence[ColumnElement[bool]]
 _HARDEST = 10
 _MOST_POINTS = 500
 _HARDEST_FIRST = (ScoreRow.percentile.desc(), ScoreRow.loss.desc())
-
-
-@dataclass(frozen=True)
-class ScoreFilter:
-    model: str | None = None
-    shape: tuple[int, int] | None = None
-    """Ways, and the shots of the smallest class."""
-    since: date | None = None
-    until: date | None = None
-    user_id: int | None = None
 
 
 @dataclass(frozen=True)
@@ -79,10 +70,10 @@ class Overview:
     """Those to choose from, whatever the filter."""
 
 
-def get_overview(backend: Backend, caller: Caller, wanted: ScoreFilter) -> Overview:
+def get_overview(backend: Backend, caller: Caller, wanted: EpisodeSelection) -> Overview:
     """Of the caller's own episodes, or for an admin of everyone's."""
     visible = [] if caller.admin else [ScoreRow.user_id == caller.user_id]
-    where = [*visible, *_conditions(wanted)]
+    where = [*visible, *score_conditions(wanted)]
     with backend.db.read() as session:
         plan_each_time(session)
         episodes, measured, percentile, error, *below = session.execute(
@@ -112,17 +103,31 @@ def get_overview(backend: Backend, caller: Caller, wanted: ScoreFilter) -> Overv
         )
 
 
-def _conditions(wanted: ScoreFilter) -> Iterator[ColumnElement[bool]]:
+def score_conditions(wanted: EpisodeSelection) -> Iterator[ColumnElement[bool]]:
+    if wanted.min_percentile:
+        yield ScoreRow.percentile >= wanted.min_percentile
     if wanted.model:
         yield ScoreRow.model == wanted.model
     if wanted.shape:
         yield (ScoreRow.ways == wanted.shape[0]) & (ScoreRow.shots == wanted.shape[1])
-    if wanted.since:
-        yield ScoreRow.day >= wanted.since.toordinal()
     if wanted.until:
         yield ScoreRow.day <= wanted.until.toordinal()
-    if wanted.user_id:
-        yield ScoreRow.user_id == wanted.user_id
+    if wanted.user:
+        named = select(UserRow.id).where(UserRow.name == wanted.user)
+        yield ScoreRow.user_id == named.scalar_subquery()
+    episodes = select(EpisodeRow.id).correlate(None)
+    if wanted.name:
+        yield ScoreRow.episode_id.in_(episodes.where(EpisodeRow.name == wanted.name))
+    if wanted.since:
+        since = wanted.since.replace(tzinfo=UTC) - (wanted.since.utcoffset() or timedelta())
+        yield ScoreRow.day >= since.toordinal()
+        if since.time() != time.min:
+            yield ScoreRow.episode_id.in_(episodes.where(EpisodeRow.created_at >= since))
+
+
+def user_name(backend: Backend, user_id: int) -> str | None:
+    with backend.db.read() as session:
+        return session.scalar(select(UserRow.name).where(UserRow.id == user_id))
 
 
 def _groups(session: Session, by: QueryableAttribute[int], where: Conditions) -> dict[int, Group]:

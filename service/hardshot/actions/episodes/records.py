@@ -1,4 +1,4 @@
-"""Reading and deleting episodes. Another user's episode does not exist, unless for an admin."""
+"""Reading, updating and deleting episodes. Another user's does not exist, unless for an admin."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,9 +11,17 @@ from sqlalchemy.orm import Session
 from hardshot.actions.auth import Caller
 from hardshot.db.paging import Paging, page_of
 from hardshot.db.tables import EpisodeRow, ImageRow, JobRow, ModelVersionRow
-from hardshot.errors import NotFoundError
-from hardshot.schemas import Episode, EpisodeImage, Page, Prediction, Progress, Status
-from hardshot.storage import references
+from hardshot.errors import ForbiddenError, NotFoundError
+from hardshot.schemas import (
+    Episode,
+    EpisodeImage,
+    EpisodeUpdate,
+    Page,
+    Prediction,
+    Progress,
+    Status,
+)
+from hardshot.storage import consent, references
 from hardshot.storage.backend import Backend
 from hardshot.storage.blobs import thumbnail_key
 from hardshot.storage.retention import remove_episode
@@ -104,10 +112,31 @@ def get_thumbnail(backend: Backend, caller: Caller, episode_id: str, position: i
 
 def delete_episode(backend: Backend, caller: Caller, episode_id: str) -> None:
     """Delete the episode, and every image, thumbnail and embedding that nothing else uses."""
-    with backend.db.write() as session:
+    with backend.db.exclusive() as session:
         find_episode(session, caller, episode_id)
         freed = remove_episode(session, episode_id)
     references.collect(backend, freed)
+
+
+def update_episode(
+    backend: Backend, caller: Caller, episode_id: str, changes: EpisodeUpdate
+) -> Episode:
+    given, freed = changes.model_dump(exclude_unset=True), list[str]()
+    with backend.db.exclusive() as session:  # As making a data set is.
+        row = find_episode(session, caller, episode_id)
+        row.name, row.keep = given.get("name", row.name), given.get("keep", row.keep)
+        if changes.allow_training:
+            check_may_consent(borrowed=row.borrowed or row.user_id != caller.user_id)
+            row.allow_training = True
+        elif "allow_training" in given:
+            row.allow_training, freed = False, consent.withdraw(session, row)
+    references.collect(backend, freed)
+    return render_episode(row)
+
+
+def check_may_consent(*, borrowed: bool) -> None:
+    if borrowed:
+        raise ForbiddenError("not_owner", "Only whoever uploaded these images can allow training.")
 
 
 def find_episode(session: Session, caller: Caller, episode_id: str) -> EpisodeRow:
@@ -142,5 +171,7 @@ def render_episode(row: EpisodeRow) -> Episode:
             "warnings": row.warnings,
             "error": row.job.error,
             "result": row.result,
+            "allow_training": bool(row.allow_training),
+            "keep": row.keep,
         }
     )

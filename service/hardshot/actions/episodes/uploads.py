@@ -11,7 +11,7 @@ from sqlalchemy import func, insert, select
 from sqlalchemy.orm import Session
 
 from hardshot.actions.auth import Caller
-from hardshot.actions.episodes.records import find_episode
+from hardshot.actions.episodes.records import check_may_consent, find_episode
 from hardshot.actions.models.registry import ModelChoice, choose_model
 from hardshot.db.tables import EpisodeRow, ImageRow, JobRow, UserRow
 from hardshot.errors import InvalidError, TooLargeError, TooManyError
@@ -36,6 +36,8 @@ class Parent:
     model: str
     benchmark: str
     images: list[Image]
+    borrowed: bool
+    """Whether any of its images are another user's than the caller's."""
 
 
 @dataclass(frozen=True)
@@ -45,16 +47,18 @@ class UploadRequest:
     benchmark: str | None = None
     name: str | None = None
     idempotency_key: str | None = None
+    allow_training: bool | None = None
     parent: Parent | None = None
 
 
 def admit(backend: Backend, request: UploadRequest) -> ModelChoice:
     """Refuse what can be refused before the body is read."""
     if parent := request.parent:
+        check_may_consent(borrowed=parent.borrowed and bool(request.allow_training))
         model = request.model or parent.model
-        choice = choose_model(backend, model, request.benchmark, parent.benchmark)
+        choice = choose_model(backend, request.caller, model, request.benchmark, parent.benchmark)
     else:
-        choice = choose_model(backend, request.model, request.benchmark)
+        choice = choose_model(backend, request.caller, request.model, request.benchmark)
     with backend.db.read() as session:
         if _earlier(session, request) is None:
             _check_quota(session, backend.settings, request.caller, 0)
@@ -79,11 +83,17 @@ def create_episode(
         backend.blobs.put_files(manifest.uploaded)
         with backend.db.write() as session:
             # One user's uploads pass here in turn, so none slips by a quota or a twin retry.
-            session.get(UserRow, request.caller.user_id, with_for_update={"key_share": True})
+            user = session.get_one(
+                UserRow, request.caller.user_id, with_for_update={"key_share": True}
+            )
             if earlier := _earlier(session, request):
                 return _replayed(earlier, digest)
+            consent = user.allow_training
             if parent:  # Still there, so none of its images went before they were referenced.
-                find_episode(session, request.caller, parent.id)
+                inherited = find_episode(session, request.caller, parent.id).allow_training
+                consent = bool(inherited) and not parent.borrowed
+            if request.allow_training is not None:
+                consent = request.allow_training
             _check_quota(session, backend.settings, request.caller, size)
             references.make_permanent(session, episode_id)
             episode = EpisodeRow(
@@ -99,6 +109,8 @@ def create_episode(
                 idempotency_key=request.idempotency_key,
                 request_digest=digest,
                 images_digest=manifest.digest,
+                allow_training=consent or None,
+                borrowed=bool(parent and parent.borrowed),
             )
             session.add(episode)
             session.flush()
@@ -156,6 +168,8 @@ def _request_digest(request: UploadRequest, manifest: Manifest) -> str:
     """Of what was sent, not of how: a retry may zip the same files again."""
     parent = request.parent and request.parent.id
     parameters = [request.model, request.benchmark, request.name, parent, manifest.digest]
+    if request.allow_training:  # Only then, so that a key of version 0.1 keeps its digest.
+        parameters.append("allow_training")
     return hashlib.sha256(json.dumps(parameters).encode()).hexdigest()
 
 
@@ -186,6 +200,7 @@ def read_parent(backend: Backend, caller: Caller, episode_id: str) -> Parent:
         model=f"{row.model_version.name}@{row.model_version.version}",
         benchmark=row.benchmark,
         images=[Image(r.file, r.role, r.label, r.key, r.size) for r in rows],
+        borrowed=row.borrowed or row.user_id != caller.user_id,
     )
 
 

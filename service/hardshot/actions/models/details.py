@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from hardshot.actions.models.promotion import predecessor
-from hardshot.actions.models.registry import render_version
+from hardshot.actions.auth import Caller
+from hardshot.actions.models.promotion import is_shipped, predecessor
+from hardshot.actions.models.registry import render_version, visible_version, why_missing
 from hardshot.db.tables import TrainingRow
 from hardshot.errors import NotFoundError
 from hardshot.schemas import ModelRef, ModelVersion
@@ -22,19 +23,31 @@ class ModelVersionDetail:
     """For a promoted version: the default before it, or else its name's version before it."""
     newer_than_predecessor: bool
     job_id: str | None
+    default: ModelRef
+    """The service's."""
+    shipped: bool
 
 
-def get_version_detail(backend: Backend, model: str) -> ModelVersionDetail:
+def get_version_detail(backend: Backend, caller: Caller, model: str) -> ModelVersionDetail:
     with backend.db.read() as session:
-        row = versions.find_version(session, model)
+        row = visible_version(session, caller, model)
         if row is None:
-            raise NotFoundError("model_not_found", f"There is no model {model}.")
+            raise NotFoundError("model_not_found", why_missing(session, caller, model))
         version = render_version(session, row)
         before = predecessor(session, row, as_default=version.default) if row.promoted else None
+        default = versions.find_default(session)
         return ModelVersionDetail(
             version,
             ModelCard.model_validate(row.card),
             ModelRef(name=before.name, version=before.version) if before else None,
             before is not None and before.created_at < row.created_at,
             session.scalar(select(TrainingRow.id).where(TrainingRow.model_version_id == row.id)),
+            ModelRef(name=default.name, version=default.version),
+            is_shipped(row),
         )
+
+
+def previous_default(backend: Backend) -> ModelRef | None:
+    with backend.db.read() as session:
+        row = predecessor(session, versions.find_default(session), as_default=True)
+        return ModelRef(name=row.name, version=row.version) if row else None

@@ -5,9 +5,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, Select, select, true
 from sqlalchemy.orm import Session, undefer
 
+from hardshot.actions.auth import Caller
 from hardshot.db.paging import Paging, page_of
 from hardshot.db.tables import ModelVersionRow
 from hardshot.errors import InvalidError
@@ -65,7 +66,7 @@ def install_model(backend: Backend, name: str, folder: Path) -> ModelVersion:
     card = read_card(folder)
     card.served_assessor()
     same = (ModelVersionRow.name == name) & (ModelVersionRow.digest == card.digest)
-    seen = select(ModelVersionRow).where(same)
+    seen = select(ModelVersionRow).where(same, versions.EXISTS)
     with backend.db.read() as session:
         if row := session.scalar(seen):
             return render_version(session, row)
@@ -89,19 +90,23 @@ def check_model_name(name: str) -> None:
         raise InvalidError("reserved_name", detail)
 
 
-def list_models(backend: Backend, paging: Paging) -> Page[ModelVersion]:
-    query = select(ModelVersionRow).options(undefer(ModelVersionRow.card))
+def list_models(backend: Backend, caller: Caller, paging: Paging) -> Page[ModelVersion]:
+    query = _visible(caller).options(undefer(ModelVersionRow.card))
     order = (ModelVersionRow.name, ModelVersionRow.version)
     with backend.db.read() as session:
         return page_of(session, query, order, paging, lambda row: render_version(session, row))
 
 
 def choose_model(
-    backend: Backend, model: str | None, benchmark: str | None, preferred: str | None = None
+    backend: Backend,
+    caller: Caller,
+    model: str | None,
+    benchmark: str | None,
+    preferred: str | None = None,
 ) -> ModelChoice:
     """Without a `model`, the default. Without a `benchmark`, the `preferred` one if it has it."""
     with backend.db.read() as session:
-        row = named_version(session, model or versions.default_name(session))
+        row = named_version(session, caller, model or versions.default_name(session))
         card = ModelCard.model_validate(row.card)
     if benchmark and benchmark not in card.benchmarks:
         raise InvalidError(
@@ -112,15 +117,36 @@ def choose_model(
     return ModelChoice(row.id, benchmark or usual or card.default_benchmark)
 
 
-def named_version(session: Session, model: str) -> ModelVersionRow:
-    if row := versions.find_version(session, model):
+def named_version(session: Session, caller: Caller, model: str) -> ModelVersionRow:
+    if row := visible_version(session, caller, model):
         return row
-    listed = select(ModelVersionRow.name).distinct().order_by(ModelVersionRow.name)
-    if model in (names := session.scalars(listed).all()):
-        detail = f"No version of {model} is promoted yet. Name one, as in {model}@1."
-    else:
-        detail = f"There is no model '{model}'. Choose from: {', '.join(names)}."
-    raise InvalidError("unknown_model", f"{detail} GET /v1/models lists the versions.")
+    raise InvalidError(
+        "unknown_model", f"{why_missing(session, caller, model)} GET /v1/models lists the versions."
+    )
+
+
+def visible_version(session: Session, caller: Caller, model: str) -> ModelVersionRow | None:
+    row = versions.find_version(session, model)
+    return row if row and (caller.admin or not row.private) else None
+
+
+def why_missing(session: Session, caller: Caller, model: str) -> str:
+    rows = session.scalars(_visible(caller).order_by(ModelVersionRow.name, ModelVersionRow.version))
+    newest = {row.name: row.version for row in rows}
+    if model in newest:
+        return f"No version of {model} is promoted yet. Name one, as in {model}@{newest[model]}."
+    deleted = session.scalars(select(ModelVersionRow).where(~versions.EXISTS, _open_to(caller)))
+    was_deleted = model in (f"{row.name}@{row.version}" for row in deleted)
+    fault = f"{model} has been deleted" if was_deleted else f"There is no model '{model}'"
+    return f"{fault}. Choose from: {', '.join(newest)}."
+
+
+def _visible(caller: Caller) -> Select[ModelVersionRow]:
+    return select(ModelVersionRow).where(versions.EXISTS, _open_to(caller))
+
+
+def _open_to(caller: Caller) -> ColumnElement[bool]:
+    return true() if caller.admin else ~ModelVersionRow.private
 
 
 def render_version(session: Session, row: ModelVersionRow) -> ModelVersion:
@@ -132,11 +158,14 @@ def render_version(session: Session, row: ModelVersionRow) -> ModelVersion:
             "name": row.name,
             "version": row.version,
             "promoted": row.promoted,
+            "private": row.private,
+            "rolled_back": row.rolled_back_at is not None,
+            "consent_withdrawn": row.consent_withdrawn,
             "default": row.promoted and row.name == versions.default_name(session),
             "report": {
                 name: [m.model_dump() for m in rows] for name, rows in full_report(card).items()
             },
             "benchmarks": list(card.benchmarks),
-            "forecast_domains": card.served_assessor().domains,
+            "forecast_domains": card.forecast_domains,
         }
     )

@@ -1,19 +1,32 @@
-"""Data sets to train on. One is immutable, and keeps its split."""
+"""Data sets to train on. One keeps its split, and changes only where consent is withdrawn."""
 
+import contextlib
+import itertools
 import re
-from collections import Counter
+from collections.abc import Sequence
 
-from sqlalchemy import delete, insert, select
+from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
+from hardshot.actions.training.fitness import check_trainable
 from hardshot.db.paging import Paging, page_of
-from hardshot.db.tables import UNFINISHED, DatasetImageRow, DatasetRow, JobRow, TrainingRow
+from hardshot.db.tables import (
+    UNFINISHED,
+    DatasetImageRow,
+    DatasetRow,
+    EpisodeUseRow,
+    JobRow,
+    TrainingRow,
+    now,
+)
 from hardshot.errors import ConflictError, InvalidError, NotFoundError
 from hardshot.intake.dataset import ClassImages
 from hardshot.schemas import Page
 from hardshot.schemas.admin import PLAIN_NAME, Dataset
 from hardshot.storage import references
 from hardshot.storage.backend import Backend
+from hardshot.storage.blobs import thumbnail_key
+from hardshot.storage.datasets import count_images, open_tasks
 from hardshot_models.spec.card import MIXED
 from hardshot_models.spec.splits import PARTS
 
@@ -31,37 +44,67 @@ def admit_dataset(backend: Backend, name: str) -> None:
 
 def create_dataset(backend: Backend, name: str, content: ClassImages) -> Dataset:
     paths = {image.content.key: image.content.path for image in content.images}
-    with references.temporary(backend, paths) as owner:
+    images = [
+        DatasetImageRow(file=each.file, label=each.label, key=each.content.key, part=each.part)
+        for each in content.images
+    ]
+    row = DatasetRow(
+        name=name,
+        split=content.split.model_dump(mode="json"),
+        skipped=content.skipped,
+        notes=content.notes,
+    )
+    with references.temporary(backend, paths) as row.id:
         backend.blobs.put_files(paths)
         with backend.db.exclusive() as session:
-            _check_free(session, name)
-            references.make_permanent(session, owner)
-            row = DatasetRow(
-                id=owner,
-                name=name,
-                split=content.split.model_dump(mode="json"),
-                class_sizes=dict(sorted(Counter(image.label for image in content.images).items())),
-                skipped=content.skipped,
-            )
-            session.add(row)
-            session.flush()
-            images = [
-                {
-                    "dataset_id": owner,
-                    "position": n,
-                    "file": i.file,
-                    "label": i.label,
-                    "key": i.content.key,
-                }
-                for n, i in enumerate(content.images)
-            ]
-            session.execute(insert(DatasetImageRow), images)
-    return _render(row)
+            references.make_permanent(session, row.id)
+            return add_dataset(session, backend, row, images)
+
+
+def add_dataset(
+    session: Session, backend: Backend, row: DatasetRow, images: Sequence[DatasetImageRow]
+) -> Dataset:
+    """Unless it cannot be trained on. Call in an exclusive transaction."""
+    _check_free(session, row.name)
+    row.class_sizes, row.by_images = {}, any(image.part for image in images)
+    session.add(row)
+    session.flush()
+    for position, image in enumerate(images):
+        image.dataset_id, image.position = row.id, position
+    session.add_all(images)
+    count_images(session, row)
+    row.notes = [*row.notes, *check_trainable(row.name, open_tasks(session, backend.blobs, row))]
+    return _render(session, row)
+
+
+def get_thumbnail(backend: Backend, name: str, position: int) -> bytes:
+    """Of an image that a worker has read."""
+    with backend.db.read() as session:
+        row = find_dataset(session, name)
+        image = row and session.get(DatasetImageRow, (row.id, position))
+    with contextlib.suppress(FileNotFoundError):
+        if image:
+            return backend.blobs.read(thumbnail_key(image.key))
+    raise NotFoundError("image_not_found", f"{name} has no thumbnail number {position}.")
+
+
+def free_name(backend: Backend) -> str:
+    """For a data set of episodes that is given none."""
+    stem = f"episodes-{now():%F}"
+    names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+    with backend.db.read() as session:
+        return next(name for name in names if find_dataset(session, name) is None)
 
 
 def list_datasets(backend: Backend, paging: Paging) -> Page[Dataset]:
     with backend.db.read() as session:
-        return page_of(session, select(DatasetRow), (DatasetRow.name,), paging, _render)
+        return page_of(
+            session,
+            select(DatasetRow),
+            (DatasetRow.name,),
+            paging,
+            lambda row: _render(session, row),
+        )
 
 
 def delete_dataset(backend: Backend, name: str) -> None:
@@ -93,7 +136,13 @@ def _check_free(session: Session, name: str) -> None:
         raise ConflictError("dataset_exists", detail)
 
 
-def _render(row: DatasetRow) -> Dataset:
+def _render(session: Session, row: DatasetRow) -> Dataset:
+    sizes = {p: sum(row.class_sizes[name] for name in row.split[p]) for p in PARTS}
+    if row.by_images:
+        counts = select(DatasetImageRow.part, func.count()).filter_by(dataset_id=row.id)
+        counted = dict(session.execute(counts.group_by(DatasetImageRow.part)).all())
+        sizes = {part: counted.get(part, 0) for part in PARTS}
+    sources = select(func.count()).where(EpisodeUseRow.owner_id == row.id)
     return Dataset(
         name=row.name,
         created_at=row.created_at,
@@ -101,4 +150,8 @@ def _render(row: DatasetRow) -> Dataset:
         classes=row.class_sizes,
         split={part: row.split[part] for part in PARTS},
         skipped=row.skipped,
+        split_by="images" if row.by_images else "classes",
+        part_images={str(part): size for part, size in sizes.items()},
+        episodes=session.scalars(sources).one(),
+        notes=row.notes,
     )

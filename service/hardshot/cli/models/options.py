@@ -1,6 +1,7 @@
 """The options that these commands share, and opening the data that they name."""
 # ruff: noqa: PLC0415
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -8,11 +9,13 @@ import typer
 
 from hardshot_models.spec.card import find_model, read_card
 from hardshot_models.spec.catalogue import PRETRAINED
-from hardshot_models.spec.datasets import ImageDataset, open_dataset
+from hardshot_models.spec.datasets import ImageDataset, open_dataset, trains_site_map
 from hardshot_models.spec.progress import ProgressCallback
 from hardshot_models.spec.recipe import Recipe, get_recipe, usual_recipe
+from hardshot_models.spec.splits import BY_IMAGES
 
 _CIFAR_FS = "cifar-fs"
+_ALL = "all"
 MODEL = "Model"
 RECIPE = "Changes to the recipe"
 DATA = "Data"
@@ -27,7 +30,8 @@ Splits = Annotated[
     list[str] | None,
     typer.Option(
         "--split",
-        help="A split file or published split, once for each data folder; 'auto' finds it.",
+        help="Once for each data folder: a split file, a published split, 'images' to hold out "
+        "images of every class, 'all' to test on all of it, or 'auto'.",
         rich_help_panel=DATA,
     ),
 ]
@@ -42,6 +46,7 @@ RecipeChange = Annotated[int | None, typer.Option(rich_help_panel=RECIPE)]
 def open_data(
     data: list[Path], splits: list[str] | None, progress: ProgressCallback
 ) -> list[ImageDataset]:
+    from hardshot_models.data.splitting import split_by_images
     from hardshot_models.spec.files import default_cache
 
     if splits and len(splits) != len(data):
@@ -54,7 +59,15 @@ def open_data(
 
             folder = fetch_cifar_fs(default_cache(), progress)
         # A seeded split ignores --seed, so `evaluate` never tests on classes that `train` used.
-        datasets.append(open_dataset(folder, None if split == "auto" else split))
+        dataset = open_dataset(folder, None if split in ("auto", BY_IMAGES, _ALL) else split)
+        if split == _ALL:
+            whole = {"train": (), "val": (), "test": tuple(dataset.files)}
+            dataset = ImageDataset(
+                dataset.name, dataset.files, dataset.split.model_copy(update=whole)
+            )
+        elif split == BY_IMAGES or dataset.by_images:
+            dataset = split_by_images(dataset, progress)
+        datasets.append(dataset)
     return datasets
 
 
@@ -64,6 +77,7 @@ def choose_recipe(
     backbone: str | None,
     learner: str | None,
     outputs: list[str] | None,
+    datasets: Sequence[ImageDataset],
     **changes: object,
 ) -> Recipe:
     """The named one, or else the one that suits the start, with the changes that are not None."""
@@ -73,5 +87,6 @@ def choose_recipe(
         pretrained=(start.backbone if start else backbone) == PRETRAINED,
         from_base=bool(base),
         adaptive=start.adaptive if start else bool(outputs),
+        site=trains_site_map(start, learner, datasets),
     )
     return get_recipe(name or usual, **{key: v for key, v in changes.items() if v is not None})

@@ -154,6 +154,8 @@ def training(
     for names, check in ((backbone, check_backbone), (learner, check_learner)):
         for name in names or ():  # Now, and not hours in, when its turn comes.
             check(name)
+    with progress_bar() as bar:
+        datasets = open_data([*data, *(test_data or [])], splits, bar)
     unnamed: Sequence[str | None] = [None]
     experiments = [
         Experiment(
@@ -168,13 +170,12 @@ def training(
                 images_per_class=images_per_class,
                 device=device,
             ),
-            choose_recipe(recipe, base, body, head, None, **changes),
+            choose_recipe(recipe, base, body, head, None, datasets[: len(data)], **changes),
         )
         for body, head in itertools.product(backbone or unnamed, learner or unnamed)
     ]
     keep_freed_memory()
     with progress_bar() as bar:
-        datasets = open_data([*data, *(test_data or [])], splits, bar)
         sections = study_training(
             experiments,
             strategy or ["at", "act"],

@@ -3,6 +3,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, get_args
@@ -23,9 +24,13 @@ from hardshot.cli.models.options import (
     open_data,
 )
 from hardshot.cli.terminal import err, out, progress_bar, table
-from hardshot_models.spec.card import Metrics
+from hardshot.errors import listing
+from hardshot_models.spec.card import Metrics, Part, find_model, read_card
 from hardshot_models.spec.catalogue import LEARNERS, PRETRAINED
+from hardshot_models.spec.datasets import ImageDataset
+from hardshot_models.spec.progress import ProgressCallback
 from hardshot_models.spec.recipe import RECIPE_NAMES, SIMULATED_EPISODES, Strategy
+from hardshot_models.spec.splits import FEWEST_CLASSES, completed
 
 if TYPE_CHECKING:
     from hardshot_models.spec.history import Epoch
@@ -172,12 +177,13 @@ def train(
         "validation_episodes": validation_episodes,
     }
     start = PRETRAINED if encoder else backbone
-    chosen = choose_recipe(recipe, base, start, learner, outputs, **changes)
     keep_freed_memory()
     with progress_bar() as bar:
         datasets = open_data([*data, *(forecast_data or [])], splits, bar)
+        trained_on = _trainable(datasets[: len(data)], bar, may_split=not splits)
+        chosen = choose_recipe(recipe, base, start, learner, outputs, trained_on, **changes)
         card = run.train(
-            datasets[: len(data)],
+            trained_on,
             out_folder,
             chosen,
             backbone=backbone,
@@ -204,7 +210,7 @@ def train(
 def evaluate(
     model: Annotated[str, typer.Argument(help="A shipped model's name, or a model's folder.")],
     data: Data,
-    part: Annotated[PartName, typer.Option(help="Which classes of the split.")] = PartName.test,
+    part: Annotated[PartName, typer.Option(help="Which part of the split.")] = PartName.test,
     ways: Annotated[int | None, typer.Option(min=2, show_default="5")] = None,
     shots: Annotated[
         list[int] | None, typer.Option(min=1, help="May be repeated.", show_default="1 and 5")
@@ -222,6 +228,7 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print the metrics as JSON.")] = False,
 ) -> None:
     """Test a model on seeded episodes: mean accuracy, and that of the hardest and easiest."""
+    from hardshot_models.data.splitting import split_by_images
     from hardshot_models.devices import choose_device, keep_freed_memory
     from hardshot_models.evaluation import accuracy
     from hardshot_models.model import load_model
@@ -230,6 +237,11 @@ def evaluate(
     keep_freed_memory()
     with progress_bar() as bar:
         datasets = open_data(data, splits, bar)
+        if not splits:  # As the model was trained, or it would be tested on its training images.
+            by_images = {use.name for use in read_card(find_model(model)).data if use.by_images}
+            datasets = [split_by_images(d, bar) if d.name in by_images else d for d in datasets]
+        for dataset in datasets:
+            _say_what_is_scored(dataset, part.value)
         metrics = accuracy.evaluate(
             loaded,
             datasets,
@@ -246,6 +258,32 @@ def evaluate(
         print(json.dumps([each.model_dump() for each in metrics], indent=2))
     else:
         _print_metrics({" + ".join(dataset.name for dataset in datasets): metrics})
+
+
+def _trainable(
+    datasets: list[ImageDataset], progress: ProgressCallback, *, may_split: bool
+) -> list[ImageDataset]:
+    """Beside data sets that can be trained on, a small one is only a benchmark."""
+    from hardshot_models.data.splitting import split_by_images
+
+    if any(dataset.part("val") for dataset in datasets) or not may_split:
+        return datasets
+    if all(len(dataset.files) < FEWEST_CLASSES for dataset in datasets):
+        err.print(f"With under {FEWEST_CLASSES} classes, the data is split by images.")
+        return [split_by_images(dataset, progress) for dataset in datasets]
+    return [replace(dataset, split=completed(dataset.split)) for dataset in datasets]
+
+
+def _say_what_is_scored(dataset: ImageDataset, part: Part) -> None:
+    classes = dataset.part(part)
+    if dataset.by_images:
+        count = sum(map(len, classes.values()))
+        err.print(f"{dataset.name}: scoring its {count} {part} images, in {len(classes)} classes.")
+    elif 0 < len(classes) < len(dataset.files):
+        err.print(
+            f"{dataset.name}: scoring {len(classes)} of its {len(dataset.files)} classes, those of "
+            f"its {part} part: {listing(list(classes))}. To score every class, add --split all."
+        )
 
 
 def _print_epoch(epoch: "Epoch") -> None:

@@ -2,12 +2,13 @@
 //
 //   data-url, data-method, data-body   the call; a form's body is its fields, or its one file
 //   data-confirm                       a question to ask first
+//   data-check                         for a form: a call to make first, whose warning is asked about
 //   data-then                          where to go afterwards; without it the page is refreshed
 //   data-say                           what to show afterwards
 //
 // In the last two, {field} stands for that field of the answer.
 
-import { call, complain, say } from "./api.js";
+import { call, complain, say, unfold } from "./api.js";
 import { element } from "./dom.js";
 import { refresh } from "./live.js";
 
@@ -21,22 +22,32 @@ document.addEventListener("click", ({ target, detail: clicks }) => {
   }
 });
 
-document.addEventListener("submit", (event) => {
+document.addEventListener("submit", async (event) => {
   const form = event.target;
   // Not form.dataset, which a field of that name hides.
-  const [address, then, say] = ["url", "then", "say"].map((name) => form.getAttribute(`data-${name}`));
+  const [address, check, then, say] = ["url", "check", "then", "say"].map((name) => form.getAttribute(`data-${name}`));
   if (!address) return;
   event.preventDefault();
   const fields = fieldsOf(form);
   const file = form.querySelector("[type=file]")?.files[0];
   const url = address + (file ? `?${new URLSearchParams(fields)}` : "");
-  act(form.querySelector("button"), { then, say }, url, file ?? fields);
+  const button = form.querySelector("button");
+  if (check) {
+    const { answer } = await call(button, "POST", check, fields);
+    if (!answer) return;
+    button.ariaBusy = null;
+    if (answer.warning && !confirm(`${answer.warning}\n\nStart it all the same?`)) return;
+  }
+  act(button, { then, say }, url, file ?? fields);
 });
+
+// A browser cannot point at a bad value that is folded away.
+document.addEventListener("invalid", ({ target }) => unfold(target), true);
 
 async function act(button, options, url, body) {
   const { answer, problem } = await call(button, options.method ?? "POST", url, body);
   const filled = (text, as) => text.replace(/{(\w+)}/g, (_, field) => as(answer[field]));
-  if (problem?.code === "worse_model") {
+  if (["worse_model", "not_compared"].includes(problem?.code)) {
     const force = element("button", { type: "button", className: "small danger" }, "Force it");
     force.onclick = () => act(button, options, url, { ...body, force: true });
     button.parentElement.querySelector("[role=alert]").append(force);

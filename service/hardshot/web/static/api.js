@@ -28,9 +28,29 @@ export async function call(button, method, url, body) {
   feedback.remove();
   if (outcome.problem) {
     button.ariaBusy = null;
-    complain(button, outcome.problem.detail);
+    complain(button, inFormsWords(outcome.problem, button.form));
   }
   return outcome;
+}
+
+/** A problem's text, with each of the API's names for a field replaced by the field's label. */
+function inFormsWords({ code, detail }, form) {
+  if (!["invalid_request", "invalid_training"].includes(code)) return detail;
+  for (const input of form?.querySelectorAll("label [name]") ?? []) {
+    const texts = [...input.labels[0].childNodes].filter((node) => node.nodeType === Node.TEXT_NODE);
+    const label = texts.map((node) => node.data).join("").trim().split(":")[0];
+    // A plain word is a field's name only where it starts a fault.
+    const name = input.name.includes("_") ? input.name : `(?<=^|\\(|\\. |; )${input.name}(?=[:. ])`;
+    detail = detail.replace(new RegExp(`${name}(\\.\\S+?(?=:))?`, "g"), () => {
+      unfold(input);
+      return `“${label}”`;
+    });
+  }
+  return detail;
+}
+
+export function unfold(input) {
+  input.closest("details")?.setAttribute("open", "");
 }
 
 export function complain(button, text) {

@@ -4,57 +4,81 @@ import logging
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from hardshot.db.tables import ModelVersionRow, TrainingRow
+from hardshot.jobs.kinds import Plan
 from hardshot.schemas import ModelRef
 from hardshot.schemas.admin import Comparison, PairedComparison
 from hardshot.storage import versions
-from hardshot.storage.backend import Backend
 from hardshot_models.data.episodes import Pool
 from hardshot_models.data.loading import Loader
+from hardshot_models.evaluation import comparison
 from hardshot_models.evaluation.accuracy import SHOTS
-from hardshot_models.evaluation.comparison import ComparedModel, compare
 from hardshot_models.hardness.banks import read_banks
 from hardshot_models.model import Model, load_model
-from hardshot_models.spec.card import MIXED, read_card, read_file
+from hardshot_models.spec.card import MIXED, ModelCard, read_card, read_file
 from hardshot_models.spec.errors import EncoderUnavailableError
+from hardshot_worker.attempt import Attempt
+from hardshot_worker.tasks.train.illustration import illustrate
 
 log = logging.getLogger(__name__)
 
 _IMAGES_PER_CLASS = 40  # The other model's encoder may be a slow one that has yet to see them.
 
 
-def compare_with_baseline(
-    backend: Backend, job: TrainingRow, loader: Loader, folder: Path, shots: Sequence[int]
-) -> Comparison:
-    """Against the name's promoted version, else the job's base, else the default."""
-    with backend.db.read() as session:
+def run_comparisons(
+    attempt: Attempt, job: TrainingRow, loader: Loader, folder: Path
+) -> dict[str, Any]:
+    """The job's columns. The baseline is the name's promoted version, else the job's base, else
+    the default. A second comparison is with the default, unless that has a pretrained encoder and
+    the new model does not: an admin must ask for so unequal a contest."""
+    with attempt.backend.db.read() as session:
+        default = versions.find_default(session)
         promoted = versions.find_version(session, job.name)
-        default = versions.find_version(session, versions.default_name(session))
         baseline = promoted or _unless_refused(session, job.base_version) or default
-    assert baseline is not None
-    theirs = versions.fetch_version(backend, baseline.id, folder.with_name("baseline"))
-    models = (loader.model, load_model(theirs).to(loader.model.device))
+        default_is_pretrained = bool(ModelCard.model_validate(default.card).architecture.pretrained)
+    if job.model_version_id:
+        wanted = {"default_comparison": default}
+    else:
+        wanted = {"comparison": baseline}
+        if baseline.id != default.id and (loader.model.encoder.frozen or not default_is_pretrained):
+            wanted["default_comparison"] = default
+    return {
+        column: _compare(attempt, job, loader, folder, other).model_dump(mode="json")
+        for column, other in wanted.items()
+    }
 
-    own, mixed, limit = None, None, max(_IMAGES_PER_CLASS, 2 * max(shots))
+
+def _compare(
+    attempt: Attempt, job: TrainingRow, loader: Loader, folder: Path, baseline: ModelVersionRow
+) -> Comparison:
+    shots = Plan.model_validate(job.plan).recipe.shots
+    theirs = versions.fetch_version(attempt.backend, baseline.id, folder.with_name(baseline.id))
+    models = (loader.model, load_model(theirs).to(loader.model.device))
+    same_classes = all(task.by_images for task in loader.datasets)
+
+    own, mixed, tasks, limit = None, None, [], max(_IMAGES_PER_CLASS, 2 * max(shots))
     try:
         tests = [replace(loader, model=m).embeddings("test", limit) for m in models]
         loader.progress("Comparing", 0, 2)
-        own = _paired(models, tests, shots)
+        own = _paired(models, tests, shots, same_classes=same_classes)
+        tasks = illustrate(attempt, job.dataset_name, loader.datasets, limit, own)
     except EncoderUnavailableError as error:
         log.warning("Job %s cannot be compared on its data set: %s", job.id, error)
     loader.progress("Comparing", 1, 2)
     ours, others = _mixed(folder), _mixed(theirs)
-    if ours and others and ours.domains == others.domains:
-        mixed = _paired(models, [ours, others], SHOTS)
+    if ours and others and (banks := _cut_alike(ours, others)):
+        mixed = _paired(models, banks, SHOTS)
     return Comparison(
         reference=ModelRef(name=baseline.name, version=baseline.version),
         verdict=own.verdict if own else "inconclusive",
-        dataset=own,
-        mixed=mixed,
+        dataset=_render(own) if own else None,
+        mixed=_render(mixed) if mixed else None,
+        tasks=tasks,
     )
 
 
@@ -71,16 +95,44 @@ def _unless_refused(session: Session, base: ModelVersionRow | None) -> ModelVers
 
 
 def _paired(
-    models: Sequence[Model], embeddings: Sequence[Pool], shots: Sequence[int]
-) -> PairedComparison:
+    models: Sequence[Model],
+    embeddings: Sequence[Pool],
+    shots: Sequence[int],
+    *,
+    same_classes: bool = False,
+) -> comparison.PairedComparison:
     candidate, baseline = (
-        ComparedModel(model.head, replace(pool, items=model.adapt(pool.items)))
+        comparison.ComparedModel(model.head, replace(pool, items=model.adapt(pool.items)))
         for model, pool in zip(models, embeddings, strict=True)
     )
-    compared = asdict(compare(candidate, baseline, shots))
-    for difference in (compared["mean"], compared["hard_tail"]):
+    return comparison.compare(candidate, baseline, shots, same_classes=same_classes)
+
+
+def _render(paired: comparison.PairedComparison) -> PairedComparison:
+    fields = asdict(paired)
+    for difference in (fields["mean"], fields["hard_tail"]):
         difference["reference"] = difference.pop("baseline")  # As the API calls it.
-    return PairedComparison.model_validate(compared)
+    return PairedComparison.model_validate(fields)
+
+
+def _cut_alike(*banks: Pool) -> list[Pool]:
+    """With the images that all have, or none if their classes differ. A compact bank holds the
+    first images of a full one."""
+    shapes = [{name: len(classes) for name, classes in bank.domains.items()} for bank in banks]
+    if any(shape != shapes[0] for shape in shapes):
+        return []
+    sizes = {
+        name: [min(map(len, same)) for same in zip(*(b.domains[name] for b in banks), strict=True)]
+        for name in shapes[0]
+    }
+
+    def cut(bank: Pool) -> Pool:
+        kept = (zip(bank.domains[name], each, strict=True) for name, each in sizes.items())
+        return Pool.of(
+            bank.items[[r for each in kept for rows, n in each for r in rows[:n]]], sizes
+        )
+
+    return [cut(bank) for bank in banks]
 
 
 def _mixed(folder: Path) -> Pool | None:

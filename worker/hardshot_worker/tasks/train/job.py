@@ -2,23 +2,27 @@
 
 import contextlib
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
-from hardshot.db.tables import TrainingRow
+from hardshot.db.tables import DatasetRow, TrainingRow
 from hardshot.errors import InvalidError, UnavailableError
 from hardshot.jobs.kinds import Plan
-from hardshot.storage import references, scratch, versions
+from hardshot.storage import consent, references, scratch, versions
 from hardshot.storage.backend import Backend
+from hardshot.storage.datasets import open_tasks
 from hardshot_models.data.loading import Loader
 from hardshot_models.devices import keep_freed_memory
 from hardshot_models.model import load_model
+from hardshot_models.spec.card import read_card
+from hardshot_models.spec.datasets import ImageDataset
 from hardshot_models.spec.errors import EncoderUnavailableError, ModelsError
 from hardshot_models.training import run
 from hardshot_worker.attempt import Attempt
-from hardshot_worker.tasks.train.compare import compare_with_baseline
-from hardshot_worker.tasks.train.datasets import cached_embeddings, open_stored
+from hardshot_worker.tasks.train.compare import run_comparisons
+from hardshot_worker.tasks.train.datasets import cached_embeddings
 from hardshot_worker.tasks.train.reporter import Reporter
 
 _SECONDS_BETWEEN_CHECKPOINTS = 20
@@ -33,7 +37,7 @@ class Train:
         scratch.remove_abandoned()
         try:
             with scratch.scratch_folder() as folder:
-                self._train(attempt, folder)
+                self._run(attempt, folder)
         except torch.OutOfMemoryError as error:
             detail = (
                 "A training step does not fit in the GPU's memory, and a smaller one would change "
@@ -45,36 +49,68 @@ class Train:
         except ModelsError as error:
             raise InvalidError("training_failed", str(error)) from error
 
-    def _train(self, attempt: Attempt, folder: Path) -> None:
-        backend, out = self._backend, folder / "model"
+    def _run(self, attempt: Attempt, folder: Path) -> None:
+        backend = self._backend
         with backend.db.read() as session:
             row = session.get_one(TrainingRow, attempt.claim.job_id)
-        assert row.dataset_id is not None
-        plan, dataset = Plan.model_validate(row.plan), open_stored(backend, row.dataset_id)
+            tasks = open_tasks(session, backend.blobs, session.get_one(DatasetRow, row.dataset_id))
+        reporter, out = Reporter(attempt, row), folder / "model"
+        if row.model_version_id:  # It has come back for a comparison with a new default.
+            versions.fetch_version(backend, row.model_version_id, out)
+        else:
+            self._train(attempt, row, tasks, reporter, out)
+        loader = Loader(
+            load_model(out).to(self._device),
+            tasks,
+            reporter.progress,
+            embedding_cache=functools.partial(cached_embeddings, attempt),
+        )
+        comparisons = run_comparisons(attempt, row, loader, out)
+        if row.model_version_id:
+            with backend.db.write() as session:
+                reporter.finish(session, **comparisons)
+            return
+        card = read_card(out)
+        with versions.stored(backend, out, card) as owner, backend.db.exclusive() as session:
+            version = versions.add_version(session, owner, row.name, card)
+            version.private = True
+            consent.note_training(session, version, row)
+            freed = reporter.finish(session, model_version_id=version.id, **comparisons)
+        references.collect(backend, freed)
+
+    def _train(
+        self,
+        attempt: Attempt,
+        row: TrainingRow,
+        tasks: Sequence[ImageDataset],
+        reporter: Reporter,
+        out: Path,
+    ) -> None:
+        backend, plan = self._backend, Plan.model_validate(row.plan)
         base = row.base_version_id and versions.fetch_version(
-            backend, row.base_version_id, folder / "base"
+            backend, row.base_version_id, out.with_name("base")
         )
         out.mkdir()
         if row.checkpoint_key:
             with contextlib.suppress(FileNotFoundError):  # A backup may lack it: start again.
                 (out / run.CHECKPOINT_FILE).write_bytes(backend.blobs.read(row.checkpoint_key))
 
-        reporter, embedding_cache = (
-            Reporter(attempt, row),
-            functools.partial(cached_embeddings, attempt),
-        )
-        card = run.train(
-            [dataset],
+        embedding_cache = functools.partial(cached_embeddings, attempt)
+        run.train(
+            tasks,
             out,
             plan.recipe,
             backbone=None if base else plan.backbone,
             learner=plan.learner,
             image_size=plan.image_size,
             base=base or None,
+            images_per_class=plan.images_per_class,
             simulated_episodes=backend.settings.simulated_episodes,
             seed=plan.seed,
             notes=" ".join(
-                [f"Trained on {dataset.name} with '{plan.recipe.strategy}'.", *row.notes]
+                [f"Trained on {row.dataset_name} with '{plan.recipe.strategy}'."]
+                # Every user may read these, so they name none of another's classes.
+                + ([] if any(task.by_images for task in tasks) else row.notes)
             ),
             device=self._device.type,
             progress=reporter.progress,
@@ -82,17 +118,3 @@ class Train:
                 embedding_cache, reporter.checkpoint, _SECONDS_BETWEEN_CHECKPOINTS
             ),
         )
-        loader = Loader(
-            load_model(out).to(self._device),
-            [dataset],
-            reporter.progress,
-            embedding_cache=embedding_cache,
-        )
-        comparison = compare_with_baseline(backend, row, loader, out, plan.recipe.shots)
-
-        with versions.stored(backend, out, card) as owner, backend.db.exclusive() as session:
-            version = versions.add_version(session, owner, row.name, card)
-            freed = reporter.finish(
-                session, model_version_id=version.id, comparison=comparison.model_dump(mode="json")
-            )
-        references.collect(backend, freed)

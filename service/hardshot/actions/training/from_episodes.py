@@ -1,0 +1,195 @@
+"""Making a data set from the labelled images of episodes whose owners allow training."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Select, exists, func, select
+from sqlalchemy.orm import Session, aliased
+
+from hardshot.actions.episodes.overview import score_conditions
+from hardshot.actions.training.datasets import add_dataset
+from hardshot.actions.training.tasks import Sent, gather
+from hardshot.db.tables import (
+    BlobOwnerRow,
+    DatasetImageRow,
+    DatasetRow,
+    EmbeddingRow,
+    EpisodeRow,
+    EpisodeUseRow,
+    ImageRow,
+    ScoreRow,
+    TrainingRow,
+    new_id,
+)
+from hardshot.errors import ConflictError, InvalidError, TooLargeError
+from hardshot.schemas.admin import Dataset, EpisodeSelection
+from hardshot.storage import references
+from hardshot.storage.backend import Backend
+from hardshot_models.spec.datasets import shuffle_key
+from hardshot_models.spec.image_splits import SplitImage, split_images
+from hardshot_models.spec.splits import Split
+
+_KEYS_A_QUERY = 5000
+
+
+@dataclass(frozen=True)
+class Supply:
+    """What the selected episodes can give."""
+
+    consenting: int
+    images: int
+    """Their distinct labelled images, less those that were withdrawn."""
+
+
+@dataclass(frozen=True)
+class _Source:
+    """What one task gives."""
+
+    user_id: int
+    episode_ids: tuple[str, ...]
+    images: tuple[tuple[str, str], ...]
+    """Each one's label and key, with each class in a fixed shuffle."""
+
+
+def count_supply(backend: Backend, wanted: EpisodeSelection) -> Supply:
+    consenting = select(func.count()).select_from(_consenting(wanted).subquery())
+    images = select(func.count()).select_from(_offered(wanted).subquery())
+    with backend.db.read() as session:
+        return Supply(session.scalars(consenting).one(), session.scalars(images).one())
+
+
+def create_from_episodes(backend: Backend, name: str, wanted: EpisodeSelection) -> Dataset:
+    _check_supply(backend, wanted)
+    with backend.db.read() as session:
+        sources = list(_sources(session, wanted))
+        tasks = [f"{name}-{n + 1}" if len(sources) > 1 else None for n in range(len(sources))]
+        images = [
+            DatasetImageRow(
+                file=f"{label}/{key}", label=label, key=key, task=task, user_id=source.user_id
+            )
+            for source, task in zip(sources, tasks, strict=True)
+            for label, key in source.images
+        ]
+        _split(session, images)
+    row = DatasetRow(id=new_id(), name=name, split=Split().model_dump(), skipped=[], notes=[])
+    with backend.db.exclusive() as session:  # As withdrawing consent and deleting are.
+        offered = {(user_id, key) for user_id, key in session.execute(_offered(wanted))}
+        used = {
+            each: task for s, task in zip(sources, tasks, strict=True) for each in s.episode_ids
+        }
+        gone = used.keys() - set(session.scalars(_consenting(wanted)))
+        if gone or not offered >= {(image.user_id, image.key) for image in images}:
+            raise ConflictError("consent_changed", "An episode was withdrawn just now. Try again.")
+        session.add(BlobOwnerRow(id=row.id))
+        session.flush()
+        references.add(session, row.id, (image.key for image in images))
+        session.add_all(
+            EpisodeUseRow(owner_id=row.id, episode_id=e, task=t) for e, t in used.items()
+        )
+        return add_dataset(session, backend, row, images)
+
+
+def _check_supply(backend: Backend, wanted: EpisodeSelection) -> None:
+    if backend.settings.max_dataset_images < count_supply(backend, wanted).images:
+        limit = backend.settings.limit("max_dataset_images")
+        raise TooLargeError("too_many_images", f"A data set may have {limit} images. Filter more.")
+
+
+def _consenting(wanted: EpisodeSelection) -> Select[str]:
+    scored = select(ScoreRow.episode_id).where(*score_conditions(wanted))
+    return select(EpisodeRow.id).filter_by(allow_training=True).where(EpisodeRow.id.in_(scored))
+
+
+def _offered(wanted: EpisodeSelection) -> Select[int, str]:
+    """Users and their images. A withdrawal holds for its images in all of its owner's episodes."""
+    other, same = aliased(EpisodeRow), aliased(ImageRow)
+    withdrawn = exists().where(
+        same.key == ImageRow.key,
+        same.episode_id == other.id,
+        other.user_id == EpisodeRow.user_id,
+        ~other.allow_training,
+    )
+    return (
+        select(EpisodeRow.user_id, ImageRow.key)
+        .join(ImageRow)
+        .where(
+            EpisodeRow.id.in_(_consenting(wanted).correlate(None)),
+            ImageRow.label.is_not(None),
+            ~withdrawn,
+        )
+        .distinct()
+    )
+
+
+def _sources(session: Session, wanted: EpisodeSelection) -> Iterator[_Source]:
+    selected = set(session.scalars(_consenting(wanted)))
+    offered = {(user_id, key) for user_id, key in session.execute(_offered(wanted))}
+    for user_id, episodes in _history(session, wanted).items():
+        for task in gather(episodes):
+            own = [episode for episode in task.episodes if episode.id in selected]
+            keys = {key for episode in own for key, label in episode.labels.items() if label}
+            images = [
+                (label, key)
+                for key, label in task.labels().items()
+                if key in keys and (user_id, key) in offered
+            ]
+            if images:
+                images.sort(key=lambda image: (image[0], shuffle_key(image[1])))
+                yield _Source(user_id, tuple(episode.id for episode in own), tuple(images))
+
+
+def _history(session: Session, wanted: EpisodeSelection) -> dict[int, list[Sent]]:
+    """By user, oldest first: each episode with an offered image. A correction may have made one
+    too easy to be selected, and its labels still count."""
+    offered = _offered(wanted).subquery()
+    sharing = (
+        select(ImageRow.episode_id)
+        .join(EpisodeRow)
+        .join(offered, (offered.c.key == ImageRow.key) & (offered.c.user_id == EpisodeRow.user_id))
+    )
+    rows = session.execute(
+        select(EpisodeRow.user_id, EpisodeRow.id, EpisodeRow.parent_id, EpisodeRow.allow_training)
+        .add_columns(ImageRow.key, ImageRow.label)
+        .join(ImageRow)
+        .where(EpisodeRow.id.in_(sharing.correlate(None)))
+        .order_by(EpisodeRow.created_at, EpisodeRow.id, ImageRow.position)
+    )
+    history: dict[int, list[Sent]] = {}
+    for (user_id, id_, parent_id, consents), images in itertools.groupby(rows, lambda row: row[:4]):
+        labels: dict[str, str | None] = {}
+        for image in images:  # One that is there twice keeps its first label: the support's.
+            labels[image.key] = labels.get(image.key) or image.label
+        history.setdefault(user_id, []).append(Sent(id_, parent_id, bool(consents), labels))
+    return history
+
+
+def _split(session: Session, images: Sequence[DatasetImageRow]) -> None:
+    """What an earlier job trained on is never held out, since its model may be the base."""
+    if not images:
+        raise InvalidError(
+            "no_episodes",
+            "No episode fits these filters, has labelled images, and has its owner's consent. "
+            "Owners give that on an episode's page, or with ?allow_training=true.",
+        )
+    trained = select(TrainingRow.dataset_id).where(TrainingRow.model_version_id.is_not(None))
+    seen = set(
+        session.scalars(
+            select(DatasetImageRow.key).where(
+                DatasetImageRow.dataset_id.in_(trained), DatasetImageRow.part == "train"
+            )
+        )
+    )
+    keys, fingerprints = [image.key for image in images], dict[str, bytes]()
+    for start in range(0, len(keys), _KEYS_A_QUERY):
+        stored = select(EmbeddingRow.image_key, EmbeddingRow.fingerprint)
+        some = stored.where(EmbeddingRow.image_key.in_(keys[start : start + _KEYS_A_QUERY]))
+        fingerprints |= dict(session.execute(some.order_by(EmbeddingRow.encoder_digest)).all())
+    if fingerprints.keys() != set(keys):
+        raise ConflictError("consent_changed", "An episode was deleted just now. Try again.")
+    unsplit = [
+        SplitImage((i.task, i.label), fingerprints[i.key], "train" if i.key in seen else None)
+        for i in images
+    ]
+    for image, part in zip(images, split_images(unsplit), strict=True):
+        image.part = part

@@ -1,0 +1,69 @@
+"""Gathering one user's episodes into tasks, with one label for each image."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+_SHARED_CLASSES = 2  # One name in common, such as "good", is chance.
+_SHARED_IMAGES = 0.5
+
+
+@dataclass(frozen=True)
+class Sent:
+    """An episode."""
+
+    id: str
+    parent_id: str | None
+    consents: bool
+    labels: Mapping[str, str | None]
+    """By image key."""
+
+    @property
+    def classes(self) -> set[str]:
+        return set(filter(None, self.labels.values()))
+
+
+@dataclass
+class Task:
+    """Episodes whose class names mean the same."""
+
+    episodes: list[Sent] = field(default_factory=list)
+    classes: set[str] = field(default_factory=set)
+    keys: set[str] = field(default_factory=set)
+
+    def is_of(self, episode: Sent) -> bool:
+        shared = len(self.keys & episode.labels.keys()) / len(episode.labels)
+        return len(self.classes & episode.classes) >= _SHARED_CLASSES or shared > _SHARED_IMAGES
+
+    def labels(self) -> dict[str, str]:
+        """By key, the newest label that was given with consent. An image has none if a revision
+        has since taken that label away, or an episode without consent has contradicted it."""
+        labels: dict[str, str] = {}
+        earlier: dict[str | None, Mapping[str, str | None]] = {}
+        for episode in self.episodes:
+            before = earlier.get(episode.parent_id, {})
+            for key, label in episode.labels.items():
+                if label and episode.consents:
+                    labels[key] = label
+                elif (label or before.get(key)) and label != labels.get(key):
+                    labels.pop(key, None)
+            earlier[episode.id] = episode.labels
+        return labels
+
+
+def gather(episodes: Iterable[Sent]) -> list[Task]:
+    """From the oldest episode to the newest, which is each task's order too."""
+    tasks: list[Task] = []
+    order: dict[str, int] = {}
+    for episode in episodes:
+        order[episode.id] = len(order)
+        first, *others = [task for task in tasks if task.is_of(episode)] or [Task()]
+        if not first.episodes:
+            tasks.append(first)
+        for other in (*others, Task([episode], episode.classes, set(episode.labels))):
+            first.episodes += other.episodes
+            first.classes |= other.classes
+            first.keys |= other.keys
+        tasks = [task for task in tasks if not any(task is other for other in others)]
+    for task in tasks:
+        task.episodes.sort(key=lambda episode: order[episode.id])
+    return tasks

@@ -1,0 +1,51 @@
+"""`hardshot admin`: promoting, withdrawing and deleting models, over HTTP."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from hardshot.cli.terminal import Yes, err, out, warn_and_ask
+from hardshot.client import Client
+
+Version = Annotated[str, typer.Argument(metavar="NAME@VERSION")]
+
+
+def promote(
+    model: Version,
+    default: Annotated[bool, typer.Option("--default", help="Use it when none is named.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even if it compared worse, or not at all.")
+    ] = False,
+    yes: Yes = False,
+) -> None:
+    """Make a model's name mean this version. Promoting an earlier one rolls back."""
+    name, version = _parse(model)
+    with Client() as client:
+        now = next(each for each in client.list_models() if each.default)
+        if not default and now.name == name and now.version != version:
+            warn_and_ask(f"This changes the default from {name}@{now.version} to {model}.", yes=yes)
+        done = client.promote(name, version, default=default, force=force)
+    out.print(f"{done.name} now means {model}{', and is the default' * done.default}.")
+    if done.default and (now.name, now.version) != (name, version):
+        err.print(f"To go back: hardshot admin promote {now.name}@{now.version} --default")
+
+
+def withdraw(name: str) -> None:
+    """Leave a model's name with no promoted version."""
+    with Client() as client:
+        client.withdraw_model(name)
+    err.print("Withdrawn.")
+
+
+def delete_model(model: Version) -> None:
+    """Delete a version that is not promoted. Its episodes keep their results."""
+    with Client() as client:
+        client.delete_model(*_parse(model))
+    err.print("Deleted.")
+
+
+def _parse(model: str) -> tuple[str, int]:
+    if not (parts := re.fullmatch(r"(.+)@([0-9]+)", model)):
+        raise typer.BadParameter(f"Name the version too, as in {model}@1.")
+    return parts[1], int(parts[2])
