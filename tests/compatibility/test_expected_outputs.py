@@ -6,6 +6,7 @@ To store the outputs of a new shipped model:
 """
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,10 @@ import pytest
 import torch
 
 from hardshot_models import Predictor, load_image, load_model
+from hardshot_models.embedding.embedder import Embedded
+from hardshot_models.hardness.banks import read_banks
+from hardshot_models.inference.examples import Example
+from hardshot_models.spec.card import open_model
 
 STORED = Path(__file__).parent / "expected_outputs"
 STORED_DIMENSIONS = 16
@@ -26,12 +31,13 @@ PERCENTILE_TOLERANCE = 0.5
 
 
 def outputs_of(name, episode):
-    predictor = Predictor.load(name, "cpu")
-    outcome = predictor.predict(*episode)
-    _, (grey, *_, coloured, _), _ = episode
-    size = predictor.card.architecture.image_size
-    pixels = np.stack([load_image(image, size) for image in (grey, coloured)])
-    embeddings = load_model(name).embed(torch.from_numpy(pixels)).numpy()
+    if name.startswith("siglip2"):
+        outcome, embeddings = from_its_bank(name)
+    else:
+        with pytest.MonkeyPatch.context() as patch:
+            if "adaptive" in name:  # int8 differs between processors, and its reference does not.
+                patch.setenv("HARDSHOT_RUNTIME", "torch-float32")
+            outcome, embeddings = from_images(name, episode)
     dimensions = np.linspace(0, embeddings.shape[1] - 1, STORED_DIMENSIONS).astype(int)
     forecast, measured = outcome.forecast, outcome.measured
     return {
@@ -52,6 +58,25 @@ def outputs_of(name, episode):
             if finding.kind == "mislabelled_support"
         ],
     }
+
+
+def from_images(name, episode):
+    predictor, (_, (grey, *_, coloured, _), _) = Predictor.load(name, "cpu"), episode
+    size = predictor.card.architecture.image_size
+    pixels = np.stack([load_image(image, size) for image in (grey, coloured)])
+    return predictor.predict(*episode), load_model(name).embed(torch.from_numpy(pixels)).numpy()
+
+
+def from_its_bank(name):
+    """For a model whose encoder is too large a download: three classes, and one wrong label."""
+    card, read = open_model(name)
+    bank = read_banks({"objects": read(card.banks["objects"])})
+    support, queries = [], []
+    for label, rows in zip("abc", bank.domains["objects"], strict=False):
+        images = [Example(str(row), Embedded(bank.items[row].numpy()), label) for row in rows]
+        support, queries = support + images[:5], queries + images[5:8]
+    support[0] = replace(support[0], label="b")
+    return Predictor.load(name, "cpu").solve(support, queries), bank.items[:2].numpy()
 
 
 def rounded(values):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from types import SimpleNamespace
 from unittest import mock
 
@@ -41,7 +42,12 @@ def gpu(request):
 def predict(device, name):
     support, query, truth = episode("hard", shots=1)
     support = {label: support[label] for label in (truth[0], truth[-1])}
-    with mock.patch.object(reference, "REFERENCE_EPISODES", 100):
+    # A CPU would use int8 for an adaptive model, and a GPU half precision.
+    runtime = {"HARDSHOT_RUNTIME": "torch-float32"} if "adaptive" in name else {}
+    with (
+        mock.patch.object(reference, "REFERENCE_EPISODES", 100),
+        mock.patch.dict(os.environ, runtime),
+    ):
         predictor = Predictor.load(name, device)
         return predictor.predict(support, [query[0], query[-1]], [truth[0], truth[-1]])
 
@@ -80,6 +86,7 @@ def evaluation_loss(device, dataset, folder):
     [
         pytest.param(name, marks=pytest.mark.slow if name.startswith("dinov2") else ())
         for name in shipped_models()
+        if not name.startswith("siglip2")  # Their heads are the same, and their encoder is large.
     ],
 )
 def test_predictions_and_percentiles_agree(gpu, name, request):
