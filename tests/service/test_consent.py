@@ -70,7 +70,7 @@ def test_an_admin_cannot_consent_for_a_user_even_by_way_of_revisions(service, us
 def test_the_command_gives_and_withdraws_consent(local):
     key = local.new_key(uuid.uuid4().hex)
     local.cli("consent", "give", key=key)
-    episode = upload(local.http(key), tiny_episode(), name="pets").json()
-    assert episode["allow_training"]
-    assert "may not" in local.cli("consent", "withdraw", "pets", key=key).stdout
-    assert not local.http(key).get(url(episode)).json()["allow_training"]
+    episodes = [upload(local.http(key), tiny_episode(n), name="pets").json() for n in (1, 2)]
+    assert all(episode["allow_training"] for episode in episodes)
+    assert "2 episodes" in local.cli("consent", "withdraw", "pets", key=key).stdout
+    assert not any(local.http(key).get(url(each)).json()["allow_training"] for each in episodes)

@@ -44,3 +44,10 @@ def test_the_newest_label_wins(later, label):
     common = {"b": "cat", "c": "dog"}
     (task,) = gather([sent("1", a="cat", **common), sent("2", **common, **later)])
     assert task.labels().get("a") == label
+
+
+def test_queries_that_a_revision_replaced_keep_their_labels():
+    (task,) = gather(
+        [sent("1", a="cat", b="dog", c="cat"), sent("2", "1", a="cat", b="dog", d=None)]
+    )
+    assert task.labels().keys() == {"a", "b", "c"}

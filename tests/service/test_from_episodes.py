@@ -105,7 +105,7 @@ def test_a_job_compares_each_task_with_pictures_of_held_out_images(admin, user, 
     job = trained(admin, name, **SHORT)
     tasks = sorted(job["comparison"]["tasks"], key=lambda task: task["name"])
     assert [task["classes"] for task in tasks] == [["cat", "dog"], ["ant", "bee"]]
-    assert [f"/v1/episodes/{each}" for task in tasks for each in task["episodes"]] == urls
+    assert [f"/v1/episodes/{each['id']}" for task in tasks for each in task["episodes"]] == urls
     assert admin.get(tasks[0]["images"][0]["thumbnail_url"]).content.startswith(b"\xff\xd8")
     assert promote(admin, job["model"], force=True).json()["benchmarks"] == [name]
 
@@ -120,6 +120,7 @@ def test_images_are_taken_back_and_the_models_that_used_them_are_marked(admin, u
     left = stored(admin, name)
     assert (left["classes"], left["episodes"]) == ({"cat": 8, "dog": 8}, 1)
     assert is_marked(admin, model)
+    assert_problem(promote(admin, model), 409, "consent_withdrawn")
 
 
 def test_a_model_is_marked_through_its_base_and_after_its_data_set_is_gone(admin, user, name):
@@ -145,9 +146,19 @@ def test_a_deleted_episodes_images_leave_the_store(service, admin, user, name):
 def test_withdrawing_a_revision_withdraws_its_images_from_its_parent_too(admin, user, name):
     url = send(user, name)
     make(admin, name)
-    user.patch(revise(user, url, model="conv4-protonet"), json={"allow_training": False})
+    user.patch(
+        revision := revise(user, url, model="conv4-protonet"), json={"allow_training": False}
+    )
     assert stored(admin, name)["images"] == 0
+    user.delete(revision)
     assert_problem(make(admin, name, new_name()), 422, "no_episodes")
+    user.patch(url, json={"allow_training": True})
+    assert make(admin, name, new_name()).json()["images"] == 16
+
+
+def test_an_image_that_a_revision_dropped_is_left_out(admin, user, name):
+    revise(user, send(user, name), drop=["query/cat/4.png"])
+    assert make(admin, name).json()["classes"] == {"cat": 7, "dog": 8}
 
 
 def test_a_running_job_starts_again_without_what_was_withdrawn(admin, user, name):

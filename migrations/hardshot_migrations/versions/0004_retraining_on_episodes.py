@@ -9,7 +9,7 @@ down_revision = "0003"
 _FLAGS = {
     "users": ("allow_training",),
     "model_versions": ("private", "consent_withdrawn"),
-    "episodes": ("borrowed", "keep"),
+    "episodes": ("allow_training", "borrowed", "keep"),
     "datasets": ("by_images",),
 }
 _MARK_BORROWED = """
@@ -28,13 +28,22 @@ def upgrade() -> None:
             )
     op.add_column("model_versions", sa.Column("rolled_back_at", sa.DateTime(timezone=True)))
     op.add_column("model_versions", sa.Column("deleted_at", sa.DateTime(timezone=True)))
-    op.add_column("episodes", sa.Column("allow_training", sa.Boolean()))
     op.add_column("datasets", sa.Column("notes", sa.JSON(), server_default="[]", nullable=False))
     op.add_column("dataset_images", sa.Column("part", sa.Text()))
     op.add_column("dataset_images", sa.Column("task", sa.Text()))
     op.add_column("dataset_images", sa.Column("user_id", sa.Integer()))
     op.add_column("training_jobs", sa.Column("default_comparison", sa.JSON()))
     op.create_index("ix_episode_images_key", "episode_images", ["key"])
+    op.create_table(
+        "withdrawals",
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("user_id", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["key"], ["blobs.key"], name="fk_withdrawals_key", ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="fk_withdrawals_user_id"),
+        sa.PrimaryKeyConstraint("key", "user_id", name="pk_withdrawals"),
+    )
     op.create_table(
         "episode_uses",
         sa.Column("owner_id", sa.Text(), nullable=False),

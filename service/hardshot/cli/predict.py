@@ -128,19 +128,25 @@ def consent(
     answer: Literal["give", "withdraw"],
     episode: Annotated[
         str | None,
-        typer.Argument(help="Its name or id.", show_default="your default for later uploads"),
+        typer.Argument(
+            help="An id, or a name for all of that name.",
+            show_default="your default for later uploads",
+        ),
     ] = None,
 ) -> None:
     """Say whether admins may train models on your labelled images."""
-    allowed = answer == "give"
+    allowed, may = (True, "may") if answer == "give" else (False, "may not")
     with Client() as client:
         if episode is None:
             client.update_account(allow_training=allowed)
-        else:
-            client.update_episode(_stored(client, episode).id, allow_training=allowed)
-    out.print(
-        f"Admins {'may' if allowed else 'may not'} train on {episode or 'your later uploads'}."
-    )
+            out.print(f"Admins {may} train on your later uploads.")
+            return
+        named = _stored(client, episode)
+        same_name = client.list_episodes(name=episode) if named.name == episode else [named]
+        own = [each for each in same_name if each.user == named.user]
+        for each in own:
+            client.update_episode(each.id, allow_training=allowed)
+    out.print(f"Admins {may} train on {episode} ({len(own)} episode{'s' * (len(own) > 1)}).")
 
 
 def _same_queries(client: Client, one: Episode, other: Episode) -> bool:

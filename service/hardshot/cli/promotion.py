@@ -38,10 +38,12 @@ def withdraw(name: str) -> None:
     err.print("Withdrawn.")
 
 
-def delete_model(model: Version) -> None:
+def delete_model(model: Version, yes: Yes = False) -> None:
     """Delete a version that is not promoted. Its episodes keep their results."""
+    name, version = _parse(model)
+    warn_and_ask(f"This deletes {model} for good.", yes=yes)
     with Client() as client:
-        client.delete_model(*_parse(model))
+        client.delete_model(name, version)
     err.print("Deleted.")
 
 

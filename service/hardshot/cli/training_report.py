@@ -31,7 +31,7 @@ def print_job(job: TrainingJob) -> None:
     out.print(state, *job.notes, sep="\n")
     if job.curves:
         _print_curves(job)
-    if job.tracked and len(job.curves) > 1:
+    if job.tracked and len(job.curves) > 1 and job.recipe["name"] != "site":
         _print_forgetting(job.tracked)
     if job.model and job.comparison:
         for comparison in filter(None, (job.comparison, job.default_comparison)):

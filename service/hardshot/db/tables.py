@@ -257,8 +257,7 @@ class EpisodeRow(Table):
     """Without its predictions, which are a file of one JSON object a line."""
     predictions_key: Mapped[str | None]
     reference_key: Mapped[str | None]
-    allow_training: Mapped[bool | None]
-    """Null if consent was never given, and false if it was withdrawn."""
+    allow_training: Mapped[bool] = mapped_column(server_default=false())
     borrowed: Mapped[bool] = mapped_column(server_default=false())
     """An admin's revision of another user's images, for which the admin cannot consent."""
     keep: Mapped[bool] = mapped_column(server_default=false())
@@ -367,6 +366,15 @@ class DatasetImageRow(Table):
     """Null unless the data set has several, whose classes no episode mixes."""
     user_id: Mapped[int | None]
     """Whose episode it came from, if from one."""
+
+
+class WithdrawalRow(Table):
+    """An image that its user has withdrawn from training, whichever of their episodes has it."""
+
+    __tablename__ = "withdrawals"
+
+    key: Mapped[str] = mapped_column(ForeignKey("blobs.key", ondelete="CASCADE"), primary_key=True)
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id"), primary_key=True)
 
 
 class EpisodeUseRow(Table):

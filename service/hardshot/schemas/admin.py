@@ -159,6 +159,12 @@ class ComparedImage(BaseModel):
     thumbnail_url: str
 
 
+class SourceEpisode(BaseModel):
+    id: str
+    name: str | None
+    user: str
+
+
 class ComparedTask(BaseModel):
     """Accuracy on held-out images of one task's classes."""
 
@@ -167,7 +173,7 @@ class ComparedTask(BaseModel):
     candidate: float
     reference: float
     images: list[ComparedImage] = Field(description="Those that gained or lost the most.")
-    episodes: list[str] = Field(default=[], description="The ids of its hardest source episodes.")
+    episodes: list[SourceEpisode] = Field(default=[], description="The hardest that it came from.")
 
 
 class Comparison(BaseModel):

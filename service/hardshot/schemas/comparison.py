@@ -17,7 +17,7 @@ EXPLANATIONS = {
 }
 BENCHMARKS = {
     "field": "28 domains, most of them like those that users bring: defects, crops, plankton, "
-    "products and more. No figure comes from a model that was trained on the classes tested.",
+    "products and more. A shipped model's figures come from training without the classes tested.",
     "mixed": "Nine domains, most of them everyday pictures.",
     "cifar-fs": "Everyday objects at 32 pixels.",
     "mini-imagenet": "Everyday objects at 84 pixels.",

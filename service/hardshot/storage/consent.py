@@ -15,10 +15,18 @@ from hardshot.db.tables import (
     JobRow,
     ModelVersionRow,
     TrainingRow,
+    WithdrawalRow,
 )
 from hardshot.storage import references
 from hardshot.storage.datasets import count_images, images_of
 from hardshot_models.spec.history import History
+
+
+def give(session: Session, episode: EpisodeRow) -> None:
+    """For all of its images, even those that were withdrawn."""
+    episode.allow_training = True
+    theirs = delete(WithdrawalRow).filter_by(user_id=episode.user_id)
+    session.execute(theirs.where(WithdrawalRow.key.in_(_keys(episode))))
 
 
 def withdraw(session: Session, episode: EpisodeRow) -> list[str]:
@@ -27,16 +35,24 @@ def withdraw(session: Session, episode: EpisodeRow) -> list[str]:
 
     Returns the keys to collect after the commit.
     """
+    give(session, episode)  # So that none is listed twice.
+    episode.allow_training = False
+    keys = _keys(episode).add_columns(literal(episode.user_id)).distinct()
+    session.execute(insert(WithdrawalRow).from_select(["key", "user_id"], keys))
     sharing = (
         select(ImageRow.episode_id)
         .join(EpisodeRow)
         .where(EpisodeRow.user_id == episode.user_id, ImageRow.key.in_(_keys(episode)))
     )
+    _mark_models(session, sharing)
     return _take_back(session, episode, sharing)
 
 
-def forget(session: Session, episode: EpisodeRow) -> list[str]:
-    """As `withdraw`, for an episode that is deleted: only from what was made from it."""
+def forget(session: Session, episode: EpisodeRow, *, expired: bool) -> list[str]:
+    """As `withdraw`, for an episode that is deleted: only from what was made from it. Expiry is
+    no one's change of mind, so it marks no model."""
+    if not expired:
+        _mark_models(session, [episode.id])
     return _take_back(session, episode, [episode.id])
 
 
@@ -50,14 +66,22 @@ def note_training(session: Session, version: ModelVersionRow, job: TrainingRow) 
         version.consent_withdrawn = base.consent_withdrawn
 
 
+def _owners(episodes: Select[str] | Sequence[str]) -> Select[str]:
+    return select(EpisodeUseRow.owner_id).where(EpisodeUseRow.episode_id.in_(episodes))
+
+
+def _mark_models(session: Session, episodes: Select[str] | Sequence[str]) -> None:
+    trained = update(ModelVersionRow).where(ModelVersionRow.id.in_(_owners(episodes)))
+    session.execute(trained.values(consent_withdrawn=True))
+
+
 def _take_back(
     session: Session, episode: EpisodeRow, through: Select[str] | Sequence[str]
 ) -> list[str]:
-    users = select(EpisodeUseRow.owner_id).where(EpisodeUseRow.episode_id.in_(through))
-    trained = update(ModelVersionRow).where(ModelVersionRow.id.in_(users))
-    session.execute(trained.values(consent_withdrawn=True))
     freed: list[str] = []
-    for dataset in session.scalars(select(DatasetRow).where(DatasetRow.id.in_(users))).all():
+    for dataset in session.scalars(
+        select(DatasetRow).where(DatasetRow.id.in_(_owners(through)))
+    ).all():
         session.execute(delete(EpisodeUseRow).filter_by(owner_id=dataset.id, episode_id=episode.id))
         theirs = delete(DatasetImageRow).filter_by(dataset_id=dataset.id, user_id=episode.user_id)
         taken = theirs.where(DatasetImageRow.key.in_(_keys(episode))).returning(DatasetImageRow.key)

@@ -30,11 +30,11 @@ def lock_episode(session: Session, episode_id: str) -> None:
     session.execute(select(JobRow.id).where(JobRow.id == episode_id).with_for_update())
 
 
-def remove_episode(session: Session, episode_id: str) -> Sequence[str]:
+def remove_episode(session: Session, episode_id: str, *, expired: bool = False) -> Sequence[str]:
     """Call in an exclusive transaction. Returns the keys of its files, to collect after that."""
     lock_episode(session, episode_id)
     episode = session.get(EpisodeRow, episode_id)
-    taken_back = consent.forget(session, episode) if episode else []
+    taken_back = consent.forget(session, episode, expired=expired) if episode else []
     # The jobs go first: a worker that is storing its result finishes before files are listed.
     explanations = select(ExplanationRow.id).where(ExplanationRow.episode_id == episode_id)
     session.execute(delete(JobRow).where(JobRow.id.in_(explanations)))
@@ -64,7 +64,7 @@ def remove_some_expired(backend: Backend, days: float) -> bool:
         with backend.db.exclusive() as session:
             if session.scalar(expired.where(EpisodeRow.id == episode_id)) is None:
                 continue  # Its owner has just asked to keep it.
-            freed = remove_episode(session, episode_id)
+            freed = remove_episode(session, episode_id, expired=True)
         references.collect(backend, freed)
         log.info("Removed episode %s, which was over %g days old", episode_id, days)
     return len(ids) == _BATCH

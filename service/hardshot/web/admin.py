@@ -107,7 +107,7 @@ def _charts(job: TrainingJob) -> dict[str, Figure]:
         ),
         "forgetting": figure(
             along,
-            Axis.share("Mean accuracy"),
+            Axis.share("Mean accuracy", (0, 1.02)),
             line("Hardest", epochs, tracked("hardest"), RED),
             line("Easiest", epochs, tracked("easiest"), GREEN),
         ),

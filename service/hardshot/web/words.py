@@ -6,6 +6,7 @@ from datetime import datetime
 
 from hardshot.db.tables import now
 from hardshot.schemas import Episode, Result
+from hardshot.schemas.admin import SourceEpisode
 
 _LEAST_OF_A_UNIT = 1.5
 _JUST_NOW_SECONDS = 90
@@ -64,7 +65,7 @@ def expected(result: Result) -> str:
     return f"{low}%" if low == high else f"{low}–{high}%"
 
 
-def title(episode: Episode) -> str:
+def title(episode: Episode | SourceEpisode) -> str:
     return episode.name or f"Episode {episode.id[:8]}"
 
 

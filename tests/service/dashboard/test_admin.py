@@ -120,6 +120,7 @@ def test_one_click_returns_to_the_previous_default(page, site):
     open_as_admin(page, "/models")
     click(page, f"Return to {DEFAULT_MODEL}@1")
     expect(page.get_by_role("row", name=f"{NAME}@1")).to_contain_text("Rolled back")
+    expect(page.get_by_role("button", name="Return to")).to_have_count(0)
 
 
 def test_both_workers_are_shown_alive(page):

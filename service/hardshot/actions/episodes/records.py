@@ -127,9 +127,9 @@ def update_episode(
         row.name, row.keep = given.get("name", row.name), given.get("keep", row.keep)
         if changes.allow_training:
             check_may_consent(borrowed=row.borrowed or row.user_id != caller.user_id)
-            row.allow_training = True
+            consent.give(session, row)
         elif "allow_training" in given:
-            row.allow_training, freed = False, consent.withdraw(session, row)
+            freed = consent.withdraw(session, row)
     references.collect(backend, freed)
     return render_episode(row)
 
@@ -171,7 +171,7 @@ def render_episode(row: EpisodeRow) -> Episode:
             "warnings": row.warnings,
             "error": row.job.error,
             "result": row.result,
-            "allow_training": bool(row.allow_training),
+            "allow_training": row.allow_training,
             "keep": row.keep,
         }
     )

@@ -23,7 +23,7 @@ from hardshot.jobs.kinds import Queue
 from hardshot.process.logs import request_id
 from hardshot.schemas import Revision
 from hardshot.settings import Settings
-from hardshot.storage import references
+from hardshot.storage import consent, references
 from hardshot.storage.backend import Backend
 
 
@@ -88,12 +88,10 @@ def create_episode(
             )
             if earlier := _earlier(session, request):
                 return _replayed(earlier, digest)
-            consent = user.allow_training
+            usual = user.allow_training
             if parent:  # Still there, so none of its images went before they were referenced.
                 inherited = find_episode(session, request.caller, parent.id).allow_training
-                consent = bool(inherited) and not parent.borrowed
-            if request.allow_training is not None:
-                consent = request.allow_training
+                usual = inherited and not parent.borrowed
             _check_quota(session, backend.settings, request.caller, size)
             references.make_permanent(session, episode_id)
             episode = EpisodeRow(
@@ -109,12 +107,14 @@ def create_episode(
                 idempotency_key=request.idempotency_key,
                 request_digest=digest,
                 images_digest=manifest.digest,
-                allow_training=consent or None,
+                allow_training=usual and request.allow_training is None,
                 borrowed=bool(parent and parent.borrowed),
             )
             session.add(episode)
             session.flush()
             _add_images(session, episode_id, manifest)
+            if request.allow_training:
+                consent.give(session, episode)
     dispatcher.wake(Queue.EVALUATE)
     return episode_id
 

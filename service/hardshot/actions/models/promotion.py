@@ -115,6 +115,12 @@ def _check_gate(session: Session, row: ModelVersionRow, default: ModelVersionRow
     stored = [job.comparison, job.default_comparison] if job else []
     comparisons = [Comparison.model_validate(each) for each in stored if each]
     new_default = default is not None and not row.default_at
+    if row.consent_withdrawn and (new_default or not row.promoted_at):
+        raise ConflictError(
+            "consent_withdrawn",
+            f"{row.name}@{row.version} was trained on images that have since been withdrawn. "
+            "Retrain without them. To promote it all the same, force it.",
+        )
     if comparisons and (new_default or not row.promoted_at):
         _refuse_worse(row, comparisons[0].reference, comparisons[0].dataset, "its own data set")
     if default is None or not new_default or is_shipped(row):

@@ -131,14 +131,15 @@ def visible_version(session: Session, caller: Caller, model: str) -> ModelVersio
 
 
 def why_missing(session: Session, caller: Caller, model: str) -> str:
-    rows = session.scalars(_visible(caller).order_by(ModelVersionRow.name, ModelVersionRow.version))
+    order = (ModelVersionRow.name, ModelVersionRow.version)
+    rows = session.scalars(_visible(caller).order_by(*order)).all()
     newest = {row.name: row.version for row in rows}
     if model in newest:
         return f"No version of {model} is promoted yet. Name one, as in {model}@{newest[model]}."
     deleted = session.scalars(select(ModelVersionRow).where(~versions.EXISTS, _open_to(caller)))
     was_deleted = model in (f"{row.name}@{row.version}" for row in deleted)
     fault = f"{model} has been deleted" if was_deleted else f"There is no model '{model}'"
-    return f"{fault}. Choose from: {', '.join(newest)}."
+    return f"{fault}. Choose from: {', '.join(row.name for row in rows if row.promoted)}."
 
 
 def _visible(caller: Caller) -> Select[ModelVersionRow]:

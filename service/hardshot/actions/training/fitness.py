@@ -6,7 +6,7 @@ from statistics import median
 from hardshot.errors import InvalidError, listing
 from hardshot.intake.dataset import describe_classes
 from hardshot_models.spec.datasets import ImageDataset
-from hardshot_models.spec.image_splits import FEWEST_IMAGES
+from hardshot_models.spec.image_splits import FEWEST_IN_A_PART
 from hardshot_models.spec.recipe import Recipe
 from hardshot_models.spec.splits import PARTS
 
@@ -49,11 +49,12 @@ def check_fit(
 
 def _check_images(name: str, tasks: Sequence[ImageDataset]) -> list[str]:
     sizes = {label: len(files) for task in tasks for label, files in task.files.items()}
-    if not all(any(task.part(part) for task in tasks) for part in PARTS):
+    if short := [_PURPOSES[part] for part in PARTS if not any(task.part(part) for task in tasks)]:
         raise InvalidError(
             "too_few_images",
-            f"A split by images needs a task with two classes of {FEWEST_IMAGES} images, not "
-            f"counting near copies. {name} has {describe_classes(sizes)}.",
+            f"{name} has too few images for {' and '.join(short)}. A split by images needs a task "
+            f"with two classes that have {FEWEST_IN_A_PART} images in each of its three parts, not "
+            f"counting near copies. It has {describe_classes(sizes)}.",
         )
     untested = [label for task in tasks for label in task.files.keys() - task.part("test").keys()]
     if untested:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Select, exists, func, select
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy.orm import Session
 
 from hardshot.actions.episodes.overview import score_conditions
 from hardshot.actions.training.datasets import add_dataset
@@ -19,7 +19,7 @@ from hardshot.db.tables import (
     EpisodeUseRow,
     ImageRow,
     ScoreRow,
-    TrainingRow,
+    WithdrawalRow,
     new_id,
 )
 from hardshot.errors import ConflictError, InvalidError, TooLargeError
@@ -103,12 +103,8 @@ def _consenting(wanted: EpisodeSelection) -> Select[str]:
 
 def _offered(wanted: EpisodeSelection) -> Select[int, str]:
     """Users and their images. A withdrawal holds for its images in all of its owner's episodes."""
-    other, same = aliased(EpisodeRow), aliased(ImageRow)
     withdrawn = exists().where(
-        same.key == ImageRow.key,
-        same.episode_id == other.id,
-        other.user_id == EpisodeRow.user_id,
-        ~other.allow_training,
+        WithdrawalRow.key == ImageRow.key, WithdrawalRow.user_id == EpisodeRow.user_id
     )
     return (
         select(EpisodeRow.user_id, ImageRow.key)
@@ -160,26 +156,19 @@ def _history(session: Session, wanted: EpisodeSelection) -> dict[int, list[Sent]
         labels: dict[str, str | None] = {}
         for image in images:  # One that is there twice keeps its first label: the support's.
             labels[image.key] = labels.get(image.key) or image.label
-        history.setdefault(user_id, []).append(Sent(id_, parent_id, bool(consents), labels))
+        history.setdefault(user_id, []).append(Sent(id_, parent_id, consents, labels))
     return history
 
 
 def _split(session: Session, images: Sequence[DatasetImageRow]) -> None:
-    """What an earlier job trained on is never held out, since its model may be the base."""
+    """What another data set trains on is never held out, since its model may be the base."""
     if not images:
         raise InvalidError(
             "no_episodes",
             "No episode fits these filters, has labelled images, and has its owner's consent. "
             "Owners give that on an episode's page, or with ?allow_training=true.",
         )
-    trained = select(TrainingRow.dataset_id).where(TrainingRow.model_version_id.is_not(None))
-    seen = set(
-        session.scalars(
-            select(DatasetImageRow.key).where(
-                DatasetImageRow.dataset_id.in_(trained), DatasetImageRow.part == "train"
-            )
-        )
-    )
+    seen = set(session.scalars(select(DatasetImageRow.key).filter_by(part="train")))
     keys, fingerprints = [image.key for image in images], dict[str, bytes]()
     for start in range(0, len(keys), _KEYS_A_QUERY):
         stored = select(EmbeddingRow.image_key, EmbeddingRow.fingerprint)

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from hardshot.actions.auth import Caller
 from hardshot.actions.models.registry import check_model_name, named_version
 from hardshot.actions.training.datasets import find_dataset
-from hardshot.actions.training.fitness import check_fit
+from hardshot.actions.training.fitness import check_fit, check_trainable
 from hardshot.actions.training.plans import estimate_seconds, make_plan, warning_for
 from hardshot.db.paging import Paging, page_of
 from hardshot.db.tables import (
@@ -18,6 +18,7 @@ from hardshot.db.tables import (
     BlobOwnerRow,
     DatasetImageRow,
     DatasetRow,
+    EpisodeRow,
     EpisodeUseRow,
     JobRow,
     ModelVersionRow,
@@ -36,6 +37,7 @@ from hardshot.schemas.admin import (
     Comparison,
     Estimate,
     JobRef,
+    SourceEpisode,
     TrainingJob,
     TrainingProgress,
     TrainingRequest,
@@ -135,6 +137,8 @@ def compare_with_default(backend: Backend, dispatcher: Dispatcher, job_id: str) 
             raise ConflictError("job_unfinished", "The job has made no model to compare yet.")
         if obstacle := _obstacle(row):
             raise obstacle
+        dataset = session.get_one(DatasetRow, row.dataset_id)
+        check_trainable(dataset.name, open_tasks(session, backend.blobs, dataset))
         if row.job.status not in UNFINISHED:
             row.progress = TrainingProgress(step=row.job.total, steps=row.job.total).model_dump()
             lifecycle.requeue(session, job_id, ended=("succeeded", "cancelled", "failed"))
@@ -155,7 +159,10 @@ def _plan(
     on_gpu = any(device.startswith(("cuda", "mps")) for device in devices)
     size = start.image_size if start else plan.image_size
     plan.estimated_seconds = round(estimate_seconds(plan, size, on_gpu=on_gpu))
-    return dataset, base, plan, check_fit(dataset.name, tasks, plan.recipe, plan.images_per_class)
+    notes = check_fit(dataset.name, tasks, plan.recipe, plan.images_per_class)
+    if base and base.consent_withdrawn:
+        notes.append("Its base was trained on images that have since been withdrawn.")
+    return dataset, base, plan, notes
 
 
 def _obstacle(row: TrainingRow) -> ConflictError | None:
@@ -221,7 +228,8 @@ def _current(
     comparison = Comparison.model_validate(stored)
     positions = select(DatasetImageRow.position).filter_by(dataset_id=row.dataset_id)
     hardest = (
-        select(EpisodeUseRow.episode_id)
+        select(EpisodeRow)
+        .join(EpisodeUseRow)
         .filter_by(owner_id=row.dataset_id)
         .join(ScoreRow, ScoreRow.episode_id == EpisodeUseRow.episode_id)
         .order_by(ScoreRow.percentile.desc())
@@ -232,7 +240,10 @@ def _current(
         left = set(session.scalars(positions.where(shown)))
         task.images = [image for image in task.images if image.position in left]
         own = func.coalesce(EpisodeUseRow.task, row.dataset_name) == task.name
-        task.episodes = list(session.scalars(hardest.where(own)))
+        task.episodes = [
+            SourceEpisode(id=each.id, name=each.name, user=each.user.name)
+            for each in session.scalars(hardest.where(own))
+        ]
     return comparison
 
 

@@ -36,12 +36,14 @@ class Task:
 
     def labels(self) -> dict[str, str]:
         """By key, the newest label that was given with consent. An image has none if a revision
-        has since taken that label away, or an episode without consent has contradicted it."""
+        has since dropped or unlabelled it, or an episode without consent has contradicted it."""
         labels: dict[str, str] = {}
         earlier: dict[str | None, Mapping[str, str | None]] = {}
         for episode in self.episodes:
             before = earlier.get(episode.parent_id, {})
-            for key, label in episode.labels.items():
+            # A revision that brings new images may only have replaced the queries.
+            dropped = before if episode.labels.keys() <= before.keys() else {}
+            for key, label in (dict.fromkeys(dropped) | dict(episode.labels)).items():
                 if label and episode.consents:
                     labels[key] = label
                 elif (label or before.get(key)) and label != labels.get(key):

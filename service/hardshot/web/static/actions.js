@@ -47,7 +47,7 @@ document.addEventListener("invalid", ({ target }) => unfold(target), true);
 async function act(button, options, url, body) {
   const { answer, problem } = await call(button, options.method ?? "POST", url, body);
   const filled = (text, as) => text.replace(/{(\w+)}/g, (_, field) => as(answer[field]));
-  if (["worse_model", "not_compared"].includes(problem?.code)) {
+  if (["worse_model", "not_compared", "consent_withdrawn"].includes(problem?.code)) {
     const force = element("button", { type: "button", className: "small danger" }, "Force it");
     force.onclick = () => act(button, options, url, { ...body, force: true });
     button.parentElement.querySelector("[role=alert]").append(force);
