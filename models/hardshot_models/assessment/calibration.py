@@ -32,7 +32,7 @@ _INITIAL_LOG_FACTOR = 2
 _LOG_FACTOR_RANGE = (-3, 8)
 _MAX_LOGIT_GAP = 50.0  # Keeps every probability above zero, and so every loss finite.
 _ABSENT_CLASS_SCORE = -1e6
-_TUNING_PENALTY = 0.1
+_TUNING_PENALTY = 0.05
 
 _COVERAGE = 0.9
 _UNDERCOVERED_EPISODES = 0.14  # The share of episodes whose label sets may cover under 90%.

@@ -153,7 +153,7 @@ RECIPES = {
         ),
         # The site map of a frozen model. It starts near its best, and a higher rate overfits.
         Recipe(
-            name="site", optimizer="adam", learning_rate=2e-5, schedule="one-cycle", epochs=4,
+            name="site", optimizer="adam", learning_rate=5e-6, schedule="one-cycle", epochs=4,
             steps_per_epoch=50, episodes_per_step=4, shots=(1, 5), queries=5, varied=True,
             augment=False, validation_episodes=200,
         ),
