@@ -2,8 +2,8 @@
 
     python -m benchmarks.retraining DATASET
 
-DATASET is one that the service of `hardshot admin` has, and has trained on once before. The job is
-2,000 steps of AT from the default dinov2 model, and leaves an unpromoted version of `timed`.
+DATASET is one that the service of `hardshot admin` has, and has trained on once before. The job
+starts from the default model, as the dashboard's form would, and leaves a version of `timed`.
 """
 
 import sys
@@ -22,7 +22,7 @@ def main(dataset: str) -> None:
 
     with Client() as client:
         started = time.monotonic()
-        job = client.start_training("timed", dataset, base_model=DEFAULT_MODEL, strategy="at")
+        job = client.start_training("timed", dataset, base_model=DEFAULT_MODEL, strategy="baseline")
         job = client.wait_training(job.id, progress=note)
         note("The end", 0, 0)
     print_job(job)

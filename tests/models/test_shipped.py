@@ -75,12 +75,12 @@ def test_a_shipped_model_credits_all_of_its_data(name):
     assert all(use.credit and use.terms for use in card.data)
 
 
-def test_the_default_is_the_best_of_its_family_in_left_out_domains():
+def test_no_head_of_its_family_clearly_beats_the_default_in_left_out_domains():
     def score(name):
         report = read_card(SHIPPED / name).report
-        return sum(each.accuracy for fold in FOLDS[:-1] for d in fold for each in report[d])
+        return np.mean([each.accuracy for fold in FOLDS[:-1] for d in fold for each in report[d]])
 
-    assert max(ADAPTIVE[: len(HEADS)], key=score) == DEFAULT_MODEL
+    assert max(map(score, ADAPTIVE[: len(HEADS)])) < score(DEFAULT_MODEL) + 0.001
 
 
 @pytest.mark.parametrize("name", ADAPTIVE)

@@ -217,7 +217,7 @@ def _second_opinions(output: HeadOutput) -> Features:
     return {
         "outputs_agree": (margins > 0).to(margins).mean(dim=-1),
         "outputs_margin": margin(-pooled, output.chosen),
-        "outputs_margin_deviation": margins.std(dim=-1),
+        "outputs_margin_deviation": margins.std(dim=-1) if margins.numel() else margins[..., 0],
         "outputs_least_margin": margins.amin(dim=-1),
         "outputs_to_chosen": pick(pooled, output.chosen),
         "outputs_most_to_chosen": to_chosen.amax(dim=-1),
