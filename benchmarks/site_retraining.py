@@ -33,16 +33,12 @@ from hardshot_models.hardness.measures import measure
 from hardshot_models.images import THUMBNAIL_SIZE, fingerprint
 from hardshot_models.model import Model
 from hardshot_models.spec.card import DEFAULT_MODEL, read_file
+from hardshot_models.spec.comparison import HARD_DOMAINS
 from hardshot_models.spec.datasets import ImageDataset
 from hardshot_models.spec.image_splits import SplitImage, near_copies
 from hardshot_models.spec.progress import silent
 from hardshot_models.training.run import RunOptions, fit, prepare
 
-HARDEST = (
-    "coffee-beans", "tile-defects", "pcb-defects", "leather-defects", "seedlings", "butterflies",
-    "aerial-landuse", "welds",
-)  # fmt: skip
-"""By the default model's accuracy at one shot."""
 EPISODES = 200
 EPISODES_ELSEWHERE = 20
 Figures = dict[str, list[float]]
@@ -135,7 +131,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("runs", type=Path)
-    parser.add_argument("--domain", nargs="+", default=HARDEST)
+    parser.add_argument("--domain", nargs="+", default=HARD_DOMAINS)
     parser.add_argument("--strategy", nargs="*", default=["at", "act", "uniform"])
     given, table = parser.parse_args(), defaultdict(list)
     keep_freed_memory()

@@ -28,7 +28,7 @@ from hardshot_models.evaluation.accuracy import EPISODES, QUERIES, SHOTS, WAYS
 from hardshot_models.hardness.measures import Measures, measure, summarise
 from hardshot_models.model import Model
 from hardshot_models.spec.card import CARD_FILE, FIELD, SHIPPED, Metrics, read_card
-from hardshot_models.spec.comparison import LATER_REPORTS, REPORTS_FILE
+from hardshot_models.spec.comparison import HARD_DOMAINS, LATER_REPORTS, REPORTS_FILE
 from hardshot_models.training import packaging
 
 HEADS = ("protonet", "r2d2", "metaoptnet")
@@ -105,9 +105,10 @@ def report_on_field(data: Path, name: str) -> None:
     model = load_model(name)
     test = Loader(model, open_all(data)).embeddings("test")
     models = dict.fromkeys(test.domains, model)
-    metrics = cross_validated(adapted(test, models), models, list(test.domains))
+    card, test = read_card(SHIPPED / name), adapted(test, models)
+    subjects = {FIELD: list(test.domains)} | {d: [d] for d in HARD_DOMAINS if d not in card.report}
     reports = REPORTS_FILE.validate_json(LATER_REPORTS.read_bytes())
-    reports[read_card(SHIPPED / name).digest] = {FIELD: metrics}
+    reports[card.digest] = {each: cross_validated(test, models, d) for each, d in subjects.items()}
     LATER_REPORTS.write_bytes(REPORTS_FILE.dump_json(reports) + b"\n")
 
 

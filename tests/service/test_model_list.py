@@ -1,6 +1,8 @@
 """Listing and comparing model versions, and which is the default."""
 
 from hardshot.actions.models import registry
+from hardshot.schemas import ModelVersion
+from hardshot.schemas.comparison import compare_on
 from hardshot_models.spec.card import DEFAULT_MODEL, FIRST_DEFAULT_MODEL, SHIPPED, shipped_models
 from tests.service.training import promote
 
@@ -45,3 +47,10 @@ def test_an_upgraded_service_keeps_its_default_and_tells_its_admin(backend, fres
     for name in (DEFAULT_MODEL, FIRST_DEFAULT_MODEL):  # Tried, and rolled back.
         promote(http, {"name": name, "version": 1}, default=True).raise_for_status()
     assert "has kept its default" not in browser.get("/models").text
+
+
+def test_no_32_pixel_model_seems_to_beat_the_default_on_hard_tasks(local):
+    listed = [ModelVersion(**each) for each in local.http().get("/v1/models").json()["items"]]
+    rows = {row.model.name: row.hard_domains for row in compare_on("field", listed)}
+    for name in ("conv4-protonet", "conv4-r2d2", "conv4-metaoptnet"):
+        assert all(map(float.__lt__, rows[name], rows[DEFAULT_MODEL]))

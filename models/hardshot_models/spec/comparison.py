@@ -12,11 +12,18 @@ LATER_REPORTS = SHIPPED / "reports.json"
 """By a card's digest: its model's metrics on later benchmarks, since a card never changes."""
 REPORTS_FILE = TypeAdapter(dict[str, Report])
 
+HARD_DOMAINS = (
+    "coffee-beans", "tile-defects", "pcb-defects", "leather-defects", "seedlings", "butterflies",
+    "aerial-landuse", "welds",
+)  # fmt: skip
+"""The field domains in which the default model does worst at one shot."""
+
 _SUITS = {
     "dinov2-adaptive": "Most tasks: quick, and adapts to colour and texture as well as objects.",
     "siglip2": "When accuracy matters most, above all with text, species or products. "
     "Over twice as slow, and a 1.5 GB download.",
-    "dinov2": "Results that match those of earlier episodes. Slower than dinov2-adaptive.",
+    "dinov2": "Everyday objects with one example a class, or results that match earlier ones. "
+    "Slower than dinov2-adaptive.",
     "conv4": "Tiny images, speed, or no download. It sees 32 pixels.",
 }
 

@@ -21,14 +21,14 @@ def models(
             f"No model has that benchmark. Choose from: {', '.join(benchmarks)}."
         )
 
-    figures = ("1-shot", "5-shot", "Hardest 30")
+    figures = ("1-shot", "5-shot", "Hard domains")
     rows, by_use = table("Model", *figures, "", numeric=figures), dict[str, list[str]]()
     for row in comparison.compare_on(benchmark, versions):
         model = row.model
         rows.add_row(
             f"{model.name}@{model.version}",
             *(f"{each.accuracy:.1%}" if each else "–" for each in row.metrics),
-            " / ".join(f"{each.hardest_30:.0%}" if each else "–" for each in row.metrics),
+            " / ".join(f"{each:.0%}" if each else "–" for each in row.hard_domains),
             _marks(model),
         )
         if row.suits and model.promoted:

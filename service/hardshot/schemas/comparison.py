@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from hardshot.schemas import Metrics, ModelVersion
-from hardshot_models.spec.comparison import suits
+from hardshot_models.spec.comparison import HARD_DOMAINS, suits
 
 SHOTS = (1, 5)
 
 EXPLANATIONS = {
     "1-shot, 5-shot": "The share of queries that are right with one, or five, labelled examples "
     "of each of five classes. Guessing gets 20%.",
-    "Hardest 30": "The same in the 30 of 1,000 episodes that this model found hardest.",
+    "Hard domains": "The same, whatever the benchmark, over eight hard domains such as defects, "
+    "seedlings and coffee beans. Two of them have under five classes.",
     "A dash": "The model was not measured on this benchmark. Figures from different benchmarks "
     "cannot be compared.",
 }
@@ -29,6 +31,17 @@ class Row:
     model: ModelVersion
     metrics: list[Metrics | None]
     """For each of SHOTS, if it was measured on the benchmark."""
+
+    @property
+    def hard_domains(self) -> list[float | None]:
+        """The mean accuracy for each of SHOTS. Models are compared on the same domains, because
+        each one's own hardest episodes would flatter one that is often confidently wrong."""
+        report = self.model.report
+        by_shots = (
+            [m.accuracy for name in HARD_DOMAINS for m in report.get(name, ()) if m.shots == shots]
+            for shots in SHOTS
+        )
+        return [fmean(each) if len(each) == len(HARD_DOMAINS) else None for each in by_shots]
 
     @property
     def suits(self) -> str:
