@@ -83,9 +83,9 @@ def test_a_bad_split_names_the_cause(tmp_path, split, reason):
         open_dataset(tmp_path)
 
 
-def test_parts_that_share_classes_are_refused(tmp_path):
-    with pytest.raises(DataError, match="more than one part"):
-        open_dataset(write_classes(tmp_path, ["train/a", "test/a"], 1))
+def test_parts_that_share_classes_take_no_other_split(tmp_path):
+    with pytest.raises(DataError, match="split its images"):
+        open_dataset(write_classes(tmp_path, ["train/a", "test/a"], 1), "cifar-fs")
 
 
 def test_images_are_found_by_content_at_any_depth_and_clutter_is_not(tmp_path):

@@ -99,7 +99,7 @@ def test_the_configured_key_cannot_be_revoked(service):
 
 
 def test_a_key_needs_a_users_name(service):
-    assert "body.user" in service.http().post("/v1/admin/keys", json={"user": " "}).json()["detail"]
+    assert "user: " in service.http().post("/v1/admin/keys", json={"user": " "}).json()["detail"]
 
 
 def test_no_key_is_stored_or_logged(embedded):

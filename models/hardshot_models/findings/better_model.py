@@ -23,23 +23,27 @@ class Alternative:
     shots: int
     own: float
     other: float
+    nearest: tuple[float, float]
+    """The same two in the first domain alone."""
 
 
 def better_model(evidence: Evidence) -> Iterator[Finding]:
     if evidence.accuracy >= GOOD or not (better := alternatives(evidence)):
         return
     best = better[0]
-    errors_avoided = (best.other - best.own) / (1 - best.own)
+    # An easy domain that is only third nearest must not make the case by itself.
+    errors_avoided = min((b - a) / (1 - a) for a, b in ((best.own, best.other), best.nearest))
     if evidence.expected_error * errors_avoided < _CLEAR_GAIN:
         return
+    own, other = best.nearest
     where = (
-        "benchmark domains most like these images"
+        "benchmark domain most like these images"
         if len(best.domains) > 1
         else "benchmark domain that both were tested in"
     )
     message = (
-        f"{best.name} should do better. On the {where}, {quoted(best.domains)}, it gets "
-        f"{best.other:.0%} of {best.shots}-shot queries right, and this model {best.own:.0%}. "
+        f"{best.name} should do better. On the {where}, {quoted(best.domains[:1])}, it gets "
+        f"{other:.0%} of {best.shots}-shot queries right, and this model {own:.0%}. "
         "Your images may differ, so compare the two results."
     )
     if best.card.encoder_digest != evidence.card.encoder_digest:
@@ -60,7 +64,10 @@ def alternatives(evidence: Evidence) -> list[Alternative]:
         other = [_accuracy(card, domain, like) for domain, like in zip(domains, own, strict=True)]
         if own and all(a > b.accuracy for a, b in zip(other, own, strict=True)):
             before = fmean(each.accuracy for each in own)
-            found.append(Alternative(name, card, domains, own[0].shots, before, fmean(other)))
+            nearest = (own[0].accuracy, other[0])
+            found.append(
+                Alternative(name, card, domains, own[0].shots, before, fmean(other), nearest)
+            )
     return sorted(found, key=lambda each: -each.other)
 
 

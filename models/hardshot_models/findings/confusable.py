@@ -10,10 +10,10 @@ from hardshot_models.findings.finding import Finding, in_words
 
 _EXAMPLES = 8
 _FEWEST_SWAPPED = 3
-# Shares of a pair's images. Cross-validation must show the first, and a result below the second
+# Shares of a pair's images. Cross-validation must show the first, and a result up to the second
 # refutes it.
 _SHOWN = 0.12
-_REFUTED_BELOW = 0.1
+_REFUTED_UP_TO = 0.1
 _STEADY_QUERIES = 60
 _SHOWN_BY_QUERIES = 0.2
 
@@ -22,7 +22,7 @@ def confusable_classes(evidence: Evidence) -> Iterator[Finding]:
     """The support decides, so that other queries get the same finding, and the result may only
     refute it. Labelled queries decide by themselves only for a pair that has very many."""
     (swapped, sizes), (held_swapped, held) = evidence.result.pairs, evidence.cross_validated.pairs
-    refuted = (sizes >= FEWEST_EXPECTED) & (swapped < _REFUTED_BELOW * sizes)
+    refuted = (sizes >= FEWEST_EXPECTED) & (swapped <= _REFUTED_UP_TO * sizes)
     shares = at_least(held_swapped, held)
     shown = (shares >= _SHOWN) & (held_swapped >= _FEWEST_SWAPPED) & ~refuted
     if evidence.measured:

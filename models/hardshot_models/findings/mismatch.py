@@ -61,7 +61,8 @@ def _shift(evidence: Evidence) -> Finding | None:
     if not shifted:
         return None
     classes = [evidence.classes[way] for way in shifted]
-    whose = "The queries" if len(shifted) == len(sizes) else f"The queries of {quoted(classes)}"
+    everywhere = len(sizes) in (len(shifted), len(affected))
+    whose = "The queries" if everywhere else f"The queries of {quoted(classes)}"
     if causes := causes or _causes(evidence, assigned, shifted):
         message = f"{whose} are {in_words(list(causes))} than the support."
     else:

@@ -23,13 +23,13 @@ def more_shots(evidence: Evidence) -> Iterator[Finding]:
     if not evidence.hard or shots[way := _neediest_class(evidence)] >= _PLENTY_OF_SHOTS:
         return
     name = evidence.classes[way]
+    fewer = f", which has only {shots[way]:.0f}" if shots[way] < shots.max() else ""
     message = (
-        f"More support images would help. Add a few to each class, starting with '{name}', which "
-        f"has {shots[way]:.0f}."
+        f"More support images would help. Add a few to each class, starting with '{name}'{fewer}."
     )
     moved = [
         file
-        for each, count in enumerate(shots.tolist())
+        for each, count in sorted(enumerate(shots.tolist()), key=lambda each: each[0] != way)
         for file in evidence.spare_queries(each)[
             : int(shots.max() - count) + _SHOTS_ABOVE_THE_LARGEST
         ]

@@ -16,14 +16,16 @@ _ROUND_COUNTS = np.array([*range(9), 10, 12, 15, 17, 20, 25, 30, 35, 40, 50, 60,
 # How far a shared shape may be from an episode's: the mean over the classes of |ln(ratio)|.
 _SHOTS_TOLERANCE = 0.25
 _QUERIES_TOLERANCE = 0.15
+_FEW_QUERIES = 10  # Among so few, one more changes the form of the distribution too.
 _PAIRED_EPISODES = 150
 _LEAST_DEVIATION = 1e-9
 
 
 def shared_shape(shape: Shape, bank: Pool) -> Shape:
     """The round shape for a canonical one. Every domain of the bank must be able to supply it."""
+    tolerance = _QUERIES_TOLERANCE if sum(shape.queries) > _FEW_QUERIES else 0
     for shots in _roundings(shape.shots, 0, _SHOTS_TOLERANCE):
-        for queries in _roundings(shape.queries, 1, _QUERIES_TOLERANCE):
+        for queries in _roundings(shape.queries, 1, tolerance):
             rounded = canonical(Shape(shots, queries))
             if any(queries) and len(bank.suppliers(shape | rounded)) == len(bank.domains):
                 return rounded

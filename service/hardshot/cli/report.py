@@ -32,6 +32,7 @@ def print_episode(
         out.print(line)
     if parent and parent.result:
         which = "" if same_queries else ", on other queries"
+        which += "" if parent.model == episode.model else f", with {parent.model}"
         out.print(f"Before this revision{which}: {_headline(parent.result)}.", style="dim")
     if episode.result.findings:
         _print_findings(episode.result.findings)

@@ -11,7 +11,7 @@ SHOTS = (1, 5)
 
 EXPLANATIONS = {
     "1-shot, 5-shot": "The share of queries that are right with one, or five, labelled examples "
-    "of each of five classes. Guessing gets 20%.",
+    "of each of five classes. Guessing gets 20%, and a difference under one point is a tie.",
     "Hard domains": "The same, whatever the benchmark, over eight hard domains such as defects, "
     "seedlings and coffee beans. Two of them have under five classes.",
     "A dash": "The model was not measured on this benchmark. Figures from different benchmarks "
