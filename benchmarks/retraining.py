@@ -22,7 +22,7 @@ def main(dataset: str) -> None:
 
     with Client() as client:
         started = time.monotonic()
-        job = client.start_training("timed", dataset, base_model=DEFAULT_MODEL, strategy="baseline")
+        job = client.start_training("timed", dataset, base_model=DEFAULT_MODEL, strategy="act")
         job = client.wait_training(job.id, progress=note)
         note("The end", 0, 0)
     print_job(job)

@@ -26,9 +26,9 @@ _FINDINGS = {
     "unlike_benchmark": "These images are new to the model",
 }
 STRATEGIES = {
-    "baseline": "Baseline: episodes as they come (recommended)",
+    "act": "ACT: the easiest at first, then the hardest (recommended)",
+    "baseline": "Baseline: episodes as they come, which is quicker",
     "at": "AT: train on the hardest of five episodes",
-    "act": "ACT: the easiest at first, then the hardest",
     "resplit": "Resplit: the hardest of 32 splits of an episode",
     "uniform": "Uniform: weigh every difficulty equally",
     "hard": "Hard: weigh the harder half",
