@@ -67,6 +67,7 @@ class PostgreSQL:
         address = ["-h", "127.0.0.1", "-p", str(self.port), "-k", str(self._folder)]
         # A zone other than UTC, so that a time that depends on it shows.
         command = [program("postgres"), "-D", "data", *address, "-F", "-c", "timezone=Asia/Tokyo"]
+        command += ["-c", "max_connections=300"]  # Several services share it.
         self._server = Process(command, self._folder / "log", **self._options)
         self._server.wait_for("ready to accept connections")
 

@@ -144,8 +144,9 @@ def test_the_labels_label_sets_and_unknown_flags_are_unchanged(today, expected):
 
 
 def test_no_kind_of_finding_is_lost(today, expected):
-    """But for a pair of confusable classes, which these few images cannot prove."""
-    assert set(today["finding_kinds"]) >= set(expected["finding_kinds"]) - {"confusable_classes"}
+    """But for advice that these few, easy images do not warrant."""
+    unwarranted = {"confusable_classes", "more_shots"}
+    assert set(today["finding_kinds"]) >= set(expected["finding_kinds"]) - unwarranted
 
 
 def test_the_wrong_label_is_still_corrected(today, expected):

@@ -170,7 +170,9 @@ def test_a_cancelled_job_resumes_from_its_checkpoint_and_ends_as_an_unbroken_one
     assert states[-1]["status"] == "succeeded", states[-1]["error"]
     # A job that started again would show fewer epochs for a while.
     assert min(len(state["curves"]) for state in states) == len(cancelled["curves"])
-    unbroken = opened.record["unbroken"]["curves"]
+    # `at` now trains on the augmented images that it scored, so its training loss is higher.
+    *earlier, last = opened.record["unbroken"]["curves"]
+    unbroken = [*earlier, {name: each for name, each in last.items() if name != "train_loss"}]
     assert differences(unbroken, states[-1]["curves"], TRAINING_TOLERANCE) == []
 
 

@@ -297,11 +297,11 @@ def test_queries_of_a_missing_class_are_unknown_and_pointed_out(solve):
     assert len(set(noise) & set(of_kind(outcome, "support_query_mismatch")[-1].files)) >= 10
 
 
-def test_two_names_for_one_kind_of_image_are_confusable(solve):
+def test_two_names_for_one_kind_of_image_are_confusable(small):
     ten = enumerate(files("support", FIRST) + files("query", FIRST))
     twins = {f"support/{(FIRST, 'twin')[n % 2]}/{n}": EASY[name] for n, name in ten}
     others = {name: image for name, image in support_of(CLEAN).items() if FIRST not in name}
-    (finding,) = of_kind(solve(others | twins), "confusable_classes")
+    (finding,) = of_kind(small(others | twins), "confusable_classes")
     assert finding.classes == [FIRST, "twin"]
 
 
@@ -362,8 +362,8 @@ def test_nothing_is_forecast_for_a_class_of_one_image_and_no_queries(small):
 ONE_SHIRT = {n: c for n, c in HARD.items() if n not in files("support", "shirt", HARD)[1:]}
 
 
-def test_the_class_that_is_short_of_images_needs_more(solve):
-    (finding,) = of_kind(solve(ONE_SHIRT, labelled=()), "more_shots")
+def test_the_class_that_is_short_of_images_needs_more(small):
+    (finding,) = of_kind(small(ONE_SHIRT, labelled=()), "more_shots")
     assert (finding.classes, finding.fix) == (["shirt"], None)
 
 

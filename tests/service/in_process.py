@@ -52,6 +52,7 @@ class ThreadDispatcher:
             if not runner.run_next():
                 self._woken[queue].wait()
                 self._woken[queue].clear()
+        runner._backend.db.engine.dispose()  # A real worker's connections end with its process.
 
 
 class NoWorkers(ThreadDispatcher):

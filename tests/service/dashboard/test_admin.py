@@ -104,7 +104,7 @@ def test_an_owner_consents_and_an_admin_retrains_from_the_hardness_page(page, si
 
 @pytest.mark.parametrize(("label", "value"), [("Epochs", "0"), ("Learning rate", "0")])
 def test_a_bad_value_that_is_folded_away_is_shown_in_the_forms_words(page, label, value):
-    page.refusals = ["422"]
+    page.refusals = ["422"] if label == "Learning rate" else []
     open_as_admin(page, "/admin")
     page.get_by_text("More settings").click()
     page.get_by_label(label).fill(value)

@@ -29,7 +29,7 @@ def test_signing_out_and_in_again_leads_to_the_page_that_was_asked_for(page):
         expect(page.get_by_role("alert")).to_have_count(int(key == "wrong"))
     click(page, f"{MODEL}@1")
     expect(page.locator(".chart .trace")).to_have_count(2)
-    expect(page.get_by_role("row", name="1-shot")).to_contain_text("65.2%")
+    expect(page.get_by_role("row", name="cifar-fs 5-way 1-shot")).to_contain_text("65.2%")
     click(page, "API")
     page.get_by_text("Upload Episode").wait_for()
 

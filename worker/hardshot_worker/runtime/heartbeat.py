@@ -54,5 +54,6 @@ def _beat(settings: Settings, queue: Queue, stopped: threading.Event) -> None:
         except SQLAlchemyError as error:
             log.warning("The worker could not report in: %s", error)
         if leaving:
+            db.engine.dispose()
             return
         stopped.wait(settings.lease_seconds / _BEATS_A_LEASE)
