@@ -85,7 +85,7 @@ class TrainingRequest(BaseModel):
 class Estimate(BaseModel):
     """What a request to train would start."""
 
-    seconds: float = Field(description="Of training on the present workers, to a factor of three.")
+    seconds: float = Field(description="A rough guess, for training on the present workers.")
     warning: str | None = Field(description="For a job that would take many hours.")
     notes: list[str]
 
