@@ -35,6 +35,13 @@ def check_names(datasets: Sequence[ImageDataset]) -> None:
         raise DataError(f"Two data sets are called {twice[0]}: name one in its split file.")
 
 
+def read_pixels(file: ImageFile, size: int) -> Pixels:
+    try:
+        return load_image(file.read_bytes(), size)
+    except ImageError as error:
+        raise DataError(f"{file} {error}. Replace or remove it.") from error
+
+
 @dataclass(frozen=True)
 class Loader:
     """Reads data sets for one model. A frozen encoder's embeddings are cached in the folder
@@ -96,10 +103,7 @@ class Loader:
         return torch.from_numpy(np.stack([self._decode(path) for path in paths]))
 
     def _decode(self, path: ImageFile) -> Pixels:
-        try:
-            return load_image(path.read_bytes(), self.model.encoder.image_size)
-        except ImageError as error:
-            raise DataError(f"{path} {error}. Replace or remove it.") from error
+        return read_pixels(path, self.model.encoder.image_size)
 
     def _embed(self, paths: list[ImageFile]) -> Tensor:
         return self.model.embed(self._pixels(paths))

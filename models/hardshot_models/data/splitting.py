@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from hardshot_models.images import THUMBNAIL_SIZE, fingerprint, load_image
+from hardshot_models.data.loading import read_pixels
+from hardshot_models.images import THUMBNAIL_SIZE, fingerprint
 from hardshot_models.spec.card import Part
-from hardshot_models.spec.datasets import ImageDataset, ImageFile
-from hardshot_models.spec.errors import DataError, ImageError
+from hardshot_models.spec.datasets import ImageDataset
 from hardshot_models.spec.image_splits import SplitImage, split_images, unsettled
 from hardshot_models.spec.progress import ProgressCallback, silent
 
@@ -37,16 +37,9 @@ def split_by_images(dataset: ImageDataset, progress: ProgressCallback = silent) 
     for name, files in dataset.files.items():
         for number, file in enumerate(files):
             part = dataset.image_parts[name][number] if dataset.image_parts else None
-            images.append(SplitImage(name, _fingerprint(file), part))
+            images.append(SplitImage(name, fingerprint(read_pixels(file, THUMBNAIL_SIZE)), part))
             progress("Looking for copies", len(images), total)
     parts: dict[str, list[Part]] = {name: [] for name in dataset.files}
     for image, part in zip(images, split_images(*unsettled(images)), strict=True):
         parts[str(image.label)].append(part)
     return replace(dataset, image_parts=parts)
-
-
-def _fingerprint(file: ImageFile) -> bytes:
-    try:
-        return fingerprint(load_image(file.read_bytes(), THUMBNAIL_SIZE))
-    except ImageError as error:
-        raise DataError(f"{file} {error}. Replace or remove it.") from error

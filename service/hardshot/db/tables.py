@@ -20,7 +20,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from hardshot.schemas import Role
+from hardshot.schemas import ModelRef, Role
 from hardshot.schemas.admin import JobStatus
 from hardshot_models.spec.card import Part
 
@@ -162,6 +162,10 @@ class ModelVersionRow(Table):
     """The row outlives its files, for its episodes and so that its number is never used again."""
     created_at: Mapped[datetime] = mapped_column(default=now)
 
+    @property
+    def ref(self) -> ModelRef:
+        return ModelRef(name=self.name, version=self.version)
+
 
 class DefaultModelRow(Table):
     """One row, once an admin has chosen the name whose promoted version is the default."""
@@ -265,6 +269,10 @@ class EpisodeRow(Table):
     job: Mapped[JobRow] = relationship(lazy="joined", innerjoin=True)
     user: Mapped[UserRow] = relationship(lazy="joined", innerjoin=True)
     model_version: Mapped[ModelVersionRow] = relationship(lazy="joined", innerjoin=True)
+
+    def has_only_images_of(self, user_id: int) -> bool:
+        """Only then may that user consent to training on it."""
+        return self.user_id == user_id and not self.borrowed
 
 
 _METRICS = ("percentile", "loss", "accuracy", "forecast")

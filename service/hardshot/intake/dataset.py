@@ -108,7 +108,7 @@ def _made_trainable(found: ClassImages, settings: Settings, by: SplitBy | None) 
     """Without its damaged images, and with all three parts."""
     check_headers(((image.file, image.content.path) for image in found.images), settings)
     fingerprints, damaged = _decode(found.images, settings)
-    images, split = [image for image in found.images if image.file not in damaged], found.split
+    images, split = [image for image in found.images if image.file in fingerprints], found.split
     notes = [f"Skipped what could not be decoded: {listing(damaged)}."] if damaged else []
     sizes = Counter(image.label for image in images)
     if len(sizes) < 2:

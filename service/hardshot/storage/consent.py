@@ -25,8 +25,7 @@ from hardshot_models.spec.history import History
 def give(session: Session, episode: EpisodeRow) -> None:
     """For all of its images, even those that were withdrawn."""
     episode.allow_training = True
-    theirs = delete(WithdrawalRow).filter_by(user_id=episode.user_id)
-    session.execute(theirs.where(WithdrawalRow.key.in_(_keys(episode))))
+    _clear_withdrawals(session, episode)
 
 
 def withdraw(session: Session, episode: EpisodeRow) -> list[str]:
@@ -35,7 +34,7 @@ def withdraw(session: Session, episode: EpisodeRow) -> list[str]:
 
     Returns the keys to collect after the commit.
     """
-    give(session, episode)  # So that none is listed twice.
+    _clear_withdrawals(session, episode)  # So that none is listed twice.
     episode.allow_training = False
     keys = _keys(episode).add_columns(literal(episode.user_id)).distinct()
     session.execute(insert(WithdrawalRow).from_select(["key", "user_id"], keys))
@@ -64,6 +63,11 @@ def note_training(session: Session, version: ModelVersionRow, job: TrainingRow) 
     if job.base_version_id:
         base = session.get_one(ModelVersionRow, job.base_version_id)
         version.consent_withdrawn = base.consent_withdrawn
+
+
+def _clear_withdrawals(session: Session, episode: EpisodeRow) -> None:
+    theirs = delete(WithdrawalRow).filter_by(user_id=episode.user_id)
+    session.execute(theirs.where(WithdrawalRow.key.in_(_keys(episode))))
 
 
 def _owners(episodes: Select[str] | Sequence[str]) -> Select[str]:

@@ -73,7 +73,7 @@ def get_details(backend: Backend, caller: Caller, episode_id: str) -> EpisodeDet
             losses,
             change,
             _other_models(session, caller, row),
-            row.user_id == caller.user_id and not row.borrowed,
+            row.has_only_images_of(caller.user_id),
         )
 
 

@@ -126,7 +126,7 @@ def update_episode(
         row = find_episode(session, caller, episode_id)
         row.name, row.keep = given.get("name", row.name), given.get("keep", row.keep)
         if changes.allow_training:
-            check_may_consent(borrowed=row.borrowed or row.user_id != caller.user_id)
+            check_may_consent(borrowed=not row.has_only_images_of(caller.user_id))
             consent.give(session, row)
         elif "allow_training" in given:
             freed = consent.withdraw(session, row)

@@ -200,7 +200,7 @@ def read_parent(backend: Backend, caller: Caller, episode_id: str) -> Parent:
         model=f"{row.model_version.name}@{row.model_version.version}",
         benchmark=row.benchmark,
         images=[Image(r.file, r.role, r.label, r.key, r.size) for r in rows],
-        borrowed=row.borrowed or row.user_id != caller.user_id,
+        borrowed=not row.has_only_images_of(caller.user_id),
     )
 
 

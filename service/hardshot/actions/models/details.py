@@ -39,10 +39,10 @@ def get_version_detail(backend: Backend, caller: Caller, model: str) -> ModelVer
         return ModelVersionDetail(
             version,
             ModelCard.model_validate(row.card),
-            ModelRef(name=before.name, version=before.version) if before else None,
+            before.ref if before else None,
             before is not None and before.created_at < row.created_at,
             session.scalar(select(TrainingRow.id).where(TrainingRow.model_version_id == row.id)),
-            ModelRef(name=default.name, version=default.version),
+            default.ref,
             is_shipped(row),
         )
 
@@ -53,4 +53,4 @@ def previous_default(backend: Backend) -> ModelRef | None:
         row = predecessor(session, versions.find_default(session), as_default=True)
         if row is None or row.rolled_back_at or row.consent_withdrawn:
             return None
-        return ModelRef(name=row.name, version=row.version)
+        return row.ref

@@ -125,7 +125,7 @@ def _check_gate(session: Session, row: ModelVersionRow, default: ModelVersionRow
         _refuse_worse(row, comparisons[0].reference, comparisons[0].dataset, "its own data set")
     if default is None or not new_default or is_shipped(row):
         return
-    baseline = ModelRef(name=default.name, version=default.version)
+    baseline = default.ref
     found = [c for c in comparisons if c.reference == baseline and (c.dataset or c.mixed)]
     if not found:
         advice = (

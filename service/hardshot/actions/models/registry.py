@@ -48,7 +48,7 @@ def untried_default(backend: Backend) -> ModelRef | None:
         row = versions.find_version(session, DEFAULT_MODEL)
         if row is None or row.default_at or versions.default_name(session) == DEFAULT_MODEL:
             return None
-        return ModelRef(name=row.name, version=row.version)
+        return row.ref
 
 
 def add_model(backend: Backend, name: str, folder: Path) -> ModelVersion:

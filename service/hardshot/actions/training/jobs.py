@@ -257,4 +257,4 @@ def _ahead(session: Session, job: JobRow) -> list[JobRef]:
 
 
 def _model_ref(row: ModelVersionRow | None) -> ModelRef | None:
-    return ModelRef(name=row.name, version=row.version) if row else None
+    return row.ref if row else None

@@ -11,7 +11,6 @@ from sqlalchemy.orm import Session
 
 from hardshot.db.tables import ModelVersionRow, TrainingRow
 from hardshot.jobs.kinds import Plan
-from hardshot.schemas import ModelRef
 from hardshot.schemas.admin import Comparison, PairedComparison
 from hardshot.storage import versions
 from hardshot_models.data.episodes import Pool
@@ -74,7 +73,7 @@ def _compare(
     if ours and others and (banks := _cut_alike(ours, others)):
         mixed = _paired(models, banks, SHOTS)
     return Comparison(
-        reference=ModelRef(name=baseline.name, version=baseline.version),
+        reference=baseline.ref,
         verdict=own.verdict if own else "inconclusive",
         dataset=_render(own) if own else None,
         mixed=_render(mixed) if mixed else None,
