@@ -12,9 +12,21 @@ from starlette.types import ASGIApp
 from hardshot import web
 from hardshot.actions.auth import install_admin_key
 from hardshot.actions.models.registry import install_shipped
-from hardshot.api import account, admin, episodes, explanations, health, models, problems, training
+from hardshot.actions.rate_limits import RateLimiter
+from hardshot.api import (
+    account,
+    admin,
+    episodes,
+    explanations,
+    health,
+    models,
+    problems,
+    training,
+    webhooks,
+)
 from hardshot.api.middleware import ObservabilityMiddleware
 from hardshot.jobs.dispatch import Dispatcher
+from hardshot.jobs.sender import send_until
 from hardshot.jobs.sweeper import clear_out_until, sweep_until
 from hardshot.process.background import in_background, release_memory_until
 from hardshot.storage.backend import Backend
@@ -34,6 +46,7 @@ def create_app(backend: Backend, dispatcher: Dispatcher, admin_key: str | None) 
             dispatcher.running(),
             in_background(sweep),
             in_background(clear_out),
+            in_background(functools.partial(send_until, backend)),
             in_background(release_memory_until),
         ):
             yield
@@ -47,8 +60,9 @@ def create_app(backend: Backend, dispatcher: Dispatcher, admin_key: str | None) 
         lifespan=lifespan,
     )
     app.state.backend, app.state.dispatcher = backend, dispatcher
+    app.state.rate_limiter = RateLimiter(backend.settings.rate_limit)
     problems.install(app, web.problem_page)
-    for routes in (episodes, explanations, models, account, admin, training, health):
+    for routes in (episodes, explanations, models, webhooks, account, admin, training, health):
         app.include_router(routes.router, responses=problems.DOCUMENTED)
     app.include_router(web.router)
     return ObservabilityMiddleware(app)

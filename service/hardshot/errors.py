@@ -62,6 +62,16 @@ class TooManyError(ServiceError):
     status = HTTPStatus.TOO_MANY_REQUESTS
 
 
+class RateLimitedError(TooManyError):
+    """Raised before a request has had any effect, so that any request can be sent again."""
+
+    CODE = "rate_limited"
+
+    def __init__(self, detail: str, retry_after: int) -> None:
+        super().__init__(self.CODE, detail)
+        self.retry_after = retry_after
+
+
 class UnavailableError(ServiceError):
     status = HTTPStatus.SERVICE_UNAVAILABLE
 

@@ -58,6 +58,11 @@ class Settings(BaseSettings):
     max_stored_bytes: ByteSize = ByteSize(50 * 10**9)
     max_dataset_bytes: ByteSize = ByteSize(20 * 10**9)
     max_dataset_images: PositiveInt = 200_000
+    rate_limit: PositiveInt = 12_000  # Requests a minute, for a key with no limit of its own.
+
+    max_webhooks: int = Field(default=10, ge=0)
+    webhook_timeout_seconds: float = Field(default=15, gt=0, le=3600)
+    allow_private_webhooks: bool = False
 
     @field_validator("data_dir")
     @classmethod

@@ -9,12 +9,16 @@ from types import SimpleNamespace
 import pytest
 
 from hardshot.client import Client, HardshotError
-from hardshot.errors import UnavailableError
+from hardshot.errors import RateLimitedError, TooManyError, UnavailableError
 
 EMPTY_PAGE = b'{"items": [], "next": null}'
 PROBLEM = UnavailableError("disk_full", "The disk is full.").problem().model_dump_json().encode()
 OK, CUT_SHORT = (200, {}, EMPTY_PAGE), (200, {"Content-Length": "99"}, EMPTY_PAGE)
 OUTAGE = (503, {}, PROBLEM)
+LIMITED, QUEUE_FULL = (
+    (429, {"Retry-After": "3"}, error.problem().model_dump_json().encode())
+    for error in (RateLimitedError("Slow down.", 3), TooManyError("too_many_waiting", "Too many."))
+)
 
 
 class Scripted(BaseHTTPRequestHandler):
@@ -30,7 +34,7 @@ class Scripted(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
-    do_POST = do_GET
+    do_POST = do_DELETE = do_GET
 
 
 @pytest.fixture
@@ -79,9 +83,29 @@ def test_a_request_that_is_not_safe_to_repeat_is_sent_once(server, client):
     assert len(server.requests) == 1
 
 
+def test_any_request_that_the_rate_limit_refuses_waits_and_is_sent_again(server, client, pauses):
+    server.answers = [LIMITED, LIMITED, OK]
+    client.delete_episode("any")
+    assert (pauses, server.answers) == ([3, 3], [])
+
+
+def test_a_lasting_rate_limit_is_raised_in_the_end(server, client, pauses):
+    server.answers = [LIMITED] * 11
+    with pytest.raises(HardshotError, match="Slow down"):
+        client.list_models()
+    assert pauses == [3] * 10
+
+
+def test_a_full_queue_is_not_waited_for(server, client, pauses):
+    server.answers = [QUEUE_FULL]
+    with pytest.raises(HardshotError, match="Too many"):
+        client.list_models()
+    assert pauses == []
+
+
 def test_an_upload_is_repeated_whole_and_under_the_same_key(server, client, tmp_path):
     (tmp_path / "a.png").write_bytes(b"content")
-    server.answers = [OUTAGE] * 4
+    server.answers = [LIMITED] + [OUTAGE] * 4
     with pytest.raises(HardshotError, match="The disk is full"):
         client.upload(tmp_path)
     ((_, body),) = {(each.headers["Idempotency-Key"], each.body) for each in server.requests}

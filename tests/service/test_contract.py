@@ -1,10 +1,13 @@
 """The API against its OpenAPI document, on requests that schemathesis makes up."""
 
+import socket
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
+from hardshot.jobs import receivers
 from harness.images import tiny_episode
 from harness.processes import ADMIN_KEY, upload
 from tests.service.in_process import Service
@@ -27,7 +30,9 @@ CHECKS = (
 )
 
 
-def test_no_request_gets_a_500_or_an_answer_outside_the_document(tmp_path, postgresql):
+def test_no_request_gets_a_500_or_an_answer_outside_the_document(tmp_path, postgresql, monkeypatch):
+    # Nothing may be sent to the URLs that it makes up for webhooks.
+    monkeypatch.setattr(receivers, "resolve", mock.Mock(side_effect=socket.gaierror))
     # PostgreSQL is the stricter of the two about text and numbers.
     with Service(tmp_path, database_url=postgresql.new_database()) as deployment:
         deployment.listen_in_process()

@@ -27,7 +27,7 @@ class JobTable:
             "total": total,
             "allowed_seconds": allowed_seconds,
         }
-        self.do(lambda session: session.add(JobRow(id=job_id, **fields, **others)))
+        self.do(lambda session: session.add(JobRow(id=job_id, **fields | others)))
 
     def claim(self, lease=600):
         return self.do(lifecycle.claim_next, Queue.EVALUATE, "worker", lease)

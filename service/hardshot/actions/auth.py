@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from hardshot.actions.rate_limits import RateLimiter
 from hardshot.db.database import insert
 from hardshot.db.paging import Paging, page_of
 from hardshot.db.tables import KeyRow, UserRow
@@ -34,13 +35,16 @@ class Caller:
     name: str
 
 
-def authenticate(backend: Backend, key: str | None) -> Caller:
+def authenticate(backend: Backend, key: str | None, limiter: RateLimiter | None = None) -> Caller:
+    """With a `limiter`, the call counts as one of the key's requests."""
     if not key:
         raise UnauthorizedError("missing_key", "Send your key as 'Authorization: Bearer KEY'.")
     with backend.db.read() as session:
         row = session.scalar(select(KeyRow).where(KeyRow.digest == _digest(key)))
     if row is None:
         raise UnauthorizedError("invalid_key", "The key is not known here, or has been revoked.")
+    if limiter:
+        limiter.admit(row.id, row.rate_limit)
     return Caller(row.user_id, row.admin, row.user.name)
 
 
@@ -59,10 +63,12 @@ def check_origin(headers: Mapping[str, str]) -> None:
         )
 
 
-def create_key(backend: Backend, user: str, admin: bool) -> NewKey:
+def create_key(backend: Backend, user: str, admin: bool, rate_limit: int | None = None) -> NewKey:
     key = _new_key()
     with backend.db.write() as session:
-        return NewKey(**_render(_add(session, user, key, admin=admin)).model_dump(), key=key)
+        row = _add(session, user, key, admin=admin)
+        row.rate_limit = rate_limit
+        return NewKey(**_render(row).model_dump(), key=key)
 
 
 def list_keys(backend: Backend, paging: Paging) -> Page[Key]:
@@ -129,4 +135,10 @@ def _digest(key: str) -> str:
 
 
 def _render(row: KeyRow) -> Key:
-    return Key(id=row.id, user=row.user.name, admin=row.admin, created_at=row.created_at)
+    return Key(
+        id=row.id,
+        user=row.user.name,
+        admin=row.admin,
+        rate_limit=row.rate_limit,
+        created_at=row.created_at,
+    )

@@ -16,7 +16,7 @@ router = APIRouter(prefix="/v1/admin", tags=["admin"], dependencies=[Depends(req
 async def create_key(request: Request, backend: TheBackend) -> NewKey:
     """Make a key for a user, who is created if new. All of a user's keys see the same episodes."""
     parameters = await read_json(request, KeyRequest)
-    return await run_in_threadpool(auth.create_key, backend, parameters.user, parameters.admin)
+    return await run_in_threadpool(auth.create_key, backend, **parameters.model_dump())
 
 
 @router.get("/keys")

@@ -33,10 +33,9 @@ def _caller(
     backend: TheBackend,
     bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
 ) -> Caller:
-    if bearer:
-        return authenticate(backend, bearer.credentials)
-    caller = authenticate(backend, request.cookies.get(KEY_COOKIE))
-    if request.method not in ("GET", "HEAD"):
+    key = bearer.credentials if bearer else request.cookies.get(KEY_COOKIE)
+    caller = authenticate(backend, key, request.app.state.rate_limiter)
+    if not bearer and request.method not in ("GET", "HEAD"):
         check_origin(request.headers)
     return caller
 

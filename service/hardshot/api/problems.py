@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from hardshot.errors import InvalidError, ServiceError
+from hardshot.errors import InvalidError, RateLimitedError, ServiceError
 from hardshot.process.outages import as_outage
 from hardshot.schemas import Problem
 
@@ -35,7 +35,9 @@ def install(app: FastAPI, page: Callable[[Request, Problem], Response]) -> None:
         problem, headers = _problem(request, error)
         in_browser = "text/html" in request.headers.get("accept", "")
         if in_browser and not request.url.path.startswith("/v1/"):
-            return page(request, problem)
+            response = page(request, problem)
+            response.headers.update(headers or {})
+            return response
         headers = headers or _HEADERS.get(problem.status)
         return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
 
@@ -51,6 +53,8 @@ def _problem(request: Request, error: Exception) -> tuple[Problem, Mapping[str, 
             title=status.phrase, status=status, code=status.name.lower(), detail=detail
         )
         return problem, error.headers
+    if isinstance(error, RateLimitedError):
+        return error.problem(), {"Retry-After": str(error.retry_after)}
     return _explain(error).problem(), None
 
 

@@ -34,11 +34,15 @@ def workers() -> None:
 
 @keys.command("create")
 def create_key(
-    user: str, admin: Annotated[bool, typer.Option("--admin", help="Make it an admin's.")] = False
+    user: str,
+    admin: Annotated[bool, typer.Option("--admin", help="Make it an admin's.")] = False,
+    rate_limit: Annotated[
+        int | None, typer.Option(min=1, help="Requests a minute.", show_default="the service's")
+    ] = None,
 ) -> None:
     """Print a new key for USER, who is created if new."""
     with Client() as client:
-        made = client.create_key(user, admin=admin)
+        made = client.create_key(user, admin=admin, rate_limit=rate_limit)
     err.print(f"A key for {made.user}, with the id {made.id}. It is shown only this once:")
     out.print(made.key, soft_wrap=True)
 
@@ -46,10 +50,12 @@ def create_key(
 @keys.command("list")
 def list_keys() -> None:
     """List the keys, newest first."""
-    rows = table("Id", "User", "Role", "Made")
+    rows = table("Id", "User", "Role", "Requests a minute", "Made")
     with Client() as client:
         for key in client.list_keys():
-            rows.add_row(key.id, key.user, "admin" if key.admin else "user", f"{key.created_at:%F}")
+            role = "admin" if key.admin else "user"
+            limit = f"{key.rate_limit:,}" if key.rate_limit else "default"
+            rows.add_row(key.id, key.user, role, limit, f"{key.created_at:%F}")
     out.print(rows)
 
 

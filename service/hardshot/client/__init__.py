@@ -17,6 +17,7 @@ from urllib.parse import quote
 from hardshot.client._admin import AdminClient
 from hardshot.client._connection import Connection, HardshotError
 from hardshot.client._fixes import combined
+from hardshot.client._webhooks import Webhooks
 from hardshot.schemas import (
     Episode,
     EpisodeImage,
@@ -34,12 +35,14 @@ from hardshot.schemas import (
 )
 from hardshot.schemas.admin import Comparison, Dataset, Estimate, TrainingJob, Worker
 from hardshot.schemas.explanations import Explanation
+from hardshot.schemas.webhooks import Delivery, NewWebhook, Webhook
 from hardshot_models.spec.progress import ProgressCallback, silent
 
 __all__ = [
     "Client",
     "Comparison",
     "Dataset",
+    "Delivery",
     "Episode",
     "EpisodeImage",
     "Estimate",
@@ -51,10 +54,12 @@ __all__ = [
     "Key",
     "ModelVersion",
     "NewKey",
+    "NewWebhook",
     "Prediction",
     "Problem",
     "Result",
     "TrainingJob",
+    "Webhook",
     "Worker",
 ]
 
@@ -64,12 +69,16 @@ class Client(AdminClient):
 
     Every method raises `HardshotError` if the service refuses it or cannot be reached. Reading,
     uploading and revising are tried three more times after a broken connection or an outage,
-    after the pause that the service asks for; no episode is made twice.
+    after the pause that the service asks for; no episode is made twice. Any request that the
+    key's rate limit refuses is sent again after such a pause, up to ten times.
 
     Args:
         url: The service's address. The default is HARDSHOT_URL, or the service on this machine.
         api_key: The default is HARDSHOT_API_KEY, or the admin key of the service on this machine.
         timeout: The seconds to wait for any one answer.
+
+    Attributes:
+        webhooks: Has `create`, `list`, `delete` and `deliveries`.
 
     Example:
         >>> with Client() as client:
@@ -85,6 +94,7 @@ class Client(AdminClient):
     ) -> None:
         super().__init__(Connection(url, api_key, timeout))
         self.url = self._connection.url
+        self.webhooks = Webhooks(self._connection)
 
     def __enter__(self) -> Self:
         return self

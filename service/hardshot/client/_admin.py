@@ -20,17 +20,22 @@ class AdminClient:
     def __init__(self, connection: Connection) -> None:
         self._connection, self._send = connection, connection.send
 
-    def create_key(self, user: str, *, admin: bool = False) -> NewKey:
+    def create_key(
+        self, user: str, *, admin: bool = False, rate_limit: int | None = None
+    ) -> NewKey:
         """Make an API key.
 
         Args:
             user: Whose it is. A new name makes a user, and all of a user's keys see the same data.
             admin: Whether it may also administer the service.
+            rate_limit: The requests that it may make a minute. The default is the service's limit.
 
         Returns:
             The key's record. Its `key` is the secret, which is shown only this once.
         """
-        response = self._send("POST", "/v1/admin/keys", json={"user": user, "admin": admin})
+        own_limit = {} if rate_limit is None else {"rate_limit": rate_limit}
+        request = {"user": user, "admin": admin, **own_limit}
+        response = self._send("POST", "/v1/admin/keys", json=request)
         return NewKey.model_validate_json(response.content)
 
     def list_keys(self) -> list[Key]:

@@ -1,6 +1,7 @@
 """Finding a service and its key, and sending it requests."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ from httpx_retries import Retry, retry_request
 from pydantic import BaseModel, ValidationError
 
 from hardshot.client._packing import FileBody, as_zip
+from hardshot.errors import RateLimitedError
 from hardshot.schemas import Page, Problem
 from hardshot.settings import DEFAULT_HOST, DEFAULT_PORT, Settings, load_settings
 from hardshot_models.spec.progress import ProgressCallback
@@ -25,6 +27,7 @@ _RETRY = Retry(
     backoff_factor=0.25,  # Half a second, then one, then two, unless `Retry-After` says otherwise.
     backoff_jitter=0,
 )
+_RATE_LIMIT_RETRIES = 10
 _CONNECT_SECONDS = 10
 
 
@@ -88,19 +91,29 @@ class Connection:
         json: object = None,
         content: FileBody | None = None,
     ) -> httpx.Response:
-        """Send a request, again after a broken connection or an outage if that can do no harm."""
+        """Send a request, again after a broken connection or an outage if that can do no harm.
+
+        One that the rate limit refused has had no effect, so it is always sent again.
+        """
         repeatable = method == "GET" or "Idempotency-Key" in (headers or {})
+        request = functools.partial(
+            retry_request,
+            self.http,
+            method,
+            path,
+            retry=_RETRY if repeatable else Retry(total=0),
+            params={name: value for name, value in (params or {}).items() if value is not None},
+            headers=headers,
+            json=json,
+            content=content,
+        )
         try:
-            response = retry_request(
-                self.http,
-                method,
-                path,
-                retry=_RETRY if repeatable else Retry(total=0),
-                params={name: value for name, value in (params or {}).items() if value is not None},
-                headers=headers,
-                json=json,
-                content=content,
-            )
+            response = request()
+            for _ in range(_RATE_LIMIT_RETRIES):
+                if not _is_rate_limited(response):
+                    break
+                _RETRY.sleep(response)
+                response = request()
         except httpx.TransportError as error:
             raise HardshotError(
                 "unreachable",
@@ -108,6 +121,13 @@ class Connection:
                 "Start one with `hardshot serve`, or set HARDSHOT_URL.",
             ) from error
         return _checked(response)
+
+
+def _is_rate_limited(response: httpx.Response) -> bool:
+    if response.status_code == RateLimitedError.status:
+        with contextlib.suppress(ValidationError):
+            return Problem.model_validate_json(response.content).code == RateLimitedError.CODE
+    return False
 
 
 def _checked(response: httpx.Response) -> httpx.Response:

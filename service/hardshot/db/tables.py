@@ -91,6 +91,8 @@ class KeyRow(Table):
     admin: Mapped[bool]
     configured: Mapped[bool] = mapped_column(default=False)
     """True of the key that the service was started with."""
+    rate_limit: Mapped[int | None]
+    """Requests a minute. Null for the service's limit."""
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     user: Mapped[UserRow] = relationship(lazy="joined", innerjoin=True)

@@ -10,12 +10,15 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, case, exists, func, select, update
+from sqlalchemy import ColumnElement, and_, case, exists, func, select, update
 from sqlalchemy.orm import Session, aliased
 
 from hardshot.db.tables import UNFINISHED, JobRow, now
 from hardshot.errors import ServiceError
+from hardshot.jobs import outbox
 from hardshot.jobs.kinds import Queue
+from hardshot.schemas.admin import JobStatus
+from hardshot.schemas.webhooks import Event
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +30,13 @@ _HEAD_START = timedelta(days=365)
 SHORT_JOB = 32
 """With no more images or steps than this left, a job never gives way, and others do so at once."""
 _LEFT = JobRow.total - JobRow.done
+
+_EVENTS: dict[str, Event] = {
+    Queue.EVALUATE: "episode.finished",
+    Queue.TRAIN: "training.finished",
+    "batch": "batch.finished",
+}
+"""By a job's kind. The other kinds end without an event."""
 
 
 @dataclass(frozen=True)
@@ -99,11 +109,13 @@ def forgive_crashes(session: Session, claim: Claim) -> None:
 
 def succeed(session: Session, claim: Claim) -> None:
     """Call in the transaction that stores the result."""
-    _update(session, claim, status="succeeded", finished_at=now())
+    if not _end(session, _held(claim), "succeeded"):
+        raise ClaimLostError
 
 
 def fail(session: Session, claim: Claim, error: ServiceError) -> None:
-    _update(session, claim, status="failed", finished_at=now(), error=error.problem().model_dump())
+    if not _end(session, _held(claim), "failed", error.problem().model_dump()):
+        raise ClaimLostError
 
 
 def others_wait(session: Session, claim: Claim) -> bool:
@@ -163,8 +175,7 @@ def crash(session: Session, claim: Claim) -> bool:
 
 def cancel(session: Session, job_id: str) -> None:
     """Does nothing to a job that has ended."""
-    unfinished = update(JobRow).where(JobRow.id == job_id, JobRow.status.in_(UNFINISHED))
-    session.execute(unfinished.values(status="cancelled", finished_at=now()))
+    _end(session, (JobRow.id == job_id) & JobRow.status.in_(UNFINISHED), "cancelled")
 
 
 def requeue(session: Session, job_id: str, ended: Sequence[str] = ("cancelled", "failed")) -> None:
@@ -231,9 +242,29 @@ def _send_to_back(session: Session, job_id: str) -> None:
     job.due_at = last + timedelta.resolution
 
 
-def _update(session: Session, claim: Claim, **values: Any) -> None:
-    ours = update(JobRow).where(
+def _end(
+    session: Session,
+    which: ColumnElement[bool],
+    status: JobStatus,
+    error: dict[str, Any] | None = None,
+) -> bool:
+    """Every job ends here, with its event in the same transaction. Returns whether one did."""
+    ending = update(JobRow).where(which).values(status=status, finished_at=now(), error=error)
+    job = session.execute(
+        ending.returning(JobRow.id, JobRow.user_id, JobRow.queue, JobRow.kind)
+    ).first()
+    if job and (event := _EVENTS.get(job.kind or job.queue)):
+        outbox.emit(session, [job.user_id], event, {"id": job.id, "status": status, "error": error})
+    return job is not None
+
+
+def _held(claim: Claim) -> ColumnElement[bool]:
+    return and_(
         JobRow.id == claim.job_id, JobRow.attempt == claim.attempt, JobRow.status == "running"
     )
+
+
+def _update(session: Session, claim: Claim, **values: Any) -> None:
+    ours = update(JobRow).where(_held(claim))
     if session.scalar(ours.values(**values).returning(JobRow.id)) is None:
         raise ClaimLostError

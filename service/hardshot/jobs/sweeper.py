@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import Iterator
 
-from hardshot.jobs import lifecycle
+from hardshot.jobs import lifecycle, outbox
 from hardshot.jobs.dispatch import Dispatcher
 from hardshot.process.outages import as_outage, cause
 from hardshot.storage import references, retention, scratch
@@ -19,7 +19,7 @@ _SECONDS_BETWEEN_CLEARINGS = 3600
 def sweep_until(backend: Backend, dispatcher: Dispatcher, stop: threading.Event) -> None:
     lease = backend.settings.lease_seconds
     while not stop.wait(backend.settings.tick_seconds):
-        with _surviving("A sweep"):
+        with surviving("A sweep"):
             with backend.db.write() as session:
                 queues = lifecycle.sweep(session, lease)
             for queue in queues:
@@ -30,8 +30,9 @@ def clear_out_until(backend: Backend, stop: threading.Event) -> None:
     """Apart from the sweeps, because it can take long."""
     days = backend.settings.retention_days
     while not stop.is_set():
-        with _surviving("Clearing out"):
+        with surviving("Clearing out"):
             scratch.remove_abandoned()
+            outbox.remove_old(backend.db)
             backend.blobs.tidy()
             references.collect_abandoned(backend)
             while days and not stop.is_set() and retention.remove_some_expired(backend, days):
@@ -41,7 +42,7 @@ def clear_out_until(backend: Backend, stop: threading.Event) -> None:
 
 
 @contextlib.contextmanager
-def _surviving(what: str) -> Iterator[None]:
+def surviving(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:

@@ -285,12 +285,18 @@ class KeyRequest(BaseModel):
 
     user: str = Field(min_length=1, max_length=200, pattern=PRINTABLE)
     admin: bool = False
+    rate_limit: int | None = Field(
+        default=None, ge=1, le=10**9, description="Requests a minute. Null for the service's limit."
+    )
 
 
 class Key(BaseModel):
     id: str
     user: str
     admin: bool
+    rate_limit: int | None = Field(
+        default=None, description="Requests a minute. Null for the service's limit."
+    )
     created_at: datetime
 
 

@@ -82,7 +82,8 @@ def show_workers(request: Request, backend: SignedInBackend) -> Response:
 
 @router.get("/keys")
 def show_keys(request: Request, backend: SignedInBackend, cursor: PageText = "") -> Response:
-    return render(request, "admin/keys.html", keys=auth.list_keys(backend, Paging(100, cursor)))
+    keys = auth.list_keys(backend, Paging(100, cursor))
+    return render(request, "admin/keys.html", keys=keys, rate_limit=backend.settings.rate_limit)
 
 
 def _charts(job: TrainingJob) -> dict[str, Figure]:

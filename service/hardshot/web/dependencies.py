@@ -13,7 +13,8 @@ PageText = Annotated[str, Query(max_length=1024, pattern=rf"^$|{PRINTABLE}")]
 
 
 def _current_user(request: Request) -> Caller:
-    caller = authenticate(request.app.state.backend, request.cookies.get(KEY_COOKIE))
+    state = request.app.state
+    caller = authenticate(state.backend, request.cookies.get(KEY_COOKIE), state.rate_limiter)
     request.state.current_user = caller
     return caller
 
