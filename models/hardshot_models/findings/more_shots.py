@@ -4,12 +4,14 @@ from collections.abc import Iterator
 
 import torch
 
+from hardshot_models.assessment.variance_reduction import most_informative
 from hardshot_models.findings.evidence import GOOD, Evidence
 from hardshot_models.findings.finding import Finding, Fix, in_words
 
 _KIND = "more_shots"
 _PLENTY_OF_SHOTS = 20
 _SUGGESTED = 3
+_MOST_RANKED = 1000
 _DISTANCE_OFFSET = 0.1
 _SHOTS_ABOVE_THE_LARGEST = 2
 
@@ -38,10 +40,15 @@ def more_shots(evidence: Evidence) -> Iterator[Finding]:
         message += f" Labelled queries would do, once they are in the support: {in_words(moved)}."
         yield Finding(_KIND, message, [name], moved, Fix(move_to_support=moved))
         return
-    doubtful = evidence.assessment.label_sets[:, way] & ~evidence.labelled
-    if files := evidence.mistakes_first(doubtful)[:_SUGGESTED]:
-        message += f" These queries may belong to it: {in_words(files)}."
+    if files := _worth_labelling(evidence):
+        message += f" Of the queries, the most useful to label would be {in_words(files)}."
     yield Finding(_KIND, message, [name], files)
+
+
+def _worth_labelling(evidence: Evidence) -> list[str]:
+    seen, rows = evidence.assessment, (~evidence.labelled).nonzero().flatten()[:_MOST_RANKED]
+    best = most_informative(seen.output.only(rows), seen.logits[rows], _SUGGESTED)
+    return [evidence.query_files[row] for row in rows[best].tolist()]
 
 
 def _learn_from_corrections(evidence: Evidence, ways: list[int]) -> Finding:

@@ -1,0 +1,35 @@
+"""A classifier as a zip that runs offline, with onnxruntime, numpy and Pillow alone."""
+
+import io
+import json
+import zipfile
+from importlib.resources import files
+
+from hardshot_models.export.graph import onnx_graph
+from hardshot_models.inference.classifier import FittedClassifier
+
+_LOADER = ("images.py", "spec/errors.py", "spec/image_files.py")
+"""The library's own image loader travels with the graph, so that both see the same pixels."""
+
+
+def export_zip(classifier: FittedClassifier, threshold: float | None) -> bytes:
+    """Predictions from this `threshold` of confidence are `accepted`. With None, none is."""
+    version, library = classifier._version, files("hardshot_models")
+    settings = {
+        "classes": classifier.classes,
+        "image_size": version.embedder.image_size,
+        "fold": version.embedder.folds,
+        "threshold": threshold,
+        "notes": version.card.notes,
+        "data": [use.model_dump(include={"name", "credit", "terms"}) for use in version.card.data],
+    }
+    with zipfile.ZipFile(output := io.BytesIO(), "w") as archive:
+        archive.writestr("classifier.onnx", onnx_graph(classifier, threshold))
+        archive.writestr("classifier.json", json.dumps(settings, indent=1) + "\n")
+        for name in ("README.md", "example.py"):
+            archive.writestr(name, (library / "export" / f"{name}.txt").read_bytes())
+        archive.writestr("loader/__init__.py", "")
+        for path in _LOADER:
+            source = (library / path).read_text("utf-8").replace("hardshot_models.spec.", "loader.")
+            archive.writestr(f"loader/{path.removeprefix('spec/')}", source)
+    return output.getvalue()

@@ -1,0 +1,81 @@
+"""A fitted classifier as one ONNX graph, traced from the code that serves it."""
+
+import copy
+import warnings
+from dataclasses import replace
+
+import torch
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+from torch import Tensor, nn
+
+from hardshot_models.assessment.features import FittedHead
+from hardshot_models.assessment.probe import PrimalProbe
+from hardshot_models.backbones.base import to_images
+from hardshot_models.inference.classifier import FittedClassifier
+from hardshot_models.runtimes.base import probe_image
+
+_OUTPUTS = ["label", "probabilities", "novelty", "unknown", "accepted"]
+_OPSET = 18
+
+
+@torch.no_grad()
+def onnx_graph(classifier: FittedClassifier, threshold: float | None) -> bytes:
+    module = _FromPixels(classifier, threshold).eval()
+    pixels = torch.from_numpy(probe_image(classifier._version.embedder.image_size)[0])
+    module(pixels)  # Fills the caches of what needs no query, which tracing would fill with fakes.
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            module,
+            (pixels,),
+            input_names=["pixels"],
+            output_names=_OUTPUTS,
+            opset_version=_OPSET,
+            optimize=False,  # That takes longer than tracing, and onnxruntime does it anyway.
+            verbose=False,
+        )
+    assert program is not None
+    ClearMetadataAndDocStringPass()(program.model)  # Its stack traces hold the server's paths.
+    content: bytes = program.model_proto.SerializeToString()
+    return content
+
+
+class _FromPixels(nn.Module):
+    """The encoder runs in single precision and the rest in double, as in the service."""
+
+    def __init__(self, classifier: FittedClassifier, threshold: float | None) -> None:
+        super().__init__()
+        version = classifier._version
+        self.network = version._model.encoder.network().cpu()
+        self.adapter = copy.deepcopy(version._adapter)
+        self._head, self._assessor = _without_solves(classifier._head), classifier._assessor
+        self._columns = torch.tensor(classifier._columns)
+        self._threshold = torch.tensor(
+            torch.inf if threshold is None else threshold, dtype=torch.float64
+        )
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        outputs = self.network(to_images(pixels[None]))
+        embedding = torch.cat(list(outputs.values()), dim=1).double()
+        seen = self._assessor.predict(self._head, self.adapter(embedding))
+        probabilities, unknown = seen.logits[0].softmax(dim=0), seen.unknown[0]
+        label = self._columns.argsort()[seen.logits.argmax(dim=1)][0]
+        accepted = (probabilities.amax(dim=0) >= self._threshold) & ~unknown
+        return label, probabilities[self._columns], seen.novelty[0], unknown, accepted
+
+
+class _InvertedProbe(PrimalProbe):
+    """ONNX has no triangular solve, so this multiplies by the inverse."""
+
+    def __init__(self, probe: PrimalProbe) -> None:
+        vars(self).update(vars(probe))
+        self._inverse: Tensor = torch.linalg.inv(probe._factor)
+
+    def _whitened(self, z: Tensor) -> Tensor:
+        return z @ self._inverse
+
+
+def _without_solves(head: FittedHead) -> FittedHead:
+    geometry = copy.copy(head.geometry)
+    if isinstance(geometry.probe, PrimalProbe):
+        vars(geometry)["probe"] = _InvertedProbe(geometry.probe)
+    return replace(head, geometry=geometry)

@@ -1,0 +1,53 @@
+"""Which predictions may pass without review: those that are confident enough, and not `unknown`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+THRESHOLDS = (
+    *(percent / 100 for percent in (*range(2, 90, 2), *range(90, 100))),
+    0.995,
+    0.998,
+    0.999,
+)
+"""Rising. None is zero, which is the confidence that an `unknown` image is given."""
+
+FEWEST_MEASURED = 30
+_ONE_SIDED_90 = 1.282
+
+
+@dataclass(frozen=True)
+class Operating:
+    """What accepting from one threshold of confidence gives."""
+
+    threshold: float
+    precision: float
+    """The share of accepted predictions that are right. It is a cautious, low estimate."""
+    share: float
+    """The share of images that are accepted."""
+
+
+def choose_threshold(curve: Sequence[Operating], wanted: float) -> Operating | None:
+    """The lowest threshold that reaches the wanted precision, if any does."""
+    enough = (point for point in curve if point.precision >= wanted)
+    return min(enough, key=lambda point: point.threshold, default=None)
+
+
+def measured_curve(confidences: Sequence[float], correct: Sequence[bool]) -> list[Operating]:
+    """From a random sample of predictions, and whether each proved right. Give an `unknown` one a
+    confidence of 0. Thresholds that accept nothing are left out, and all are while it is small."""
+    sample = list(zip(confidences, correct, strict=True))
+    if len(sample) < FEWEST_MEASURED:
+        return []
+    return [
+        Operating(threshold, _at_least(sum(accepted), len(accepted)), len(accepted) / len(sample))
+        for threshold in THRESHOLDS
+        if (accepted := [bool(right) for confidence, right in sample if confidence >= threshold])
+    ]
+
+
+def _at_least(right: int, total: int) -> float:
+    """Wilson's lower bound, with 90% confidence."""
+    square = _ONE_SIDED_90**2
+    spread = math.sqrt(right * (total - right) / total + square / 4)
+    return max(0.0, (right + square / 2 - _ONE_SIDED_90 * spread) / (total + square))

@@ -1,0 +1,137 @@
+"""Which images to label, how many, and which predictions need no review."""
+
+import json
+from dataclasses import asdict, replace
+
+import pytest
+import torch
+
+from hardshot_models.active.acceptance import acceptance_curve
+from hardshot_models.active.learning_curve import learning_curve
+from hardshot_models.active.review import review_order
+from hardshot_models.assessment import variance_reduction
+from hardshot_models.spec.acceptance import Operating, choose_threshold, measured_curve
+from hardshot_models.spec.learning_curve import Point, labels_needed
+from tests.models.banked import accuracy, classes_of, fit, part, predict
+
+SMALL = "conv4-r2d2"
+
+
+def test_each_choice_most_lowers_the_variance_that_the_earlier_ones_leave():
+    points, doubt = torch.randn(30, 12).double(), torch.rand(30).double()
+    left, expected = points @ points.T, []
+    for _ in range(10):
+        noisy = left.diagonal() + variance_reduction._RIDGE
+        after = {
+            j: left - left[j].outer(left[j]) / noisy[j] for j in range(30) if j not in expected
+        }
+        expected.append(min(after, key=lambda j: doubt @ after[j].diagonal()))
+        left = after[expected[-1]]
+    assert variance_reduction._greedy(points @ points.T, doubt, 10) == expected
+
+
+def test_a_batch_holds_no_two_copies_of_an_image_and_starts_every_longer_one():
+    classes = classes_of("seedlings")[:4]
+    classifier, pool = fit(part(classes, 0, 2)), part(classes, 2, 12) * 3
+    batch = review_order(classifier, pool, 10)
+    assert len({pool[each.index].file for each in batch}) == 10
+    whole = review_order(classifier, pool, 200)
+    assert whole[:10] == batch
+    assert sorted(each.index for each in whole) == list(range(len(pool)))
+
+
+def test_images_of_a_class_that_has_no_label_come_early():
+    *known, new = classes_of("butterflies")[:5]
+    pool = part(known, 10) + new[:6]
+    (first,) = review_order(fit(part(known, 0, 10)), pool, 1)
+    assert (pool[first.index].label, first.reason) == (new[0].label, "Unlike the labelled images")
+
+
+CURVE = [
+    Point(5, 0.96, 0.9, 1.0, "measured"),
+    Point(10, 0.8, 0.7, 0.9, "measured", current=True),
+    Point(40, 0.9, 0.8, 0.96, "forecast"),
+    Point(160, 0.94, 0.85, 0.99, "forecast"),
+]
+
+
+@pytest.mark.parametrize(
+    ("target", "needed"),
+    [
+        (0.6, (0, 0, 0)),
+        (0.8, (0, 0, 30)),
+        (0.849, (10, 0, 146)),
+        (0.94, (150, 16, None)),
+        (0.95, None),
+    ],
+)
+def test_the_labels_needed_count_from_today(target, needed):
+    assert labels_needed(CURVE, target) == needed
+
+
+def test_a_hard_task_gains_from_labels_and_a_solved_one_has_levelled_off():
+    hard, easy = classes_of("seedlings")[:5], classes_of("concrete-cracks")
+    curve = learning_curve(fit(part(hard, 0, 4)))
+    (later,) = (point for point in curve.points if point.labels == 80)
+    assert later.low < accuracy(fit(part(hard, 0, 16)), part(hard, 16)) < later.high
+    assert not curve.levelled_off
+    assert learning_curve(fit(part(easy, 0))).levelled_off
+
+
+def test_the_lowest_threshold_that_is_precise_enough_is_chosen():
+    curve = [Operating(0.5, 0.9, 1.0), Operating(0.7, 0.96, 0.8), Operating(0.9, 0.97, 0.4)]
+    assert choose_threshold(curve, 0.95) == curve[1]
+    assert choose_threshold(curve, 0.99) is choose_threshold([], 0.5) is None
+
+
+def test_a_measured_precision_needs_enough_images_and_never_counts_unknown_ones():
+    assert measured_curve([0.99] * 10, [True] * 10) == []
+    few = measured_curve([0.99] * 10 + [0.6] * 30, [True] * 10 + [False] * 30)
+    assert choose_threshold(few, 0.95) is None
+    many = measured_curve([0.99] * 60 + [0.6] * 20 + [0] * 20, [True] * 60 + [False] * 40)
+    chosen = choose_threshold(many, 0.95)
+    assert (chosen.threshold, chosen.share, many[0].share) == (0.62, 0.6, 0.8)
+
+
+def test_the_forecast_share_is_what_the_threshold_accepts_and_those_are_right():
+    classes = classes_of("cifar-fs", SMALL)[:4]
+    classifier, pool = fit(part(classes, 0, 20), SMALL), part(classes, 20)
+    chosen = choose_threshold(acceptance_curve(classifier, pool), 0.95)
+    pairs = zip(pool, predict(classifier, pool), strict=True)
+    accepted = [i for i, p in pairs if p.confidence >= chosen.threshold and not p.unknown]
+    assert 0.2 < len(accepted) / len(pool) == pytest.approx(chosen.share)
+    assert accuracy(classifier, accepted) >= 0.93 > accuracy(classifier, pool)
+
+
+def test_nothing_is_accepted_where_the_labels_are_arbitrary():
+    images = part(classes_of("cifar-fs", SMALL)[:4], 0, 50)
+    support = [replace(image, label="ab"[n % 2]) for n, image in enumerate(images[:100])]
+    assert choose_threshold(acceptance_curve(fit(support, SMALL), images[100:]), 0.9) is None
+
+
+def supports(classes):
+    copy = classes[0][0]
+    return {
+        "one image a class": part(classes[:2], 0, 1),
+        "unequal": classes[0][:1] + classes[1][:2] + classes[2][:20],
+        "copies": [replace(copy, label=label) for label in "aabbb"],
+        "many classes": [replace(i, label=str(n // 2)) for n, i in enumerate(part(classes, 0, 10))],
+    }
+
+
+@pytest.mark.parametrize("kind", ["one image a class", "unequal", "copies", "many classes"])
+@pytest.mark.parametrize("model", ["conv4-metaoptnet", "dinov2-protonet", "dinov2-adaptive-r2d2"])
+def test_any_support_gives_plain_and_consistent_results(model, kind):
+    classes = classes_of("cifar-fs", model)
+    support = supports(classes)[kind]
+    classifier, results = fit(support, model), []
+    for pool in ([], classes[0][:1] * 3, part(classes, -2)):
+        suggested, curve = review_order(classifier, pool, 5), acceptance_curve(classifier, pool)
+        assert len({each.index for each in suggested}) == min(5, len(pool))
+        assert all(0 <= each.precision <= 1 and 0 < each.share <= 1 for each in curve)
+        results += suggested + curve
+    points = (curve := learning_curve(classifier)).points
+    assert [point.labels for point in points] == sorted({point.labels for point in points})
+    assert [point.labels for point in points if point.current] == [len(support)]
+    assert all(0 <= point.low <= point.accuracy <= point.high <= 1 for point in points)
+    json.dumps([asdict(each) for each in (*results, curve)], allow_nan=False)

@@ -1,0 +1,72 @@
+"""The exported zip, run where neither torch nor Hardshot can be imported."""
+
+import io
+import json
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+import hardshot_models
+from hardshot_models import Predictor
+from hardshot_models.export import export_zip
+from harness.images import encode, pattern, write_files
+from tests.models.test_adaptive import NAMES
+from tests.models.test_training import brief, train_quickly
+
+pytestmark = pytest.mark.slow
+
+WITHOUT_TORCH = """
+import runpy, sys
+sys.modules.update(dict.fromkeys(["torch", "hardshot", "hardshot_models", "onnx", "scipy"]))
+sys.argv = sys.argv[1:]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+def photos():
+    """Of the known classes, of none, turned by its EXIF tag, long, and partly transparent."""
+    first = Image.open(io.BytesIO(pattern(0, 999)))
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
+    (clear := first.copy()).putalpha(100)
+    return {f"{n}.png": pattern(n % 3, 1000 + n) for n in range(9)} | {
+        "stripes.png": encode(np.tile(np.uint8([0, 0, 255, 255]), (32, 8))),
+        "turned.jpg": encode(first.resize((1400, 1000)), "JPEG", exif=exif),
+        "long.png": encode(first.resize((400, 40))),
+        "clear.png": encode(clear),
+    }
+
+
+@pytest.fixture(params=["conv4", "adaptive"])
+def classifier(request, patterns, tiny_encoder, tmp_path):
+    """The first has more images than dimensions, which takes another path through the code."""
+    model, shots = "conv4-metaoptnet", (100, 90, 80)
+    if request.param == "adaptive":
+        model, shots = tmp_path / "model", (1, 3, 5)
+        recipe = brief("adaptive")
+        train_quickly(
+            [patterns], model, recipe, encoder=str(tiny_encoder), outputs=NAMES, images_per_class=12
+        )
+    names = ("zèbre", 'a "cat"', "dog")
+    support = {name: [pattern(c, n) for n in range(shots[c])] for c, name in enumerate(names)}
+    return Predictor.load(model, "cpu", "torch-float32").fit(support)
+
+
+def test_the_example_answers_as_the_classifier_does(classifier, tmp_path):
+    files = photos()
+    expected = classifier.predict(list(files.values()))
+    known = sorted(each.confidence for each in expected if not each.unknown)
+    threshold = float(np.mean(known[len(known) // 2 - 1 :][:2]))
+    content = export_zip(classifier, threshold)
+    assert hardshot_models.__path__[0].encode() not in content
+    zipfile.ZipFile(io.BytesIO(content)).extractall(write_files(tmp_path, files))
+    command = [sys.executable, "-c", WITHOUT_TORCH, "example.py", *files]
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
+    for found, own in zip(map(json.loads, printed), expected, strict=True):
+        assert found["probabilities"] == pytest.approx(own.probabilities, abs=1e-3)
+        assert found["novelty"] == pytest.approx(own.novelty, abs=1e-3)
+        assert (found["label"], found["unknown"]) == (own.label, own.unknown)
+        assert found["accepted"] == (own.confidence >= threshold and not own.unknown)

@@ -1,0 +1,95 @@
+"""Windows of recent images, and their alerts."""
+
+import io
+import json
+from dataclasses import asdict
+
+import pytest
+from PIL import Image, ImageEnhance, ImageFilter
+
+from hardshot_models import ModelsError, Predictor
+from hardshot_models.hardness import reference
+from hardshot_models.monitoring import assess_window
+from tests.models.banked import classes_of, fit, part
+from tests.models.test_shipped import episode
+
+MODEL = "dinov2-r2d2"
+
+
+@pytest.fixture(autouse=True)
+def _small_references(monkeypatch):
+    monkeypatch.setattr(reference, "REFERENCE_EPISODES", 20)
+
+
+@pytest.fixture(scope="module")
+def classes():
+    return classes_of("mini-imagenet", MODEL)[::4]
+
+
+@pytest.fixture(scope="module")
+def classifier(classes):
+    return fit(part(classes[:4], 0, 10), MODEL)
+
+
+def alerts(classifier, images, earlier=()):
+    window = assess_window(classifier, images, "cifar-fs", earlier)
+    json.dumps(asdict(window), allow_nan=False)
+    return {alert.kind: alert for alert in window.alerts}
+
+
+def test_a_window_is_judged_as_an_episode_of_its_images_would_be(classifier, classes):
+    images = part(classes[:3], 10, 30)
+    window = assess_window(classifier, images, "cifar-fs", [])
+    outcome = classifier.assess([image.embedded for image in images], benchmark="cifar-fs")
+    assert window.accuracy == pytest.approx(outcome.forecast.accuracy)
+    assert (window.low, window.high) == pytest.approx(outcome.forecast.accuracy_interval)
+    assert window.percentile == outcome.hardness.percentile
+    assert window.class_mix == {name: outcome.labels.count(name) for name in classifier.classes}
+
+
+@pytest.mark.parametrize(
+    "sizes", [(25, 25, 25, 25), (85, 5, 5, 5), (0, 90, 0, 0), (1, 0, 0, 0), ()]
+)
+def test_no_mix_of_the_known_classes_is_an_alert(classifier, classes, sizes):
+    usual = assess_window(classifier, part(classes[:4], 75), "cifar-fs", []).accuracy
+    images = [image for each, n in zip(classes, sizes, strict=False) for image in each[10 : 10 + n]]
+    assert alerts(classifier, images, [usual] * 5) == {}
+
+
+def test_a_new_class_is_found_with_its_own_images_alone(classifier, classes):
+    images = part(classes[:4], 10, 29) + classes[4][:24]
+    found = alerts(classifier, images)["new_class"].indices
+    assert len(found) >= 12
+    assert {images[index].label for index in found} == {classes[4][0].label}
+
+
+def test_accuracy_falls_when_the_images_are_of_other_things(classifier, classes):
+    usual = assess_window(classifier, part(classes[:4], 75), "cifar-fs", []).accuracy
+    images = part(classes[:4], 10, 20) + part(classes_of("cifar-fs", MODEL), 0, 3)
+    assert min(alerts(classifier, images, [usual] * 3)["accuracy_falling"].indices) >= 40
+    assert "accuracy_falling" not in alerts(classifier, images)
+
+
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [
+        ("darker", lambda image: ImageEnhance.Brightness(image).enhance(0.5)),
+        ("blurrier", lambda image: image.filter(ImageFilter.GaussianBlur(2))),
+    ],
+)
+def test_spoilt_images_are_named_as_such_and_are_no_new_class(kind, change):
+    (support, query, _), predictor = episode("easy"), Predictor.load("conv4-r2d2", "cpu")
+    classifier, images = predictor.fit(support), [Image.open(io.BytesIO(each)) for each in query]
+    plain, spoilt = (
+        predictor._version.queries((image, "", None) for image in each)
+        for each in (images, map(change, images))
+    )
+    assert alerts(classifier, plain) == {}
+    found = alerts(classifier, plain[:2] + spoilt)
+    assert list(found) == [kind]
+    assert min(found[kind].indices) >= 2
+
+
+def test_an_unknown_benchmark_is_refused(classifier):
+    with pytest.raises(ModelsError, match="no benchmark 'other'"):
+        assess_window(classifier, [], "other", [])
