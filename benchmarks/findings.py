@@ -4,8 +4,9 @@
 
 DATA holds the field domains. Tasks have two to five of a domain's first five classes, and half of
 the planted episodes have labelled queries. A fold's own domains are taken out of the model's
-benchmarks. `--other` is the one model that a finding may advise. Thresholds were chosen on the
-first four folds, and `--last-fold` runs the fifth instead.
+benchmarks. `--other` is the one model that a finding may advise, and clean episodes may try it.
+Only a model that squeezes long frames, such as dinov2-r2d2, can get `long_frames`. Thresholds were
+chosen on the first four folds, and `--last-fold` runs the fifth instead.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -21,6 +23,8 @@ from benchmarks.domains import FOLDS, open_field_domain
 from benchmarks.planted_faults import Images
 from hardshot_models import Predictor
 from hardshot_models.findings.finding import Finding
+from hardshot_models.findings.trial import Score
+from hardshot_models.inference.classifier import TryOther
 from hardshot_models.inference.examples import Example
 from hardshot_models.inference.outcome import Outcome
 from hardshot_models.spec.card import DEFAULT_MODEL, open_model
@@ -70,10 +74,21 @@ class Subject:
     def take(self, files: Files, start: int, stop: int, fault: str | None = None) -> list[Example]:
         return [self.images(f, label, fault) for label in files for f in files[label][start:stop]]
 
-    def solve(self, support: list[Example], queries: list[Example], labels: bool = True) -> Outcome:
+    def solve(
+        self,
+        support: list[Example],
+        queries: list[Example],
+        labels: bool = True,
+        try_other: TryOther | None = None,
+    ) -> Outcome:
         shown = queries if labels else [replace(query, label=None) for query in queries]
         others = {self.other.name: self.other.predictor.card} if self.other else {}
-        return self.predictor.solve(support, shown, None, others)
+        return self.predictor.solve(support, shown, None, others, try_other)
+
+    def try_on(self, support: Sequence[Example], queries: Sequence[Example]) -> tuple[str, Score]:
+        """Of another model's examples, without planted faults."""
+        anew = ([self.images(e.file, e.label) for e in each] for each in (support, queries))
+        return self.name, self.predictor.score(*anew)
 
     def confusion(self, support: list[Example], queries: list[Example]) -> dict[str, list[str]]:
         """By class, what its queries are taken for."""
@@ -93,6 +108,12 @@ class Subject:
 
 def recall(taken: dict[str, list[str]], name: str) -> float:
     return taken[name].count(name) / len(taken[name])
+
+
+def rare_classes(taken: dict[str, list[str]]) -> list[str]:
+    """Those that are predicted for far fewer queries than they have."""
+    predicted = [label for labels in taken.values() for label in labels]
+    return [name for name in taken if predicted.count(name) <= LOST_RECALL * len(taken[name])]
 
 
 def accuracy(outcome: Outcome, queries: Sequence[Example]) -> float:
@@ -128,7 +149,11 @@ def clean(subject: Subject, files: Files, shots: int) -> Iterator[Record]:
         return gains.get(finding.kind, 0) < LEAST_GAIN
 
     for labels in (True, False):
-        outcomes = [subject.solve(support, queries, labels) for queries in draws]
+        spy = mock.Mock(wraps=subject.other.try_on) if subject.other else None
+        outcomes = [subject.solve(support, queries, labels, spy) for queries in draws]
+        if spy:
+            yield f"Episodes that try the other model at {shots}", spy.call_count / len(draws)
+            yield from switches(subject, support, draws, outcomes)
         for kind in KINDS:
             found = [of_kind(outcome, kind) for outcome in outcomes]
             yield f"{kind}|comes and goes", bool(found[0]) != bool(found[1])
@@ -144,9 +169,32 @@ def clean(subject: Subject, files: Files, shots: int) -> Iterator[Record]:
         for outcome in outcomes:
             if score >= EASY:
                 yield "Easy clean episodes with any finding", bool(outcome.findings)
+            yield from found_rare(outcome, taken, "in a clean episode")
     yield from forecast_errors(outcomes[0], subject.solve(support, draws[0]), f"{shots}-shot")
     one = subject.solve(support, draws[0][:1], labels=False)
     yield "One query with more than three findings", len(one.findings) > 3
+
+
+def switches(
+    subject: Subject, support: list[Example], draws: list[list[Example]], outcomes: list[Outcome]
+) -> Iterator[Record]:
+    """What a switch gains on the other draw of queries, which its trial has not seen."""
+    for outcome, fresh in zip(outcomes, reversed(draws), strict=True):
+        if subject.other and of_kind(outcome, "better_model"):
+            own, (_, other) = (
+                subject.predictor.score(support, fresh),
+                subject.other.try_on(support, fresh),
+            )
+            gain = float(np.mean(other.right) - np.mean(own.right))
+            source = outcome.hardness.source
+            yield f"Points gained by following better_model on fresh queries, if {source}", gain
+
+
+def found_rare(outcome: Outcome, taken: dict[str, list[str]], where: str) -> Iterator[Record]:
+    named = [name for each in of_kind(outcome, "rarely_predicted") for name in each.classes]
+    for name in rare_classes(taken):
+        yield f"Found: a rarely predicted class, {where}", name in named
+        yield f"Found: a rarely predicted class, if {outcome.hardness.source}", name in named
 
 
 def forecast_errors(forecast: Outcome, measured: Outcome, when: str) -> Iterator[Record]:
@@ -184,6 +232,8 @@ def planted_labels(subject: Subject, files: Files, labels: bool) -> Iterator[Rec
         subject.take(twins, 0, SHOTS), subject.take(twins, SHOTS, IMAGES // 2), labels
     )
     yield "Found: one class under two names", bool(of_kind(outcome, "confusable_classes", "'twin'"))
+    blamed = of_kind(outcome, "mislabelled_support", "'twin'")
+    yield "False alarm: a wrong label, for one class under two names", bool(blamed)
 
     rest = {name: each for name, each in files.items() if name != first}
     outcome = subject.solve(support, subject.take(rest, -QUERIES, IMAGES), labels)
@@ -195,9 +245,8 @@ def planted_labels(subject: Subject, files: Files, labels: bool) -> Iterator[Rec
         yield "Found: queries of a missing class", bool(of_kind(outcome, "support_query_mismatch"))
 
     lopsided = subject.take({first: own}, 0, 2) + subject.take(rest, 0, IMAGES - QUERIES)
-    if recall(subject.confusion(lopsided, queries), first) <= LOST_RECALL:
-        found = of_kind(subject.solve(lopsided, queries, labels), "rarely_predicted")
-        yield "Found: a small class that is lost", any(first in each.classes for each in found)
+    taken = subject.confusion(lopsided, queries)
+    yield from found_rare(subject.solve(lopsided, queries, labels), taken, "beside larger ones")
 
 
 def planted_pixels(subject: Subject, altered: Files, rest: Files, labels: bool) -> Iterator[Record]:
@@ -207,7 +256,11 @@ def planted_pixels(subject: Subject, altered: Files, rest: Files, labels: bool) 
         outcome = subject.solve(support, subject.take(altered, 0, ALTERED_IMAGES, fault), labels)
         loss = before - accuracy(outcome, queries)
         found = of_kind(outcome, "support_query_mismatch", MISMATCHES.get(fault, "shape"))
-        found += of_kind(outcome, "long_frames")
+        found += (squeezed := of_kind(outcome, "long_frames"))
+        if fault == "strip" and not subject.predictor.embed.folds:
+            yield "Found: long_frames, of strip queries", bool(squeezed)
+            if loss >= HARM:
+                yield "Found: long_frames, of strip queries that lose 10 points", bool(squeezed)
         yield f"Points lost by {fault} queries", loss
         yield f"Found and named: {fault} queries", bool(found)
         if loss >= HARM:
@@ -219,6 +272,12 @@ def planted_pixels(subject: Subject, altered: Files, rest: Files, labels: bool) 
         marked = subject.take({first: altered[first]}, 0, SHOTS, fault)
         found = of_kind(subject.solve(marked + others, []), "shortcut", cue)
         yield f"Found and named: a shortcut, one class {fault}", bool(found)
+        fresh = subject.take(rest, SHOTS, SHOTS + QUERIES)
+        outcome, taken = (
+            subject.solve(marked + others, fresh, labels),
+            subject.confusion(marked + others, fresh),
+        )
+        yield from found_rare(outcome, taken, "whose support is spoilt")
 
 
 def domain_records(subject: Subject, classes: Files, episodes: int) -> Iterator[Record]:

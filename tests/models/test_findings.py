@@ -16,6 +16,7 @@ from hardshot_models.assessment.geometry import Geometry
 from hardshot_models.findings.copies import find_copies
 from hardshot_models.findings.cross_validation import cross_validate
 from hardshot_models.findings.finding import Fix, in_words
+from hardshot_models.findings.trial import Score
 from hardshot_models.hardness import reference
 from hardshot_models.inference.examples import Example
 from hardshot_models.inference.outcome import ClassMetrics
@@ -39,9 +40,13 @@ def files(role, label, episode=EASY):
     return [name for name in episode if name.startswith(f"{role}/{label}/")]
 
 
-@pytest.fixture(
-    scope="module", params=["conv4-r2d2", pytest.param("dinov2-r2d2", marks=pytest.mark.slow)]
+MODELS = ["conv4-r2d2", pytest.param("dinov2-r2d2", marks=pytest.mark.slow)]
+ALSO_ADAPTIVE = pytest.mark.parametrize(
+    "solve", [*MODELS, pytest.param("dinov2-adaptive-r2d2", marks=pytest.mark.slow)], indirect=True
 )
+
+
+@pytest.fixture(scope="module", params=MODELS)
 def solve(request):
     if request.param.startswith("dinov2"):
         request.getfixturevalue("dinov2")
@@ -61,7 +66,7 @@ def solver(model):
     def embed(content):
         return predictor._version.queries([(content, "", None)])[0].embedded
 
-    def solve(episode, labelled=None, others=None, measurements=True):
+    def solve(episode, labelled=None, others=None, measurements=True, try_other=None):
         support, queries = [], []
         for name, content in episode.items():
             role, label, _ = name.split("/")
@@ -72,7 +77,7 @@ def solver(model):
             (support if role == "support" else queries).append(
                 Example(name, embedded, label if known else None)
             )
-        return predictor.solve(support, queries, other_models=others or {})
+        return predictor.solve(support, queries, other_models=others or {}, try_other=try_other)
 
     return solve
 
@@ -256,6 +261,70 @@ def test_no_model_is_advised_for_a_slight_gain_an_easy_task_or_without_evidence(
     assert not of_kind(small(CLEAN, others={"a": card_with(0.99)}), "better_model")
 
 
+def advice_after_trial(small, episode, score, labelled=None, claimed=0.5):
+    """And the queries of each trial. The other model scores as `score` makes of them."""
+    tried = []
+
+    def try_other(_, queries):
+        tried.append([query.file for query in queries])
+        return "other", score(queries)
+
+    outcome = small(episode, labelled, {"other": card_with(claimed)}, try_other=try_other)
+    return of_kind(outcome, "better_model"), tried
+
+
+def perfect(queries):
+    return Score([True for query in queries if query.label], 0.99)
+
+
+def test_a_model_that_wins_a_trial_is_advised_whatever_its_card_says(small):
+    (finding,), _ = advice_after_trial(small, HARD, perfect)
+    right = round(20 * small(HARD).measured.accuracy)
+    assert finding.fix == Fix(model="other")
+    assert (
+        f"20 of your labelled queries, it got 20 right, and this model {right}." in finding.message
+    )
+
+
+@pytest.mark.parametrize(
+    ("episode", "images"), [(HARD, "and 20 of your queries"), (support_of(HARD), "alone")]
+)
+def test_without_labels_a_trial_compares_the_forecasts(small, episode, images):
+    (finding,), _ = advice_after_trial(small, episode, perfect, labelled=())
+    own = small(episode, labelled=()).forecast.accuracy
+    assert f"{images}, its forecast is 99%, and this model's {own:.0%}." in finding.message
+    assert not advice_after_trial(small, episode, lambda _: Score([], own + 0.05), labelled=())[0]
+
+
+def test_a_lead_that_luck_explains_refutes_even_a_card_that_claims_more(small):
+    outcome = small(HARD)
+    names = [name for name in HARD if name.startswith("query")]
+    right = {n: label == n.split("/")[1] for n, label in zip(names, outcome.labels, strict=True)}
+    right[min(name for name in names if not right[name])] = True
+
+    def one_more(queries):
+        return Score([right[query.file] for query in queries], 0.99)
+
+    assert advice_after_trial(small, HARD, one_more, claimed=0.97)[0] == []
+
+
+def patterns_of(shots, queries, size=32):
+    return {
+        f"{'support' if n < shots else 'query'}/{way}/{n}": pattern(0, 100 * way + n, size)
+        for way in range(2)
+        for n in range(shots + queries)
+    }
+
+
+@pytest.mark.parametrize(
+    ("episode", "tried"),
+    [(patterns_of(2, 30), [40]), (CLEAN, []), (patterns_of(26, 9), []), (patterns_of(2, 9, 8), [])],
+    ids=["many queries", "easy", "large support", "tiny images"],
+)
+def test_a_trial_is_small_and_only_where_it_may_pay(small, episode, tried):
+    assert [len(each) for each in advice_after_trial(small, episode, perfect)[1]] == tried
+
+
 def lopsided():
     """Five images of one kind against 25 of the same and a like kind."""
     support = {f"support/good/{n}": pattern(0, n) for n in range(5)}
@@ -297,12 +366,15 @@ def test_queries_of_a_missing_class_are_unknown_and_pointed_out(solve):
     assert len(set(noise) & set(of_kind(outcome, "support_query_mismatch")[-1].files)) >= 10
 
 
-def test_two_names_for_one_kind_of_image_are_confusable(small):
+@ALSO_ADAPTIVE
+def test_two_names_for_one_kind_of_image_are_confusable(solve):
     ten = enumerate(files("support", FIRST) + files("query", FIRST))
     twins = {f"support/{(FIRST, 'twin')[n % 2]}/{n}": EASY[name] for n, name in ten}
     others = {name: image for name, image in support_of(CLEAN).items() if FIRST not in name}
-    (finding,) = of_kind(small(others | twins), "confusable_classes")
+    outcome = solve(others | twins)
+    (finding,) = of_kind(outcome, "confusable_classes")
     assert finding.classes == [FIRST, "twin"]
+    assert not of_kind(outcome, "mislabelled_support")
 
 
 def test_confusable_classes_show_only_images_that_were_mistaken(small):
@@ -362,8 +434,9 @@ def test_nothing_is_forecast_for_a_class_of_one_image_and_no_queries(small):
 ONE_SHIRT = {n: c for n, c in HARD.items() if n not in files("support", "shirt", HARD)[1:]}
 
 
-def test_the_class_that_is_short_of_images_needs_more(small):
-    (finding,) = of_kind(small(ONE_SHIRT, labelled=()), "more_shots")
+@ALSO_ADAPTIVE
+def test_the_class_that_is_short_of_images_needs_more(solve):
+    (finding,) = of_kind(solve(ONE_SHIRT, labelled=()), "more_shots")
     assert (finding.classes, finding.fix) == (["shirt"], None)
 
 

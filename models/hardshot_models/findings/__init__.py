@@ -34,9 +34,14 @@ _SAY_WHICH_IMAGES_TO_ADD = ("support_query_mismatch", "rarely_predicted", "confu
 def find_all(evidence: Evidence) -> list[Finding]:
     findings = [finding for finder in FINDERS for finding in finder(evidence)]
     precise = [finding for finding in findings if finding.kind in _SAY_WHICH_IMAGES_TO_ADD]
-    return [finding for finding in findings if not _repeats(finding, precise)]
+    return [finding for finding in findings if not _repeats(finding, precise, evidence)]
 
 
-def _repeats(finding: Finding, precise: list[Finding]) -> bool:
-    """General advice to add images is only worth its place for a fix that the others lack."""
-    return finding.kind == "more_shots" and any(each.fix or not finding.fix for each in precise)
+def _repeats(finding: Finding, precise: list[Finding], evidence: Evidence) -> bool:
+    """General advice to add images is only worth its place for a fix that the others lack. That
+    two classes are confused does not say that some class is short of images."""
+    if finding.kind != "more_shots":
+        return False
+    if any(evidence.short_of_images[evidence.classes.index(name)] for name in finding.classes):
+        precise = [each for each in precise if each.kind != "confusable_classes"]
+    return any(each.fix or not finding.fix for each in precise)

@@ -1,16 +1,27 @@
-"""Another model that does clearly better on the benchmark domains most like the episode."""
+"""Another model that does clearly better: on the episode's own images if it can be tried on them,
+and else on the benchmark domains most like them."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
-from hardshot_models.findings.evidence import GOOD, Evidence
+import torch
+
+from hardshot_models.findings.appearance import Property
+from hardshot_models.findings.evidence import GOOD, Evidence, rows_of
 from hardshot_models.findings.finding import Finding, Fix, quoted
+from hardshot_models.findings.trial import Trial
 from hardshot_models.spec.card import Metrics, ModelCard
 
+_KIND = "better_model"
 _NEAREST = 3
 _CLEAR_GAIN = 0.05
+_CLEAR_FORECAST_GAIN = 0.08
+_WORTH_A_TRIAL_BELOW = 0.85
+_MOST_SUPPORT_TRIED = 50
+_MOST_QUERIES_TRIED = 40
+_LEAST_SIZE_TRIED = 0.5  # Of the model's image size. A larger encoder gains little on tiny images.
 
 
 @dataclass(frozen=True)
@@ -28,9 +39,54 @@ class Alternative:
 
 
 def better_model(evidence: Evidence) -> Iterator[Finding]:
-    if evidence.accuracy >= GOOD or not (better := alternatives(evidence)):
+    if evidence.accuracy >= GOOD:
         return
-    best = better[0]
+    better, rows = alternatives(evidence), _queries_to_try(evidence)
+    if _worth_a_trial(evidence) and (trial := evidence.trial(rows)):
+        if proof := _proof(trial, len(rows)):
+            message = f"{trial.name} should do better, though it may be slower. {proof}"
+            yield Finding(_KIND, message, [], [], Fix(model=trial.name))
+            return
+        refuted = evidence.other_models[trial.name].encoder_digest
+        better = [each for each in better if each.card.encoder_digest != refuted]
+    if better:
+        yield from _by_benchmarks(evidence, better[0])
+
+
+def _worth_a_trial(evidence: Evidence) -> bool:
+    sizes = evidence.appearance[: len(evidence.given), Property.SIZE].exp()
+    tiny = sizes.nanmedian() < _LEAST_SIZE_TRIED * evidence.card.architecture.image_size
+    hard = evidence.accuracy < _WORTH_A_TRIAL_BELOW
+    return hard and len(sizes) <= _MOST_SUPPORT_TRIED and not tiny
+
+
+def _queries_to_try(evidence: Evidence) -> list[int]:
+    """Their order is as good as random, and the same in every revision."""
+    if not evidence.enough_queries:
+        return []
+    usable = evidence.labelled if evidence.measured else torch.ones_like(evidence.labelled)
+    return rows_of(usable)[:_MOST_QUERIES_TRIED]
+
+
+def _proof(trial: Trial, queries: int) -> str | None:
+    own, other = trial.own, trial.other
+    if queries and len(own.right) == queries:
+        if not trial.significant or sum(other.right) - sum(own.right) < _CLEAR_GAIN * queries:
+            return None
+        return (
+            f"Tried on {queries} of your labelled queries, it got {sum(other.right)} right, and "
+            f"this model {sum(own.right)}."
+        )
+    if other.forecast - own.forecast < _CLEAR_FORECAST_GAIN:
+        return None
+    images = f"your support and {queries} of your queries" if queries else "your support alone"
+    return (
+        f"Tried on {images}, its forecast is {other.forecast:.0%}, and this model's "
+        f"{own.forecast:.0%}."
+    )
+
+
+def _by_benchmarks(evidence: Evidence, best: Alternative) -> Iterator[Finding]:
     # An easy domain that is only third nearest must not make the case by itself.
     errors_avoided = min((b - a) / (1 - a) for a, b in ((best.own, best.other), best.nearest))
     if evidence.expected_error * errors_avoided < _CLEAR_GAIN:
@@ -48,7 +104,7 @@ def better_model(evidence: Evidence) -> Iterator[Finding]:
     )
     if best.card.encoder_digest != evidence.card.encoder_digest:
         message += f" {best.name} has another encoder, which may be slower and need a download."
-    yield Finding("better_model", message, [], [], Fix(model=best.name))
+    yield Finding(_KIND, message, [], [], Fix(model=best.name))
 
 
 def alternatives(evidence: Evidence) -> list[Alternative]:

@@ -11,6 +11,7 @@ FEWEST_EXPECTED = 5
 """A class that is forecast to have fewer queries than this may have none."""
 
 _FEWEST_FOR_A_RECALL = 4
+_MOST_SWAPPED_IF_APART = 0.1
 _LEAST_PROBABILITY = 1e-6
 _WIDEST_SHIFT = 30.0
 _BISECTIONS = 40
@@ -74,6 +75,12 @@ class Confusion:
         """(W, W) each: how many of two classes' images are taken for the other, above the
         diagonal, and how many images the two have."""
         return (self.counts + self.counts.T).triu(1), self.sizes[:, None] + self.sizes
+
+    @property
+    def told_apart(self) -> Tensor:
+        """(W, W): whether two classes have enough images, and few are taken for the other."""
+        swapped, sizes = self.pairs
+        return (sizes >= FEWEST_EXPECTED) & (swapped + swapped.T <= _MOST_SWAPPED_IF_APART * sizes)
 
 
 def at_least(count: Tensor, total: Tensor) -> Tensor:

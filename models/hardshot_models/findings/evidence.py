@@ -1,6 +1,6 @@
 """What the finders go by: the episode, its assessment, its near duplicates and the benchmarks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -13,6 +13,7 @@ from hardshot_models.assessment.geometry import Geometry
 from hardshot_models.data.episodes import Pool
 from hardshot_models.findings.confusion import Confusion, at_least
 from hardshot_models.findings.copies import find_copies
+from hardshot_models.findings.trial import Trial
 from hardshot_models.spec.card import ModelCard
 
 UNLABELLED = -1
@@ -25,6 +26,9 @@ _DIMENSIONS_FOR_COPIES = 768  # Every pair of images is compared, and a copy is 
 _FEWEST_QUERIES = 10
 _FORECASTS_LEEWAY = 0.05
 _QUERIES_A_SPARE_ONE = 3
+_LOPSIDED = 2
+_EASY_FORECAST = 0.85
+_FITTING_SCORE = 0.25  # The probe scores a typical member of a class near 1, and any other near 0.
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,8 @@ class Evidence:
     """Those of the model's benchmarks."""
     other_models: Mapping[str, ModelCard]
     """Those that the user could switch to, by name."""
+    trial: Callable[[list[int]], Trial | None]
+    """Runs one of them, if one is at hand, on the support and these queries. It takes seconds."""
 
     @property
     def geometry(self) -> Geometry:
@@ -101,6 +107,11 @@ class Evidence:
     def given(self) -> Tensor:
         """(S,): each support image's class."""
         return self.geometry.labels.argmax(dim=1)
+
+    @property
+    def short_of_images(self) -> Tensor:
+        """(W,): whether a class has at most half the support images of the largest."""
+        return _LOPSIDED * self.geometry.shots <= self.geometry.shots.max()
 
     @cached_property
     def predicted(self) -> Tensor:
@@ -198,6 +209,23 @@ class Evidence:
         labels = self.all_labels
         known = labels != UNLABELLED
         return self.copies & (labels[:, None] != labels) & known[:, None] & known
+
+    @cached_property
+    def label_issue_scores(self) -> Tensor:
+        """(S,): above 0 for a support image that does not fit its label."""
+        g, count = self.geometry, len(self.given)
+        # Copies under two labels each make the other look wrong. They have a finding of their own.
+        excused = self.conflicts[:count, :count].any(dim=1)
+        if self.support_forecast >= _EASY_FORECAST:
+            # Where classes lie far apart, a wrong label fits not at all. The rest are only unusual.
+            excused |= g.probe.held_out[0][g.own] > _FITTING_SCORE
+        return self.assessment.label_issue_scores.masked_fill(excused, -torch.inf)
+
+    @cached_property
+    def looks_like(self) -> Tensor:
+        """(S,): the likeliest class of each support image, other than its own."""
+        g = self.geometry
+        return g.probe.held_out[0].masked_fill(g.own, -torch.inf).argmax(dim=1)
 
     @cached_property
     def nearest_domains(self) -> list[tuple[float, str]]:

@@ -12,7 +12,6 @@ from hardshot_models.findings.finding import Finding, Fix, quoted
 _SELDOM = 0.35
 _RARE_IF_MEASURED = 0.2
 _RARE_IF_FORECAST = 0.29
-_LOPSIDED = 2
 _FEWEST_MOVED = 3
 _EXAMPLES = 8
 
@@ -20,7 +19,7 @@ _EXAMPLES = 8
 def rarely_predicted(evidence: Evidence) -> Iterator[Finding]:
     """A class that is merely missing from the queries gets no finding."""
     result, folds, shots = evidence.result, evidence.cross_validated, evidence.geometry.shots
-    sizes, small = result.sizes, _LOPSIDED * shots <= shots.max()
+    sizes, small = result.sizes, evidence.short_of_images
     at_most = 1 - at_least((sizes - result.predictions).clamp_min(0), sizes)
     seldom, lost = (
         result.predictions <= _SELDOM * sizes,

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self, cast, overload
 
@@ -17,6 +17,7 @@ from hardshot_models.findings import find_all
 from hardshot_models.findings.appearance import describe
 from hardshot_models.findings.cross_validation import cross_validate
 from hardshot_models.findings.evidence import UNLABELLED, Evidence
+from hardshot_models.findings.trial import Score, Trial
 from hardshot_models.hardness.measures import Measures
 from hardshot_models.hardness.reference import USUAL_QUERIES, percentile
 from hardshot_models.images import ImageSource
@@ -37,6 +38,10 @@ from hardshot_models.spec.errors import DataError
 
 _NEAREST = 3
 _TIE_BREAK = 1e-9
+
+TryOther = Callable[[Sequence[Example], Sequence[Example]], tuple[str, Score] | None]
+"""Embeds this support and these queries anew, and gives another model's name and its score on
+them, or None if no model is at hand."""
 
 
 class FittedClassifier:
@@ -188,13 +193,14 @@ class FittedClassifier:
         queries: Sequence[Example],
         benchmark: str | None,
         other_models: Mapping[str, ModelCard] | None = None,
+        try_other: TryOther | None = None,
     ) -> Outcome:
         version = self._version
         benchmark = benchmark or version.card.default_benchmark
         self._check(queries, benchmark)
         shuffle = sorted(range(len(queries)), key=lambda row: version.content(queries[row]))
         others = _shipped_cards() if other_models is None else other_models
-        evidence = self._examine([queries[row] for row in shuffle], others)
+        evidence = self._examine([queries[row] for row in shuffle], others, try_other)
         shuffled, measured = self._predictions(evidence.assessment), _measure(evidence)
         predictions = [shuffled[place] for place in np.argsort(shuffle)]
         probabilities = [list(each.probabilities.values()) for each in predictions]
@@ -246,7 +252,23 @@ class FittedClassifier:
     def _columns(self) -> list[int]:
         return [self._ways.index(name) for name in self.classes]
 
-    def _examine(self, queries: list[Example], other_models: Mapping[str, ModelCard]) -> Evidence:
+    def _score(self, queries: Sequence[Example]) -> Score:
+        seen = self._assessor.assess(self._head, self._version.adapt(queries))
+        ways = zip(queries, seen.logits.argmax(dim=-1).tolist(), strict=True)
+        right = [query.label == self._ways[way] for query, way in ways if query.label is not None]
+        return Score(right, seen.forecast.accuracy)
+
+    def _examine(
+        self,
+        queries: list[Example],
+        other_models: Mapping[str, ModelCard],
+        try_other: TryOther | None = None,
+    ) -> Evidence:
+        def trial(rows: list[int]) -> Trial | None:
+            some = [queries[row] for row in rows]
+            tried = try_other(self._support, some) if try_other else None
+            return tried and Trial(tried[0], self._score(some), tried[1])
+
         version, images = self._version, [image.embedded for image in self._support + queries]
         query = version.adapt(queries)
         ways: dict[str | None, int] = {name: way for way, name in enumerate(self._ways)}
@@ -265,6 +287,7 @@ class FittedClassifier:
             card=version.card,
             domains=version.domains,
             other_models=other_models,
+            trial=trial,
         )
 
     def _hardness(self, evidence: Evidence, measured: Measured | None, benchmark: str) -> Hardness:

@@ -8,7 +8,8 @@ import torch
 
 from hardshot_models.devices import choose_device
 from hardshot_models.embedding.embedder import Embedder
-from hardshot_models.inference.classifier import FittedClassifier
+from hardshot_models.findings.trial import Score
+from hardshot_models.inference.classifier import FittedClassifier, TryOther
 from hardshot_models.inference.examples import Example, Input, listed
 from hardshot_models.inference.outcome import Outcome
 from hardshot_models.inference.version import LoadedVersion, LossCache
@@ -130,7 +131,13 @@ class Predictor:
         queries: Sequence[Example],
         benchmark: str | None = None,
         other_models: Mapping[str, ModelCard] | None = None,
+        try_other: TryOther | None = None,
     ) -> Outcome:
         """As `predict`, from embeddings. Findings may advise one of `other_models`, which by
-        default are the shipped ones."""
-        return FittedClassifier(self._version, support)._assess(queries, benchmark, other_models)
+        default are the shipped ones. For a hard task, `try_other` may be asked to run one."""
+        classifier = FittedClassifier(self._version, support)
+        return classifier._assess(queries, benchmark, other_models, try_other)
+
+    def score(self, support: Sequence[Example], queries: Sequence[Example]) -> Score:
+        """Only which queries `solve` would get right, and its forecast. It reads no benchmark."""
+        return FittedClassifier(self._version, support)._score(queries)

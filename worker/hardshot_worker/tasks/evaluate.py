@@ -38,6 +38,7 @@ from hardshot_worker.embedding.batching import waiting_images
 from hardshot_worker.embedding.cache import embed_images
 from hardshot_worker.tasks.download import Downloads
 from hardshot_worker.tasks.explain import explain
+from hardshot_worker.tasks.trial import try_other_model
 
 _CACHED_PREDICTORS = 8
 _CACHED_CARDS = 256
@@ -62,6 +63,13 @@ class Predictors:
         if pretrained := self._card(version_id).architecture.pretrained:
             self._downloads.wait_for(attempt, pretrained)
         return self.loaded(version_id)
+
+    def named(self, name: str) -> Predictor | None:
+        """The version that a model's name means now, without waiting for its encoder."""
+        promoted = select(ModelVersionRow.id).filter_by(name=name, promoted=True)
+        with self._backend.db.read() as session:
+            version_id = session.scalar(promoted)
+        return self.loaded(version_id) if version_id else None
 
     def promoted(self) -> dict[str, ModelCard]:
         """The card of the version that each model's name means now."""
@@ -148,7 +156,11 @@ def _evaluate(attempt: Attempt, predictors: Predictors) -> None:
             [Example(i.file, embeddings[i.key], i.label) for i in images if i.role == role]
             for role in ("support", "query")
         )
-        outcome = predictor.solve(support, queries, episode.benchmark, predictors.promoted())
+        others = predictors.promoted()
+        try_other = functools.partial(
+            try_other_model, attempt, images, predictor.card, others, predictors.named
+        )
+        outcome = predictor.solve(support, queries, episode.benchmark, others, try_other)
         result = _render(outcome, queries, predictor.embed.runtime.name)
         score = _score(episode, result, Counter(image.label for image in support))
         _store(attempt, owner, result, score, outcome.hardness.reference.key)
