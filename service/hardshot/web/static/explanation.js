@@ -33,7 +33,11 @@ function showNearest(examples) {
 
 function open(button) {
   const { explain: file, label, confidence } = button.dataset;
-  write({ file, label, confidence, against: "" });
+  const truth = button.closest("li").querySelector("select").dataset.label;
+  const verdict = truth === label ? "Correct" : "Wrong";
+  write({ file, label, confidence, truth, verdict, against: "" });
+  part(".truth").hidden = !truth;
+  part(".truth .pill").classList.toggle("wrong", truth !== label);
   part(".picture").src = button.querySelector("img").src;
   showNearest([]);
   dialog.showModal();
