@@ -87,7 +87,7 @@ class Evidence:
     other_models: Mapping[str, ModelCard]
     """Those that the user could switch to, by name."""
     trial: Callable[[list[int]], Trial | None]
-    """Runs one of them, if one is at hand, on the support and these queries. It takes seconds."""
+    """Runs one of them, if one is at hand, on the support and these queries. It is slow."""
 
     @property
     def geometry(self) -> Geometry:
