@@ -8,7 +8,6 @@ labelled images narrow that down in cross-validation, and the precision is a low
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
 from torch.nn import functional
 
 from hardshot_models.inference.classifier import FittedClassifier
@@ -16,11 +15,12 @@ from hardshot_models.inference.examples import Example
 from hardshot_models.inference.held_out import HeldOut
 from hardshot_models.spec.acceptance import THRESHOLDS, Operating
 
-_OFFSET = (0.0, 0.6)
-_SLOPE = (0.9, 0.2)
-"""The mean and standard deviation of each, over domains."""
+_OFFSET_DEVIATION = 0.8
+_ONE_SHOT_OFFSET = -0.8  # With few shots, confidence is too high in a new domain.
+_SLOPE = 0.9
+_SLOPE_DEVIATION = 0.25
 _DEVIATIONS = torch.linspace(-4, 4, 33, dtype=torch.float64)
-_QUANTILE = 0.15
+_QUANTILE = 0.1
 _LEAST_DOUBT = 1e-4
 _ENOUGH_IN_THE_POOL = 100
 
@@ -35,24 +35,17 @@ def acceptance_curve(classifier: FittedClassifier, pool: Sequence[Example]) -> l
     if len(pool) < _ENOUGH_IN_THE_POOL:
         confidence = torch.cat([confidence, tested.confidence])
         unknown = torch.cat([unknown, tested.unknown])
-    lines = torch.cartesian_prod(_DEVIATIONS, _DEVIATIONS)
-    signed = _log_odds(lines, tested.confidence) * (2 * tested.right - 1)
-    posterior = (functional.logsigmoid(signed).sum(dim=1) - lines.square().sum(dim=1) / 2).softmax(
-        0
-    )
+
+    grid = torch.cartesian_prod(_DEVIATIONS, _DEVIATIONS)
+    usual_offset = _ONE_SHOT_OFFSET * classifier._head.geometry.shots.reciprocal().mean()
+    offsets = usual_offset + _OFFSET_DEVIATION * grid[:, :1]
+    slopes = _SLOPE + _SLOPE_DEVIATION * grid[:, 1:]
+    signed = (offsets + slopes * tested.confidence.logit(_LEAST_DOUBT)) * (2 * tested.right - 1)
+    posterior = (functional.logsigmoid(signed).sum(1) - grid.square().sum(1) / 2).softmax(dim=0)
 
     accepted = ((confidence >= confidence.new_tensor(THRESHOLDS)[:, None]) & ~unknown).double()
-    counts = accepted.sum(dim=1)
-    precisions, order = (accepted @ _log_odds(lines, confidence).sigmoid().T).sort(dim=1)
-    cautious = precisions.gather(1, (posterior[order].cumsum(dim=1) < _QUANTILE).sum(1, True))
-    rows = zip(THRESHOLDS, cautious.flatten().tolist(), counts.tolist(), strict=True)
-    return [Operating(least, right / n, n / len(confidence)) for least, right, n in rows if n]
-
-
-def _log_odds(lines: Tensor, confidence: Tensor) -> Tensor:
-    """(lines, images), from each line's offset and slope in standard deviations."""
-    offset, slope = (
-        mean + deviation * lines[:, [n]] for n, (mean, deviation) in enumerate((_OFFSET, _SLOPE))
-    )
-    log_odds: Tensor = offset + slope * confidence.logit(_LEAST_DOUBT)
-    return log_odds
+    chances = (offsets + slopes * confidence.logit(_LEAST_DOUBT)).sigmoid()
+    right, order = (accepted @ chances.T).sort(dim=1)
+    cautious = right.gather(1, (posterior[order].cumsum(dim=1) < _QUANTILE).sum(1, keepdim=True))
+    rows = zip(THRESHOLDS, cautious.flatten().tolist(), accepted.sum(dim=1).tolist(), strict=True)
+    return [Operating(least, hits / n, n / len(confidence)) for least, hits, n in rows if n]

@@ -8,8 +8,9 @@ choice can allow for those before it.
 import torch
 from torch import Tensor
 
+from hardshot_models.assessment.cosines import centred_cosines
 from hardshot_models.assessment.features import HeadOutput
-from hardshot_models.learners.algebra import plus_ridge, squared_distances
+from hardshot_models.learners.algebra import plus_ridge
 
 _RIDGE = 0.2
 _INTERCEPT = 1.0
@@ -44,16 +45,8 @@ def _greedy(covariance: Tensor, doubt: Tensor, count: int) -> list[int]:
 
 
 def _posterior_covariance(output: HeadOutput) -> Tensor:
-    """(Q, Q): K(Q, Q) − K(Q, S) (K(S, S) + λI)⁻¹ K(S, Q)."""
-    g, across = output.geometry, output.distances[0]
-    centred = (output.query - g.support.mean(dim=1, keepdim=True)).float()
-    among = squared_distances(centred, centred)[0] / g.unit[0]
-    support, query = g.distances[0].mean(dim=1), across.mean(dim=1)
-
-    def kernel(distances: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-        """Twice the inner products about the support's mean, plus an intercept."""
-        return rows[:, None] + columns - distances + (_INTERCEPT - support.mean())
-
-    factor = torch.linalg.cholesky(plus_ridge(kernel(g.distances[0], support, support), _RIDGE))
-    explained = torch.linalg.solve_triangular(factor, kernel(across.T, support, query), upper=False)
-    return kernel(among, query, query).addmm_(explained.T, explained, alpha=-1)
+    """(Q, Q): K(Q, Q) − K(Q, S) (K(S, S) + λI)⁻¹ K(S, Q), where K is a cosine plus an intercept."""
+    count, kernel = len(output.geometry.labels), centred_cosines(output) + _INTERCEPT
+    factor = torch.linalg.cholesky(plus_ridge(kernel[:count, :count], _RIDGE))
+    explained = torch.linalg.solve_triangular(factor, kernel[:count, count:], upper=False)
+    return kernel[count:, count:].addmm(explained.T, explained, alpha=-1)

@@ -21,7 +21,6 @@ class HeldOut:
     truth: Tensor
     predicted: Tensor
     confidence: Tensor
-    novelty: Tensor
     unknown: Tensor
 
     @property
@@ -34,7 +33,7 @@ class HeldOut:
         embeddings, labels = classifier._embeddings, classifier._head.geometry.labels
         truth, places = labels.argmax(dim=1), (labels.cumsum(dim=0) * labels).sum(dim=1).long() - 1
         folds = (places % _FOLDS).masked_fill(~classifier._head.geometry.multi_shot, -1)
-        parts = [(truth[:0], truth[:0], labels[:0, 0], labels[:0, 0], labels[:0, 0] > 0)]
+        parts = [(truth[:0], truth[:0], labels[:0, 0], labels[:0, 0] > 0)]
         for fold in range(int(folds.max()) + 1):
             if sum(len(part[0]) for part in parts) >= _ENOUGH_TESTED:
                 break
@@ -42,5 +41,5 @@ class HeldOut:
             head = FittedHead.of(classifier._version.head, embeddings[None, ~out], labels[~out])
             seen = classifier._assessor.predict(head, embeddings[out])
             confidence, predicted = seen.logits.softmax(dim=-1).max(dim=-1)
-            parts.append((truth[out], predicted, confidence, seen.novelty, seen.unknown))
+            parts.append((truth[out], predicted, confidence, seen.unknown))
         return cls(*map(torch.cat, zip(*parts, strict=True)))

@@ -5,10 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import torch
+
 from hardshot_models.assessment.assessor import Assessment
 from hardshot_models.findings.appearance import Property, describe
 from hardshot_models.inference.classifier import FittedClassifier
 from hardshot_models.inference.examples import Example
+from hardshot_models.inference.held_out import HeldOut
 from hardshot_models.monitoring.new_class import new_cluster
 
 Kind = Literal["accuracy_falling", "darker", "blurrier", "new_class"]
@@ -17,6 +20,7 @@ _FEWEST_IMAGES = 20
 _EXAMPLES = 8
 _EARLIER_WINDOWS = 20
 _LEAST_FALL = 0.1
+_STANDARD_ERRORS = 2
 # The least loss of each property that is worth an alert, and what to check.
 _SPOILT: dict[Kind, tuple[Property, float, str]] = {
     "darker": (Property.BRIGHTNESS, 0.3, "the lighting and the exposure"),
@@ -42,7 +46,7 @@ def find_alerts(
     if len(images) < _FEWEST_IMAGES:
         return []
     causes = list(_spoilt(classifier, images, seen)) or list(_new_class(seen))
-    return [*causes, *_accuracy_falling(seen, earlier)]
+    return [*causes, *_accuracy_falling(classifier, seen, earlier)]
 
 
 def _spoilt(
@@ -67,12 +71,29 @@ def _new_class(seen: Assessment) -> Iterator[Alert]:
         yield Alert("new_class", message, cluster)
 
 
-def _accuracy_falling(seen: Assessment, earlier: Sequence[float]) -> Iterator[Alert]:
+def _accuracy_falling(
+    classifier: FittedClassifier, seen: Assessment, earlier: Sequence[float]
+) -> Iterator[Alert]:
     usual = statistics.median(earlier[-_EARLIER_WINDOWS:]) if earlier else 0
-    if usual - (now := seen.forecast.accuracy) >= _LEAST_FALL:
+    if usual - (now := seen.forecast.accuracy) >= _LEAST_FALL and _less_sure(classifier, seen):
         message = (
             f"The forecast accuracy has fallen from {usual:.0%} to {now:.0%}. "
             "Label some recent images."
         )
         doubtful = seen.logits.softmax(dim=1).amax(dim=1).argsort(stable=True)
         yield Alert("accuracy_falling", message, doubtful[:_EXAMPLES].tolist())
+
+
+def _less_sure(classifier: FittedClassifier, seen: Assessment) -> bool:
+    """Than of labelled images in cross-validation, class by class. More images of a hard class
+    lower the forecast too, but not this."""
+    tested, ways = HeldOut.of(classifier), len(classifier.classes)
+    confidence, predicted = seen.logits.softmax(dim=1).max(dim=1)
+    before, after = (each.bincount(minlength=ways) for each in (tested.predicted, predicted))
+    if not (rows := before[predicted] > 0).any():
+        return False
+    usual = tested.predicted.bincount(tested.confidence, ways) / before.clamp_min(1)
+    shortfalls, both = (usual[predicted] - confidence)[rows], (before > 0) & (after > 0)
+    variance = torch.cat([tested.confidence, confidence]).var()
+    chance = (after**2 / before + after)[both].sum() / len(shortfalls) ** 2
+    return bool(shortfalls.mean() > _STANDARD_ERRORS * (variance * chance).sqrt())

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from scipy.cluster.hierarchy import linkage
 from torch import Tensor
-from torch.nn import functional
 
 from hardshot_models.assessment.assessor import Calibrated
+from hardshot_models.assessment.cosines import centred_cosines
 
 _FEWEST = 6
 _NOVELTY_RANGE = (-6, 3)  # Of its log-odds.
@@ -26,9 +26,8 @@ _PURE = 0.5
 def new_cluster(seen: Calibrated) -> list[int]:
     """Its rows among the queries, most typical first, or none."""
     g, probabilities = seen.output.geometry, seen.logits.softmax(dim=1)
-    points = torch.cat([g.support[0], seen.output.query[0]]).float()
-    points = functional.normalize(points - points.mean(dim=0), dim=1)
-    labelled, recent = _clusters(points @ points.T).tensor_split([len(g.labels)], dim=1)
+    count, cosines = len(g.labels), centred_cosines(seen.output)
+    labelled, recent = _clusters(cosines).tensor_split([count], dim=1)
     chance_of_a_label = probabilities @ (g.shots / (g.shots + probabilities.sum(dim=0)))
     surprise, sizes = recent @ -(-chance_of_a_label).log1p(), recent.sum(dim=1)
     scores = (
@@ -39,9 +38,9 @@ def new_cluster(seen: Calibrated) -> list[int]:
     if scores.max() < _LEAST_SCORE:
         return []
     rows = recent[scores.argmax()].nonzero().flatten()
-    support, members = points[: len(g.labels)], points[len(g.labels) + rows]
-    to_others = (members @ members.sum(dim=0) - 1) / (len(rows) - 1)
-    margins = to_others - g.by_class((members @ support.T)[None])[0].amax(dim=1)
+    members = cosines.fill_diagonal_(0)[count + rows]
+    to_others = members[:, count + rows].sum(dim=1) / (len(rows) - 1)
+    margins = to_others - g.by_class(members[None, :, :count])[0].amax(dim=1)
     ranked = margins.sort(descending=True, stable=True)
     pure = ranked.values >= _PURE * margins.median()
     pure[:_FEWEST] = True

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 @dataclass(frozen=True)
 class Point:
-    """The accuracy with so many labels in all, as the mean over the classes, and its 90% band."""
+    """The accuracy with so many labels in all, and its 90% band."""
 
     labels: int
     accuracy: float
