@@ -10,6 +10,7 @@ from hardshot_models.active.acceptance import acceptance_curve
 from hardshot_models.active.learning_curve import learning_curve
 from hardshot_models.active.review import review_order
 from hardshot_models.assessment import variance_reduction
+from hardshot_models.hardness import reference
 from hardshot_models.spec.acceptance import Operating, choose_threshold, measured_curve
 from hardshot_models.spec.learning_curve import Point, labels_needed
 from tests.models.banked import accuracy, classes_of, fit, part, predict
@@ -47,6 +48,15 @@ def test_images_of_a_class_that_has_no_label_come_early():
     assert (pool[first.index].label, first.reason) == (new[0].label, "Unlike the labelled images")
 
 
+def test_an_episode_is_told_to_label_what_a_review_would_offer_first(monkeypatch):
+    monkeypatch.setattr(reference, "REFERENCE_EPISODES", 20)
+    classes = classes_of("cifar-fs", SMALL)[:10]
+    classifier, pool = fit(part(classes, 0, 1), SMALL), part(classes, 1, 6)
+    findings = classifier.assess([image.embedded for image in pool]).findings
+    (files,) = (finding.files for finding in findings if finding.kind == "more_shots")
+    assert files == [f"query/{each.index}" for each in review_order(classifier, pool, 3)]
+
+
 CURVE = [
     Point(5, 0.96, 0.9, 1.0, "measured"),
     Point(10, 0.8, 0.7, 0.9, "measured", current=True),
@@ -75,7 +85,29 @@ def test_a_hard_task_gains_from_labels_and_a_solved_one_has_levelled_off():
     (later,) = (point for point in curve.points if point.labels == 80)
     assert later.low < accuracy(fit(part(hard, 0, 16)), part(hard, 16)) < later.high
     assert not curve.levelled_off
+    assert [point.labels for point in curve.points if point.source == "measured"] == [5, 10]
     assert learning_curve(fit(part(easy, 0))).levelled_off
+
+
+def test_a_measured_point_is_the_recall_of_a_classifier_with_fewer_labels():
+    classes = classes_of("cifar-fs", SMALL)[:4]
+    points = learning_curve(fit(part(classes, 0, 40), SMALL)).points
+    (point,) = (each for each in points if each.labels == 40)
+    fresh = [accuracy(fit(part(classes, n, n + 10), SMALL), part(classes, 40)) for n in (0, 10, 20)]
+    assert point.accuracy == pytest.approx(sum(fresh) / 3, abs=0.05)
+
+
+def test_with_a_pool_the_curve_starts_from_the_forecast_for_its_images():
+    classes = classes_of("cifar-fs", SMALL)[:4]
+    classifier, pool = fit(part(classes, 0, 2), SMALL), part(classes, 2, 20)
+    forecast = classifier._assessor.assess(
+        classifier._head, classifier._version.adapt(pool)
+    ).forecast
+    alone, helped = (
+        next(point.accuracy for point in learning_curve(classifier, each).points if point.current)
+        for each in ([], pool)
+    )
+    assert alone != helped == forecast.accuracy
 
 
 def test_the_lowest_threshold_that_is_precise_enough_is_chosen():

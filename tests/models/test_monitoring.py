@@ -63,6 +63,23 @@ def test_a_new_class_is_found_with_its_own_images_alone(classifier, classes):
     assert {images[index].label for index in found} == {classes[4][0].label}
 
 
+def test_one_ordinary_image_that_is_sent_again_and_again_is_no_new_class(classifier, classes):
+    for each in classes[:4]:
+        assert alerts(classifier, part(classes[:4], 10, 28) + each[50:51] * 28) == {}
+
+
+def test_more_images_of_a_hard_class_lower_the_forecast_but_are_no_fall_in_accuracy():
+    coat, pullover, shirt, trouser = (classes_of("fashion-mnist", MODEL)[n] for n in (2, 4, 6, 9))
+    classifier = fit(part([coat, pullover, shirt, trouser], 0, 15), MODEL)
+    easy, hard = (
+        trouser[15:95] + part([coat, pullover, shirt], 95),
+        part([coat, pullover, shirt], 15, 45),
+    )
+    before, after = (assess_window(classifier, x, "cifar-fs", []).accuracy for x in (easy, hard))
+    assert before - after > 0.1
+    assert "accuracy_falling" not in alerts(classifier, hard, [before] * 3)
+
+
 def test_accuracy_falls_when_the_images_are_of_other_things(classifier, classes):
     usual = assess_window(classifier, part(classes[:4], 75), "cifar-fs", []).accuracy
     images = part(classes[:4], 10, 20) + part(classes_of("cifar-fs", MODEL), 0, 3)

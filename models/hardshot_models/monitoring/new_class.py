@@ -1,57 +1,62 @@
 """A cluster of recent images that are novel, and have no labelled image among them.
 
 If only the mix of classes has changed, a class's recent and labelled images are interchangeable,
-so a cluster holds both in the class's own proportion. The surprise of a cluster is the negative
-logarithm of the chance that all of its recent images would be unlabelled.
+so an image's neighbours hold both in the class's own proportion. Going outwards from an image, each
+recent neighbour adds the negative logarithm of its chance to be unlabelled, and each labelled one
+takes a penalty off. The highest sum on the way is that image's surprise.
 """
 
-import numpy as np
 import torch
-from scipy.cluster.hierarchy import linkage
 from torch import Tensor
 
 from hardshot_models.assessment.assessor import Calibrated
 from hardshot_models.assessment.cosines import centred_cosines
 
-_FEWEST = 6
+_NEIGHBOURS = 40
+_GROUP = 8
+_FEWEST_MEMBERS = 5
+_COPY = 0.97
+"""Images with such a cosine count as one."""
 _NOVELTY_RANGE = (-6, 3)  # Of its log-odds.
-# A cluster's score is its mean log-odds of novelty, and these. They were fitted in field domains.
-_SURPRISE_WEIGHT = 2.1
-_LABELLED_PENALTY = 1.5
-_LEAST_SCORE = 2.7
+
+# These were chosen in field domains.
+_LABELLED_PENALTY = 2.0
+_NOVELTY_WEIGHT = 0.7
+_LEAST_SCORE = 3.0
+_MAJORITY_PENALTY = 3.0
+"""For one class's share beyond a half, since its rarer kinds of image then form clusters too."""
 _PURE = 0.5
-"""A member must be nearer to the others than to any class, by this share of the usual margin."""
+"""A member must be nearer to the group than to any class, by this share of the group's margin."""
 
 
 def new_cluster(seen: Calibrated) -> list[int]:
     """Its rows among the queries, most typical first, or none."""
     g, probabilities = seen.output.geometry, seen.logits.softmax(dim=1)
-    count, cosines = len(g.labels), centred_cosines(seen.output)
-    labelled, recent = _clusters(cosines).tensor_split([count], dim=1)
-    chance_of_a_label = probabilities @ (g.shots / (g.shots + probabilities.sum(dim=0)))
-    surprise, sizes = recent @ -(-chance_of_a_label).log1p(), recent.sum(dim=1)
-    scores = (
-        recent @ seen.novelty.logit().clamp(*_NOVELTY_RANGE) / sizes
-        + _SURPRISE_WEIGHT * surprise.log1p()
-        - _LABELLED_PENALTY * labelled.sum(dim=1)
-    ).where(sizes >= _FEWEST, -torch.inf)
-    if scores.max() < _LEAST_SCORE:
+    count = len(g.labels)
+    cosines = centred_cosines(seen.output)[count:]
+    weights = 1 / (cosines[:, count:] >= _COPY).sum(dim=1).clamp_min(1).double()
+    chance_of_a_label = probabilities @ (g.shots / (g.shots + weights @ probabilities))
+    steps = torch.cat(
+        [cosines.new_full([count], -_LABELLED_PENALTY), -weights * (-chance_of_a_label).log1p()]
+    )
+    outwards = cosines.argsort(dim=1, descending=True, stable=True)[:, 1 : 1 + _NEIGHBOURS]
+    surprise = steps[outwards].cumsum(dim=1).amax(dim=1)
+    novelty = seen.novelty.logit().clamp(*_NOVELTY_RANGE)
+    groups = cosines[:, count:].topk(_GROUP).indices
+    score, best = (surprise + _NOVELTY_WEIGHT * novelty)[groups].mean(dim=1).max(dim=0)
+    majority = (probabilities.mean(dim=0).max() - 0.5).clamp_min(0)
+    if score < _LEAST_SCORE + _MAJORITY_PENALTY * majority:
         return []
-    rows = recent[scores.argmax()].nonzero().flatten()
-    members = cosines.fill_diagonal_(0)[count + rows]
-    to_others = members[:, count + rows].sum(dim=1) / (len(rows) - 1)
-    margins = to_others - g.by_class(members[None, :, :count])[0].amax(dim=1)
-    ranked = margins.sort(descending=True, stable=True)
-    pure = ranked.values >= _PURE * margins.median()
-    pure[:_FEWEST] = True
-    return rows[ranked.indices[pure]].tolist()
+    members = _members(seen, cosines, groups[best])
+    return members if len(members) >= _FEWEST_MEMBERS else []
 
 
-def _clusters(cosines: Tensor) -> Tensor:
-    """(clusters, images): the members of each cluster of the average-linkage tree, as ones."""
-    count = len(cosines)
-    merges = linkage((1 - cosines.numpy()).clip(0)[np.triu_indices(count, 1)], "average")
-    members = np.eye(2 * count - 1, count)
-    for cluster, (first, second) in enumerate(merges[:, :2].astype(int), count):
-        members[cluster] = members[first] + members[second]
-    return torch.from_numpy(members[count:])
+def _members(seen: Calibrated, cosines: Tensor, group: Tensor) -> list[int]:
+    """The queries that are nearer to the group than any labelled image is, and near no class."""
+    g, count = seen.output.geometry, len(seen.output.geometry.labels)
+    labelled, recent = cosines[group].sum(dim=0).tensor_split([count])
+    recent[group] = (recent[group] - 1) * _GROUP / (_GROUP - 1)
+    margins = recent / _GROUP - g.by_class(cosines[None, :, :count])[0].amax(dim=1)
+    inside = (recent > labelled.max()) & (margins >= _PURE * margins[group].median())
+    order = margins.argsort(descending=True, stable=True)
+    return order[inside[order]].tolist()

@@ -1,0 +1,1 @@
+"""What a lasting classifier promises: fewer labels, forecasts, alerts and a faithful export."""

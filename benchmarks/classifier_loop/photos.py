@@ -1,0 +1,95 @@
+"""A field domain's images, and classifiers and fresh images drawn from them."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageFilter
+
+from benchmarks.domains import open_field_domain
+from hardshot_models import FittedClassifier, Predictor
+from hardshot_models.embedding.cache import EmbeddingFolder, embed_cached
+from hardshot_models.embedding.embedder import Embedded, Embedder
+from hardshot_models.embedding.measurements import Measurements
+from hardshot_models.hardness.banks import read_banks
+from hardshot_models.images import Frame, Pixels, fingerprint, load_frame
+from hardshot_models.inference.examples import Example
+from hardshot_models.inference.outcome import Prediction
+from hardshot_models.spec.card import DEFAULT_MODEL, open_model
+from hardshot_models.spec.files import default_cache
+
+WAYS = 5
+BLUR_RADIUS = 3
+
+Classes = list[list[Example]]
+"""Labelled images, class by class."""
+Trials = Iterator[tuple[str, float]]
+"""Named figures. A domain's figure is the mean of those of one name."""
+
+
+def half_the_light(pixels: Pixels) -> Pixels:
+    return pixels // 2
+
+
+def out_of_focus(pixels: Pixels) -> Pixels:
+    return np.array(Image.fromarray(pixels).filter(ImageFilter.GaussianBlur(BLUR_RADIUS)))
+
+
+def banked(data: Path, domain: str, model: str = DEFAULT_MODEL) -> Classes:
+    """A shipped model's bank of the domain, which holds the first files of each class."""
+    card, read = open_model(model)
+    bank, classes = read_banks({domain: read(card.banks[domain])}), []
+    files = open_field_domain(data, domain).part("test")
+    for (label, paths), rows in zip(files.items(), bank.domains[domain], strict=True):
+        images = []
+        for path, row in zip(paths, rows, strict=False):
+            frame = load_frame(path.read_bytes(), card.architecture.image_size)
+            seen = fingerprint(frame.pixels), Measurements.of(frame)
+            images.append(Example(str(path), Embedded(bank.items[row].numpy(), *seen), label))
+        classes.append(images)
+    return classes
+
+
+def embed(
+    embedder: Embedder, images: Sequence[Example], change: Callable[[Pixels], Pixels] = np.asarray
+) -> list[Example]:
+    """The images' files, after a change to their pixels, by way of the library's cache."""
+    originals = (load_frame(image.file, embedder.image_size) for image in images)
+    frames = [Frame(change(frame.pixels), frame.original_size) for frame in originals]
+    keys = [hashlib.sha256(frame.pixels.tobytes()).hexdigest() for frame in frames]
+    store = EmbeddingFolder(default_cache() / "embeddings", embedder.dimension)
+    embedded = embed_cached(embedder, store, keys, dict(zip(keys, frames, strict=True)).get)
+    return [
+        replace(image, embedded=replace(embedded[key], measurements=Measurements.of(frame)))
+        for image, key, frame in zip(images, keys, frames, strict=True)
+    ]
+
+
+def draw(classes: Classes, ways: int, rng: np.random.Generator) -> Classes:
+    """Up to so many of the classes, each in a new order."""
+    picked = [classes[index] for index in rng.permutation(len(classes))[:ways]]
+    return [[each[index] for index in rng.permutation(len(each))] for each in picked]
+
+
+def part(classes: Classes, start: int, stop: int | None = None) -> list[Example]:
+    return [image for each in classes for image in each[start:stop]]
+
+
+def unlabelled(images: Sequence[Example], rng: np.random.Generator) -> list[Example]:
+    return [replace(images[index], label=None) for index in rng.permutation(len(images))]
+
+
+def fit(predictor: Predictor, support: Sequence[Example]) -> FittedClassifier:
+    return FittedClassifier(predictor._version, support)
+
+
+def predict(classifier: FittedClassifier, images: Sequence[Example]) -> list[Prediction]:
+    return classifier.predict([image.embedded for image in images])
+
+
+def accuracy(classifier: FittedClassifier, images: Sequence[Example]) -> float:
+    """In percent."""
+    pairs = zip(predict(classifier, images), images, strict=True)
+    return 100 * sum(prediction.label == image.label for prediction, image in pairs) / len(images)
