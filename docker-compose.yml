@@ -9,6 +9,8 @@ x-environment: &environment
   # Passed on if they are set.
   HARDSHOT_RETENTION_DAYS:
   HARDSHOT_RUNTIME:
+  HARDSHOT_RATE_LIMIT:
+  HARDSHOT_ALLOW_PRIVATE_WEBHOOKS:
   HF_HUB_OFFLINE:
   AWS_ENDPOINT_URL:
   AWS_DEFAULT_REGION:
@@ -67,6 +69,13 @@ services:
     healthcheck:
       <<: *checks
       test: [CMD, hardshot, healthcheck, --queue, train]
+
+  predict:
+    <<: *hardshot
+    command: [worker, --queue, predict]
+    healthcheck:
+      <<: *checks
+      test: [CMD, hardshot, healthcheck, --queue, predict]
 
   postgres:
     image: postgres:17

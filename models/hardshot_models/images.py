@@ -183,9 +183,19 @@ class Decoded:
 
     def thumbnail(self) -> bytes:
         """A small JPEG of the whole frame as a square, with none of the file's metadata."""
-        output = io.BytesIO()
-        Image.fromarray(self.pixels(THUMBNAIL_SIZE)).save(output, "JPEG", quality=85)
-        return output.getvalue()
+        return _jpeg(Image.fromarray(self.pixels(THUMBNAIL_SIZE)))
+
+    def picture(self, side: int) -> bytes:
+        """The same in its own proportions, and no larger than `side` pixels either way."""
+        small = self.image.copy()
+        small.thumbnail((side, side))
+        return _jpeg(_to_srgb(small, self.colour_profile))
+
+
+def _jpeg(image: Image.Image) -> bytes:
+    image.info.clear()
+    image.save(output := io.BytesIO(), "JPEG", quality=85)
+    return output.getvalue()
 
 
 def fingerprint(pixels: Pixels) -> bytes:

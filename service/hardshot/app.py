@@ -16,6 +16,7 @@ from hardshot.actions.rate_limits import RateLimiter
 from hardshot.api import (
     account,
     admin,
+    classifiers,
     episodes,
     explanations,
     health,
@@ -62,7 +63,8 @@ def create_app(backend: Backend, dispatcher: Dispatcher, admin_key: str | None) 
     app.state.backend, app.state.dispatcher = backend, dispatcher
     app.state.rate_limiter = RateLimiter(backend.settings.rate_limit)
     problems.install(app, web.problem_page)
-    for routes in (episodes, explanations, models, webhooks, account, admin, training, health):
+    for_users = (episodes, explanations, classifiers, models, webhooks, account)
+    for routes in (*for_users, admin, training, health):
         app.include_router(routes.router, responses=problems.DOCUMENTED)
     app.include_router(web.router)
     return ObservabilityMiddleware(app)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
+from typing import Self
 
 from hardshot.schemas import Problem
 
@@ -18,6 +19,13 @@ class ServiceError(Exception):
         super().__init__(detail)
         self.code, self.detail, self.files = code, detail, list(files)
         self.reasons = dict(files) if isinstance(files, Mapping) else {}
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        """The error that a worker reported."""
+        error = cls(problem.code, problem.detail, problem.reasons or problem.files)
+        error.status = HTTPStatus(problem.status)
+        return error
 
     def problem(self) -> Problem:
         return Problem(
@@ -88,6 +96,10 @@ def listing(names: Sequence[str], separator: str = ", ") -> str:
     """Names for a message: the first few, and how many more there are."""
     more = len(names) - _NAMED_IN_MESSAGE
     return separator.join(names[:_NAMED_IN_MESSAGE]) + (f" and {more} more" if more > 0 else "")
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
 
 
 def unreadable_images(faults: Mapping[str, Exception]) -> InvalidError:

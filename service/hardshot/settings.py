@@ -58,6 +58,9 @@ class Settings(BaseSettings):
     max_stored_bytes: ByteSize = ByteSize(50 * 10**9)
     max_dataset_bytes: ByteSize = ByteSize(20 * 10**9)
     max_dataset_images: PositiveInt = 200_000
+    max_classifiers: PositiveInt = 100
+    max_samples: PositiveInt = 10_000  # Of each classifier, without labels.
+    max_sample_bytes: ByteSize = ByteSize(4 * 10**9)
     rate_limit: PositiveInt = 12_000  # Requests a minute, for a key with no limit of its own.
 
     max_webhooks: int = Field(default=10, ge=0)
@@ -72,6 +75,9 @@ class Settings(BaseSettings):
     @property
     def pixel_limits(self) -> PixelLimits:
         return PixelLimits(jpeg=self.max_jpeg_pixels, other=self.max_image_pixels)
+
+    def deadline_for(self, images: int) -> float:
+        return self.deadline_seconds + images * self.deadline_seconds_per_image
 
     @property
     def tick_seconds(self) -> float:

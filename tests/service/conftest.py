@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
+from hardshot.jobs.kinds import Queue
 from hardshot_worker.runtime import heartbeat, runner
 from harness import servers
 from harness.processes import free_port
@@ -62,8 +63,8 @@ def scaled_out(tmp_path_factory, postgresql):
     folder, port = tmp_path_factory.mktemp("scaled-out"), free_port()
     urls = {"database_url": postgresql.new_database(), "broker_url": f"redis://127.0.0.1:{port}/0"}
     with servers.redis(folder, port), Service(folder, **urls) as service:
-        service.start("worker", "--queue", "evaluate")
-        service.start("worker", "--queue", "train")
+        for queue in Queue:
+            service.start("worker", "--queue", queue)
         service.listen("api")
         yield service
 

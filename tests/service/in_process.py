@@ -16,6 +16,7 @@ from hardshot.jobs.kinds import Queue
 from hardshot.jobs.waiters import Waiters
 from hardshot.process.background import in_background
 from hardshot.settings import DEFAULT_HOST
+from hardshot_worker.runtime.answering import Inbox, answer_until
 from hardshot_worker.runtime.heartbeat import heartbeat
 from hardshot_worker.runtime.runner import Runner
 from harness.processes import ADMIN_KEY, Deployment
@@ -31,6 +32,7 @@ class ThreadDispatcher:
         self._settings = settings
         self.waiters, self.seconds_to_start_worker = Waiters(), 0
         self._woken = {queue: threading.Event() for queue in Queue}
+        self._inbox = Inbox(self.waiters.wake)
 
     @contextlib.contextmanager
     def running(self):
@@ -46,7 +48,14 @@ class ThreadDispatcher:
     def wake(self, queue):
         self._woken[queue].set()
 
+    def ask(self, question):
+        self._inbox.put(question.model_dump_json().encode())
+        return lambda: True
+
     def _work(self, queue, stopping, _):
+        if queue == Queue.PREDICT:
+            answer_until(self._settings, stopping, self._inbox.take, self.waiters.wake)
+            return
         runner = Runner(self._settings, queue, stopping, self.waiters.wake)
         while not stopping.is_set():
             if not runner.run_next():

@@ -1,8 +1,10 @@
 """`hardshot demo`, as a real process."""
 
 import re
+import shlex
 import signal
 import stat
+from pathlib import Path
 
 import httpx
 import pytest
@@ -39,6 +41,17 @@ def test_without_the_encoder_the_demo_says_so_uses_conv4_and_keeps_serving(tmp_p
         easy, hard = percentiles(demo.log)
         assert hard > easy
         assert "hardshot_key" in httpx.get(link, trust_env=False).cookies
+
+        command = shlex.split(re.search(r"^curl .*", demo.log, re.MULTILINE)[0])
+        _, url, _, header, _, image = command
+        answer = httpx.post(
+            url,
+            headers=[header.split(": ")],
+            content=Path(image[1:]).read_bytes(),
+            trust_env=False,
+            timeout=120,
+        )
+        assert answer.json()["version"] == 1
 
         # The local CLI finds the address and the key by itself.
         assert stat.S_IMODE((tmp_path / "data" / "admin-key").stat().st_mode) == 0o600

@@ -16,7 +16,7 @@ from tests.service.training import ended, new_dataset, start, trained
 
 @pytest.mark.parametrize("same_user", [True, False])
 def test_a_small_episode_passes_a_large_one_whose_result_is_the_same(service, user, same_user):
-    seed = 70 + same_user
+    seed = 7000 + same_user  # No other test has its images.
     with partway(service, seed) as large:
         small = upload(service.http() if same_user else user, tiny_episode(seed + 2, 1, 0)).json()
         assert small["status"] == "succeeded"
@@ -27,7 +27,7 @@ def test_a_small_episode_passes_a_large_one_whose_result_is_the_same(service, us
 
 
 def test_two_users_large_episodes_take_turns(fresh, monkeypatch):
-    monkeypatch.setattr(evaluate, "_SLICE_SECONDS", 0)
+    monkeypatch.setattr(evaluate, "SLICE_SECONDS", 0)
     other = fresh.listen_in_process().http(fresh.new_key("other"))
     with partway(fresh) as first:
         second = upload(other, tiny_episode(1, queries=50), wait=False).json()["id"]
@@ -43,7 +43,7 @@ def test_two_users_large_episodes_take_turns(fresh, monkeypatch):
 
 
 def test_the_search_for_more_unreadable_images_ends_when_another_job_waits(fresh, monkeypatch):
-    monkeypatch.setattr(evaluate, "_SLICE_SECONDS", 0)
+    monkeypatch.setattr(evaluate, "SLICE_SECONDS", 0)
     files = {"support/cat/!.png": pattern(0, 999)[:-40]} | tiny_episode(queries=2000)
     http = fresh.listen_in_process().http()
     with slow_motion():

@@ -20,6 +20,7 @@ RED = "#e2574c"
 GREEN = "#2a9d73"
 GREY = "#8d95a5"
 
+_TRANSLUCENT_BLUE = "rgba(91, 120, 240, 0.18)"
 _BAR_FILL = 0.92
 _MOST_MARKERS = 40
 _MOST_UNIT_TICKS = 8
@@ -31,7 +32,7 @@ class Axis:
     format: str = ".2f"
     """Of its values, in d3's notation."""
     range: tuple[float, float] | None = None
-    kind: Literal["linear", "date", "category"] = "linear"
+    kind: Literal["linear", "log", "date", "category"] = "linear"
 
     @classmethod
     def share(cls, title: str, range: tuple[float, float] | None = None) -> Self:
@@ -95,6 +96,12 @@ def line(name: str, x: Sequence[Any], y: Sequence[float | None], colour: str = B
 
 def curve(name: str, x: Sequence[float], y: Sequence[float], colour: str) -> Trace:
     return line(name, x, y, colour) | {"mode": "lines"}
+
+
+def band(name: str, x: Sequence[float], intervals: Sequence[tuple[float, float]]) -> Trace:
+    outline = [low for low, _ in intervals] + [high for _, high in reversed(intervals)]
+    shaded = {"mode": "none", "fill": "toself", "fillcolor": _TRANSLUCENT_BLUE}
+    return guide(name, [*x, *reversed(x)], outline) | shaded
 
 
 def cloud(name: str, x: Sequence[float], y: Sequence[float]) -> Trace:

@@ -33,9 +33,17 @@ class Caller:
     user_id: int
     admin: bool
     name: str
+    classifier_id: str | None = None
+    """If their key can do nothing but predict with this one."""
 
 
-def authenticate(backend: Backend, key: str | None, limiter: RateLimiter | None = None) -> Caller:
+def authenticate(
+    backend: Backend,
+    key: str | None,
+    limiter: RateLimiter | None = None,
+    *,
+    to_predict: bool = False,
+) -> Caller:
     """With a `limiter`, the call counts as one of the key's requests."""
     if not key:
         raise UnauthorizedError("missing_key", "Send your key as 'Authorization: Bearer KEY'.")
@@ -45,7 +53,10 @@ def authenticate(backend: Backend, key: str | None, limiter: RateLimiter | None 
         raise UnauthorizedError("invalid_key", "The key is not known here, or has been revoked.")
     if limiter:
         limiter.admit(row.id, row.rate_limit)
-    return Caller(row.user_id, row.admin, row.user.name)
+    if row.classifier_id and not to_predict:
+        detail = f"This key can only POST to /v1/classifiers/{row.classifier_id}/predict."
+        raise ForbiddenError("predict_only", detail)
+    return Caller(row.user_id, row.admin, row.user.name, row.classifier_id)
 
 
 def check_admin(caller: Caller) -> None:
@@ -68,13 +79,19 @@ def create_key(backend: Backend, user: str, admin: bool, rate_limit: int | None 
     with backend.db.write() as session:
         row = _add(session, user, key, admin=admin)
         row.rate_limit = rate_limit
-        return NewKey(**_render(row).model_dump(), key=key)
+        return NewKey(**render_key(row).model_dump(), key=key)
+
+
+def add_classifier_key(session: Session, user: str, classifier_id: str) -> NewKey:
+    row = _add(session, user, key := _new_key(), admin=False)
+    row.classifier_id = classifier_id
+    return NewKey(**render_key(row).model_dump(), key=key)
 
 
 def list_keys(backend: Backend, paging: Paging) -> Page[Key]:
     with backend.db.read() as session:
         order = (KeyRow.created_at, KeyRow.id)
-        return page_of(session, select(KeyRow), order, paging, _render, descending=True)
+        return page_of(session, select(KeyRow), order, paging, render_key, descending=True)
 
 
 def revoke_key(backend: Backend, key_id: str) -> None:
@@ -134,11 +151,12 @@ def _digest(key: str) -> str:
     return hashlib.sha256(key.strip().encode()).hexdigest()
 
 
-def _render(row: KeyRow) -> Key:
+def render_key(row: KeyRow) -> Key:
     return Key(
         id=row.id,
         user=row.user.name,
         admin=row.admin,
         rate_limit=row.rate_limit,
+        classifier=row.classifier_id,
         created_at=row.created_at,
     )

@@ -90,9 +90,9 @@ class ServiceState(Collector):
         yield from self._recent_episodes()
 
     def _queues(self) -> Iterator[Metric]:
-        jobs = _gauge("jobs", "Jobs that have not ended.", "queue", "status")
-        age = _gauge("queue_age_seconds", "How long the oldest waiting job has waited.", "queue")
-        workers = _gauge("workers", "Workers that were seen within a lease's time.", "queue")
+        jobs = gauge("jobs", "Jobs that have not ended.", "queue", "status")
+        age = gauge("queue_age_seconds", "How long the oldest waiting job has waited.", "queue")
+        workers = gauge("workers", "Workers that were seen within a lease's time.", "queue")
         for queue, state in queue_states(self._backend).items():
             jobs.add_metric([queue, "queued"], state.queued)
             jobs.add_metric([queue, "running"], state.running)
@@ -105,12 +105,12 @@ class ServiceState(Collector):
             select(JobRow.status, JobRow.created_at, JobRow.finished_at, ScoreRow.percentile)
             .outerjoin(ScoreRow, ScoreRow.episode_id == JobRow.id)
             .where(JobRow.finished_at > now() - timedelta(minutes=_MINUTES))
-            .where(JobRow.queue == Queue.EVALUATE)
+            .where(JobRow.queue == Queue.EVALUATE, JobRow.kind.is_(None))
         )
         with self._backend.db.read() as session:
             rows = session.execute(recent).all()
         counts = Counter(row.status for row in rows)
-        ended = _gauge(
+        ended = gauge(
             "recent_episodes", f"Those that ended in the last {_MINUTES} minutes.", "status"
         )
         for status in ("succeeded", "failed"):
@@ -123,12 +123,12 @@ class ServiceState(Collector):
         yield _spread("recent_episode_percentile", "Their hardness, from 0 to 100.", percentiles)
 
 
-def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
     return GaugeMetricFamily(f"hardshot_{name}", meaning, labels=labels)
 
 
 def _spread(name: str, meaning: str, values: Sequence[float]) -> Metric:
-    gauge = _gauge(name, meaning, "quantile")
+    spread = gauge(name, meaning, "quantile")
     for quantile in _QUANTILES if values else ():
-        gauge.add_metric([str(quantile)], float(np.quantile(values, quantile)))
-    return gauge
+        spread.add_metric([str(quantile)], float(np.quantile(values, quantile)))
+    return spread

@@ -4,7 +4,7 @@ Given a body parameter, FastAPI would read the whole body first, however large a
 """
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,12 +15,14 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 
 from hardshot.errors import TooLargeError
+from hardshot.intake import single
 from hardshot.intake.body import check_content_type, media_type, read_body, read_dataset_body
 from hardshot.intake.dataset import ClassImages, check_dataset_size
 from hardshot.intake.files import Inheritance
 from hardshot.intake.manifest import Manifest
 from hardshot.intake.spool import SizeCheck, Spool, check_episode_size
 from hardshot.schemas.admin import SplitBy
+from hardshot.schemas.classifiers import ImageRequest
 from hardshot.settings import Settings
 from hardshot.storage.scratch import scratch_folder
 
@@ -53,16 +55,51 @@ def dataset_body(or_json: type[BaseModel]) -> dict[str, Any]:
     return _documented({"application/zip": _FILE, _JSON: _schema(or_json)})
 
 
+def image_body() -> dict[str, Any]:
+    """The OpenAPI entry of a route that calls `read_image`."""
+    form = {"type": "object", "properties": {"image": _FILE}}
+    return _documented(
+        {_JSON: ImageRequest.model_json_schema(), "multipart/form-data": form, "image/*": _FILE}
+    )
+
+
 def is_json(request: Request) -> bool:
     return media_type(request.headers.get("content-type", "")) == _JSON
 
 
 async def read_json(request: Request, model: type[Body]) -> Body:
+    return _parsed(await _whole(request, _check_json_size), model)
+
+
+async def read_image(request: Request, settings: Settings, file: str | None) -> single.SingleImage:
+    content = await _whole(request, lambda size: single.check_body_size(size, settings))
+
+    def read() -> single.SingleImage:
+        if not is_json(request):
+            return single.from_body(
+                content, request.headers.get("content-type", ""), file, settings
+            )
+        given = _parsed(content, ImageRequest)
+        return single.from_base64(given.image, given.file or file, settings)
+
+    return await run_in_threadpool(read)
+
+
+async def _whole(request: Request, check_size: Callable[[int], None]) -> bytes:
+    check_size(int(request.headers.get("content-length", 0)))
     content = bytearray()
     async for chunk in request.stream():
         content += chunk
-        if len(content) > _MAX_JSON_BYTES:
-            raise TooLargeError("body_too_large", "A JSON body may be 10 MB at most.")
+        check_size(len(content))
+    return bytes(content)
+
+
+def _check_json_size(size: int) -> None:
+    if size > _MAX_JSON_BYTES:
+        raise TooLargeError("body_too_large", "A JSON body may be 10 MB at most.")
+
+
+def _parsed(content: bytes, model: type[Body]) -> Body:
     try:
         return model.model_validate_json(content or b"{}")
     except ValidationError as error:

@@ -28,19 +28,31 @@ async def _backend(request: Request) -> Backend:
 TheBackend = Annotated[Backend, Depends(_backend)]
 
 
-def _caller(
-    request: Request,
-    backend: TheBackend,
-    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
-) -> Caller:
-    key = bearer.credentials if bearer else request.cookies.get(KEY_COOKIE)
-    caller = authenticate(backend, key, request.app.state.rate_limiter)
+_Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+
+
+def _identify(request: Request, bearer: _Bearer, *, to_predict: bool) -> Caller:
+    key, state = (
+        bearer.credentials if bearer else request.cookies.get(KEY_COOKIE),
+        request.app.state,
+    )
+    caller = authenticate(state.backend, key, state.rate_limiter, to_predict=to_predict)
     if not bearer and request.method not in ("GET", "HEAD"):
         check_origin(request.headers)
     return caller
 
 
+def _caller(request: Request, bearer: _Bearer) -> Caller:
+    return _identify(request, bearer, to_predict=False)
+
+
+def _any_caller(request: Request, bearer: _Bearer) -> Caller:
+    return _identify(request, bearer, to_predict=True)
+
+
 TheCaller = Annotated[Caller, Depends(_caller)]
+AnyCaller = Annotated[Caller, Depends(_any_caller)]
+"""Even one whose key can only predict."""
 
 
 async def require_admin(caller: TheCaller) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -20,14 +20,13 @@ from hardshot.api.dependencies import (
     ThePaging,
     WaitSeconds,
 )
+from hardshot.api.downloads import JPEG, private_jpeg
 from hardshot.api.waiting import wait_for_job
 from hardshot.intake.files import Inheritance
 from hardshot.schemas import Episode, EpisodeImage, EpisodeUpdate, Page, Revision, Status
 from hardshot.storage.backend import Backend
 
 router = APIRouter(prefix="/v1/episodes", tags=["episodes"])
-
-JPEG: dict[int | str, dict[str, Any]] = {200: {"content": {"image/jpeg": {}}}}
 
 
 def _upload_request(
@@ -166,11 +165,6 @@ def get_thumbnail(
     backend: TheBackend, caller: TheCaller, episode_id: Id, position: Position
 ) -> Response:
     return private_jpeg(records.get_thumbnail(backend, caller, episode_id, position))
-
-
-def private_jpeg(content: bytes) -> Response:
-    headers = {"Cache-Control": "private, max-age=3600"}
-    return Response(content, headers=headers, media_type="image/jpeg")
 
 
 async def _accept_upload(

@@ -8,7 +8,7 @@ from fastapi.concurrency import run_in_threadpool
 from hardshot.actions.episodes import explanations
 from hardshot.api.bodies import json_body, read_json
 from hardshot.api.dependencies import Id, Position, TheBackend, TheCaller, WaitSeconds
-from hardshot.api.episodes import JPEG, private_jpeg
+from hardshot.api.downloads import JPEG, private_jpeg
 from hardshot.api.waiting import wait_for_job
 from hardshot.db.tables import UNFINISHED
 from hardshot.schemas.explanations import Explanation, ExplanationRequest

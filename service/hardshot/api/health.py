@@ -2,9 +2,10 @@
 
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, REGISTRY, generate_latest
 from sqlalchemy import select
 
+from hardshot.actions.classifiers.progress import ClassifierMetrics
 from hardshot.actions.monitoring import ServiceState
 from hardshot.api.dependencies import TheBackend, TheCaller
 
@@ -27,6 +28,7 @@ def ready(backend: TheBackend) -> dict[str, str]:
 
 @router.get("/metrics", response_class=PlainTextResponse)
 def metrics(backend: TheBackend, caller: TheCaller) -> Response:
-    """For Prometheus. Any key will do, since they name no user and no episode."""
-    content = generate_latest(ServiceState(backend)) + generate_latest()
+    """For Prometheus. Any key will do, since they name only the classifiers that it can see."""
+    collectors = (ServiceState(backend), ClassifierMetrics(backend, caller), REGISTRY)
+    content = b"".join(map(generate_latest, collectors))
     return Response(content, media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -17,7 +17,7 @@ log = logging.getLogger("hardshot.access")
 
 _HEADER = "X-Request-ID"
 _USABLE_ID = re.compile(r"[\w.:-]{1,100}", re.ASCII)
-_METHODS = ("GET", "HEAD", "POST", "DELETE")
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 _PROBES = ("/healthz", "/readyz", "/metrics")
 _SECONDS = Histogram(
     "hardshot_http_request_seconds",

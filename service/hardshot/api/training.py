@@ -10,7 +10,7 @@ from hardshot.actions.training import datasets, jobs
 from hardshot.actions.training.from_episodes import create_from_episodes
 from hardshot.api.bodies import dataset_body, is_json, json_body, read_dataset, read_json
 from hardshot.api.dependencies import Id, Position, TheBackend, TheCaller, ThePaging, require_admin
-from hardshot.api.episodes import JPEG
+from hardshot.api.downloads import JPEG
 from hardshot.errors import InvalidError
 from hardshot.schemas import PRINTABLE, ModelVersion, Page
 from hardshot.schemas.admin import (

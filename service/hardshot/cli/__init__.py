@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from hardshot.cli import admin, catalogue, demo, predict, service, store, webhooks
+from hardshot.cli import admin, catalogue, classifiers, demo, predict, service, store, webhooks
 from hardshot.cli.models import study, train
 from hardshot.cli.terminal import complain
 from hardshot.client import HardshotError
@@ -30,6 +30,7 @@ for panel, commands in {
 }.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+app.add_typer(classifiers.app, name="classifier", rich_help_panel="Classify")
 app.add_typer(webhooks.app, name="webhooks", rich_help_panel="Classify")
 app.add_typer(study.app, name="study", rich_help_panel="Make models")
 app.add_typer(admin.app, name="admin", rich_help_panel="Run the service")

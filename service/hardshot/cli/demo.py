@@ -1,6 +1,8 @@
 """`hardshot demo`: the embedded service, shown on an easy and a hard sample."""
 
 import logging
+import shlex
+import zipfile
 from pathlib import Path
 from typing import Annotated
 
@@ -12,9 +14,10 @@ from hardshot.cli.terminal import complain, err, out, progress_bar
 from hardshot.client import Client, HardshotError
 from hardshot.errors import SetupError
 from hardshot.process.logs import configure_logging
-from hardshot.settings import DEFAULT_HOST, DEFAULT_PORT, load_settings
+from hardshot.settings import DEFAULT_HOST, DEFAULT_PORT, Settings, load_settings
 
 SAMPLES = Path(__file__).parent.parent / "samples"
+_CLASSIFIER = "demo"
 _OFFLINE_MODEL = "conv4-r2d2"
 
 
@@ -26,7 +29,7 @@ def demo(
     ] = None,
     then_exit: Annotated[bool, typer.Option("--exit", help="Stop after the results.")] = False,
 ) -> None:
-    """Start the service, and classify an easy and a hard Fashion-MNIST sample."""
+    """Start the service, classify two Fashion-MNIST samples, and make a classifier."""
     from hardshot.cli.server import announce, embedded, listen  # noqa: PLC0415 - slow to import
 
     configure_logging(settings := load_settings(), logging.WARNING)
@@ -40,9 +43,10 @@ def demo(
         err.print("Classifying two samples. The first run downloads the encoder (88 MB).\n")
         with Client(server.url, key) as client:
             _show_samples(client)
+            _show_classifier(client, settings, key)
         announce(settings, server.url, key)
         if then_exit:
-            out.print("Stopped. `hardshot serve` starts it again, with these episodes.")
+            out.print("Stopped. `hardshot serve` starts it again, with all of this.")
         else:
             out.print(
                 "Try `hardshot predict FOLDER` in another terminal. Ctrl-C stops the service."
@@ -61,6 +65,22 @@ def _show_samples(client: Client) -> None:
             f"Using {_OFFLINE_MODEL} instead, which needs no download but is less accurate.\n"
         )
         _show(client, _OFFLINE_MODEL)
+
+
+def _show_classifier(client: Client, settings: Settings, admin_key: str) -> None:
+    """Made from the easy sample. A key that came from the environment stays out of the logs."""
+    image = settings.data_dir / "demo.png"
+    key = "$HARDSHOT_ADMIN_KEY" if settings.admin_key else admin_key
+    if not any(each.name == _CLASSIFIER for each in client.classifiers.list(mine=True)):
+        client.classifiers.create(episode=client.find_episode("easy-sample").id, name=_CLASSIFIER)
+    with zipfile.ZipFile(SAMPLES / "easy.zip") as archive:
+        image.write_bytes(archive.read(min(n for n in archive.namelist() if "query/" in n)))
+    out.print(f"The classifier '{_CLASSIFIER}' has learned the easy sample. Give it an image:")
+    out.print(
+        f'curl {client.url}/v1/classifiers/{_CLASSIFIER}/predict -H "Authorization: Bearer {key}" '
+        f"--data-binary {shlex.quote(f'@{image}')}\n",
+        soft_wrap=True,
+    )
 
 
 def _show(client: Client, model: str | None) -> None:

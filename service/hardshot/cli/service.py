@@ -49,7 +49,7 @@ def api(host: HostOption = DEFAULT_HOST, port: PortOption = DEFAULT_PORT) -> Non
 def worker(
     queue: Annotated[Queue, typer.Option(help="The jobs to take.")] = Queue.EVALUATE,
 ) -> None:
-    """Run one Celery worker."""
+    """Run one worker, which is reached through Redis."""
     from hardshot.cli.server import check_device
     from hardshot_worker.runtime.celery_worker import run_worker
 

@@ -15,6 +15,7 @@ from typing import Any, Self
 from urllib.parse import quote
 
 from hardshot.client._admin import AdminClient
+from hardshot.client._classifiers import ClassifierClient, Classifiers
 from hardshot.client._connection import Connection, HardshotError
 from hardshot.client._fixes import combined
 from hardshot.client._webhooks import Webhooks
@@ -34,11 +35,23 @@ from hardshot.schemas import (
     Status,
 )
 from hardshot.schemas.admin import Comparison, Dataset, Estimate, TrainingJob, Worker
+from hardshot.schemas.classifiers import (
+    Answer,
+    Classifier,
+    Monitor,
+    Plan,
+    ReviewItem,
+    Sample,
+    Trial,
+)
 from hardshot.schemas.explanations import Explanation
 from hardshot.schemas.webhooks import Delivery, NewWebhook, Webhook
 from hardshot_models.spec.progress import ProgressCallback, silent
 
 __all__ = [
+    "Answer",
+    "Classifier",
+    "ClassifierClient",
     "Client",
     "Comparison",
     "Dataset",
@@ -53,12 +66,17 @@ __all__ = [
     "HardshotError",
     "Key",
     "ModelVersion",
+    "Monitor",
     "NewKey",
     "NewWebhook",
+    "Plan",
     "Prediction",
     "Problem",
     "Result",
+    "ReviewItem",
+    "Sample",
     "TrainingJob",
+    "Trial",
     "Webhook",
     "Worker",
 ]
@@ -78,6 +96,7 @@ class Client(AdminClient):
         timeout: The seconds to wait for any one answer.
 
     Attributes:
+        classifiers: Has `create` and `list`, and gives a `ClassifierClient` for `[name]`.
         webhooks: Has `create`, `list`, `delete` and `deliveries`.
 
     Example:
@@ -94,6 +113,7 @@ class Client(AdminClient):
     ) -> None:
         super().__init__(Connection(url, api_key, timeout))
         self.url = self._connection.url
+        self.classifiers = Classifiers(self._connection)
         self.webhooks = Webhooks(self._connection)
 
     def __enter__(self) -> Self:

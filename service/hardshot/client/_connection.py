@@ -16,6 +16,7 @@ from hardshot.client._packing import FileBody, as_zip
 from hardshot.errors import RateLimitedError
 from hardshot.schemas import Page, Problem
 from hardshot.settings import DEFAULT_HOST, DEFAULT_PORT, Settings, load_settings
+from hardshot_models.spec.files import replacing
 from hardshot_models.spec.progress import ProgressCallback
 
 _Item = TypeVar("_Item", bound=BaseModel)
@@ -81,6 +82,19 @@ class Connection:
             body = FileBody(archive, size, progress)
             return self.send("POST", route, params=params, headers=sent, content=body)
 
+    def download(self, route: str, path: Path, headers: dict[str, str] | None = None) -> None:
+        """Stream a file to disk. It may be long in coming, and larger than memory."""
+        patient = httpx.Timeout(None, connect=_CONNECT_SECONDS)
+        with (
+            self._reaching(),
+            self.http.stream("GET", route, headers=headers, timeout=patient) as response,
+        ):
+            if not response.is_success:
+                response.read()
+                _checked(response)
+            with replacing(path) as file:
+                file.writelines(response.iter_bytes())
+
     def send(
         self,
         method: str,
@@ -89,7 +103,7 @@ class Connection:
         params: dict[str, Any] | None = None,
         headers: dict[str, str] | None = None,
         json: object = None,
-        content: FileBody | None = None,
+        content: FileBody | bytes | None = None,
     ) -> httpx.Response:
         """Send a request, again after a broken connection or an outage if that can do no harm.
 
@@ -107,20 +121,25 @@ class Connection:
             json=json,
             content=content,
         )
-        try:
+        with self._reaching():
             response = request()
             for _ in range(_RATE_LIMIT_RETRIES):
                 if not _is_rate_limited(response):
                     break
                 _RETRY.sleep(response)
                 response = request()
+        return _checked(response)
+
+    @contextlib.contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
         except httpx.TransportError as error:
             raise HardshotError(
                 "unreachable",
                 f"No Hardshot service answers at {self.url} ({error}). "
                 "Start one with `hardshot serve`, or set HARDSHOT_URL.",
             ) from error
-        return _checked(response)
 
 
 def _is_rate_limited(response: httpx.Response) -> bool:

@@ -93,6 +93,8 @@ class KeyRow(Table):
     """True of the key that the service was started with."""
     rate_limit: Mapped[int | None]
     """Requests a minute. Null for the service's limit."""
+    classifier_id: Mapped[str | None]
+    """If it can do nothing but predict with this one."""
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     user: Mapped[UserRow] = relationship(lazy="joined", innerjoin=True)

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 from hardshot.errors import InvalidError, TooLargeError, listing, unreadable_images
 from hardshot.intake.entries import Entry, Upload, notices
@@ -77,7 +78,7 @@ def _check_places(entries: list[Entry]) -> None:
         raise InvalidError("name_too_long", detail, long)
 
 
-def check_headers(files: Iterable[tuple[str, Path]], settings: Settings) -> None:
+def check_headers(files: Iterable[tuple[str, Path | IO[bytes]]], settings: Settings) -> None:
     faults: dict[str, ImageError] = {}
     for file, path in files:
         try:

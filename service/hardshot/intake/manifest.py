@@ -46,8 +46,9 @@ class Manifest:
         return hashlib.sha256(json.dumps(listed).encode()).hexdigest()
 
     @property
-    def stored_bytes(self) -> int:
-        return sum({image.key: image.size for image in self.images}.values())
+    def sizes(self) -> dict[str, int]:
+        """Of its distinct images, by key."""
+        return {image.key: image.size for image in self.images}
 
 
 def check_episode(

@@ -7,15 +7,18 @@ does nothing, and a waiting request reads its job's row now and then.
 
 import contextlib
 import logging
+import re
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 from celery import Celery
+from redis import Redis, RedisError
 
-from hardshot.errors import SetupError
+from hardshot.errors import SetupError, UnavailableError
 from hardshot.jobs.kinds import Queue
+from hardshot.jobs.predictions import MOST_UNANSWERED, Question, no_worker, too_busy
 from hardshot.jobs.waiters import Waiters
 from hardshot.process.background import in_background
 from hardshot.settings import Settings
@@ -23,9 +26,13 @@ from hardshot.settings import Settings
 log = logging.getLogger(__name__)
 
 RUN_NEXT = "hardshot.run_next"
-_ENDED_CHANNEL = "hardshot.ended"
+ANNOUNCEMENTS = "hardshot.ended"
+QUESTIONS = "hardshot.questions"
+PREDICT_WORKERS = "hardshot.predict_workers"
+"""A silent channel. Each predict worker subscribes, so Redis knows at once when one has gone."""
 _SECONDS_BETWEEN_LISTENS = 0.2
 _SECONDS_TO_RECONNECT = 2
+_PATIENCE = 5
 # A woken worker empties its queue, so more wake-ups than workers add nothing.
 _MOST_UNSENT = 16
 _MOST_UNREAD = 200
@@ -42,12 +49,16 @@ class Dispatcher(Protocol):
     def wake(self, queue: Queue) -> None:
         """Never blocks and never raises."""
 
+    def ask(self, question: Question) -> Callable[[], bool]:
+        """Pass it to a predict worker, whose reply wakes its waiter. Raises if there is none.
+        Returns a function that says whether a reply can still come."""
+
 
 class CeleryDispatcher:
     """Publishes from a thread of its own, so that a slow broker never holds up an upload."""
 
     def __init__(self, settings: Settings) -> None:
-        self._app = celery_app(settings)
+        self._app, self._redis = celery_app(settings), redis_client(settings)
         self._publisher = ThreadPoolExecutor(max_workers=1)
         self._room = threading.Semaphore(_MOST_UNSENT)
         self.waiters, self.seconds_to_start_worker = Waiters(), 0.0
@@ -60,6 +71,7 @@ class CeleryDispatcher:
         finally:
             self._publisher.shutdown(cancel_futures=True)
             self._app.close()
+            self._redis.close()
 
     def wake(self, queue: Queue) -> None:
         def send(producer: Any) -> None:
@@ -70,9 +82,31 @@ class CeleryDispatcher:
 
         self._publish_soon(send)
 
+    def ask(self, question: Question) -> Callable[[], bool]:
+        if not self._has_predict_worker():
+            raise no_worker()
+        try:
+            if self._redis.llen(QUESTIONS) >= MOST_UNANSWERED:
+                raise too_busy()
+            with self._redis.pipeline() as asking:
+                asking.rpush(QUESTIONS, question.model_dump_json())
+                asking.expireat(QUESTIONS, question.expires_at)
+                asking.execute()
+        except RedisError as error:
+            raise no_worker() from error
+        return self._has_predict_worker
+
+    def _has_predict_worker(self) -> bool:
+        try:
+            return any(count for _, count in self._redis.pubsub_numsub(PREDICT_WORKERS))
+        except RedisError as error:
+            log.warning("The broker cannot be reached: %s", error)
+            detail = "The broker, through which predictions pass, cannot be reached. Try again."
+            raise UnavailableError("broker_unavailable", detail) from error
+
     def announce(self, job_id: str) -> None:
         """From a worker: tell every API process that an attempt at this job has ended."""
-        self._publish_soon(lambda producer: producer.channel.client.publish(_ENDED_CHANNEL, job_id))
+        self._publish_soon(lambda producer: producer.channel.client.publish(ANNOUNCEMENTS, job_id))
 
     def _publish_soon(self, send: Callable[[Any], None]) -> None:
         if self._room.acquire(blocking=False):
@@ -94,7 +128,7 @@ class CeleryDispatcher:
                 with self._app.connection_for_read() as connection:
                     client = connection.ensure_connection(max_retries=0).default_channel.client
                     with client.pubsub(ignore_subscribe_messages=True) as messages:
-                        messages.subscribe(_ENDED_CHANNEL)
+                        messages.subscribe(ANNOUNCEMENTS)
                         while not stopping.is_set():
                             if message := messages.get_message(timeout=_SECONDS_BETWEEN_LISTENS):
                                 self.waiters.wake(message["data"].decode())
@@ -103,13 +137,26 @@ class CeleryDispatcher:
                 stopping.wait(_SECONDS_TO_RECONNECT)
 
 
+def _broker_url(settings: Settings) -> str:
+    if (url := settings.broker_url or "").startswith(("redis://", "rediss://", "redis+socket://")):
+        return url
+    raise SetupError(
+        "Set HARDSHOT_BROKER_URL to a Redis server, as in redis://localhost:6379/0, "
+        "or use `hardshot serve`, which needs none."
+    )
+
+
+def redis_client(settings: Settings) -> Redis:
+    """Predictions pass through the broker's Redis without Celery, which would only delay them."""
+    url = re.sub(r"^redis\+socket://", "unix://", _broker_url(settings))
+    url = url.replace("virtual_host=", "db=")
+    return Redis.from_url(
+        url, socket_timeout=_PATIENCE, socket_connect_timeout=_PATIENCE, retry=None
+    )
+
+
 def celery_app(settings: Settings) -> Celery:
-    if not (settings.broker_url or "").startswith(("redis://", "rediss://", "redis+socket://")):
-        raise SetupError(
-            "Set HARDSHOT_BROKER_URL to a Redis server, as in redis://localhost:6379/0, "
-            "or use `hardshot serve`, which needs none."
-        )
-    app = Celery("hardshot", broker=settings.broker_url, set_as_current=False)
+    app = Celery("hardshot", broker=_broker_url(settings), set_as_current=False)
     app.conf.update(
         # Leases recover jobs, so messages are acknowledged early and results are not kept.
         task_ignore_result=True,
@@ -120,6 +167,6 @@ def celery_app(settings: Settings) -> Celery:
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         # Without timeouts a frozen Redis blocks its caller for good.
-        broker_transport_options={"socket_timeout": 5, "socket_connect_timeout": 5},
+        broker_transport_options={"socket_timeout": _PATIENCE, "socket_connect_timeout": _PATIENCE},
     )
     return app

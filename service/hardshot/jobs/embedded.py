@@ -1,14 +1,17 @@
 """The embedded way to dispatch: one supervised child process for each queue."""
 
 import contextlib
+import io
 import logging
 import os
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import cast
 
 from hardshot.jobs.kinds import Queue
+from hardshot.jobs.predictions import Question, no_worker
 from hardshot.jobs.waiters import Waiters
 from hardshot.process.background import in_background
 from hardshot.settings import Settings
@@ -16,6 +19,7 @@ from hardshot.settings import Settings
 log = logging.getLogger(__name__)
 
 _SECONDS_TO_STOP = 10
+_SECONDS_TO_SEND = 2
 _LEAST_PATIENCE_SECONDS = 15
 
 
@@ -40,6 +44,11 @@ class EmbeddedDispatcher:
         with self._lock:
             self._children[queue].wake()
 
+    def ask(self, question: Question) -> Callable[[], bool]:
+        child = self._children[Queue.PREDICT]
+        child.send(question.model_dump_json().encode())
+        return child.is_alive
+
     def _supervise(self, stopping: threading.Event) -> None:
         while not stopping.wait(1):
             for queue, child in self._children.items():
@@ -51,7 +60,8 @@ class EmbeddedDispatcher:
 
 
 class _Child:
-    """Its input wakes it. Each line of its output shows that it lives, and may name a job."""
+    """Its input wakes it, or asks it. Each line of its output shows that it lives, and may be an
+    announcement."""
 
     def __init__(self, queue: Queue, waiters: Waiters) -> None:
         level = str(log.getEffectiveLevel())
@@ -64,7 +74,8 @@ class _Child:
         )
         assert self._process.stdin is not None
         self._input = self._process.stdin
-        os.set_blocking(self._input.fileno(), False)
+        os.set_blocking(self._input.fileno(), queue == Queue.PREDICT)
+        self._sending = threading.Lock()
         self._silent_checks = 0  # Not a time, which would also pass while a laptop sleeps.
         threading.Thread(target=self._listen, args=(waiters,), daemon=True).start()
 
@@ -72,6 +83,22 @@ class _Child:
         # A full pipe means the child is already due to look; a new child looks when it starts.
         with contextlib.suppress(OSError, ValueError):
             self._input.write(b"\n")
+
+    def send(self, line: bytes) -> None:
+        """The child reads at once. One that is frozen does not, until it is replaced."""
+        if not self._sending.acquire(timeout=_SECONDS_TO_SEND):
+            raise no_worker()
+        try:
+            left = memoryview(line + b"\n")
+            while left:
+                left = left[self._input.write(left) :]
+        except (OSError, ValueError):
+            raise no_worker() from None
+        finally:
+            self._sending.release()
+
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
 
     def check(self, patience: float) -> str | None:
         """Call once a second. Returns what is wrong with it, if anything is."""
@@ -90,7 +117,7 @@ class _Child:
 
     def _listen(self, waiters: Waiters) -> None:
         assert self._process.stdout is not None
-        with self._process.stdout as lines:
+        with io.BufferedReader(cast(io.RawIOBase, self._process.stdout)) as lines:
             for line in lines:
                 self._silent_checks = 0
                 waiters.wake(line.decode(errors="replace").strip())

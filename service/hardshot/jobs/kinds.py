@@ -12,10 +12,16 @@ class Queue(StrEnum):
 
     EVALUATE = "evaluate"
     TRAIN = "train"
+    PREDICT = "predict"
+    """It carries single images, which are answered at once and are no jobs."""
 
 
+# The other kinds of job on the evaluate queue, whose workers have the models loaded.
 EXPLAIN = "explain"
-"""A kind of short job on the evaluate queue, whose workers have the models loaded."""
+UPKEEP = "upkeep"
+BATCH = "batch"
+TRIAL = "trial"
+EXPORT = "export"
 
 
 class Plan(BaseModel):
@@ -28,3 +34,25 @@ class Plan(BaseModel):
     recipe: Recipe
     images_per_class: int | None = None
     estimated_seconds: float | None = None
+
+
+class BatchImage(BaseModel):
+    file: str
+    key: str
+    size: int
+    label: str | None
+
+
+class BatchPayload(BaseModel):
+    images: list[BatchImage]
+
+
+class TrialPayload(BaseModel):
+    version: int
+    model_version_id: str
+    benchmark: str
+
+
+class ExportPayload(BaseModel):
+    version: int
+    threshold: float | None

@@ -16,7 +16,7 @@ from sqlalchemy.orm import Session, aliased
 from hardshot.db.tables import UNFINISHED, JobRow, now
 from hardshot.errors import ServiceError
 from hardshot.jobs import outbox
-from hardshot.jobs.kinds import Queue
+from hardshot.jobs.kinds import BATCH, Queue
 from hardshot.schemas.admin import JobStatus
 from hardshot.schemas.webhooks import Event
 
@@ -34,7 +34,7 @@ _LEFT = JobRow.total - JobRow.done
 _EVENTS: dict[str, Event] = {
     Queue.EVALUATE: "episode.finished",
     Queue.TRAIN: "training.finished",
-    "batch": "batch.finished",
+    BATCH: "batch.finished",
 }
 """By a job's kind. The other kinds end without an event."""
 
@@ -96,6 +96,12 @@ def renew(session: Session, claim: Claim, lease_seconds: float) -> None:
 def advance(session: Session, claim: Claim, done: int) -> None:
     """Record work that a later attempt will not have to repeat."""
     _update(session, claim, done=done, crashes=case((JobRow.done < done, 0), else_=JobRow.crashes))
+
+
+def expect(session: Session, claim: Claim, done: int, total: int, allowed_seconds: float) -> None:
+    """For a job that has found new work. With much of it left, it is due as a new one would be."""
+    due = {"due_at": now() + timedelta(seconds=total - done)} if total - done > SHORT_JOB else {}
+    _update(session, claim, done=done, total=total, allowed_seconds=allowed_seconds, **due)
 
 
 def note_download(session: Session, claim: Claim, share: float | None) -> None:

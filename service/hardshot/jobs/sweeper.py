@@ -37,6 +37,7 @@ def clear_out_until(backend: Backend, stop: threading.Event) -> None:
             references.collect_abandoned(backend)
             while days and not stop.is_set() and retention.remove_some_expired(backend, days):
                 pass
+            retention.remove_old_classifier_jobs(backend)
             retention.remove_spare_references(backend)
         stop.wait(_SECONDS_BETWEEN_CLEARINGS)
 

@@ -297,6 +297,9 @@ class Key(BaseModel):
     rate_limit: int | None = Field(
         default=None, description="Requests a minute. Null for the service's limit."
     )
+    classifier: str | None = Field(
+        default=None, description="The id of a classifier, if it can only predict with that."
+    )
     created_at: datetime
 
 

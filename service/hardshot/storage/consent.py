@@ -1,10 +1,12 @@
-"""Which data sets and model versions hold an episode's images, and taking those back."""
+"""Which data sets and model versions hold an episode's or a classifier's images, and taking those
+back."""
 
 from collections.abc import Sequence
 
-from sqlalchemy import Select, delete, insert, literal, select, update
+from sqlalchemy import CompoundSelect, Select, delete, insert, literal, select, update
 from sqlalchemy.orm import Session
 
+from hardshot.db.classifiers import ClassifierRow, ClassifierUseRow, LabelRow, SampleRow
 from hardshot.db.tables import (
     UNFINISHED,
     DatasetImageRow,
@@ -21,74 +23,104 @@ from hardshot.storage import references
 from hardshot.storage.datasets import count_images, images_of
 from hardshot_models.spec.history import History
 
+Source = EpisodeRow | ClassifierRow
 
-def give(session: Session, episode: EpisodeRow) -> None:
+
+def give(session: Session, source: Source) -> None:
     """For all of its images, even those that were withdrawn."""
-    episode.allow_training = True
-    _clear_withdrawals(session, episode)
+    source.allow_training = True
+    _clear_withdrawals(session, source)
 
 
-def withdraw(session: Session, episode: EpisodeRow) -> list[str]:
-    """Take an episode's images out of every data set, even where they came by another episode of
-    its owner's, such as a revision. Call in an exclusive transaction.
+def withdraw(session: Session, source: Source) -> list[str]:
+    """Take its images out of every data set, even where they came by another episode or classifier
+    of its owner's, such as a revision. Call in an exclusive transaction.
 
     Returns the keys to collect after the commit.
     """
-    _clear_withdrawals(session, episode)  # So that none is listed twice.
-    episode.allow_training = False
-    keys = _keys(episode).add_columns(literal(episode.user_id)).distinct()
-    session.execute(insert(WithdrawalRow).from_select(["key", "user_id"], keys))
-    sharing = (
-        select(ImageRow.episode_id)
-        .join(EpisodeRow)
-        .where(EpisodeRow.user_id == episode.user_id, ImageRow.key.in_(_keys(episode)))
-    )
-    _mark_models(session, sharing)
-    return _take_back(session, episode, sharing)
+    _clear_withdrawals(session, source)  # So that none is listed twice.
+    source.allow_training, keys = False, _keys(source)
+    listed = keys.add_columns(literal(source.user_id)).distinct()
+    session.execute(insert(WithdrawalRow).from_select(["key", "user_id"], listed))
+    episodes = select(ImageRow.episode_id).where(ImageRow.key.in_(keys)).join(EpisodeRow)
+    classifiers = select(SampleRow.classifier_id).where(SampleRow.key.in_(keys)).join(ClassifierRow)
+    owners = _owners(*(each.filter_by(user_id=source.user_id) for each in (episodes, classifiers)))
+    _mark_models(session, owners)
+    return _take_back(session, source, owners)
 
 
-def forget(session: Session, episode: EpisodeRow, *, expired: bool) -> list[str]:
-    """As `withdraw`, for an episode that is deleted: only from what was made from it. Expiry is
-    no one's change of mind, so it marks no model."""
+def forget(session: Session, source: Source, *, expired: bool = False) -> list[str]:
+    """As `withdraw`, for one that is deleted: only from what was made from it. Expiry is no one's
+    change of mind, so it marks no model."""
+    owners = _owners([source.id], [source.id])
     if not expired:
-        _mark_models(session, [episode.id])
-    return _take_back(session, episode, [episode.id])
+        _mark_models(session, owners)
+    return _take_back(session, source, owners)
+
+
+def forget_sample(session: Session, classifier: ClassifierRow, sample_id: str) -> list[str]:
+    """As `forget`, for one image of a classifier."""
+    key, owners = _keys(classifier).where(SampleRow.id == sample_id), _owners([], [classifier.id])
+    if session.scalar(key) is None:
+        return []
+    _mark_models(session, owners)
+    return _remove_images(session, classifier.user_id, key, owners)
 
 
 def note_training(session: Session, version: ModelVersionRow, job: TrainingRow) -> None:
-    """A new version holds the episodes of its data set, and those of its base."""
-    sources = EpisodeUseRow.owner_id.in_([job.dataset_id, job.base_version_id])
-    used = select(literal(version.id), EpisodeUseRow.episode_id).where(sources).distinct()
-    session.execute(insert(EpisodeUseRow).from_select(["owner_id", "episode_id"], used))
+    """A new version holds the images of its data set, and those of its base."""
+    for table, source in (
+        (EpisodeUseRow, EpisodeUseRow.episode_id),
+        (ClassifierUseRow, ClassifierUseRow.classifier_id),
+    ):
+        used = select(literal(version.id), source).distinct()
+        inherited = used.where(table.owner_id.in_([job.dataset_id, job.base_version_id]))
+        session.execute(insert(table).from_select(["owner_id", source.key], inherited))
     if job.base_version_id:
         base = session.get_one(ModelVersionRow, job.base_version_id)
         version.consent_withdrawn = base.consent_withdrawn
 
 
-def _clear_withdrawals(session: Session, episode: EpisodeRow) -> None:
-    theirs = delete(WithdrawalRow).filter_by(user_id=episode.user_id)
-    session.execute(theirs.where(WithdrawalRow.key.in_(_keys(episode))))
+def _clear_withdrawals(session: Session, source: Source) -> None:
+    theirs = delete(WithdrawalRow).filter_by(user_id=source.user_id)
+    session.execute(theirs.where(WithdrawalRow.key.in_(_keys(source))))
 
 
-def _owners(episodes: Select[str] | Sequence[str]) -> Select[str]:
-    return select(EpisodeUseRow.owner_id).where(EpisodeUseRow.episode_id.in_(episodes))
+def _owners(
+    episodes: Select[str] | Sequence[str], classifiers: Select[str] | Sequence[str]
+) -> CompoundSelect[str]:
+    """The data sets and model versions that were made from these."""
+    return (
+        select(EpisodeUseRow.owner_id)
+        .where(EpisodeUseRow.episode_id.in_(episodes))
+        .union(
+            select(ClassifierUseRow.owner_id).where(ClassifierUseRow.classifier_id.in_(classifiers))
+        )
+    )
 
 
-def _mark_models(session: Session, episodes: Select[str] | Sequence[str]) -> None:
-    trained = update(ModelVersionRow).where(ModelVersionRow.id.in_(_owners(episodes)))
+def _mark_models(session: Session, owners: CompoundSelect[str]) -> None:
+    trained = update(ModelVersionRow).where(ModelVersionRow.id.in_(owners))
     session.execute(trained.values(consent_withdrawn=True))
 
 
-def _take_back(
-    session: Session, episode: EpisodeRow, through: Select[str] | Sequence[str]
+def _take_back(session: Session, source: Source, owners: CompoundSelect[str]) -> list[str]:
+    freed = _remove_images(session, source.user_id, _keys(source), owners)
+    for uses in (
+        delete(EpisodeUseRow).filter_by(episode_id=source.id),
+        delete(ClassifierUseRow).filter_by(classifier_id=source.id),
+    ):
+        session.execute(uses.where(uses.table.c.owner_id.in_(select(DatasetRow.id))))
+    return freed
+
+
+def _remove_images(
+    session: Session, user_id: int, withdrawn: Select[str], owners: CompoundSelect[str]
 ) -> list[str]:
     freed: list[str] = []
-    for dataset in session.scalars(
-        select(DatasetRow).where(DatasetRow.id.in_(_owners(through)))
-    ).all():
-        session.execute(delete(EpisodeUseRow).filter_by(owner_id=dataset.id, episode_id=episode.id))
-        theirs = delete(DatasetImageRow).filter_by(dataset_id=dataset.id, user_id=episode.user_id)
-        taken = theirs.where(DatasetImageRow.key.in_(_keys(episode))).returning(DatasetImageRow.key)
+    for dataset in session.scalars(select(DatasetRow).where(DatasetRow.id.in_(owners))).all():
+        theirs = delete(DatasetImageRow).filter_by(dataset_id=dataset.id, user_id=user_id)
+        taken = theirs.where(DatasetImageRow.key.in_(withdrawn)).returning(DatasetImageRow.key)
         if keys := set(session.scalars(taken)):
             keys -= {image.key for image in images_of(session, dataset.id)}
             freed += references.remove(session, dataset.id, keys)
@@ -111,5 +143,8 @@ def _start_again(session: Session, dataset_id: str) -> list[str]:
     return freed
 
 
-def _keys(episode: EpisodeRow) -> Select[str]:
-    return select(ImageRow.key).where(ImageRow.episode_id == episode.id).correlate(None)
+def _keys(source: Source) -> Select[str]:
+    """Of a classifier, only the images that have had a label."""
+    if isinstance(source, EpisodeRow):
+        return select(ImageRow.key).where(ImageRow.episode_id == source.id).correlate(None)
+    return select(SampleRow.key).filter_by(classifier_id=source.id).join(LabelRow).correlate(None)

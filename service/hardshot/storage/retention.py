@@ -1,4 +1,4 @@
-"""Removing episodes, on request or when they are old, and the references that none needs."""
+"""Removing what users delete, and what is old. A classifier and its labels never are."""
 
 import logging
 from collections.abc import Sequence
@@ -7,20 +7,24 @@ from datetime import timedelta
 from sqlalchemy import delete, exists, select, tuple_
 from sqlalchemy.orm import Session, aliased
 
+from hardshot.db.classifiers import ClassifierJobRow
 from hardshot.db.tables import (
     UNFINISHED,
     EpisodeRow,
     ExplanationRow,
     JobRow,
+    KeyRow,
     ReferenceLossesRow,
     now,
 )
-from hardshot.storage import consent, references
+from hardshot.storage import consent, labels, references
 from hardshot.storage.backend import Backend
 
 log = logging.getLogger(__name__)
 
 _BATCH = 20
+_TO_BEGIN_A_DOWNLOAD = timedelta(minutes=1)
+_JOBS_KEPT = timedelta(weeks=1)
 _SPARE_REFERENCES = 500
 _IN_USE_FOR = timedelta(hours=1)  # A job that has read a reference stores its result in less.
 
@@ -40,6 +44,39 @@ def remove_episode(session: Session, episode_id: str, *, expired: bool = False) 
     session.execute(delete(JobRow).where(JobRow.id.in_(explanations)))
     session.execute(delete(JobRow).where(JobRow.id == episode_id))
     return [*taken_back, *references.release(session, episode_id)]
+
+
+def remove_classifier(session: Session, classifier_id: str) -> list[str]:
+    """Call in an exclusive transaction, if a data set may have been made from it. Returns the keys
+    of its files, to collect after the commit."""
+    classifier = labels.lock(session, classifier_id)
+    taken_back = consent.forget(session, classifier) if classifier else []
+    jobs = session.scalars(select(ClassifierJobRow.id).filter_by(classifier_id=classifier_id)).all()
+    session.execute(delete(KeyRow).filter_by(classifier_id=classifier_id))
+    return taken_back + _remove_jobs(session, [*jobs, classifier_id])
+
+
+def remove_old_classifier_jobs(backend: Backend) -> None:
+    """With their files. A batch's samples stay."""
+    ended = select(ClassifierJobRow.id).join(JobRow).where(JobRow.finished_at < now() - _JOBS_KEPT)
+    with backend.db.write() as session:
+        freed = _remove_jobs(session, session.scalars(ended).all())
+    references.collect(backend, freed)
+
+
+def remove_earlier_exports(session: Session, classifier_id: str) -> list[str]:
+    """Each holds a whole encoder. One that has just ended may yet be downloaded, and stays."""
+    theirs = select(ClassifierJobRow.id).filter_by(classifier_id=classifier_id).join(JobRow)
+    ended = theirs.where(JobRow.kind == "export", JobRow.finished_at < now() - _TO_BEGIN_A_DOWNLOAD)
+    return _remove_jobs(session, session.scalars(ended).all())
+
+
+def _remove_jobs(session: Session, ids: Sequence[str]) -> list[str]:
+    freed: list[str] = []
+    for job_id in ids:  # The job goes first, so a worker that is storing files finishes before.
+        session.execute(delete(JobRow).where(JobRow.id == job_id))
+        freed += references.release(session, job_id)
+    return freed
 
 
 def remove_some_expired(backend: Backend, days: float) -> bool:

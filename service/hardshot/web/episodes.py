@@ -48,7 +48,7 @@ def list_episodes(
 
 @router.get("/new")
 def new_episode(request: Request, backend: SignedInBackend, current_user: CurrentUser) -> Response:
-    models, account = _in_service(backend, current_user), get_account(backend, current_user)
+    models, account = model_choices(backend, current_user), get_account(backend, current_user)
     return render(request, "upload.html", parent=None, models=models, account=account)
 
 
@@ -72,7 +72,11 @@ def show_episode(
 ) -> Response:
     details = get_details(backend, current_user, episode_id)
     episode = details.episode
-    shared = {"details": details, "episode": episode, "models": _in_service(backend, current_user)}
+    shared = {
+        "details": details,
+        "episode": episode,
+        "models": model_choices(backend, current_user),
+    }
     if episode.result is None:
         queue = queue_states(backend)[Queue.EVALUATE]
         return render(request, "episode/no_result.html", 200, queue=queue, **shared)
@@ -95,7 +99,7 @@ def show_episode(
     )
 
 
-def _in_service(backend: Backend, caller: Caller) -> list[ModelVersion]:
+def model_choices(backend: Backend, caller: Caller) -> list[ModelVersion]:
     """The promoted versions, with the default first."""
     listed = every(functools.partial(registry.list_models, backend, caller))
     return sorted((each for each in listed if each.promoted), key=lambda each: not each.default)

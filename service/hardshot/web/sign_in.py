@@ -9,7 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 
 from hardshot.actions.auth import KEY_COOKIE, authenticate, check_origin
-from hardshot.errors import UnauthorizedError
+from hardshot.errors import ForbiddenError, UnauthorizedError
 from hardshot.web.pages import HEADERS, render
 
 router = APIRouter()
@@ -54,7 +54,7 @@ def sign_out(request: Request) -> Response:
 def _sign_in(request: Request, key: str) -> Response:
     try:
         authenticate(request.app.state.backend, key)
-    except UnauthorizedError:
+    except (UnauthorizedError, ForbiddenError):
         return render(request, "sign_in.html", HTTPStatus.UNAUTHORIZED, refused=True)
     wanted = request.query_params.get("next", "")
     place = wanted if _OWN_PATH.fullmatch(wanted) else "/"

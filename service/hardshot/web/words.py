@@ -1,12 +1,15 @@
 """Numbers and terms in plain words, for someone who has never heard of few-shot learning."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import datetime
 
 from hardshot.db.tables import now
+from hardshot.errors import counted
 from hardshot.schemas import Episode, Result
 from hardshot.schemas.admin import SourceEpisode
+from hardshot.schemas.classifiers import TrialScore
 
 _LEAST_OF_A_UNIT = 1.5
 _JUST_NOW_SECONDS = 90
@@ -24,6 +27,10 @@ _FINDINGS = {
     "better_model": "Another model should do better",
     "more_shots": "More examples would help",
     "unlike_benchmark": "These images are new to the model",
+    "accuracy_falling": "Accuracy seems to be falling",
+    "darker": "The images are darker",
+    "blurrier": "The images are blurrier",
+    "new_class": "Something new has appeared",
 }
 STRATEGIES = {
     "act": "ACT: the easiest at first, then the hardest (recommended)",
@@ -60,7 +67,7 @@ def verdict(result: Result) -> str:
     return f"{place} of benchmark tasks of {shape}; {score}"
 
 
-def expected(result: Result) -> str:
+def expected(result: Result | TrialScore) -> str:
     low, high = (round(100 * end) for end in result.forecast.accuracy_interval)
     return f"{low}%" if low == high else f"{low}–{high}%"
 
@@ -73,8 +80,9 @@ def finding_title(kind: str) -> str:
     return _FINDINGS.get(kind, kind.replace("_", " ").capitalize())
 
 
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+def unused_class(classes: Collection[str]) -> str:
+    names = (f"new class {number}".removesuffix(" 1") for number in itertools.count(1))
+    return next(name for name in names if name not in classes)
 
 
 def duration(seconds: float) -> str:

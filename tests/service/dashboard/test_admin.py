@@ -126,7 +126,7 @@ def test_one_click_returns_to_the_previous_default(page, site):
 def test_both_workers_are_shown_alive(page):
     open_as_admin(page, "/admin")
     click(page, "Workers")
-    expect(page.get_by_text("Alive")).to_have_count(2)
+    expect(page.get_by_text("Alive")).to_have_count(3)
 
 
 def test_a_key_is_made_and_revoked(page, site):

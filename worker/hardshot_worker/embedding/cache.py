@@ -9,7 +9,7 @@ import numpy as np
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from hardshot.db.database import insert
+from hardshot.db.database import Database, insert
 from hardshot.db.tables import EmbeddingRow, JobRow, WorkerRow
 from hardshot.errors import unreadable_images
 from hardshot_models.embedding.cache import STORED_FLOAT, Fill, embed_cached
@@ -66,7 +66,7 @@ def embed_images(
         if not faults:
             attempt.give_way_if_due(slice_seconds)
 
-    store, embedded = _DatabaseStore(attempt, own, record, saved), dict[str, Embedded]()
+    store, embedded = _JobStore(attempt, own, record, saved), dict[str, Embedded]()
     try:
         for embedder, members in groups:
             keys = [image.key for image in members if image.key not in embedded]
@@ -81,12 +81,9 @@ def embed_images(
     return embedded
 
 
-class _DatabaseStore:
-    def __init__(
-        self, attempt: Attempt, own: set[str], record: Record, saved: Callable[[], None]
-    ) -> None:
-        self._db, self._job_id = attempt.backend.db, attempt.claim.job_id
-        self._own, self._record, self._saved, self._done = own, record, saved, 0
+class DatabaseStore:
+    def __init__(self, db: Database) -> None:
+        self._db = db
 
     def get(self, digest: str, keys: Sequence[str]) -> dict[str, Embedded]:
         columns = select(
@@ -97,7 +94,7 @@ class _DatabaseStore:
         )
         ours = columns.where(EmbeddingRow.encoder_digest == digest)
         with self._db.read() as session:
-            found = {
+            return {
                 key: Embedded(
                     np.frombuffer(vector, STORED_FLOAT),
                     fingerprint,
@@ -108,26 +105,49 @@ class _DatabaseStore:
                     ours.where(EmbeddingRow.image_key.in_(keys[start : start + _KEYS_A_QUERY]))
                 )
             }
+
+    def put(self, embedder: Embedder, embedded: Mapping[str, Embedded]) -> None:
+        if embedded:
+            with self._db.write() as session:
+                add_embeddings(session, embedder, embedded)
+
+
+def add_embeddings(session: Session, embedder: Embedder, embedded: Mapping[str, Embedded]) -> None:
+    rows = [
+        {
+            "image_key": key,
+            "encoder_digest": embedder.digest,
+            "vector": embedded[key].vector.astype(STORED_FLOAT).tobytes(),
+            "fingerprint": embedded[key].fingerprint,
+            "measurements": embedded[key].measurements,
+        }
+        for key in sorted(embedded)
+    ]
+    session.execute(insert(session, EmbeddingRow).on_conflict_do_nothing(), rows)
+
+
+class _JobStore(DatabaseStore):
+    """Also keeps a job's progress."""
+
+    def __init__(
+        self, attempt: Attempt, own: set[str], record: Record, saved: Callable[[], None]
+    ) -> None:
+        super().__init__(attempt.backend.db)
+        self._job_id = attempt.claim.job_id
+        self._own, self._record, self._saved, self._done = own, record, saved, 0
+
+    def get(self, digest: str, keys: Sequence[str]) -> dict[str, Embedded]:
+        found = super().get(digest, keys)
         self._done += len(found)
         return found
 
     def put(self, embedder: Embedder, embedded: Mapping[str, Embedded]) -> None:
         if not embedded:
             return
-        rows = [
-            {
-                "image_key": key,
-                "encoder_digest": embedder.digest,
-                "vector": embedded[key].vector.astype(STORED_FLOAT).tobytes(),
-                "fingerprint": embedded[key].fingerprint,
-                "measurements": embedded[key].measurements,
-            }
-            for key in sorted(embedded)
-        ]
         self._done += len(self._own.intersection(embedded))
         with self._db.write() as session:
-            self._record(session, self._done, len(rows))
-            session.execute(insert(session, EmbeddingRow).on_conflict_do_nothing(), rows)
+            self._record(session, self._done, len(embedded))
+            add_embeddings(session, embedder, embedded)
         self._saved()
 
     def finish(self, embedder: Embedder) -> None:

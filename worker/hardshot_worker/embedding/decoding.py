@@ -1,7 +1,9 @@
 """A stored image as pixels, and its thumbnail."""
 
 import io
+from typing import IO
 
+from hardshot.storage.backend import Backend
 from hardshot.storage.blobs import thumbnail_key
 from hardshot_models.images import Frame, decode_image, in_turn_if_large
 from hardshot_models.spec.errors import ImageError
@@ -14,10 +16,14 @@ def decode_stored(attempt: Attempt, key: str, size: int, *, fold: bool) -> Frame
     with backend.blobs.open(key) as file, in_turn_if_large(file):
         attempt.stop_if_asked()
         try:
-            image = decode_image(file, size, backend.settings.pixel_limits)
+            frame, thumbnail = decode(backend, file, size, fold=fold)
         except ImageError as error:
             return ImageError(str(error))  # Without the frames that hold its pixels.
-        frame, thumbnail = image.frame(size, fold=fold), image.thumbnail()
-        del image
     backend.blobs.put(thumbnail_key(key), io.BytesIO(thumbnail))
     return frame
+
+
+def decode(backend: Backend, file: IO[bytes], size: int, *, fold: bool) -> tuple[Frame, bytes]:
+    """Its pixels, and its thumbnail."""
+    image = decode_image(file, size, backend.settings.pixel_limits)
+    return image.frame(size, fold=fold), image.thumbnail()

@@ -12,6 +12,7 @@ from hardshot.jobs.dispatch import RUN_NEXT, CeleryDispatcher, celery_app
 from hardshot.jobs.kinds import Queue
 from hardshot.settings import Settings, load_settings
 from hardshot.storage.backend import open_backend
+from hardshot_worker.runtime.answering import answer_from_redis
 from hardshot_worker.runtime.heartbeat import heartbeat
 from hardshot_worker.runtime.runner import DeviceLostError, Runner
 
@@ -38,6 +39,8 @@ def run_worker(settings: Settings, queue: Queue) -> int:
     app = celery_app(settings)
     backend = open_backend(settings)
     backend.prepare()
+    if queue == Queue.PREDICT:
+        return answer_from_redis(settings)
     backend.db.engine.dispose()  # The forked child must not inherit a connection.
     signals.worker_shutting_down.connect(lambda **_: _STOPPING.set(), weak=False)
     signals.setup_logging.connect(lambda **_: None, weak=False)  # Ours stays as it is.

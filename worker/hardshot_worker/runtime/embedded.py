@@ -1,13 +1,12 @@
 """The child process of `hardshot serve`, run as a module with a queue and a log level.
 
-Anything on its standard input means "look for jobs". The end of that input means "stop", and it
-comes even when the parent is killed. A line a second on its output shows that it is not frozen,
-and a line with a job's id says that an attempt has ended.
+A line on its standard input means "look for jobs", or for the predict worker is a question. The end
+of that input means "stop", and it comes even when the parent is killed. A line a second on its
+output shows that it is not frozen, and any other line is an announcement.
 """
 
 import contextlib
 import logging
-import os
 import signal
 import sys
 import threading
@@ -17,12 +16,13 @@ from hardshot.jobs.kinds import Queue
 from hardshot.process.logs import configure_logging
 from hardshot.settings import Settings, load_settings
 from hardshot_models.spec.errors import DeviceError
+from hardshot_worker.runtime.answering import Inbox, answer_until
 from hardshot_worker.runtime.heartbeat import heartbeat
 from hardshot_worker.runtime.runner import DeviceLostError, Runner
 
 
 def main(settings: Settings, queue: Queue) -> None:
-    woken, stopping = threading.Event(), threading.Event()
+    woken, stopping, saying = threading.Event(), threading.Event(), threading.Lock()
     output = sys.stdout.fileno()
 
     def stop(*_: object) -> None:
@@ -30,23 +30,34 @@ def main(settings: Settings, queue: Queue) -> None:
         woken.set()
 
     def listen() -> None:
-        while os.read(sys.stdin.fileno(), 4096):
-            woken.set()
+        with open(sys.stdin.fileno(), "rb", closefd=False) as lines:
+            for line in lines:
+                if queue == Queue.PREDICT:
+                    inbox.put(line)
+                woken.set()
         stop()
 
     def say(line: str) -> None:
-        with contextlib.suppress(BrokenPipeError):
-            os.write(output, f"{line}\n".encode())
+        with (
+            saying,
+            contextlib.suppress(BrokenPipeError),
+            open(output, "wb", closefd=False) as pipe,
+        ):
+            pipe.write(f"{line}\n".encode())
 
     def pulse() -> None:
         while True:
             say("")
             time.sleep(1)
 
+    inbox = Inbox(say)
     signal.signal(signal.SIGTERM, stop)  # A service manager may signal every process at once.
     for work in (listen, pulse):
         threading.Thread(target=work, daemon=True).start()
     with heartbeat(settings, queue):
+        if queue == Queue.PREDICT:
+            answer_until(settings, stopping, inbox.take, say)
+            return
         runner = Runner(settings, queue, stopping, say)
         if queue == Queue.EVALUATE:
             runner.warm_up()

@@ -3,8 +3,9 @@
 from hardshot.jobs.kinds import Queue
 
 TASKS = {
-    Queue.EVALUATE: "hardshot_worker.tasks.evaluate:Evaluate",
+    Queue.EVALUATE: "hardshot_worker.tasks.evaluate_queue:EvaluateQueue",
     Queue.TRAIN: "hardshot_worker.tasks.train.job:Train",
+    Queue.PREDICT: "hardshot_worker.tasks.classifiers.answers:Answers",
 }
 """The class that does each queue's jobs. It is made once from a backend and a device, and called
-with each attempt. It is named, not imported, because importing it loads torch."""
+with each attempt, or each question. It is named, not imported, because that loads torch."""

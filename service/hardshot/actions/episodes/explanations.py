@@ -181,5 +181,5 @@ def _job(session: Session, settings: Settings, caller: Caller, episode_id: str) 
         done=support,
         total=support + 1,
         due_at=lifecycle.due_before_episodes(),
-        allowed_seconds=settings.deadline_seconds + support * settings.deadline_seconds_per_image,
+        allowed_seconds=settings.deadline_for(support),
     )

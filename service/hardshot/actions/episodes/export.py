@@ -33,23 +33,23 @@ def predictions_csv(episode: Episode, predictions: Iterable[Prediction]) -> str:
         raise ConflictError("no_result", detail)
     output = io.StringIO()
     table = csv.writer(output)
-    table.writerow([*_COLUMNS, *(_as_text(f"p({name})") for name in episode.classes)])
+    table.writerow([*_COLUMNS, *(as_text(f"p({name})") for name in episode.classes)])
     for prediction in predictions:
         table.writerow(
             [
-                _as_text(prediction.file),
-                _as_text(prediction.label),
+                as_text(prediction.file),
+                as_text(prediction.label),
                 prediction.probabilities[prediction.label],
-                _as_text(prediction.true_label or ""),
-                _as_text(" | ".join(prediction.label_set)),
+                as_text(prediction.true_label or ""),
+                as_text(" | ".join(prediction.label_set)),
                 str(prediction.unknown).lower(),
-                _as_text(" | ".join(prediction.nearest_support)),
+                as_text(" | ".join(prediction.nearest_support)),
                 *(prediction.probabilities[name] for name in episode.classes),
             ]
         )
     return output.getvalue()
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """Keep a spreadsheet from running a name as a formula."""
     return _FORMULA_START.sub(r"\1'", cell)

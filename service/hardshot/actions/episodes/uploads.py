@@ -7,14 +7,14 @@ import hashlib
 import json
 from dataclasses import dataclass, replace
 
-from sqlalchemy import func, insert, select
+from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
 from hardshot.actions.auth import Caller
 from hardshot.actions.episodes.records import check_may_consent, find_episode
 from hardshot.actions.models.registry import ModelChoice, choose_model
 from hardshot.db.tables import EpisodeRow, ImageRow, JobRow, UserRow
-from hardshot.errors import InvalidError, TooLargeError, TooManyError
+from hardshot.errors import InvalidError, TooManyError
 from hardshot.intake.changes import apply_changes
 from hardshot.intake.manifest import Image, Manifest
 from hardshot.jobs import lifecycle
@@ -23,7 +23,7 @@ from hardshot.jobs.kinds import Queue
 from hardshot.process.logs import request_id
 from hardshot.schemas import Revision
 from hardshot.settings import Settings
-from hardshot.storage import consent, references
+from hardshot.storage import consent, quota, references
 from hardshot.storage.backend import Backend
 
 
@@ -61,7 +61,7 @@ def admit(backend: Backend, request: UploadRequest) -> ModelChoice:
         choice = choose_model(backend, request.caller, request.model, request.benchmark)
     with backend.db.read() as session:
         if _earlier(session, request) is None:
-            _check_quota(session, backend.settings, request.caller, 0)
+            check_waiting(session, backend.settings, request.caller)
     return choice
 
 
@@ -73,13 +73,9 @@ def create_episode(
     manifest: Manifest,
 ) -> str:
     """Returns the id of the new episode, or of the one that this request made before."""
-    keys, size, parent = (
-        {image.key for image in manifest.images},
-        manifest.stored_bytes,
-        request.parent,
-    )
+    sizes, parent = manifest.sizes, request.parent
     digest = _request_digest(request, manifest)
-    with references.temporary(backend, keys) as episode_id:
+    with references.temporary(backend, sizes) as episode_id:
         backend.blobs.put_files(manifest.uploaded)
         with backend.db.write() as session:
             # One user's uploads pass here in turn, so none slips by a quota or a twin retry.
@@ -92,10 +88,11 @@ def create_episode(
             if parent:  # Still there, so none of its images went before they were referenced.
                 inherited = find_episode(session, request.caller, parent.id).allow_training
                 usual = inherited and not parent.borrowed
-            _check_quota(session, backend.settings, request.caller, size)
+            check_waiting(session, backend.settings, request.caller)
+            quota.check_room(session, backend.settings, user.id, sizes)
             references.make_permanent(session, episode_id)
             episode = EpisodeRow(
-                job=_job(episode_id, request.caller, len(keys), backend.settings),
+                job=new_job(episode_id, request.caller, len(sizes), backend.settings),
                 user_id=request.caller.user_id,
                 name=request.name or (parent and parent.name),
                 parent_id=parent and parent.id,
@@ -103,7 +100,7 @@ def create_episode(
                 benchmark=choice.benchmark,
                 classes=manifest.classes,
                 warnings=[warning.model_dump() for warning in manifest.warnings],
-                stored_bytes=size,
+                stored_bytes=sum(sizes.values()),
                 idempotency_key=request.idempotency_key,
                 request_digest=digest,
                 images_digest=manifest.digest,
@@ -119,14 +116,17 @@ def create_episode(
     return episode_id
 
 
-def _job(job_id: str, caller: Caller, images: int, settings: Settings) -> JobRow:
+def new_job(
+    job_id: str, caller: Caller, images: int, settings: Settings, kind: str | None = None
+) -> JobRow:
     return JobRow(
         id=job_id,
         queue=Queue.EVALUATE,
+        kind=kind,
         user_id=caller.user_id,
         request_id=request_id(),
         total=images,
-        allowed_seconds=settings.deadline_seconds + images * settings.deadline_seconds_per_image,
+        allowed_seconds=settings.deadline_for(images),
     )
 
 
@@ -173,20 +173,16 @@ def _request_digest(request: UploadRequest, manifest: Manifest) -> str:
     return hashlib.sha256(json.dumps(parameters).encode()).hexdigest()
 
 
-def _check_quota(session: Session, settings: Settings, caller: Caller, adding: int) -> None:
-    waiting = lifecycle.waiting(session, caller.user_id, Queue.EVALUATE)
+def check_waiting(
+    session: Session, settings: Settings, caller: Caller, kind: str | None = None
+) -> None:
+    """The limit on episodes also holds for each other kind of job, apart."""
+    waiting = lifecycle.waiting(session, caller.user_id, Queue.EVALUATE, kind)
     if waiting >= settings.max_waiting_episodes:
         raise TooManyError(
             "too_many_waiting",
-            f"You have {waiting} episodes waiting; the limit is "
+            f"You have {waiting} {f'{kind} jobs' if kind else 'episodes'} waiting; the limit is "
             f"{settings.limit('max_waiting_episodes')}. Try again when some have finished.",
-        )
-    mine = select(func.sum(EpisodeRow.stored_bytes)).where(EpisodeRow.user_id == caller.user_id)
-    if (session.scalar(mine) or 0) + adding > settings.max_stored_bytes:
-        raise TooLargeError(
-            "storage_full",
-            f"Your episodes would take more than {settings.limit('max_stored_bytes')}. "
-            "Delete some, and upload again.",
         )
 
 

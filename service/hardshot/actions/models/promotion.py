@@ -4,6 +4,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from hardshot.actions.models.registry import render_version
+from hardshot.db.classifiers import ClassifierRow, VersionRow
 from hardshot.db.tables import (
     UNFINISHED,
     DefaultModelRow,
@@ -13,7 +14,7 @@ from hardshot.db.tables import (
     TrainingRow,
     now,
 )
-from hardshot.errors import ConflictError, NotFoundError
+from hardshot.errors import ConflictError, NotFoundError, listing
 from hardshot.schemas import ModelRef, ModelVersion
 from hardshot.schemas.admin import Comparison, PairedComparison, Promotion
 from hardshot.storage import references, versions
@@ -74,6 +75,13 @@ def delete_version(backend: Backend, name: str, version: int) -> None:
         unfinished = select(JobRow.id).where(JobRow.status.in_(UNFINISHED), JobRow.id.in_(needing))
         if job_id := session.scalar(unfinished.limit(1)):
             detail = f"The job {job_id} is using {model}. Try again when it has ended."
+            raise ConflictError("model_in_use", detail)
+        newest = select(VersionRow.model_version_id).where(
+            VersionRow.classifier_id == ClassifierRow.id, VersionRow.number == ClassifierRow.version
+        )
+        uses = (ClassifierRow.model_version_id == row.id) | (newest.scalar_subquery() == row.id)
+        if names := session.scalars(select(ClassifierRow.name).where(uses)).all():
+            detail = f"These classifiers use {model}: {listing(names)}. Move them to another first."
             raise ConflictError("model_in_use", detail)
         row.deleted_at = now()
         keys = [file.sha256 for file in ModelCard.model_validate(row.card).files]

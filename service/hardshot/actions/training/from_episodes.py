@@ -1,7 +1,7 @@
 """Making a data set from the labelled images of episodes whose owners allow training."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import Select, exists, func, select
@@ -9,7 +9,9 @@ from sqlalchemy.orm import Session
 
 from hardshot.actions.episodes.overview import score_conditions
 from hardshot.actions.training.datasets import add_dataset
+from hardshot.actions.training.from_classifiers import offers
 from hardshot.actions.training.tasks import Sent, gather
+from hardshot.db.classifiers import ClassifierUseRow
 from hardshot.db.tables import (
     BlobOwnerRow,
     DatasetImageRow,
@@ -39,7 +41,9 @@ class Supply:
 
     consenting: int
     images: int
-    """Their distinct labelled images, less those that were withdrawn."""
+    """Distinct labelled images, less those that were withdrawn."""
+    classifiers: int
+    """The consenting ones that fit the same filters, whose images count too."""
 
 
 @dataclass(frozen=True)
@@ -50,13 +54,15 @@ class _Source:
     episode_ids: tuple[str, ...]
     images: tuple[tuple[str, str], ...]
     """Each one's label and key, with each class in a fixed shuffle."""
+    classifier_id: str | None = None
 
 
 def count_supply(backend: Backend, wanted: EpisodeSelection) -> Supply:
     consenting = select(func.count()).select_from(_consenting(wanted).subquery())
-    images = select(func.count()).select_from(_offered(wanted).subquery())
     with backend.db.read() as session:
-        return Supply(session.scalars(consenting).one(), session.scalars(images).one())
+        classifiers = list(_classifiers(session, wanted))
+        images = _all_offered(session, wanted, classifiers)
+        return Supply(session.scalars(consenting).one(), len(images), len(classifiers))
 
 
 def create_from_episodes(backend: Backend, name: str, wanted: EpisodeSelection) -> Dataset:
@@ -74,11 +80,13 @@ def create_from_episodes(backend: Backend, name: str, wanted: EpisodeSelection) 
         _split(session, images)
     row = DatasetRow(id=new_id(), name=name, split=Split().model_dump(), skipped=[], notes=[])
     with backend.db.exclusive() as session:  # As withdrawing consent and deleting are.
-        offered = {(user_id, key) for user_id, key in session.execute(_offered(wanted))}
+        offered = _all_offered(session, wanted, classifiers := list(_classifiers(session, wanted)))
+        giving = {source.classifier_id for source in sources if source.classifier_id}
         used = {
             each: task for s, task in zip(sources, tasks, strict=True) for each in s.episode_ids
         }
         gone = used.keys() - set(session.scalars(_consenting(wanted)))
+        gone |= giving - {source.classifier_id for source in classifiers}
         if gone or not offered >= {(image.user_id, image.key) for image in images}:
             raise ConflictError("consent_changed", "An episode was withdrawn just now. Try again.")
         session.add(BlobOwnerRow(id=row.id))
@@ -87,6 +95,7 @@ def create_from_episodes(backend: Backend, name: str, wanted: EpisodeSelection) 
         session.add_all(
             EpisodeUseRow(owner_id=row.id, episode_id=e, task=t) for e, t in used.items()
         )
+        session.add_all(ClassifierUseRow(owner_id=row.id, classifier_id=each) for each in giving)
         return add_dataset(session, backend, row, images)
 
 
@@ -118,9 +127,30 @@ def _offered(wanted: EpisodeSelection) -> Select[int, str]:
     )
 
 
+def _all_offered(
+    session: Session, wanted: EpisodeSelection, classifiers: Sequence[_Source]
+) -> set[tuple[int, str]]:
+    return {(user_id, key) for user_id, key in session.execute(_offered(wanted))} | _of(classifiers)
+
+
+def _of(sources: Sequence[_Source]) -> set[tuple[int, str]]:
+    return {(source.user_id, key) for source in sources for _, key in source.images}
+
+
+def _shuffled(images: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
+    return tuple(sorted(images, key=lambda image: (image[0], shuffle_key(image[1]))))
+
+
+def _classifiers(session: Session, wanted: EpisodeSelection) -> Iterator[_Source]:
+    for row, labels in offers(session, wanted):
+        yield _Source(row.user_id, (), _shuffled((c, key) for key, c in labels.items()), row.id)
+
+
 def _sources(session: Session, wanted: EpisodeSelection) -> Iterator[_Source]:
+    """A classifier's labels are kept up to date, so they go before an episode's."""
+    yield from (classifiers := list(_classifiers(session, wanted)))
     selected = set(session.scalars(_consenting(wanted)))
-    offered = {(user_id, key) for user_id, key in session.execute(_offered(wanted))}
+    offered = _all_offered(session, wanted, []) - _of(classifiers)
     for user_id, episodes in _history(session, wanted).items():
         for task in gather(episodes):
             own = [episode for episode in task.episodes if episode.id in selected]
@@ -131,8 +161,7 @@ def _sources(session: Session, wanted: EpisodeSelection) -> Iterator[_Source]:
                 if key in keys and (user_id, key) in offered
             ]
             if images:
-                images.sort(key=lambda image: (image[0], shuffle_key(image[1])))
-                yield _Source(user_id, tuple(episode.id for episode in own), tuple(images))
+                yield _Source(user_id, tuple(episode.id for episode in own), _shuffled(images))
 
 
 def _history(session: Session, wanted: EpisodeSelection) -> dict[int, list[Sent]]:

@@ -25,7 +25,7 @@ document.addEventListener("click", ({ target, detail: clicks }) => {
 document.addEventListener("submit", async (event) => {
   const form = event.target;
   // Not form.dataset, which a field of that name hides.
-  const [address, check, then, say] = ["url", "check", "then", "say"].map((name) => form.getAttribute(`data-${name}`));
+  const [address, method, check, then, say] = ["url", "method", "check", "then", "say"].map((name) => form.getAttribute(`data-${name}`));
   if (!address) return;
   event.preventDefault();
   const fields = fieldsOf(form);
@@ -38,7 +38,7 @@ document.addEventListener("submit", async (event) => {
     button.ariaBusy = null;
     if (answer.warning && !confirm(`${answer.warning}\n\nStart it all the same?`)) return;
   }
-  act(button, { then, say }, url, file ?? fields);
+  act(button, { method, then, say }, url, file ?? fields);
 });
 
 // A browser cannot point at a bad value that is folded away.

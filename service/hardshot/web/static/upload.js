@@ -141,7 +141,7 @@ form.onsubmit = async (event) => {
   const { answer, problem } = await call(button, "POST", url, body);
   if (answer) {
     onbeforeunload = null;
-    location.assign(`/episodes/${answer.id}`);
+    location.assign(form.dataset.next + answer.id);
   }
   if (!problem) return;
   const faults = new Map(problem.files.map((file) => [file, "is at fault: see the message below"]));

@@ -1,0 +1,128 @@
+"""Making a classifier, from an upload or from an episode."""
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from hardshot.actions.auth import Caller
+from hardshot.actions.episodes.records import check_may_consent, find_episode
+from hardshot.actions.episodes.uploads import Parent, new_job, read_parent
+from hardshot.actions.models.registry import ModelChoice, choose_model
+from hardshot.db.classifiers import ClassifierRow
+from hardshot.db.tables import UserRow
+from hardshot.errors import ConflictError, InvalidError, counted
+from hardshot.intake.manifest import Manifest
+from hardshot.jobs.dispatch import Dispatcher
+from hardshot.jobs.kinds import UPKEEP, Queue
+from hardshot.settings import Settings
+from hardshot.storage import consent, labels, quota, references
+from hardshot.storage.backend import Backend
+from hardshot.storage.retention import remove_classifier
+from hardshot.storage.samples import new_samples
+
+_DIGEST_IN_A_NAME = 6
+_LONGEST_SUGGESTION = 190
+
+
+@dataclass(frozen=True)
+class Request:
+    caller: Caller
+    name: str | None
+    model: str | None
+    benchmark: str | None
+    allow_training: bool
+
+
+def create_from_episode(
+    backend: Backend, dispatcher: Dispatcher, request: Request, episode_id: str
+) -> str:
+    """With all of its labels, its queries' too, and by default its name and model version."""
+    episode, caller = read_parent(backend, request.caller, episode_id), request.caller
+    model = request.model or episode.model
+    choice = choose_model(backend, caller, model, request.benchmark, episode.benchmark)
+    return create(backend, dispatcher, request, choice, Manifest(episode.images), episode)
+
+
+def create(
+    backend: Backend,
+    dispatcher: Dispatcher,
+    request: Request,
+    choice: ModelChoice,
+    manifest: Manifest,
+    episode: Parent | None = None,
+) -> str:
+    """Returns the id of the new classifier, or of the one that this request made before."""
+    settings, user_id = backend.settings, request.caller.user_id
+    images = sorted(manifest.images, key=lambda image: image.file)
+    labels.check_sizes(Counter(i.label for i in images if i.label), settings, before=Counter())
+    digest = hashlib.sha256(f"{manifest.digest} {choice}".encode()).hexdigest()
+    with references.temporary(backend, manifest.sizes) as classifier_id:
+        backend.blobs.put_files(manifest.uploaded)
+        with backend.db.write() as session:
+            session.get_one(UserRow, user_id, with_for_update={"key_share": True})  # In turn.
+            if episode:  # Still there, so none of its images went before they were referenced.
+                find_episode(session, request.caller, episode.id)
+            name = request.name or _suggested_name(session, user_id, episode, digest)
+            freed = list[str]()
+            if earlier := session.scalar(
+                select(ClassifierRow).filter_by(user_id=user_id, name=name)
+            ):
+                if earlier.job.status == "failed" and not earlier.version:
+                    freed = remove_classifier(session, earlier.id)
+                elif earlier.request_digest == digest:
+                    return earlier.id
+                else:
+                    raise name_taken(name)
+            _check_count(session, settings, user_id)
+            quota.check_room(session, settings, user_id, manifest.sizes)
+            references.make_permanent(session, classifier_id)
+            row = ClassifierRow(
+                job=new_job(classifier_id, request.caller, len(manifest.sizes), settings, UPKEEP),
+                user_id=user_id,
+                name=name,
+                model_version_id=choice.version_id,
+                benchmark=choice.benchmark,
+                warnings=[warning.model_dump() for warning in manifest.warnings],
+                request_digest=digest,
+                borrowed=bool(episode and episode.borrowed),
+            )
+            session.add(row)
+            session.flush()
+            samples = new_samples(row.id, ((i.file, i.key, i.size) for i in images))
+            session.add_all(samples)
+            given = {
+                s: image.label for s, image in zip(samples, images, strict=True) if image.label
+            }
+            source = f"the episode {episode.name or episode.id}" if episode else "an upload"
+            what = f"Made from {source}, with {counted(len(given), 'label')}"
+            labels.edit(session, settings, row, user_id, ("upload", what), given)
+            if request.allow_training:
+                check_may_consent(borrowed=row.borrowed)
+                consent.give(session, row)
+    references.collect(backend, freed)
+    dispatcher.wake(Queue.EVALUATE)
+    return classifier_id
+
+
+def _suggested_name(session: Session, user_id: int, episode: Parent | None, digest: str) -> str:
+    """The episode's, if no other classifier has it."""
+    name = ((episode and episode.name) or "").replace("/", "-").strip(". ")[:_LONGEST_SUGGESTION]
+    holder = select(ClassifierRow.request_digest).filter_by(user_id=user_id, name=name)
+    if name and session.scalar(holder) in (None, digest):
+        return name
+    return f"{name or 'classifier'}-{digest[:_DIGEST_IN_A_NAME]}"
+
+
+def name_taken(name: str) -> ConflictError:
+    detail = f"There is a classifier called {name} already. Choose another name."
+    return ConflictError("name_taken", detail)
+
+
+def _check_count(session: Session, settings: Settings, user_id: int) -> None:
+    theirs = select(func.count()).where(ClassifierRow.user_id == user_id)
+    if session.scalars(theirs).one() >= settings.max_classifiers:
+        detail = f"You may have {settings.limit('max_classifiers')} classifiers. Delete one first."
+        raise InvalidError("too_many_classifiers", detail)

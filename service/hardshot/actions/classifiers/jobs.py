@@ -1,0 +1,175 @@
+"""What a worker does for a classifier on request: batches, trials of other models, and exports."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from typing import IO
+
+from pydantic import BaseModel
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from hardshot.actions.classifiers.access import Access, check_ready
+from hardshot.actions.episodes.uploads import check_waiting, new_job
+from hardshot.actions.models.registry import choose_model
+from hardshot.db.classifiers import ClassifierJobRow, ClassifierRow
+from hardshot.db.tables import UNFINISHED, BlobOwnerRow, JobRow, ModelVersionRow, UserRow, new_id
+from hardshot.errors import NotFoundError, ServiceError, UnavailableError
+from hardshot.intake.files import Inheritance
+from hardshot.intake.manifest import Image, Manifest
+from hardshot.jobs.kinds import BATCH, EXPORT, TRIAL, BatchPayload, ExportPayload, TrialPayload
+from hardshot.schemas import Notice, Problem, Progress
+from hardshot.schemas.classifiers import Batch, Trial
+from hardshot.storage import labels, quota, references
+from hardshot.storage.samples import operating_point
+
+
+def admit_batch(access: Access) -> Inheritance:
+    """Refuse what can be refused before the body is read. The intake then reads it as it reads an
+    episode's revision, with a stand-in for each class."""
+    with access.reading("predict") as (session, row):
+        check_ready(row)
+        check_waiting(session, access.backend.settings, access.caller, BATCH)
+        classes = labels.class_sizes(session, row.id)
+    stand_ins = [Image(f"support/{name}/", "support", name, "", 0) for name in classes]
+    return Inheritance(stand_ins, append_queries=True)
+
+
+def start_batch(access: Access, manifest: Manifest) -> str:
+    backend, images = access.backend, [image for image in manifest.images if image.key]
+    sizes = {image.key: image.size for image in images}
+    given = Counter(image.label for image in images if image.label)
+    payload = BatchPayload.model_validate(
+        {"images": [vars(image) for image in sorted(images, key=lambda image: image.file)]}
+    )
+    with access.reading("label" if given else "predict") as (session, row):
+        owner, before = row.user_id, labels.class_sizes(session, row.id)
+    labels.check_sizes(before + given, backend.settings, before)
+    with references.temporary(backend, sizes) as job_id:
+        backend.blobs.put_files(manifest.uploaded)
+        with backend.db.write() as session:
+            session.get_one(UserRow, owner, with_for_update={"key_share": True})  # In turn.
+            row = access.lock(session, "predict")
+            if earlier := _same(session, access, row, BATCH, payload, UNFINISHED):
+                return earlier
+            quota.check_room(session, backend.settings, owner, sizes)
+            references.make_permanent(session, job_id)
+            _add(session, access, row, (job_id, BATCH, len(sizes)), payload, manifest.warnings)
+    access.wake()
+    return job_id
+
+
+def get_batch(access: Access, batch_id: str) -> Batch:
+    with access.reading("predict") as (session, row):
+        batch = _find(session, row, batch_id, BATCH)
+        url = f"/v1/classifiers/{row.id}/samples?batch={batch.id}"
+        return Batch.model_validate(
+            _state(batch) | {"warnings": batch.warnings, "samples_url": url}
+        )
+
+
+def start_trial(access: Access, model: str) -> str:
+    with access.reading("manage") as (_, row):
+        choice = choose_model(access.backend, access.caller, model, None, row.benchmark)
+    with access.changing("manage") as (session, row):
+        check_ready(row)
+        payload = TrialPayload(
+            version=row.version, model_version_id=choice.version_id, benchmark=choice.benchmark
+        )
+        return _once(session, access, row, TRIAL, payload)
+
+
+def get_trial(access: Access, trial_id: str) -> Trial:
+    with access.reading("manage") as (session, row):
+        trial = _find(session, row, trial_id, TRIAL)
+        payload = TrialPayload.model_validate(trial.payload)
+        model = session.get_one(ModelVersionRow, payload.model_version_id).ref
+        about = {"version": payload.version, "model": model}
+        return Trial.model_validate(_state(trial) | about | (trial.result or {}))
+
+
+def start_export(access: Access) -> str:
+    with access.changing("manage") as (session, row):
+        check_ready(row)
+        point = operating_point(row)
+        payload = ExportPayload(version=row.version, threshold=point.threshold if point else None)
+        return _once(session, access, row, EXPORT, payload)
+
+
+def has_ended(access: Access, job_id: str) -> bool:
+    with access.reading("predict") as (session, _):
+        return session.scalar(select(JobRow.status).filter_by(id=job_id)) not in UNFINISHED
+
+
+def open_export(access: Access, export_id: str) -> tuple[IO[bytes], str]:
+    """The zip, and a name for it."""
+    with access.reading("manage") as (session, row):
+        export = _find(session, row, export_id, EXPORT)
+        name = f"{row.name}-{export.payload['version']}.zip"
+    if export.job.error:
+        raise ServiceError.of(Problem.model_validate(export.job.error))
+    if export.result is None:
+        raise UnavailableError("export_not_ready", "The export is still being made. Ask again.")
+    return access.backend.blobs.open(export.result["key"]), name
+
+
+def _once(
+    session: Session, access: Access, row: ClassifierRow, kind: str, payload: BaseModel
+) -> str:
+    """The id of a job on a version's labels, which is started unless it has been."""
+    if earlier := _same(session, access, row, kind, payload, (*UNFINISHED, "succeeded")):
+        return earlier
+    check_waiting(session, access.backend.settings, access.caller, kind)
+    session.add(BlobOwnerRow(id=(job_id := new_id())))
+    _add(session, access, row, (job_id, kind, labels.class_sizes(session, row.id).total()), payload)
+    return job_id
+
+
+def _same(
+    session: Session,
+    access: Access,
+    row: ClassifierRow,
+    kind: str,
+    payload: BaseModel,
+    statuses: Sequence[str],
+) -> str | None:
+    same = select(ClassifierJobRow.id).filter_by(classifier_id=row.id, digest=_digest(payload))
+    theirs = same.join(JobRow).filter_by(kind=kind, user_id=access.caller.user_id)
+    return session.scalar(theirs.where(JobRow.status.in_(statuses)).limit(1))
+
+
+def _add(
+    session: Session,
+    access: Access,
+    row: ClassifierRow,
+    job: tuple[str, str, int],
+    payload: BaseModel,
+    warnings: Sequence[Notice] = (),
+) -> None:
+    job_id, kind, images = job
+    session.add(
+        ClassifierJobRow(
+            job=new_job(job_id, access.caller, images, access.backend.settings, kind),
+            classifier_id=row.id,
+            digest=_digest(payload),
+            payload=payload.model_dump(),
+            warnings=[warning.model_dump() for warning in warnings],
+        )
+    )
+
+
+def _digest(payload: BaseModel) -> str:
+    return hashlib.sha256(payload.model_dump_json().encode()).hexdigest()
+
+
+def _find(session: Session, row: ClassifierRow, job_id: str, kind: str) -> ClassifierJobRow:
+    found = session.get(ClassifierJobRow, job_id)
+    if found and (found.classifier_id, found.job.kind) == (row.id, kind):
+        return found
+    detail = f"{row.name} has no {kind} {job_id}. Its record is kept for a week after it ends."
+    raise NotFoundError(f"{kind}_not_found", detail)
+
+
+def _state(row: ClassifierJobRow) -> dict[str, object]:
+    progress = Progress.model_validate(row.job, from_attributes=True)
+    return {"id": row.id, "status": row.job.status, "progress": progress, "error": row.job.error}

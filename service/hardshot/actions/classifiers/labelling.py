@@ -1,0 +1,176 @@
+"""Changing a classifier's labels: one by one, by class, or back to an earlier version's."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import case, select, update
+from sqlalchemy.orm import Session
+
+from hardshot.actions.classifiers.access import Access
+from hardshot.actions.classifiers.samples import find_sample, render_sample
+from hardshot.db.classifiers import ClassifierRow, EditRow, SampleRow, VersionRow
+from hardshot.db.paging import Paging, page_of
+from hardshot.errors import InvalidError, NotFoundError, counted, listing
+from hardshot.jobs import upkeep
+from hardshot.schemas import Page
+from hardshot.schemas.classifiers import ClassChanges, Edit, EditKind, Sample, Version
+from hardshot.storage import consent, labels, references, samples
+from hardshot_models.spec.card import ModelCard
+
+
+@dataclass(frozen=True)
+class Changed:
+    classifier_id: str
+    edit_id: int | None
+    """The edit to wait for. None if the classifier knows it all already."""
+    samples: Sequence[Sample] = ()
+    new_classes: frozenset[str] = frozenset()
+
+
+def set_labels(access: Access, given: Mapping[str, str | None]) -> Changed:
+    """By sample id. All of them are stored, or none."""
+    with access.changing("label") as (session, row):
+        theirs = select(SampleRow).filter_by(classifier_id=row.id)
+        found = {s.id: s for s in session.scalars(theirs.where(SampleRow.id.in_(list(given))))}
+        rows = [found.get(each) or find_sample(session, row, each) for each in given]
+        new = {label for label in given.values() if label} - set(
+            labels.class_sizes(session, row.id)
+        )
+        changed = {s: given[s.id] for s in rows if s.true_label != given[s.id]}
+        for sample, label in changed.items():
+            sample.correct = label == sample.label if label and sample.label else None
+        what = _describe(changed) if changed else None
+        edit_id = _edit(access, session, row, "label", what, changed)
+        return Changed(row.id, edit_id, list(map(render_sample, rows)), frozenset(new))
+
+
+def change_classes(access: Access, changes: ClassChanges) -> Changed:
+    with access.changing("manage") as (session, row):
+        classes = labels.class_sizes(session, row.id)
+        if absent := sorted({*changes.rename, *changes.remove} - set(classes)):
+            detail = f"It has no class {listing(absent)}. Its classes are {listing(list(classes))}."
+            raise InvalidError("unknown_class", detail)
+        if both := sorted({*changes.rename} & {*changes.remove}):
+            detail = f"These classes are to be both renamed and removed: {listing(both)}."
+            raise InvalidError("conflicting_changes", detail)
+        renamed = {old: new for old, new in changes.rename.items() if old != new}
+        wanted: dict[str, str | None] = {**renamed, **dict.fromkeys(changes.remove)}
+        staying = set(classes) - set(wanted)
+        what = [
+            f"Merged {old} into {new}" if new in staying else f"Renamed {old} to {new}"
+            for old, new in renamed.items()
+        ] + [f"Removed the class {name}" for name in changes.remove]
+        changed = {
+            sample: wanted[sample.true_label]
+            for sample in labels.labelled(session, row.id)
+            if sample.true_label in wanted
+        }
+        kind: EditKind = "rename" if renamed else "remove"
+        edit_id = _edit(access, session, row, kind, "; ".join(what), changed)
+        if renamed:  # So that a later label can agree with an earlier prediction.
+            theirs = update(SampleRow).filter_by(classifier_id=row.id)
+            predicted = theirs.where(SampleRow.label.in_(list(renamed)))
+            session.execute(predicted.values(label=case(renamed, value=SampleRow.label)))
+        return Changed(row.id, edit_id)
+
+
+def delete_sample(access: Access, sample_id: str) -> None:
+    """Also from every earlier version."""
+    with access.changing("manage", exclusive=True) as (session, row):
+        sample = find_sample(session, row, sample_id)
+        freed = consent.forget_sample(session, row, sample.id)
+        if sample.true_label or not row.version:  # It may be what kept the first version back.
+            _edit(access, session, row, "delete", f"Deleted {sample.file}", {sample: None})
+        freed += samples.remove(session, row.id, [sample.id])
+    references.collect(access.backend, freed)
+
+
+def restore(access: Access, number: int) -> Changed:
+    """The next version has that one's labels, and its model unless that has been deleted."""
+    with access.changing("manage") as (session, row):
+        if (version := session.get(VersionRow, (row.id, number))) is None:
+            detail = f"{row.name} has no version {number}. Its newest is {row.version}."
+            raise NotFoundError("version_not_found", detail)
+        then = {each.id: each.label for each in labels.of_version(session, row.id, number)}
+        earlier = session.scalars(select(SampleRow).where(SampleRow.id.in_(list(then))))
+        changed = {
+            sample: then.get(sample.id)
+            for sample in (*labels.labelled(session, row.id), *earlier)
+            if sample.true_label != then.get(sample.id)
+        }
+        model = version.model_version
+        if moves := model.id != row.model_version_id and not model.deleted_at:
+            card = ModelCard.model_validate(model.card)
+            row.model_version_id = model.id
+            row.benchmark = (
+                row.benchmark if row.benchmark in card.benchmarks else card.default_benchmark
+            )
+        what = f"Restored version {number}" if changed or moves else None
+        return Changed(row.id, _edit(access, session, row, "restore", what, changed))
+
+
+def learned_in(access: Access, changed: Changed) -> tuple[int | None, bool]:
+    """The version that knows a change, and whether there is any point in waiting for one."""
+    with access.reading("label") as (session, row):
+        edit = session.get(EditRow, changed.edit_id) if changed.edit_id else None
+        version = edit.version if edit else row.version
+        return version, version is None and row.job.status != "failed"
+
+
+def list_versions(access: Access, paging: Paging) -> Page[Version]:
+    with access.reading("label") as (session, row):
+        theirs = select(VersionRow).filter_by(classifier_id=row.id)
+        page = page_of(session, theirs, (VersionRow.number,), paging, _version, descending=True)
+        by_number = {version.version: version for version in page.items}
+        edits = select(EditRow).filter_by(classifier_id=row.id).order_by(EditRow.id)
+        for edit in session.scalars(edits.where(EditRow.version.in_(list(by_number)))):
+            by_number[edit.version or 0].changes.append(
+                Edit(
+                    kind=edit.kind,
+                    user=edit.user.name,
+                    description=edit.description,
+                    created_at=edit.created_at,
+                )
+            )
+        return page
+
+
+def _version(row: VersionRow) -> Version:
+    return Version.model_validate(
+        {
+            "version": row.number,
+            "created_at": row.created_at,
+            "model": row.model_version.ref,
+            "labels": row.class_sizes,
+            "changes": [],
+            "result": row.result,
+        }
+    )
+
+
+def _edit(
+    access: Access,
+    session: Session,
+    row: ClassifierRow,
+    kind: EditKind,
+    description: str | None,
+    changed: Mapping[SampleRow, str | None],
+) -> int | None:
+    """Without a description nothing has changed, but an earlier edit may still be waiting."""
+    if description:
+        settings, user_id = access.backend.settings, access.caller.user_id
+        labels.edit(session, settings, row, user_id, (kind, description), changed)
+    if waiting := labels.newest_waiting_edit(session, row.id):
+        upkeep.schedule(session, row)
+    return waiting
+
+
+def _describe(changed: Mapping[SampleRow, str | None]) -> str:
+    if len(changed) > 1:
+        classes = sorted({label or "no class" for label in changed.values()})
+        return f"Labelled {counted(len(changed), 'image')} as {listing(classes)}"
+    ((sample, label),) = changed.items()
+    if label is None:
+        return f"Withdrew the label {sample.true_label} from {sample.file}"
+    before = f", which was {sample.true_label}" if sample.true_label else ""
+    return f"Labelled {sample.file} as {label}{before}"

@@ -1,0 +1,176 @@
+"""How a classifier does: its plan for more labels, and its recent predictions."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.registry import Collector
+from sqlalchemy import Select, select
+from sqlalchemy.orm import Session
+
+from hardshot.actions.auth import Caller
+from hardshot.actions.classifiers.access import Access, check_ready, visible
+from hardshot.actions.classifiers.records import acceptance
+from hardshot.actions.monitoring import gauge
+from hardshot.db.classifiers import ClassifierRow, SampleRow, VersionRow, WindowRow
+from hardshot.errors import counted
+from hardshot.schemas import Result
+from hardshot.schemas.classifiers import (
+    Alert,
+    ClassPlan,
+    LabelsNeeded,
+    Monitor,
+    Plan,
+    Proportion,
+    Window,
+)
+from hardshot.storage import labels
+from hardshot.storage.backend import Backend
+from hardshot.storage.samples import WINDOW_SIZE, measuring
+from hardshot_models.spec.learning_curve import Point, labels_needed
+
+_ALERTING_WINDOWS = 3
+_MOST_MEASURED = 200
+_Z_90 = 1.645
+
+
+def get_plan(access: Access, target: float) -> Plan:
+    with access.reading("label") as (session, row):
+        check_ready(row, assessed=True)
+        version = session.get_one(VersionRow, (row.id, row.assessed_version))
+        result, curve = Result.model_validate(version.result), row.learning_curve or {}
+        points = [Point(**point) for point in curve["points"]]
+        found = labels_needed(points, target)
+        needed = LabelsNeeded(labels=found.more, interval=found[1:]) if found else None
+        return Plan(
+            version=version.number,
+            target=target,
+            curve=points,
+            labels_needed=needed,
+            levelled_off=curve["levelled_off"],
+            message=_advice(target, needed, levelled_off=curve["levelled_off"]),
+            by_class={
+                name: ClassPlan(**each.model_dump(), labels=version.class_sizes[name])
+                for name, each in result.by_class.items()
+            },
+            precision=row.precision,
+            acceptance=acceptance(row),
+            measured=_recently_measured(session, row),
+        )
+
+
+def _advice(target: float, needed: LabelsNeeded | None, *, levelled_off: bool) -> str:
+    goal = f"{100 * target:g}%"
+    if needed is None:
+        advice = f"{goal} is out of reach with this model."
+    elif needed.labels == 0:
+        advice = f"It is expected to reach {goal} already."
+    else:
+        fewest, most = needed.interval
+        spread = f"{fewest:,} to {most:,}" if most else f"at least {fewest:,}, and perhaps never"
+        advice = f"{goal} should take about {counted(needed.labels, 'more label')} ({spread})."
+    return f"{advice} More labels no longer pay." if levelled_off else advice
+
+
+def get_monitor(access: Access, limit: int) -> Monitor:
+    with access.reading("label") as (session, row):
+        windows = _windows(session, row, max(limit, _ALERTING_WINDOWS))
+        scored = select(SampleRow.window, SampleRow.correct).where(measuring(row.id))
+        oldest = windows[-1].number if windows else 0
+        outcomes = session.execute(scored.where(SampleRow.window >= oldest)).all()
+        for window in windows:
+            own = [correct for number, correct in outcomes if number == window.number]
+            window.measured = _proportion(own)
+        return Monitor(
+            windows=windows[:limit],
+            alerts=_alerts(session, windows),
+            measured=_recently_measured(session, row),
+            window_size=WINDOW_SIZE,
+            waiting=row.predictions - row.windows * WINDOW_SIZE,
+        )
+
+
+def _windows(session: Session, row: ClassifierRow, limit: int) -> list[Window]:
+    theirs = select(WindowRow.metrics).filter_by(classifier_id=row.id)
+    newest = session.scalars(theirs.order_by(WindowRow.number.desc()).limit(limit))
+    return list(map(Window.model_validate, newest))
+
+
+def _alerts(session: Session, windows: Sequence[Window]) -> list[Alert]:
+    """With the examples that are still there. A new class ends when its images have labels."""
+    newest: dict[str, Alert] = {}
+    for window in windows[:_ALERTING_WINDOWS]:
+        newest = {alert.kind: alert for alert in window.alerts} | newest
+    alerts = []
+    for alert in newest.values():
+        there: Select[str] = select(SampleRow.id).where(SampleRow.id.in_(alert.samples))
+        cluster = alert.kind == "new_class"
+        left = set(session.scalars(there.filter_by(true_label=None) if cluster else there))
+        if not cluster or 2 * len(left) > len(alert.samples):
+            alerts.append(
+                alert.model_copy(update={"samples": [s for s in alert.samples if s in left]})
+            )
+    return alerts
+
+
+def _recently_measured(session: Session, row: ClassifierRow) -> Proportion | None:
+    scored = select(SampleRow.correct).where(measuring(row.id))
+    newest = scored.order_by(SampleRow.created_at.desc()).limit(_MOST_MEASURED)
+    return _proportion(session.scalars(newest).all())
+
+
+def _proportion(correct: Sequence[bool | None]) -> Proportion | None:
+    if not (images := len(correct)):
+        return None
+    share, square = sum(map(bool, correct)) / images, _Z_90**2 / images
+    spread = math.sqrt(square * (share * (1 - share) + square / 4))  # Wilson's interval.
+    low, high = ((share + square / 2 + side * spread) / (1 + square) for side in (-1, 1))
+    return Proportion(images=images, accuracy=share, interval=(max(low, 0), min(high, 1)))
+
+
+class ClassifierMetrics(Collector):
+    """For Prometheus: the classifiers that the caller can see."""
+
+    def __init__(self, backend: Backend, caller: Caller) -> None:
+        self._backend, self._caller = backend, caller
+
+    def collect(self) -> Iterator[Metric]:
+        names = ("classifier", "id")
+        predictions = CounterMetricFamily(
+            "hardshot_classifier_predictions", "Predictions that were stored.", labels=names
+        )
+        alerts = gauge("classifier_alert", "1 for each current alert.", *names, "kind")
+        gauges = {
+            name: gauge(f"classifier_{name}", meaning, *names)
+            for name, meaning in {
+                "version": "The version that answers.",
+                "labels": "Labelled images.",
+                "forecast_accuracy": "Of the last window.",
+                "hardness_percentile": "Of the last window, from 0 to 100.",
+                "accepted_share": "Of the last window.",
+                "measured_accuracy": "On the most recent of the random sample.",
+            }.items()
+        }
+        with self._backend.db.read() as session:
+            for row in session.scalars(visible(self._caller)).all():
+                which, windows = [row.name, row.id], _windows(session, row, _ALERTING_WINDOWS)
+                predictions.add_metric(which, row.predictions)
+                for name, value in _values(session, row, windows).items():
+                    gauges[name].add_metric(which, value)
+                for alert in _alerts(session, windows):
+                    alerts.add_metric([*which, alert.kind], 1)
+        yield from (predictions, alerts, *gauges.values())
+
+
+def _values(session: Session, row: ClassifierRow, windows: Sequence[Window]) -> dict[str, float]:
+    values: dict[str, float] = {
+        "version": row.version,
+        "labels": labels.class_sizes(session, row.id).total(),
+    }
+    if windows:
+        values["forecast_accuracy"] = windows[0].forecast
+        values["hardness_percentile"] = windows[0].percentile
+        values["accepted_share"] = windows[0].accepted
+    if measured := _recently_measured(session, row):
+        values["measured_accuracy"] = measured.accuracy
+    return values

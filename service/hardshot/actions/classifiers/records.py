@@ -1,0 +1,136 @@
+"""Reading, changing and deleting classifiers."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from hardshot.actions.auth import Caller
+from hardshot.actions.classifiers.access import Access, Need, role_in, visible
+from hardshot.actions.classifiers.creation import name_taken
+from hardshot.actions.episodes.records import check_may_consent
+from hardshot.actions.models.registry import choose_model
+from hardshot.db.classifiers import ClassifierRow, VersionRow
+from hardshot.db.paging import Paging, page_of
+from hardshot.db.tables import UNFINISHED, ModelVersionRow, UserRow
+from hardshot.jobs import upkeep
+from hardshot.schemas import Page, Progress
+from hardshot.schemas.classifiers import Acceptance, Classifier, ClassifierUpdate
+from hardshot.storage import consent, labels, references
+from hardshot.storage.backend import Backend
+from hardshot.storage.retention import remove_classifier
+from hardshot.storage.samples import operating_point
+
+
+def identify(access: Access) -> str:
+    with access.reading("predict") as (_, row):
+        return row.id
+
+
+def get_classifier(access: Access, need: Need = "predict") -> Classifier:
+    with access.reading(need) as (session, row):
+        return _render(session, access.caller, row)
+
+
+def is_idle(access: Access) -> bool:
+    """Whether its job has nothing left to do."""
+    with access.reading("predict") as (_, row):
+        return row.job.status not in UNFINISHED
+
+
+def list_classifiers(
+    backend: Backend, caller: Caller, paging: Paging, *, mine: bool = False
+) -> Page[Classifier]:
+    query = visible(caller, as_member=mine)
+    order = (ClassifierRow.created_at, ClassifierRow.id)
+    with backend.db.read() as session:
+        return page_of(
+            session, query, order, paging, lambda r: _render(session, caller, r), descending=True
+        )
+
+
+def update_classifier(access: Access, changes: ClassifierUpdate) -> str:
+    """Returns its id. It also has a failed job tried again."""
+    given, choice = changes.model_fields_set, None
+    with access.reading("manage") as (_, row):
+        owner = row.user_id
+    if "model" in given:
+        choice = choose_model(access.backend, access.caller, changes.model, None, row.benchmark)
+    freed: list[str] = []
+    with access.backend.db.exclusive() as session:
+        session.get_one(UserRow, owner, with_for_update={"key_share": True})  # Names, in turn.
+        row = access.lock(session, "manage")
+        if "name" in given and changes.name != row.name:
+            if session.scalar(select(ClassifierRow.id).filter_by(user_id=owner, name=changes.name)):
+                raise name_taken(changes.name)
+            row.name = changes.name
+        if "precision" in given:
+            row.precision = changes.precision
+        if changes.allow_training:
+            check_may_consent(borrowed=row.borrowed or owner != access.caller.user_id)
+            consent.give(session, row)
+        elif "allow_training" in given and row.allow_training:
+            freed = consent.withdraw(session, access.find(session, "own"))
+        if choice and choice.version_id != row.model_version_id:
+            row.model_version_id, row.benchmark = choice.version_id, choice.benchmark
+            what = f"Moved to the model {session.get_one(ModelVersionRow, choice.version_id).ref}"
+            settings, user_id = access.backend.settings, access.caller.user_id
+            labels.edit(session, settings, row, user_id, ("model", what), {})
+        if upkeep.next_step(session, row):
+            upkeep.schedule(session, row)
+    access.wake()
+    references.collect(access.backend, freed)
+    return row.id
+
+
+def delete_classifier(access: Access) -> None:
+    """Also deletes every image that nothing else uses."""
+    with access.changing("own", exclusive=True) as (session, row):
+        freed = remove_classifier(session, row.id)
+    references.collect(access.backend, freed)
+
+
+def acceptance(row: ClassifierRow) -> Acceptance:
+    point = operating_point(row)
+    return Acceptance(
+        threshold=point.threshold if point else None,
+        share=point.share if point else 0,
+        source=row.acceptance_source,
+    )
+
+
+def _render(session: Session, caller: Caller, row: ClassifierRow) -> Classifier:
+    sizes = labels.class_sizes(session, row.id)
+    assessed = session.get(VersionRow, (row.id, row.assessed_version))
+    return Classifier.model_validate(
+        {
+            "id": row.id,
+            "name": row.name,
+            "user": row.user.name,
+            "role": role_in(session, caller, row),
+            "created_at": row.created_at,
+            "status": _status(row),
+            "progress": Progress.model_validate(row.job, from_attributes=True),
+            "error": row.job.error,
+            "version": row.version or None,
+            "learning": labels.newest_waiting_edit(session, row.id) is not None,
+            "model": row.model_version.ref,
+            "benchmark": row.benchmark,
+            "classes": list(sizes),
+            "labels": sizes,
+            "predictions": row.predictions,
+            "precision": row.precision,
+            "acceptance": acceptance(row) if assessed else None,
+            "result": assessed and assessed.result,
+            "assessed_version": row.assessed_version or None,
+            "warnings": row.warnings,
+            "allow_training": row.allow_training,
+        }
+    )
+
+
+def _status(row: ClassifierRow) -> str:
+    """Its job is queued again between its steps, and for each later change."""
+    if row.job.status not in UNFINISHED:
+        return row.job.status
+    if row.assessed_version:
+        return "succeeded"
+    return "running" if row.job.attempt else "queued"

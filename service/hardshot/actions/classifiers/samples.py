@@ -1,0 +1,165 @@
+"""Reading a classifier's samples, and their images."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import IO
+
+from sqlalchemy import Select, select
+from sqlalchemy.orm import Session
+
+from hardshot.actions.classifiers.access import Access
+from hardshot.actions.episodes.export import as_text
+from hardshot.db.classifiers import ClassifierRow, SampleRow
+from hardshot.db.paging import Paging, page_of
+from hardshot.db.tables import JobRow
+from hardshot.errors import NotFoundError, unreadable_images
+from hardshot.schemas import Page
+from hardshot.schemas.classifiers import Sample
+from hardshot.storage import labels
+from hardshot.storage.blobs import thumbnail_key
+from hardshot_models.images import decode_image, in_turn_if_large
+from hardshot_models.spec.errors import ImageError
+
+_PICTURE_SIZE = 640
+_ROWS_AT_ONCE = 1000
+_COLUMNS = (
+    "id", "file", "created_at", "label", "confidence", "unknown", "novelty", "accepted", "version",
+    "true_label", "random",
+)  # fmt: skip
+_LONGEST_NAME = 60  # Characters of four bytes still fit a file system's 255.
+
+
+@dataclass(frozen=True)
+class SampleFilter:
+    """Each is a column's value, but for `labelled`. None lets all through."""
+
+    label: str | None = None
+    true_label: str | None = None
+    accepted: bool | None = None
+    unknown: bool | None = None
+    random: bool | None = None
+    batch_id: str | None = None
+    window: int | None = None
+    labelled: bool | None = None
+
+
+def list_samples(access: Access, wanted: SampleFilter, paging: Paging) -> Page[Sample]:
+    """Newest first, but a batch's in its own order. Whoever sent a batch may read it."""
+    with access.backend.db.read() as session:
+        batch = session.get(JobRow, wanted.batch_id) if wanted.batch_id else None
+        own = batch and batch.user_id == access.caller.user_id
+        query = _filtered(access.find(session, "predict" if own else "label"), wanted)
+        order = (SampleRow.created_at, SampleRow.id)
+        return page_of(session, query, order, paging, render_sample, descending=not wanted.batch_id)
+
+
+def samples_csv(access: Access, wanted: SampleFilter) -> Iterator[str]:
+    """Access is checked at the call. The rows are read as they are wanted."""
+    first = list_samples(access, wanted, Paging(_ROWS_AT_ONCE))
+
+    def parts(page: Page[Sample]) -> Iterator[str]:
+        yield ",".join(_COLUMNS) + "\r\n"
+        while True:
+            output = io.StringIO()
+            rows = (sample.model_dump(mode="json") for sample in page.items)
+            csv.writer(output).writerows([_cell(row[name]) for name in _COLUMNS] for row in rows)
+            yield output.getvalue()
+            if page.next is None:
+                return
+            page = list_samples(access, wanted, Paging(_ROWS_AT_ONCE, page.next))
+
+    return parts(first)
+
+
+def get_sample(access: Access, sample_id: str) -> Sample:
+    return render_sample(_stored(access, sample_id))
+
+
+def get_thumbnail(access: Access, sample_id: str) -> bytes:
+    sample = _stored(access, sample_id)
+    try:
+        return access.backend.blobs.read(thumbnail_key(sample.key))
+    except FileNotFoundError:
+        detail = f"No worker has read {sample.file} yet, so it has no thumbnail."
+        raise NotFoundError("thumbnail_not_ready", detail, [sample.file]) from None
+
+
+def get_picture(access: Access, sample_id: str) -> bytes:
+    sample, backend = _stored(access, sample_id), access.backend
+    try:
+        with backend.blobs.open(sample.key) as file, in_turn_if_large(file):
+            image = decode_image(file, _PICTURE_SIZE // 2, backend.settings.pixel_limits)
+            return image.picture(_PICTURE_SIZE)
+    except FileNotFoundError:
+        _stored(access, sample_id)  # Not found, if it was removed just now.
+        raise
+    except ImageError as error:
+        raise unreadable_images({sample.file: error}) from error
+
+
+def write_originals(access: Access, output: IO[bytes]) -> None:
+    """A zip of class folders, with each labelled image as it was sent."""
+    with access.reading("own") as (session, row):
+        images = labels.of_version(session, row.id, None)
+    folders, taken = dict[str, str](), set[str]()
+
+    def free(folder: str, stem: str, suffix: str = "") -> str:
+        """A path that is safe to unpack, and distinct even where case does not count."""
+        stem = re.sub(r'[<>:"/\\|?*]', "_", stem)[:_LONGEST_NAME].strip(". ") or "_"
+        path, copies = f"{folder}{stem}{suffix}", 1
+        while path.casefold() in taken:
+            path = f"{folder}{stem}-{(copies := copies + 1)}{suffix}"
+        taken.add(path.casefold())
+        return path
+
+    with zipfile.ZipFile(output, "w") as archive:
+        for image in images:
+            if image.label not in folders:
+                folders[image.label] = free("", image.label)
+            name = PurePosixPath(image.file)
+            suffix = name.suffix if re.fullmatch(r"\.\w{1,5}", name.suffix) else ""
+            path = free(f"{folders[image.label]}/", name.name.removesuffix(suffix), suffix)
+            archive.writestr(path, access.backend.blobs.read(image.key))
+
+
+def find_sample(session: Session, classifier: ClassifierRow, sample_id: str) -> SampleRow:
+    sample = session.get(SampleRow, sample_id)
+    if sample and sample.classifier_id == classifier.id:
+        return sample
+    raise NotFoundError(
+        "sample_not_found",
+        f"{classifier.name} has no sample {sample_id}. An old one without a label may have made "
+        "room for newer ones: send its image again.",
+    )
+
+
+def render_sample(row: SampleRow) -> Sample:
+    return Sample.model_validate({name: getattr(row, name) for name in _COLUMNS} | image_urls(row))
+
+
+def image_urls(row: SampleRow) -> dict[str, str]:
+    url = f"/v1/classifiers/{row.classifier_id}/samples/{row.id}"
+    return {"thumbnail_url": f"{url}/thumbnail", "picture_url": f"{url}/picture"}
+
+
+def _stored(access: Access, sample_id: str) -> SampleRow:
+    with access.reading("label") as (session, row):
+        return find_sample(session, row, sample_id)
+
+
+def _filtered(classifier: ClassifierRow, wanted: SampleFilter) -> Select[SampleRow]:
+    given = {name: value for name, value in vars(wanted).items() if value is not None}
+    labelled, has_label = given.pop("labelled", None), SampleRow.true_label.is_not(None)
+    query = select(SampleRow).filter_by(classifier_id=classifier.id, **given)
+    return query if labelled is None else query.where(has_label if labelled else ~has_label)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return as_text(value) if isinstance(value, str) else value

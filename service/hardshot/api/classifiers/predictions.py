@@ -1,0 +1,95 @@
+"""Classifying one image at once, or many by a job."""
+
+import asyncio
+import contextlib
+import functools
+from datetime import timedelta
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from hardshot.actions.classifiers import jobs
+from hardshot.actions.classifiers.access import Access, check_ready
+from hardshot.api.bodies import image_body, read_image, read_upload, upload_body
+from hardshot.api.classifiers.dependencies import ONE, PredictAccess, TheAccess, wait_until
+from hardshot.api.dependencies import MAX_WAIT_SECONDS, Id, Text, WaitSeconds
+from hardshot.db.tables import new_id, now
+from hardshot.errors import ServiceError, UnavailableError
+from hardshot.jobs.dispatch import Dispatcher
+from hardshot.jobs.predictions import Question, Reply, no_worker
+from hardshot.process.logs import request_id
+from hardshot.schemas.classifiers import Answer, Batch
+
+router = APIRouter(prefix=ONE)
+
+_PATIENCE = timedelta(seconds=MAX_WAIT_SECONDS)
+_SECONDS_BETWEEN_CHECKS = 0.5
+
+
+@router.post("/predict", openapi_extra=image_body())
+async def predict(
+    request: Request,
+    access: PredictAccess,
+    store: Annotated[bool, Query(description="If false, nothing of it is kept.")] = True,
+    file: Text = None,
+) -> Answer:
+    """One image: the body itself, the only field of a form, or base64 in JSON."""
+    classifier_id = await run_in_threadpool(_ready, access)
+    image = await read_image(request, access.backend.settings, file)
+    question = Question(
+        id=new_id(),
+        classifier_id=classifier_id,
+        file=image.file,
+        image=image.content,
+        store=store,
+        expires_at=now() + _PATIENCE,
+        request_id=request_id(),
+    )
+    reply = await _ask(access.dispatcher, question)
+    if reply.has_work:
+        access.wake()
+    if reply.problem:
+        raise ServiceError.of(reply.problem)
+    assert reply.answer is not None
+    return reply.answer
+
+
+@router.post("/samples", status_code=201, openapi_extra=upload_body())
+async def upload_samples(
+    request: Request, response: Response, access: TheAccess, wait: WaitSeconds
+) -> Batch:
+    """Many images, as for an episode's revision. Those in `support/<class>/`, in a folder that is
+    named after a class, or in a label table are learned. The others are classified.
+    """
+    classes = await run_in_threadpool(jobs.admit_batch, access)
+    async with read_upload(request, access.backend.settings, classes) as manifest:
+        batch_id = await run_in_threadpool(jobs.start_batch, access, manifest)
+    response.headers["Location"] = f"{request.url.path.removesuffix('samples')}batches/{batch_id}"
+    return await get_batch(request, access, batch_id, wait)
+
+
+@router.get("/batches/{batch_id}")
+async def get_batch(request: Request, access: TheAccess, batch_id: Id, wait: WaitSeconds) -> Batch:
+    ended = functools.partial(jobs.has_ended, job_id=batch_id)
+    await wait_until(request, access, wait, ended, batch_id)
+    return await run_in_threadpool(jobs.get_batch, access, batch_id)
+
+
+def _ready(access: Access) -> str:
+    with access.reading("predict") as (_, row):
+        check_ready(row)
+        return row.id
+
+
+async def _ask(dispatcher: Dispatcher, question: Question) -> Reply:
+    with dispatcher.waiters.watching(question.id) as replied:
+        is_alive = await run_in_threadpool(dispatcher.ask, question)
+        while now() < question.expires_at:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(replied.wait(), _SECONDS_BETWEEN_CHECKS)
+                return Reply.model_validate_json(replied.message)
+            if not await run_in_threadpool(is_alive):
+                raise no_worker()
+    detail = f"No predict worker answered within {_PATIENCE.seconds} seconds. Try again."
+    raise UnavailableError("predict_timeout", detail)

@@ -1,0 +1,188 @@
+"""The tables of classifiers. A change here needs a migration in `hardshot_migrations`."""
+
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, ForeignKey, Index, Text, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from hardshot.db.tables import JobRow, ModelVersionRow, Table, UserRow, new_id, now
+from hardshot.schemas.classifiers import USUAL_PRECISION, EditKind, MemberRole, Source
+
+
+def _of_classifier(**options: Any) -> Mapped[str]:
+    return mapped_column(ForeignKey("classifiers.id", ondelete="CASCADE"), **options)
+
+
+class ClassifierRow(Table):
+    """Shares its id with the owner of its images, and with the one job that keeps it up to date.
+
+    Whoever changes a classifier or its samples locks this row first, and its job's after it.
+    """
+
+    __tablename__ = "classifiers"
+    __table_args__ = (UniqueConstraint("user_id", "name"),)
+
+    id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
+    name: Mapped[str]
+    model_version_id: Mapped[str] = mapped_column(ForeignKey("model_versions.id"))
+    """For its next version."""
+    benchmark: Mapped[str]
+    precision: Mapped[float] = mapped_column(default=USUAL_PRECISION)
+    warnings: Mapped[list[Any]]
+    request_digest: Mapped[str]
+    allow_training: Mapped[bool] = mapped_column(default=False)
+    borrowed: Mapped[bool] = mapped_column(default=False)
+    """An admin made it from another user's images, for which the admin cannot consent."""
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    version: Mapped[int] = mapped_column(default=0)
+    """The newest, or 0."""
+    learned_at: Mapped[datetime | None] = mapped_column(index=True)
+    assessed_version: Mapped[int] = mapped_column(default=0)
+    learning_curve: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+    acceptance_curve: Mapped[list[Any]] = mapped_column(default=list)
+    acceptance_source: Mapped[Source] = mapped_column(Text, default="forecast")
+    predictions: Mapped[int] = mapped_column(BigInteger, default=0)
+    windows: Mapped[int] = mapped_column(default=0)
+    """How many have been assessed."""
+    needs_ranking: Mapped[bool] = mapped_column(default=False)
+    ranked_predictions: Mapped[int | None] = mapped_column(BigInteger)
+    """`predictions` when the review queue was ordered. Null if this version has not ordered it."""
+
+    job: Mapped[JobRow] = relationship(lazy="joined", innerjoin=True)
+    user: Mapped[UserRow] = relationship(lazy="joined", innerjoin=True)
+    model_version: Mapped[ModelVersionRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class MemberRow(Table):
+    __tablename__ = "members"
+
+    classifier_id: Mapped[str] = _of_classifier(primary_key=True)
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id"), primary_key=True, index=True)
+    role: Mapped[MemberRole] = mapped_column(Text)
+
+    user: Mapped[UserRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class SampleRow(Table):
+    __tablename__ = "samples"
+    __table_args__ = (
+        Index(None, "classifier_id", "created_at"),
+        Index(None, "classifier_id", "true_label"),
+        Index(None, "classifier_id", "window"),
+        Index(None, "classifier_id", "key"),
+    )
+
+    id: Mapped[str] = mapped_column(primary_key=True, default=new_id)
+    classifier_id: Mapped[str] = _of_classifier()
+    file: Mapped[str]
+    key: Mapped[str]
+    size: Mapped[int] = mapped_column(BigInteger)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    batch_id: Mapped[str | None]
+    true_label: Mapped[str | None]
+    """As the newest edit has it, which a version may not have taken in yet."""
+
+    version: Mapped[int | None]
+    label: Mapped[str | None]
+    confidence: Mapped[float | None]
+    novelty: Mapped[float | None]
+    unknown: Mapped[bool | None]
+    accepted: Mapped[bool | None]
+    window: Mapped[int | None]
+    correct: Mapped[bool | None]
+    """Whether a person's label agreed with the prediction. Renaming a class leaves it alone."""
+
+    random: Mapped[bool] = mapped_column(default=False)
+    drawn: Mapped[bool] = mapped_column(default=False)
+    """Its turn in the random sample has come. Only then does its label measure accuracy."""
+    rank: Mapped[int | None]
+    """Its place in the review queue."""
+    suggestion: Mapped[dict[str, Any] | None]
+    """With a rank: the reason for it, and the likeliest classes at that time."""
+    reviewer: Mapped[str | None]
+    reserved_until: Mapped[datetime | None]
+
+
+class EditRow(Table):
+    """One person's change to a classifier. A version takes in all that came since the last."""
+
+    __tablename__ = "edits"
+    __table_args__ = (Index(None, "classifier_id", "version"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    classifier_id: Mapped[str] = _of_classifier()
+    user_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
+    kind: Mapped[EditKind] = mapped_column(Text)
+    description: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    version: Mapped[int | None]
+
+    user: Mapped[UserRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class LabelRow(Table):
+    """The label that an edit gave a sample, or null if it took one away."""
+
+    __tablename__ = "labels"
+
+    edit_id: Mapped[int] = mapped_column(
+        ForeignKey("edits.id", ondelete="CASCADE"), primary_key=True
+    )
+    sample_id: Mapped[str] = mapped_column(
+        ForeignKey("samples.id", ondelete="CASCADE"), primary_key=True, index=True
+    )
+    label: Mapped[str | None]
+
+
+class VersionRow(Table):
+    """Its labels are each sample's newest among the edits of this version and earlier ones."""
+
+    __tablename__ = "classifier_versions"
+
+    classifier_id: Mapped[str] = _of_classifier(primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    model_version_id: Mapped[str] = mapped_column(ForeignKey("model_versions.id"))
+    class_sizes: Mapped[dict[str, Any]]
+    result: Mapped[dict[str, Any] | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+    model_version: Mapped[ModelVersionRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class WindowRow(Table):
+    """The metrics of a run of predictions, which outlive its images."""
+
+    __tablename__ = "windows"
+
+    classifier_id: Mapped[str] = _of_classifier(primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+    metrics: Mapped[dict[str, Any]]
+
+
+class ClassifierJobRow(Table):
+    """A batch, trial or export. Shares its id with its job and with the owner of its files."""
+
+    __tablename__ = "classifier_jobs"
+
+    id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    classifier_id: Mapped[str] = _of_classifier(index=True)
+    digest: Mapped[str]
+    """Of the payload. While a job's answer still holds, the same request finds that job."""
+    payload: Mapped[dict[str, Any]] = mapped_column(deferred=True)
+    warnings: Mapped[list[Any]] = mapped_column(JSON, default=list)
+    result: Mapped[dict[str, Any] | None]
+
+    job: Mapped[JobRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class ClassifierUseRow(Table):
+    """A classifier that gave images to a data set, or through one to a model version."""
+
+    __tablename__ = "classifier_uses"
+
+    owner_id: Mapped[str] = mapped_column(
+        ForeignKey("holders.id", ondelete="CASCADE"), primary_key=True
+    )
+    classifier_id: Mapped[str] = _of_classifier(primary_key=True, index=True)

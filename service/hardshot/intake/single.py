@@ -1,0 +1,77 @@
+"""Reading the one image of a prediction: a raw body, a form, or base64 in JSON."""
+
+import base64
+import binascii
+import io
+import re
+from dataclasses import dataclass
+
+from hardshot.errors import InvalidError, UnsupportedMediaError
+from hardshot.intake.body import media_type
+from hardshot.intake.entries import clean_name
+from hardshot.intake.files import check_headers
+from hardshot.intake.multipart import split_parts
+from hardshot.intake.spool import Spool, check_image_sizes
+from hardshot.settings import Settings
+from hardshot.storage.scratch import scratch_folder
+
+UNNAMED = "image"
+_LONGEST_NAME = 200
+_ENVELOPE_BYTES = 2**16
+# curl calls a body a URL-encoded form unless it is told otherwise.
+_RAW = ("", "application/octet-stream", "application/x-www-form-urlencoded")
+
+
+@dataclass(frozen=True)
+class SingleImage:
+    file: str
+    content: bytes
+
+
+def check_body_size(size: int, settings: Settings) -> None:
+    """Base64 takes four bytes for three."""
+    check_image_sizes({"the image": (size - _ENVELOPE_BYTES) * 3 // 4}, settings)
+
+
+def from_body(body: bytes, content_type: str, file: str | None, settings: Settings) -> SingleImage:
+    kind = media_type(content_type)
+    if kind == "multipart/form-data":
+        return _from_form(body, content_type, file, settings)
+    if kind not in _RAW and not kind.startswith("image/"):
+        raise UnsupportedMediaError(
+            "unsupported_media_type",
+            "Send one image as the body with a type such as 'image/jpeg', in a form, or as JSON "
+            f"with base64 in 'image'. This body's type is '{kind}'.",
+        )
+    return _checked(file, body, settings)
+
+
+def from_base64(text: str, file: str | None, settings: Settings) -> SingleImage:
+    """Plain or as a data URL, in either alphabet, and with or without line breaks or padding."""
+    digits = re.sub(r"^\s*data:[^,]*,|[\s=]", "", text)
+    try:
+        content = base64.b64decode(digits + "=" * (-len(digits) % 4), b"-_", validate=True)
+    except (binascii.Error, ValueError):
+        detail = "'image' must be a file's bytes in base64, or a data URL. No address is fetched."
+        raise InvalidError("invalid_base64", detail) from None
+    return _checked(file, content, settings)
+
+
+def _from_form(body: bytes, content_type: str, file: str | None, settings: Settings) -> SingleImage:
+    with scratch_folder() as folder:
+        parts = split_parts(io.BytesIO(body), content_type, Spool(folder, settings), settings)
+        if len(parts) != 1:
+            raise InvalidError(
+                "not_one_image",
+                f"The form must hold one image and nothing else, and has {len(parts)} fields. "
+                "Options go in the URL's query, and many images to the classifier's `samples`.",
+            )
+        name = re.split(r"[/\\]", parts[0].filename or "")[-1]
+        return _checked(file or name, parts[0].path.read_bytes(), settings)
+
+
+def _checked(file: str | None, content: bytes, settings: Settings) -> SingleImage:
+    name = clean_name(file or UNNAMED)[-_LONGEST_NAME:]
+    check_image_sizes({name: len(content)}, settings)
+    check_headers([(name, io.BytesIO(content))], settings)
+    return SingleImage(name, content)

@@ -1,0 +1,303 @@
+"""The wire types of classifiers."""
+
+import unicodedata
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
+
+from hardshot.schemas import (
+    PRINTABLE,
+    ClassMetrics,
+    Forecast,
+    Hardness,
+    ModelRef,
+    Name,
+    Notice,
+    Problem,
+    Progress,
+    Result,
+    Status,
+)
+from hardshot_models.spec.learning_curve import Point
+
+MemberRole = Literal["predict", "label", "manage"]
+"""Each can do what those before it can."""
+EditKind = Literal["upload", "label", "rename", "remove", "delete", "restore", "model"]
+Source = Literal["measured", "forecast"]
+
+USUAL_PRECISION = 0.95
+_MOST_CHANGES = 5000
+
+# A name is part of an address, so it has no slash and is not a dot or two.
+CLASSIFIER_NAME = r"^\.*[^\x00-\x1f\x7f/. ][^\x00-\x1f\x7f/]*$"
+ClassifierName = Annotated[
+    str, StringConstraints(strip_whitespace=True, max_length=200, pattern=CLASSIFIER_NAME)
+]
+Label = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True, min_length=1, max_length=1024, pattern=PRINTABLE),
+    AfterValidator(lambda name: unicodedata.normalize("NFC", name)),
+]
+ExistingClass = Annotated[str, Field(max_length=1024, pattern=PRINTABLE)]
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class FromEpisode(_Request):
+    episode: Name = Field(description="The id of the episode whose images and labels to take.")
+
+
+class ClassifierUpdate(_Request):
+    """What is left out stays as it is."""
+
+    name: ClassifierName = "unchanged"
+    model: Name = Field(default="unchanged", description="NAME or NAME@VERSION.")
+    precision: float = Field(
+        default=USUAL_PRECISION,
+        ge=0.5,
+        lt=1,
+        description="The share of `accepted` predictions that must be right.",
+    )
+    allow_training: bool = Field(default=False, description="Only its owner can give consent.")
+
+
+class Acceptance(BaseModel):
+    """Which predictions pass without review, for the precision that is wanted."""
+
+    threshold: float | None = Field(description="Of confidence. Null if none is good enough.")
+    share: float = Field(description="Of images that pass.")
+    source: Source = Field(description="Measured once enough of the random sample is labelled.")
+
+
+class Classifier(BaseModel):
+    id: str
+    name: str
+    user: str = Field(description="Whose it is.")
+    role: MemberRole = Field(description="The caller's.")
+    created_at: datetime
+    status: Status = Field(description="After a failure, `version` goes on answering.")
+    progress: Progress
+    error: Problem | None
+    version: int | None = Field(description="The one that answers. Null until it has one.")
+    learning: bool = Field(description="Whether changes are waiting for the next version.")
+    model: ModelRef = Field(description="That of its next version, while it is learning.")
+    benchmark: str
+    classes: list[str]
+    labels: dict[str, int] = Field(description="How many each class has.")
+    predictions: int = Field(description="How many it has made and stored.")
+    precision: float = Field(description="The share of `accepted` predictions that must be right.")
+    acceptance: Acceptance | None
+    result: Result | None = Field(description="Of the newest version that has been assessed.")
+    assessed_version: int | None
+    warnings: list[Notice]
+    allow_training: bool = Field(description="Whether admins may train on its labelled images.")
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in ("queued", "running")
+
+
+class ImageRequest(_Request):
+    image: str = Field(description="Base64, or a data URL.")
+    file: Name | None = Field(default=None, description="A name for it.")
+
+
+class Answer(BaseModel):
+    """What a classifier says of one image."""
+
+    id: str | None = Field(description="Its sample, to confirm or correct. Null if not stored.")
+    label: str
+    confidence: float
+    probabilities: dict[str, float]
+    label_set: list[str] = Field(description="Holds the true class 90% of the time.")
+    unknown: bool = Field(description="Whether the image seems to be of none of the classes.")
+    novelty: float = Field(description="From 0 to 1, and `unknown` above a half.")
+    accepted: bool = Field(description="Whether it is sure enough to need no review.")
+    version: int
+
+
+class Sample(BaseModel):
+    """A classifier's image. The prediction's fields are null for one that came with a label."""
+
+    id: str
+    file: str
+    created_at: datetime
+    label: str | None = Field(description="The prediction that was made when it came.")
+    confidence: float | None
+    unknown: bool | None
+    novelty: float | None
+    accepted: bool | None
+    version: int | None = Field(description="Which made the prediction.")
+    true_label: str | None
+    random: bool = Field(description="Whether it is of the random sample, which measures accuracy.")
+    thumbnail_url: str
+    picture_url: str
+
+
+class LabelRequest(_Request):
+    label: Label | None = Field(description="A new one starts a class, and null withdraws it.")
+
+
+class LabelsRequest(_Request):
+    labels: dict[Name, Label | None] = Field(
+        min_length=1, max_length=_MOST_CHANGES, description="By sample id."
+    )
+
+
+class Labelled(Sample):
+    new_class: bool = Field(description="Whether this label started a class.")
+    learned_in: int | None = Field(description="The version that knows it. Null until one does.")
+
+
+class ClassChanges(_Request):
+    rename: dict[ExistingClass, Label] = Field(
+        default={},
+        max_length=_MOST_CHANGES,
+        description="From the old name to the new. Classes that end with one name are merged.",
+    )
+    remove: list[ExistingClass] = Field(
+        default=[], max_length=_MOST_CHANGES, description="Their images stay, without labels."
+    )
+
+
+class Batch(BaseModel):
+    """Images that were uploaded together. They become samples once it has succeeded."""
+
+    id: str
+    status: Status
+    progress: Progress
+    error: Problem | None
+    warnings: list[Notice]
+    samples_url: str
+
+
+class ReviewItem(BaseModel):
+    id: str
+    file: str
+    label: str = Field(description="The latest prediction.")
+    alternatives: list[str] = Field(description="The next likeliest classes, if they are known.")
+    reason: str
+    random: bool
+    thumbnail_url: str
+    picture_url: str
+
+
+class Review(BaseModel):
+    items: list[ReviewItem] = Field(description="Best first.")
+    unlabelled: int = Field(description="How many samples have no label.")
+
+
+class Edit(BaseModel):
+    kind: EditKind
+    user: str
+    description: str
+    created_at: datetime
+
+
+class Version(BaseModel):
+    version: int
+    created_at: datetime
+    model: ModelRef
+    labels: dict[str, int] = Field(description="How many each class has.")
+    changes: list[Edit]
+    result: Result | None = Field(description="Null if the next version came before its turn.")
+
+
+class MemberRequest(_Request):
+    role: MemberRole
+
+
+class Member(BaseModel):
+    user: str
+    role: MemberRole
+
+
+class Proportion(BaseModel):
+    """Accuracy on labelled images of the random sample, by the predictions made before."""
+
+    images: int
+    accuracy: float
+    interval: tuple[float, float] = Field(description="A 90% interval.")
+
+
+class LabelsNeeded(BaseModel):
+    labels: int = Field(description="To add to those that it has.")
+    interval: tuple[int, int | None] = Field(description="Open if the target may be out of reach.")
+
+
+class ClassPlan(ClassMetrics):
+    labels: int
+
+
+class Plan(BaseModel):
+    version: int = Field(description="Which it was made for.")
+    target: float
+    curve: list[Point] = Field(description="So far, and ahead.")
+    labels_needed: LabelsNeeded | None = Field(description="Null if it is out of reach.")
+    levelled_off: bool = Field(description="Whether more labels no longer pay.")
+    message: str
+    by_class: dict[str, ClassPlan]
+    precision: float
+    acceptance: Acceptance
+    measured: Proportion | None
+
+
+class Alert(BaseModel):
+    kind: str = Field(description="Later releases may add kinds.")
+    message: str
+    samples: list[str] = Field(description="Ids of examples. For `new_class`, the whole cluster.")
+    window: int
+
+
+class Window(BaseModel):
+    """A run of consecutive predictions."""
+
+    number: int
+    started_at: datetime
+    ended_at: datetime
+    predictions: int
+    version: int
+    forecast: float = Field(description="Of accuracy.")
+    forecast_interval: tuple[float, float] = Field(description="A 90% interval.")
+    percentile: float = Field(description="Of hardness, from 0 to 100.")
+    accepted: float = Field(description="The share that needed no review.")
+    class_mix: dict[str, int]
+    alerts: list[Alert]
+    measured: Proportion | None = None
+
+
+class Monitor(BaseModel):
+    windows: list[Window] = Field(description="Newest first.")
+    alerts: list[Alert] = Field(description="The newest of each kind in the last three windows.")
+    measured: Proportion | None = Field(description="Over the most recent of the random sample.")
+    window_size: int
+    waiting: int = Field(description="Predictions that are in no window yet.")
+
+
+class TrialRequest(_Request):
+    model: Name = Field(description="NAME or NAME@VERSION.")
+
+
+class TrialScore(BaseModel):
+    model: ModelRef
+    cross_validated: float | None = Field(
+        description="The mean recall of held-out labelled images. Null with one image a class."
+    )
+    forecast: Forecast
+    hardness: Hardness
+
+
+class Trial(BaseModel):
+    """How another model would do with the same labels."""
+
+    id: str
+    status: Status
+    progress: Progress
+    error: Problem | None
+    version: int = Field(description="Whose labels it uses.")
+    model: ModelRef
+    current: TrialScore | None = None
+    candidate: TrialScore | None = None

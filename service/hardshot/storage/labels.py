@@ -1,0 +1,108 @@
+"""A classifier's labels and their history. Call what writes with the classifier's row locked."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import func, insert, select
+from sqlalchemy.orm import Session
+
+from hardshot.db.classifiers import ClassifierRow, EditRow, LabelRow, SampleRow
+from hardshot.errors import InvalidError, TooLargeError, listing
+from hardshot.schemas.classifiers import EditKind
+from hardshot.settings import Settings
+
+
+class LabelledImage(NamedTuple):
+    id: str
+    file: str
+    key: str
+    label: str
+
+
+def lock(session: Session, classifier_id: str) -> ClassifierRow | None:
+    """The classifier as it is now, which no one else can change before the commit."""
+    this = select(ClassifierRow.id).filter_by(id=classifier_id).with_for_update(key_share=True)
+    if session.scalar(this) is None:
+        return None
+    return session.get(ClassifierRow, classifier_id, populate_existing=True)
+
+
+def class_sizes(session: Session, classifier_id: str) -> Counter[str]:
+    counted = select(SampleRow.true_label, func.count()).filter_by(classifier_id=classifier_id)
+    rows = session.execute(
+        counted.where(SampleRow.true_label.is_not(None)).group_by(SampleRow.true_label)
+    )
+    return Counter({str(label): count for label, count in sorted(rows)})
+
+
+def labelled(session: Session, classifier_id: str) -> Sequence[SampleRow]:
+    theirs = select(SampleRow).filter_by(classifier_id=classifier_id)
+    return session.scalars(theirs.where(SampleRow.true_label.is_not(None))).all()
+
+
+def of_version(session: Session, classifier_id: str, version: int | None) -> list[LabelledImage]:
+    """A version's labelled images. With None, those that the next version will have."""
+    edits = select(EditRow.id).filter_by(classifier_id=classifier_id)
+    if version is not None:
+        edits = edits.where(EditRow.version <= version)
+    newest = (
+        select(LabelRow.sample_id, func.max(LabelRow.edit_id).label("edit_id"))
+        .where(LabelRow.edit_id.in_(edits))
+        .group_by(LabelRow.sample_id)
+        .subquery()
+    )
+    rows = session.execute(
+        select(SampleRow.id, SampleRow.file, SampleRow.key, LabelRow.label)
+        .join(LabelRow)
+        .join(newest, (newest.c.sample_id == SampleRow.id) & (newest.c.edit_id == LabelRow.edit_id))
+        .order_by(LabelRow.label, SampleRow.created_at, SampleRow.id)
+    )
+    return [LabelledImage(id_, file, key, label) for id_, file, key, label in rows if label]
+
+
+def newest_waiting_edit(session: Session, classifier_id: str) -> int | None:
+    """Of those that no version has taken in."""
+    waiting = select(func.max(EditRow.id)).filter_by(classifier_id=classifier_id, version=None)
+    return session.scalar(waiting)
+
+
+def edit(
+    session: Session,
+    settings: Settings,
+    classifier: ClassifierRow,
+    user_id: int,
+    what: tuple[EditKind, str],
+    labels: Mapping[SampleRow, str | None],
+) -> EditRow:
+    """Give samples these labels, unless no classifier could be fitted to the outcome."""
+    sizes = class_sizes(session, classifier.id)
+    after = sizes + Counter(filter(None, labels.values()))
+    after -= Counter(sample.true_label for sample in labels if sample.true_label)
+    check_sizes(after, settings, before=sizes)
+    row = EditRow(classifier_id=classifier.id, user_id=user_id, kind=what[0], description=what[1])
+    session.add(row)
+    for sample, label in labels.items():
+        sample.true_label = label
+    session.flush()
+    if labels:
+        history = [{"edit_id": row.id, "sample_id": s.id, "label": s.true_label} for s in labels]
+        session.execute(insert(LabelRow), history)
+    return row
+
+
+def check_sizes(sizes: Counter[str], settings: Settings, before: Counter[str]) -> None:
+    """A limit that has been lowered refuses only what would take a classifier further past it."""
+    if len(sizes) < 2:
+        left = f"only {listing(list(sizes))}" if sizes else "none"
+        detail = f"A classifier needs labels of two or more classes, and this would leave {left}."
+        raise InvalidError("too_few_classes", detail)
+    if len(sizes) > max(settings.max_classes, len(before)):
+        detail = f"A classifier may have {settings.limit('max_classes')} classes. Merge some."
+        raise InvalidError("too_many_classes", detail)
+    if sizes.total() > max(settings.max_support_images, before.total()):
+        raise TooLargeError(
+            "too_many_images",
+            f"A classifier may have {settings.limit('max_support_images')} labelled images, and "
+            f"this would make {sizes.total():,}. Withdraw some labels from its largest classes.",
+        )

@@ -1,0 +1,173 @@
+"""The pages of classifiers."""
+
+import functools
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+
+from hardshot.actions.classifiers import jobs, labelling, progress, records, samples, sharing
+from hardshot.actions.classifiers.access import Access, allows
+from hardshot.db.paging import Paging
+from hardshot.schemas.classifiers import Classifier, Monitor, Plan
+from hardshot.web.dependencies import CurrentUser, Id, PageText, SignedInBackend
+from hardshot.web.episodes import model_choices
+from hardshot.web.pages import every, render
+from hardshot_models.spec import charts
+
+router = APIRouter(prefix="/classifiers")
+
+_ROWS_A_PAGE = 50
+_SAMPLES_A_PAGE = 120
+_WINDOWS = 100
+_VIEWS: dict[str, dict[str, bool]] = {
+    "all": {},
+    "unlabelled": {"labelled": False},
+    "labelled": {"labelled": True},
+    "doubtful": {"accepted": False, "labelled": False},
+    "unknown": {"unknown": True, "labelled": False},
+}
+
+
+async def _access(
+    request: Request, backend: SignedInBackend, current_user: CurrentUser, classifier_id: Id
+) -> Access:
+    return Access(backend, request.app.state.dispatcher, current_user, classifier_id)
+
+
+TheAccess = Annotated[Access, Depends(_access)]
+
+
+@router.get("")
+def list_classifiers(
+    request: Request,
+    backend: SignedInBackend,
+    current_user: CurrentUser,
+    everyone: bool = False,
+    cursor: PageText = "",
+) -> Response:
+    paging = Paging(_ROWS_A_PAGE, cursor)
+    page = records.list_classifiers(backend, current_user, paging, mine=not everyone)
+    return render(request, "classifiers.html", page=page, everyone=everyone, cursor=cursor)
+
+
+@router.get("/new")
+def new_classifier(
+    request: Request, backend: SignedInBackend, current_user: CurrentUser
+) -> Response:
+    models = model_choices(backend, current_user)
+    return render(request, "classifier/upload.html", parent=None, models=models)
+
+
+@router.get("/{classifier_id}")
+def show_classifier(
+    request: Request, access: TheAccess, target: Annotated[float, Query(gt=0, lt=100)] = 95
+) -> Response:
+    classifier = records.get_classifier(access)
+    values: dict[str, Any] = {"plan": None, "alerts": [], "target": target}
+    if classifier.result and allows(classifier.role, "label"):
+        plan = progress.get_plan(access, target / 100)
+        alerts = progress.get_monitor(access, 1).alerts
+        values |= {"plan": plan, "curve": _learning_curve(plan), "alerts": alerts}
+    return _page(request, "overview", classifier, origin=str(request.base_url), **values)
+
+
+@router.get("/{classifier_id}/add")
+def add_images(request: Request, access: TheAccess) -> Response:
+    return render(request, "classifier/upload.html", parent=records.get_classifier(access))
+
+
+@router.get("/{classifier_id}/review")
+def review(request: Request, access: TheAccess) -> Response:
+    return _page(request, "review", records.get_classifier(access, "label"))
+
+
+@router.get("/{classifier_id}/monitor")
+def show_monitor(request: Request, access: TheAccess) -> Response:
+    monitor = progress.get_monitor(access, _WINDOWS)
+    classifier, chart = records.get_classifier(access), _accuracy(monitor)
+    return _page(request, "monitor", classifier, monitor=monitor, chart=chart)
+
+
+@router.get("/{classifier_id}/samples")
+def show_samples(
+    request: Request,
+    access: TheAccess,
+    show: Literal["all", "unlabelled", "labelled", "doubtful", "unknown"] = "all",
+    only: PageText = "",
+    batch: PageText = "",
+    window: Annotated[int | None, Query(ge=1, lt=2**31)] = None,
+    cursor: PageText = "",
+) -> Response:
+    classes: dict[str, Any] = {"true_label" if show == "labelled" else "label": only or None}
+    wanted = samples.SampleFilter(batch_id=batch or None, window=window, **classes | _VIEWS[show])
+    return _page(
+        request,
+        "samples",
+        records.get_classifier(access),
+        batch=jobs.get_batch(access, batch) if batch else None,
+        page=samples.list_samples(access, wanted, Paging(_SAMPLES_A_PAGE, cursor)),
+        views=list(_VIEWS),
+        show=show,
+        only=only,
+        window=window,
+        cursor=cursor,
+    )
+
+
+@router.get("/{classifier_id}/versions")
+def show_versions(request: Request, access: TheAccess, cursor: PageText = "") -> Response:
+    page = labelling.list_versions(access, Paging(_ROWS_A_PAGE, cursor))
+    return _page(request, "versions", records.get_classifier(access), page=page, cursor=cursor)
+
+
+@router.get("/{classifier_id}/settings")
+def show_settings(request: Request, access: TheAccess, trial: PageText = "") -> Response:
+    return _page(
+        request,
+        "settings",
+        records.get_classifier(access, "manage"),
+        members=list(every(functools.partial(sharing.list_members, access))),
+        keys=list(every(functools.partial(sharing.list_keys, access))),
+        models=model_choices(access.backend, access.caller),
+        trial=jobs.get_trial(access, trial) if trial else None,
+    )
+
+
+def _page(request: Request, name: str, classifier: Classifier, **values: Any) -> Response:
+    return render(
+        request,
+        f"classifier/{name}.html",
+        classifier=classifier,
+        home=f"/classifiers/{classifier.id}",
+        api=f"/v1/classifiers/{classifier.id}",
+        may=functools.partial(allows, classifier.role),
+        **values,
+    )
+
+
+def _learning_curve(plan: Plan) -> charts.Figure:
+    labels = [point.labels for point in plan.curve]
+    today = [point for point in plan.curve if point.current]
+    drawn = charts.figure(
+        charts.Axis("Labelled images", ",d", kind="log"),
+        charts.Axis.share("Accuracy"),
+        charts.band("90% band", labels, [(point.low, point.high) for point in plan.curve]),
+        charts.curve("Expected", labels, [point.accuracy for point in plan.curve], charts.BLUE),
+        charts.line("Today", [p.labels for p in today], [p.accuracy for p in today], charts.RED),
+        charts.guide("Target", [labels[0], labels[-1]], [plan.target] * 2),
+    )
+    drawn["layout"]["xaxis"]["dtick"] = "D2"  # At 1, 2 and 5 in each decade.
+    return drawn
+
+
+def _accuracy(monitor: Monitor) -> charts.Figure:
+    windows = monitor.windows[::-1]
+    numbers = [window.number for window in windows]
+    measured = [window.measured.accuracy if window.measured else None for window in windows]
+    return charts.figure(
+        charts.Axis(f"Window of {monitor.window_size} predictions", "d"),
+        charts.Axis.share("Accuracy"),
+        charts.band("90% band", numbers, [window.forecast_interval for window in windows]),
+        charts.line("Forecast", numbers, [window.forecast for window in windows]),
+        charts.line("Measured", numbers, measured, charts.GREEN) | {"mode": "markers"},
+    )

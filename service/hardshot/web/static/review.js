@@ -1,0 +1,159 @@
+// The review page: one image at a time, from batches that the service reserves for this tab.
+//
+// A label is saved while the next image shows. One that is refused brings its image back.
+
+import { complain, say, send } from "./api.js";
+import { counted, element } from "./dom.js";
+import { refresh } from "./live.js";
+
+const NUMBER_KEYS = 9;
+const TOO_SOON_MS = 250; // After an image appears: the second half of a double click or tap.
+const $ = (selector) => document.querySelector(selector);
+const { api } = $("#review").dataset;
+const reviewer = (sessionStorage.reviewer ??= Math.random().toString(36).slice(2));
+const [picture, field] = [$("#current img"), $("#other input")];
+const history = []; // What has been labelled or skipped, oldest first.
+const skipped = new Set();
+let queue = [];
+let classes = [];
+let unlabelled = 0;
+let shownAt = Infinity;
+let work = Promise.resolve(); // Calls go in turn, so that an undo never passes its label.
+let unsaved = 0;
+
+function fetchBatch() {
+  $("#tally").textContent = "Finding the most useful images…";
+  work = work.then(async () => {
+    if (queue.length) return show();
+    const size = Math.max(1, Math.floor($("#size").valueAsNumber) || 20);
+    const query = new URLSearchParams({ limit: Math.min(size + skipped.size, 1000), reviewer });
+    const [review, classifier] = await Promise.all([send("GET", `${api}/review?${query}`), send("GET", api)]);
+    const problem = review.problem ?? classifier.problem;
+    if (problem) complain($("#undo"), problem.detail);
+    else {
+      const left = review.answer.items.filter(({ id }) => !skipped.has(id) && !queue.some((item) => item.id === id));
+      queue.push(...left.slice(0, size));
+      ({ unlabelled } = review.answer);
+      ({ classes } = classifier.answer);
+    }
+    show();
+    $("#finished").hidden ||= Boolean(problem);
+    refresh();
+  });
+}
+
+function show() {
+  const [item, next] = queue;
+  const done = history.filter(({ label }) => label).length;
+  $("#tally").textContent = `${done} labelled · ${queue.length} left in this batch · ${counted(unlabelled, "image")} without a label`;
+  $("#current").hidden = $("#skip").hidden = !item;
+  $("#finished").hidden = $("#again").hidden = Boolean(item);
+  $("#undo").disabled = !history.length;
+  if (!item) return;
+  if (picture.dataset.id !== item.id) {
+    shownAt = Infinity; // No label before its image is there to be seen.
+    Object.assign(picture, { src: item.picture_url }).dataset.id = item.id;
+  }
+  if (next) new Image().src = next.picture_url;
+  $("#current figcaption").textContent = `${item.file} · ${item.reason}`;
+  $("#confirm").textContent = `Yes, it is “${item.label}”`;
+  // With few classes, each keeps its key from image to image.
+  const choices = classes.length <= NUMBER_KEYS ? classes : item.alternatives;
+  $("#choices").replaceChildren(
+    ...choices.map((name, n) => element("button", { onclick: () => decide(name) }, element("kbd", {}, n + 1), name)),
+  );
+  $("#class-names").replaceChildren(...classes.map((value) => element("option", { value })));
+}
+
+/** A label, or null to skip. */
+function decide(label) {
+  if (!queue.length || performance.now() - shownAt < TOO_SOON_MS) return false;
+  const step = { item: queue.shift(), label };
+  history.push(step);
+  say($("#undo"));
+  document.activeElement.blur(); // Or Enter would press the same button for the next image.
+  if (label === null) skipped.add(step.item.id);
+  else {
+    unlabelled -= 1;
+    if (!classes.includes(label)) classes.push(label);
+    save(step.item, label, () => {
+      if (history.includes(step)) takeBack(step);
+    });
+  }
+  if (queue.length) show();
+  else {
+    $("#current").hidden = true;
+    $("#undo").disabled = false;
+    fetchBatch();
+  }
+  return true;
+}
+
+function undo() {
+  const step = history.at(-1);
+  if (!step) return;
+  document.activeElement.blur();
+  takeBack(step);
+  if (step.label) save(step.item, null, () => {});
+}
+
+function takeBack(step) {
+  history.splice(history.indexOf(step), 1);
+  skipped.delete(step.item.id);
+  unlabelled += Boolean(step.label);
+  queue = [step.item, ...queue.filter(({ id }) => id !== step.item.id)];
+  show();
+}
+
+function save(item, label, onRefusal) {
+  unsaved += 1;
+  work = work.then(async () => {
+    const { problem } = await send("PUT", `${api}/samples/${item.id}/label`, { label });
+    unsaved -= 1;
+    if (!problem) return;
+    onRefusal();
+    complain($("#undo"), `${item.file} was not ${label ? "labelled" : "unlabelled"}. ${problem.detail}`);
+  });
+}
+
+picture.onload = picture.onerror = () => (shownAt = performance.now());
+$("#confirm").onclick = () => decide(queue[0].label);
+$("#skip").onclick = () => decide(null);
+$("#undo").onclick = undo;
+$("#again").onclick = () => {
+  skipped.clear();
+  say($("#undo"));
+  fetchBatch();
+};
+$("#size").onchange = () => {
+  queue = [];
+  $("#current").hidden = true;
+  $("#size").blur();
+  fetchBatch();
+};
+$("#other").onsubmit = (event) => {
+  event.preventDefault();
+  const typed = field.value.trim().normalize();
+  const known = classes.find((name) => name === typed) ?? classes.find((name) => name.toLowerCase() === typed.toLowerCase());
+  if (typed && (known || confirm(`Start a new class, “${typed}”?`)) && decide(known ?? typed)) field.value = "";
+};
+
+document.addEventListener("keydown", (event) => {
+  const { key, target } = event;
+  if (key === "Escape") target.blur();
+  if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || target.matches("input")) return;
+  if (key === "Enter" && target !== document.body) return;
+  const control = /^[1-9]$/.test(key)
+    ? $("#choices").children[key - 1]
+    : { enter: $("#confirm"), s: $("#skip"), u: $("#undo"), n: field }[key.toLowerCase()];
+  if (!control?.checkVisibility()) return;
+  event.preventDefault();
+  if (control === field) field.focus();
+  else control.click();
+});
+
+onbeforeunload = (event) => {
+  if (unsaved) event.preventDefault();
+};
+
+fetchBatch();

@@ -1,0 +1,45 @@
+"""Classifiers while real workers die."""
+
+import signal
+
+import psutil
+import pytest
+
+from harness.processes import assert_problem, until
+from tests.service.classifiers.line import Line, photo
+
+
+def test_the_embedded_predict_worker_takes_large_images_and_is_replaced(embedded):
+    line = Line(embedded.http())
+    first = line.predict((image := photo()) + bytes(5 * 10**6))
+    children = psutil.Process(embedded.server.popen.pid).children()
+    (worker,) = (child for child in children if "predict" in child.cmdline())
+    worker.kill()
+    assert_problem(line.send(image), 503, "no_worker")
+    until(lambda: line.send(image).is_success)
+    assert line.predict(image)["probabilities"] == first["probabilities"]
+
+
+@pytest.mark.slow
+def test_no_label_is_lost_with_its_workers_and_predicting_says_when_it_has_none(celery):
+    with celery.redis():
+        learner = celery.start("worker", "--queue", "evaluate")
+        celery.listen("api")
+        line = Line(celery.http())
+        refusal = assert_problem(line.send(photo()), 503, "no_worker")
+        assert "--queue predict" in refusal["detail"]
+        predictor = celery.start("worker", "--queue", "predict")
+        until(lambda: line.send(photo()).is_success)
+        ids = [line.predict()["id"] for _ in range(4)]
+        for sample in ids:
+            assert line.label(sample, "owl", headers={}).status_code == 200
+            learner.kill()
+        assert line.predict()["version"] < 5
+        celery.start("worker", "--queue", "evaluate")
+        assert not line.get()["learning"]
+        assert line.get("/versions")["items"][0]["labels"]["owl"] == 4
+    assert_problem(line.send(photo()), 503, "broker_unavailable")
+    with celery.redis():
+        assert "owl" in until(lambda: line.send(photo()).json().get("probabilities"))
+        assert predictor.stop(signal.SIGTERM) == 0
+        assert_problem(line.send(photo()), 503, "no_worker")

@@ -1,0 +1,135 @@
+"""Classifiers in the browser."""
+
+import re
+import uuid
+
+from playwright.sync_api import expect
+
+from hardshot_models.monitoring import Alert, Window
+from hardshot_worker.tasks.classifiers import watching
+from harness.images import zipped
+from harness.processes import until
+from tests.service.classifiers.line import Line, files, photo
+from tests.service.dashboard.browsing import HOSTILE, click, open_episode
+
+
+def choose(scope, name, content):
+    scope.set_input_files({"name": name, "mimeType": "", "buffer": content})
+
+
+def shown_image(page, other_than=None):
+    """The id of the image to label, once it has been there for long enough to be labelled."""
+    picture = page.locator("#current img")
+    expect(picture).to_be_visible()
+    expect(picture).not_to_have_attribute("data-id", str(other_than))
+    until(lambda: picture.evaluate("image => image.complete"))
+    page.wait_for_timeout(400)
+    return picture.get_attribute("data-id")
+
+
+def test_an_upload_becomes_a_classifier_that_answers_and_takes_more_images(page):
+    page.goto("/classifiers")
+    click(page, "Upload your examples")
+    choose(page.locator("[accept='.zip']"), "pets.zip", zipped(files()))
+    page.get_by_label("Model").select_option("conv4-r2d2")
+    page.get_by_role("button", name="Make the classifier").dblclick()
+    page.locator("#chart-curve .trace").first.wait_for()
+    choose(page.locator("#try input"), "a.png", photo())
+    expect(page.locator(".answer")).to_contain_text("% sure")
+    click(page, "Add many")
+    choose(page.locator("[accept='.zip']"), "more.zip", zipped({"b.png": photo()}))
+    click(page, "Add them")
+    page.get_by_label("The label of b.png").select_option("dog")
+    expect(page.locator("#about")).to_contain_text("Version 2")
+    (made,) = page.api.get("/v1/classifiers").json()["items"]
+    assert (made["name"], made["labels"]) == ("pets", {"cat": 3, "dog": 4})
+
+
+def test_an_episodes_button_makes_one_whose_classes_and_versions_can_be_changed(page):
+    open_episode(page, files(classes=("cat", "dog", "owl")))
+    click(page, "Make a classifier")
+    page.get_by_label("New name").fill("dog")
+    page.keyboard.press("Enter")
+    expect(page.locator("#classes-table tbody tr")).to_have_count(2)
+    click(page, "Versions")
+    expect(page.locator("#version-2")).to_contain_text("Merged cat into dog")
+    click(page.locator("#version-1"), "Restore")
+    expect(page.locator("#about")).to_contain_text("Version 3 · 3 classes")
+
+
+def test_reviewing_by_keyboard_confirms_corrects_skips_and_undoes(page):
+    line = Line(page.api, files(queries=3))
+    page.goto(f"/classifiers/{line.id}/review")
+    seen, expected = [shown_image(page)], {}
+    expected[seen[0]] = re.search("“(.*)”", page.locator("#confirm").inner_text())[1]
+    for key in ("Enter", "2", "s", "1"):
+        page.keyboard.press(key)
+        seen.append(shown_image(page, other_than=seen[-1]))
+    page.keyboard.press("u")
+    assert shown_image(page, other_than=seen[-1]) == seen[3]
+    page.keyboard.press("n")
+    page.keyboard.type(HOSTILE)
+    page.keyboard.press("Enter")
+    assert shown_image(page, other_than=seen[3]) == seen[4]
+    expected |= {seen[1]: "dog", seen[3]: HOSTILE}
+    until(
+        lambda: (
+            {s["id"]: s["true_label"] for s in line.samples(labelled=True) if s["label"]}
+            == expected
+        )
+    )
+
+
+def test_on_a_phone_a_double_tap_labels_one_image_and_a_refused_label_comes_back(page):
+    line = Line(page.api, files(queries=2))
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.goto(f"/classifiers/{line.id}/review")
+    first = shown_image(page)
+    expect(page.locator("#choices button").last).to_be_in_viewport()
+    page.locator("#confirm").evaluate("button => { button.click(); button.click(); }")
+    second = shown_image(page, other_than=first)
+    until(lambda: len(line.samples(labelled=True)) == 7)
+    refusal = {"detail": "No room.", "files": [], "reasons": {}}
+    page.route("**/label", lambda route: route.fulfill(status=413, json=refusal))
+    page.refusals.append("413")
+    page.locator("#confirm").click()
+    expect(page.get_by_role("alert")).to_contain_text("was not labelled. No room.")
+    assert shown_image(page) == second
+    expect(page.locator("#tally")).to_contain_text("1 labelled")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_settings_share_make_a_key_and_move_to_a_model_that_was_tried(page, site):
+    line, _ = Line(page.api), site.new_key(colleague := f"a/{uuid.uuid4().hex}")
+    page.goto(f"/classifiers/{line.id}/settings")
+    page.get_by_label("User").fill(colleague)
+    page.keyboard.press("Enter")
+    expect(page.locator("#members")).to_contain_text(colleague)
+    click(page, "Make a key")
+    key = re.search(r"hs_\S+", page.locator("#keys [role=status]").inner_text())[0]
+    assert line.send(photo(), site.http(key)).status_code == 200
+    page.get_by_label("Precision").fill("0.8")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("Saved.")).to_be_visible()
+    page.get_by_label("Another model").select_option("conv4-protonet")
+    click(page, "See how it would do")
+    click(page, "Move to conv4-protonet@1")
+    expect(page.locator("#about")).to_contain_text("Version 2")
+    assert (line.get()["model"]["name"], line.get()["precision"]) == ("conv4-protonet", 0.8)
+
+
+def test_one_click_makes_a_cluster_a_class_and_ends_its_alert(page, monkeypatch):
+    cluster = Alert("new_class", "Something new.", [0, 1, 2])
+    monkeypatch.setattr(
+        watching, "assess_window", lambda *_: Window(0.8, 0.7, 0.9, 50, {}, [cluster])
+    )
+    line = Line(page.api)
+    frames = line.frames(100)
+    page.goto(f"/classifiers/{line.id}/monitor")
+    page.get_by_label("Image 2").uncheck()
+    click(page, "Make it a class")
+    expect(page.locator(".card.alert")).to_have_count(0)
+    assert {s["id"] for s in line.samples(true_label="new class")} == {
+        frames[0]["id"],
+        frames[2]["id"],
+    }

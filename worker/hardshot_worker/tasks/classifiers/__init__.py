@@ -1,0 +1,1 @@
+"""What workers do for classifiers: their jobs, and answering single images."""

@@ -1,0 +1,91 @@
+"""Answering one image with a classifier's newest version, and storing it as a sample."""
+
+import contextlib
+import io
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from hardshot.db.classifiers import ClassifierRow
+from hardshot.errors import NotFoundError, unreadable_images
+from hardshot.jobs import lifecycle, upkeep
+from hardshot.jobs.predictions import Question, Reply
+from hardshot.storage import labels, references, samples
+from hardshot.storage.backend import Backend
+from hardshot.storage.blobs import content_key, thumbnail_key
+from hardshot_models.embedding.cache import embed_cached
+from hardshot_models.embedding.embedder import Embedded, Embedder
+from hardshot_models.embedding.measurements import Measurements
+from hardshot_models.images import Frame
+from hardshot_models.spec.errors import ImageError
+from hardshot_worker.embedding.cache import DatabaseStore, Stored, add_embeddings
+from hardshot_worker.embedding.decoding import decode
+from hardshot_worker.tasks.classifiers.fitting import Fitted, FittedVersions, Version
+from hardshot_worker.tasks.predictors import Predictors
+
+_IMAGES_IN_MEMORY = 8000
+
+
+class Answers:
+    def __init__(self, backend: Backend, device: torch.device) -> None:
+        self._backend, self._predictors = backend, Predictors(backend, device)
+        self._versions = FittedVersions(_IMAGES_IN_MEMORY)
+
+    def __call__(self, question: Question) -> Reply:
+        backend = self._backend
+        with self._predictors.failing_clearly():
+            row, fitted = self.load(question.classifier_id)
+            embedder = fitted.predictor.embed
+            frame, thumbnail = self._decode(embedder, question.file, question.image)
+            (embedded,) = embedder([frame.pixels])
+        (answer,) = fitted.answer(row, [embedded])
+        if not question.store:
+            return Reply(answer=answer)
+        key = content_key(question.image)
+        (sample,) = samples.new_samples(row.id, [(question.file, key, len(question.image))])
+        samples.note_answer(sample, answer)
+        measured = replace(embedded, measurements=Measurements.of(frame))
+        with references.temporary(backend, [key]):
+            backend.blobs.put(key, io.BytesIO(question.image))
+            backend.blobs.put(thumbnail_key(key), io.BytesIO(thumbnail))
+            with backend.db.write() as session:
+                if (locked := labels.lock(session, row.id)) is None:
+                    raise _deleted()
+                if filled := samples.add_predicted(session, locked, [sample]):
+                    upkeep.schedule(session, locked)
+                add_embeddings(session, embedder, {key: measured})
+        return Reply(answer=answer.model_copy(update={"id": sample.id}), has_work=filled)
+
+    def load(self, classifier_id: str) -> tuple[ClassifierRow, Fitted]:
+        """The row is read each time, so that no answer comes from a version that is past."""
+        with self._backend.db.read() as session, contextlib.suppress(lifecycle.ClaimLostError):
+            if row := session.get(ClassifierRow, classifier_id):
+                if cached := self._versions.cached(row.id, row.version):
+                    return row, cached
+                version = Version.read(session, row.id, row.version)
+                session.close()
+                predictor = self._predictors.loaded(version.model_version_id)
+                return row, self._versions.keep(self._versions.fit(version, predictor, self._embed))
+        raise _deleted()
+
+    def _embed(self, embedder: Embedder, images: Sequence[Stored]) -> dict[str, Embedded]:
+        """They are in the cache, unless the evaluate workers have another runtime."""
+        files = {image.key: image.file for image in images}
+
+        def read(key: str) -> Frame:
+            return self._decode(embedder, files[key], self._backend.blobs.read(key))[0]
+
+        return embed_cached(embedder, DatabaseStore(self._backend.db), files, read)
+
+    def _decode(self, embedder: Embedder, file: str, content: bytes) -> tuple[Frame, bytes]:
+        try:
+            return decode(
+                self._backend, io.BytesIO(content), embedder.image_size, fold=embedder.folds
+            )
+        except ImageError as error:
+            raise unreadable_images({file: error}) from error
+
+
+def _deleted() -> NotFoundError:
+    return NotFoundError("classifier_not_found", "The classifier has just been deleted.")

@@ -1,0 +1,181 @@
+"""Classifiers' versions, fitted and kept in memory, and embedding samples within a job."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from hardshot.db.classifiers import ClassifierRow, SampleRow, VersionRow
+from hardshot.jobs import lifecycle
+from hardshot.schemas.classifiers import Answer
+from hardshot.storage import labels, references
+from hardshot.storage.labels import LabelledImage
+from hardshot.storage.samples import operating_point
+from hardshot_models.embedding.cache import embed_cached
+from hardshot_models.embedding.embedder import Embedded, Embedder
+from hardshot_models.inference.classifier import FittedClassifier
+from hardshot_models.inference.examples import Example
+from hardshot_models.inference.predictor import Predictor
+from hardshot_worker.attempt import Attempt, GivingWayError
+from hardshot_worker.embedding.cache import DatabaseStore, Stored, embed_images
+from hardshot_worker.tasks.predictors import SLICE_SECONDS, Predictors
+from hardshot_worker.tasks.results import rounded
+
+Embed = Callable[[Embedder, Sequence[Stored]], Mapping[str, Embedded]]
+"""The embeddings of stored images, by key."""
+
+
+@dataclass(frozen=True)
+class Version:
+    classifier_id: str
+    number: int
+    model_version_id: str
+    images: Sequence[LabelledImage]
+
+    @classmethod
+    def read(cls, session: Session, classifier_id: str, number: int) -> "Version":
+        if (row := session.get(VersionRow, (classifier_id, number))) is None:
+            raise lifecycle.ClaimLostError  # The classifier has been deleted.
+        images = labels.of_version(session, classifier_id, number)
+        return cls(classifier_id, number, row.model_version_id, images)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    version: Version
+    predictor: Predictor
+    embeddings: Mapping[str, Embedded]
+    classifier: FittedClassifier
+
+    @property
+    def support(self) -> list[Example]:
+        """Each is named by its sample's id."""
+        return [Example(i.id, self.embeddings[i.key], i.label) for i in self.version.images]
+
+    def answer(self, row: ClassifierRow, images: Sequence[Embedded]) -> list[Answer]:
+        point = operating_point(row)
+        return [
+            Answer.model_validate(
+                rounded(
+                    {
+                        "id": None,
+                        "label": each.label,
+                        "confidence": each.confidence,
+                        "probabilities": each.probabilities,
+                        "label_set": each.label_set,
+                        "unknown": each.unknown,
+                        "novelty": each.novelty,
+                        "accepted": bool(point and each.confidence >= point.threshold)
+                        and not each.unknown,
+                        "version": self.version.number,
+                    }
+                )
+            )
+            for each in (self.classifier.predict(images) if images else [])
+        ]
+
+
+def fit(predictor: Predictor, support: Iterable[tuple[str, Embedded]]) -> FittedClassifier:
+    classes = defaultdict(list)
+    for label, embedded in support:
+        classes[label].append(embedded)
+    return predictor.fit(dict(sorted(classes.items())))
+
+
+class FittedVersions:
+    """One version of each classifier that was used lately, up to a number of images in all."""
+
+    def __init__(self, most_images: int) -> None:
+        self._most_images, self._recent = most_images, OrderedDict[str, Fitted]()
+
+    def cached(self, classifier_id: str, number: int) -> Fitted | None:
+        if (fitted := self._recent.get(classifier_id)) and fitted.version.number == number:
+            self._recent.move_to_end(classifier_id)
+            return fitted
+        return None
+
+    def fit(self, version: Version, predictor: Predictor, embed: Embed) -> Fitted:
+        """Only the images that its last version lacked are read."""
+        last = self._recent.pop(version.classifier_id, None)
+        known = last.embeddings if last and last.predictor is predictor else {}
+        del last
+        embeddings = {i.key: known[i.key] for i in version.images if i.key in known}
+        embeddings |= embed(
+            predictor.embed_support, [i for i in version.images if i.key not in known]
+        )
+        classifier = fit(predictor, ((i.label, embeddings[i.key]) for i in version.images))
+        return Fitted(version, predictor, embeddings, classifier)
+
+    def keep(self, fitted: Fitted) -> Fitted:
+        """Call only once its version is committed, since another may yet take the number."""
+        self._recent[fitted.version.classifier_id] = fitted
+        while len(self._recent) > 1 and self._most_images < sum(
+            len(each.embeddings) for each in self._recent.values()
+        ):
+            self._recent.popitem(last=False)
+        return fitted
+
+
+@dataclass(frozen=True)
+class Work:
+    """An attempt at a job for one classifier, with what its worker keeps warm."""
+
+    attempt: Attempt
+    predictors: Predictors
+    versions: FittedVersions
+    classifier_id: str
+
+    def fitted(self, number: int) -> Fitted:
+        if cached := self.versions.cached(self.classifier_id, number):
+            return cached
+        with self.attempt.backend.db.read() as session:
+            version = Version.read(session, self.classifier_id, number)
+        return self.versions.keep(self.fit(version))
+
+    def fit(self, version: Version) -> Fitted:
+        predictor = self.predictors.get(self.attempt, version.model_version_id)
+        return self.versions.fit(version, predictor, self.embed)
+
+    def examples(self, fitted: Fitted, samples: Sequence[SampleRow]) -> list[Example]:
+        embeddings = self.embed(fitted.predictor.embed, samples)
+        return [Example(sample.id, embeddings[sample.key]) for sample in samples]
+
+    def embed(self, embedder: Embedder, samples: Sequence[Stored]) -> dict[str, Embedded]:
+        backend, keys = self.attempt.backend, {sample.key for sample in samples}
+        cached = embed_cached(embedder, DatabaseStore(backend.db), keys, lambda key: None)
+        if not (missing := keys - cached.keys()):
+            return cached
+        still = select(func.count(SampleRow.key.distinct())).where(
+            SampleRow.classifier_id == self.classifier_id, SampleRow.key.in_(missing)
+        )
+        with references.temporary(backend, missing):
+            with backend.db.write() as session:
+                allowed = backend.settings.deadline_for(len(keys))
+                lifecycle.expect(session, self.attempt.claim, len(cached), len(keys), allowed)
+                gone = session.scalar(still) != len(missing)
+            if gone:  # Before it was referenced. The next attempt does without it.
+                raise GivingWayError
+            new = [sample for sample in samples if sample.key in missing]
+            return cached | self.embed_held(embedder, new, done=len(cached))
+
+    def embed_held(
+        self, embedder: Embedder, images: Sequence[Stored], done: int = 0
+    ) -> dict[str, Embedded]:
+        """Images that cannot be collected meanwhile."""
+        return embed_images(
+            self.attempt,
+            [(embedder, images)],
+            lambda session, more, _: lifecycle.advance(session, self.attempt.claim, done + more),
+            slice_seconds=SLICE_SECONDS,
+        )
+
+    def classifier(self, session: Session) -> ClassifierRow:
+        if row := session.get(ClassifierRow, self.classifier_id):
+            return row
+        raise lifecycle.ClaimLostError
+
+    def lock(self, session: Session) -> ClassifierRow:
+        labels.lock(session, self.classifier_id)
+        return self.classifier(session)

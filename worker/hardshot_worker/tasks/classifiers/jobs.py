@@ -1,0 +1,150 @@
+"""The jobs that users ask for: classifying a batch, trying another model, and exporting."""
+
+import io
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from sqlalchemy import update
+from sqlalchemy.orm import Session
+
+from hardshot.db.classifiers import ClassifierJobRow, ClassifierRow
+from hardshot.db.tables import ModelVersionRow
+from hardshot.errors import ServiceError, counted
+from hardshot.jobs import lifecycle, upkeep
+from hardshot.jobs.kinds import BatchImage, BatchPayload, ExportPayload, TrialPayload
+from hardshot.schemas.classifiers import Answer, TrialScore
+from hardshot.storage import labels, references, samples
+from hardshot.storage.blobs import content_key
+from hardshot.storage.retention import remove_earlier_exports
+from hardshot_models.export import export_zip
+from hardshot_models.inference.examples import Example
+from hardshot_models.inference.predictor import Predictor
+from hardshot_worker.tasks.classifiers.fitting import Version, Work, fit
+from hardshot_worker.tasks.results import render
+
+_FOLDS = 5
+
+
+def classify_batch(work: Work, payload: dict[str, Any], user_id: int) -> None:
+    """All of its images become samples, or none."""
+    backend, job_id = work.attempt.backend, work.attempt.claim.job_id
+    images = BatchPayload.model_validate(payload).images
+    try:
+        # The job refers to the images too, so that deleting leaves no thumbnail behind.
+        with references.temporary(backend, (image.key for image in images)):
+            with backend.db.write() as session:  # Still ours, so nothing has gone.
+                row = work.classifier(session)
+                lifecycle.renew(session, work.attempt.claim, backend.settings.lease_seconds)
+            fitted = work.fitted(row.version)
+            embeddings = work.embed_held(fitted.predictor.embed, images)
+            answers = fitted.answer(row, [embeddings[i.key] for i in images if not i.label])
+            with backend.db.write() as session:
+                _add_samples(work, session, work.lock(session), user_id, images, answers)
+                lifecycle.succeed(session, work.attempt.claim)
+                references.release(session, job_id)
+    except ServiceError:
+        with backend.db.write() as session:
+            lifecycle.renew(session, work.attempt.claim, backend.settings.lease_seconds)
+            freed = references.remove(session, job_id, {image.key for image in images})
+        references.collect(backend, freed)
+        raise
+    samples.keep_within_cap(backend, row.id)
+
+
+def _add_samples(
+    work: Work,
+    session: Session,
+    row: ClassifierRow,
+    user_id: int,
+    images: Sequence[BatchImage],
+    answers: Sequence[Answer],
+) -> None:
+    """One that it has under the same label is left out, so a grown folder can be sent again."""
+    job_id, known = work.attempt.claim.job_id, labels.labelled(session, row.id)
+    repeats = {(sample.key, sample.true_label) for sample in known}
+    images = [image for image in images if (image.key, image.label) not in repeats]
+    new = samples.new_samples(row.id, ((i.file, i.key, i.size) for i in images), job_id)
+    given = {sample: image.label for sample, image in zip(new, images, strict=True) if image.label}
+    if predicted := [sample for sample in new if sample not in given]:
+        for sample, answer in zip(predicted, answers, strict=True):
+            samples.note_answer(sample, answer)
+        samples.add_predicted(session, row, predicted)
+    if given:
+        session.add_all(given)
+        references.add(session, row.id, (sample.key for sample in given))
+        what = f"Uploaded {counted(len(given), 'labelled image')}"
+        labels.edit(session, work.attempt.backend.settings, row, user_id, ("upload", what), given)
+    if upkeep.next_step(session, row):
+        upkeep.schedule(session, row)
+
+
+def try_model(work: Work, payload: dict[str, Any], _: int) -> None:
+    wanted = TrialPayload.model_validate(payload)
+    with work.attempt.backend.db.read() as session:
+        row = work.classifier(session)
+        version = Version.read(session, row.id, wanted.version)
+    scores = {
+        "candidate": _score(work, version, wanted.model_version_id, wanted.benchmark),
+        "current": _score(work, version, version.model_version_id, row.benchmark),
+    }
+    with work.attempt.backend.db.write() as session:
+        _finish(work, session, {name: each.model_dump() for name, each in scores.items()})
+
+
+def _score(work: Work, version: Version, model_version_id: str, benchmark: str) -> TrialScore:
+    predictor = work.predictors.get(work.attempt, model_version_id)
+    embeddings = work.embed(predictor.embed_support, version.images)
+    support = [Example(image.key, embeddings[image.key], image.label) for image in version.images]
+    known = benchmark if benchmark in predictor.card.benchmarks else None
+    result = render(predictor.solve(support, [], known, {}), [], predictor.embed.runtime.name)
+    with work.attempt.backend.db.read() as session:
+        model = session.get_one(ModelVersionRow, model_version_id).ref
+    return TrialScore(
+        model=model,
+        cross_validated=_cross_validated(predictor, support),
+        forecast=result.forecast,
+        hardness=result.hardness,
+    )
+
+
+def _cross_validated(predictor: Predictor, support: Sequence[Example]) -> float | None:
+    """The folds go by the images' keys, so every model has the same, and copies share one. A
+    class's only image is never held out."""
+    keys = defaultdict(set)
+    for image in support:
+        keys[image.label].add(image.file)
+    folds = {
+        (label, key): place % _FOLDS
+        for label, own in keys.items()
+        for place, key in enumerate(sorted(own))
+        if len(own) > 1
+    }
+    right = defaultdict(list)
+    for fold in set(folds.values()):
+        held = [i for i in support if folds.get((i.label, i.file)) == fold]
+        rest = [i for i in support if folds.get((i.label, i.file)) != fold]
+        classifier = fit(predictor, ((str(i.label), i.embedded) for i in rest))
+        for image, said in zip(held, classifier.predict([i.embedded for i in held]), strict=True):
+            right[image.label].append(said.label == image.label)
+    return fmean(map(fmean, right.values())) if right else None
+
+
+def export(work: Work, payload: dict[str, Any], _: int) -> None:
+    backend, wanted = work.attempt.backend, ExportPayload.model_validate(payload)
+    content = export_zip(work.fitted(wanted.version).classifier, wanted.threshold)
+    with references.temporary(backend, [key := content_key(content)]):
+        backend.blobs.put(key, io.BytesIO(content))
+        with backend.db.write() as session:
+            row = work.lock(session)
+            _finish(work, session, {"key": key})
+            references.add(session, work.attempt.claim.job_id, [key])
+            freed = remove_earlier_exports(session, row.id)
+    references.collect(backend, freed)
+
+
+def _finish(work: Work, session: Session, result: dict[str, Any]) -> None:
+    lifecycle.succeed(session, work.attempt.claim)
+    this = update(ClassifierJobRow).filter_by(id=work.attempt.claim.job_id)
+    session.execute(this.values(result=result))

@@ -1,0 +1,174 @@
+"""The steps of a classifier's own job. Each computes first, and then gives what to write."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+
+from sqlalchemy import event, select, update
+from sqlalchemy.orm import Session
+
+from hardshot.db.classifiers import ClassifierRow, EditRow, SampleRow, VersionRow
+from hardshot.db.tables import now
+from hardshot.jobs import lifecycle
+from hardshot.jobs.upkeep import Step, next_step, notify
+from hardshot.storage import labels, samples
+from hardshot_models.active.acceptance import acceptance_curve
+from hardshot_models.active.learning_curve import learning_curve
+from hardshot_models.active.review import review_order
+from hardshot_models.spec.acceptance import Operating, measured_curve
+from hardshot_worker.tasks.classifiers.fitting import Version, Work
+from hardshot_worker.tasks.classifiers.watching import watch
+from hardshot_worker.tasks.results import render
+
+Write = Callable[[Session, ClassifierRow], None]
+"""Called with the classifier locked."""
+
+_REVIEW_POOL = 1000
+_RANKED = 200
+_LIKELIEST = 4
+_ACCEPTANCE_POOL = 300
+_MOST_MEASURED = 1000
+_SAMPLE_ID = re.compile(r"\b[0-9a-f]{32}\b")
+
+
+def keep_up(work: Work) -> None:
+    database, claim = work.attempt.backend.db, work.attempt.claim
+    with database.read() as session:
+        step = next_step(session, row := work.classifier(session))
+    write = _STEPS[step](work, row) if step else None
+    with database.write() as session:
+        row = work.lock(session)
+        lifecycle.forgive_crashes(session, claim)
+        if write:
+            write(session, row)
+        (lifecycle.give_way if next_step(session, row) else lifecycle.succeed)(session, claim)
+
+
+def _learn(work: Work, _: ClassifierRow) -> Write:
+    """One refit takes in every edit so far. The first also classifies the upload's queries."""
+    with work.attempt.backend.db.write() as session:
+        before = work.lock(session)
+        newest, images = (
+            labels.newest_waiting_edit(session, before.id),
+            labels.of_version(session, before.id, None),
+        )
+        queries = [] if before.version else _unlabelled(session, before, None)
+        last = session.get(VersionRow, (before.id, before.version))
+    version = Version(before.id, before.version + 1, before.model_version_id, images)
+    fitted = work.fit(version)
+    answers = fitted.answer(before, [each.embedded for each in work.examples(fitted, queries)])
+    by_id = {sample.id: answer for sample, answer in zip(queries, answers, strict=True)}
+
+    def write(session: Session, row: ClassifierRow) -> None:
+        session.add(
+            VersionRow(
+                classifier_id=row.id,
+                number=version.number,
+                model_version_id=version.model_version_id,
+                class_sizes=Counter(image.label for image in images),
+            )
+        )
+        taken = update(EditRow).filter_by(classifier_id=row.id, version=None)
+        session.execute(taken.where(EditRow.id <= newest).values(version=version.number))
+        row.version, row.learned_at, row.ranked_predictions = version.number, now(), None
+        if last and last.model_version_id != version.model_version_id:
+            row.acceptance_curve = []  # Nothing is accepted by another model's threshold.
+        for sample in session.scalars(select(SampleRow).where(SampleRow.id.in_(list(by_id)))):
+            samples.note_answer(sample, by_id[sample.id])
+        notify(session, row, "classifier.version", {"version": version.number})
+        event.listen(session, "after_commit", lambda _: work.versions.keep(fitted))
+
+    return write
+
+
+def _rank(work: Work, before: ClassifierRow) -> Write:
+    fitted = work.fitted(before.version)
+    with work.attempt.backend.db.read() as session:
+        pool = _unlabelled(session, before, _REVIEW_POOL)
+    pool = sorted(pool, key=lambda sample: sample.random)  # Those have an order of their own.
+    examples = work.examples(fitted, pool)
+    predictions = fitted.classifier.predict([each.embedded for each in examples]) if pool else []
+    candidates = examples[: sum(not sample.random for sample in pool)]
+    reasons = {s.index: s.reason for s in review_order(fitted.classifier, candidates, _RANKED)}
+    rest = sorted(set(range(len(pool))) - reasons.keys(), key=lambda at: predictions[at].confidence)
+
+    def likeliest(at: int) -> list[str]:
+        chances = predictions[at].probabilities
+        others = sorted(chances.keys() - {predictions[at].label}, key=lambda c: (-chances[c], c))
+        return [predictions[at].label, *others][:_LIKELIEST]
+
+    ranked = [
+        {
+            "id": pool[at].id,
+            "rank": rank,
+            "suggestion": {"reason": reasons.get(at), "classes": likeliest(at)},
+        }
+        for rank, at in enumerate([*reasons, *rest])
+    ]
+
+    def write(session: Session, row: ClassifierRow) -> None:
+        earlier = update(SampleRow).filter_by(classifier_id=row.id).where(SampleRow.rank >= 0)
+        session.execute(earlier.values(rank=None, suggestion=None))
+        there = set(
+            session.scalars(select(SampleRow.id).where(SampleRow.id.in_([s.id for s in pool])))
+        )
+        session.execute(update(SampleRow), [each for each in ranked if each["id"] in there])
+        row.needs_ranking, row.ranked_predictions = False, before.predictions
+
+    return write
+
+
+def _assess(work: Work, before: ClassifierRow) -> Write:
+    """For fresh images, so that versions can be compared. Findings name samples by their ids."""
+    fitted = work.fitted(before.version)
+    predictor, files = fitted.predictor, {image.id: image.file for image in fitted.version.images}
+    with work.attempt.backend.db.read() as session:
+        pool = _unlabelled(session, before, _ACCEPTANCE_POOL)
+        measured = _measured(session, fitted.version)
+    outcome = predictor.solve(fitted.support, [], before.benchmark, work.predictors.promoted())
+    result = render(outcome, [], predictor.embed.runtime.name)
+    for finding in result.findings:
+        finding.message = _SAMPLE_ID.sub(lambda id_: files.get(id_[0], id_[0]), finding.message)
+    curve = measured or acceptance_curve(fitted.classifier, work.examples(fitted, pool))
+    learning = asdict(learning_curve(fitted.classifier))
+
+    def write(session: Session, row: ClassifierRow) -> None:
+        version = session.get_one(VersionRow, (row.id, before.version))
+        version.result = result.model_dump(mode="json", exclude={"predictions"})
+        row.assessed_version, row.learning_curve = before.version, learning
+        row.acceptance_curve = list(map(asdict, curve))
+        row.acceptance_source = "measured" if measured else "forecast"
+        if before.version == 1:  # Its first samples came before there was any threshold.
+            point = samples.operating_point(row)
+            theirs = update(SampleRow).filter_by(classifier_id=row.id, window=None, unknown=False)
+            if point:
+                session.execute(theirs.values(accepted=SampleRow.confidence >= point.threshold))
+
+    return write
+
+
+def _measured(session: Session, version: Version) -> list[Operating]:
+    """From the random sample's predictions by this version's model."""
+    alike = select(VersionRow.number).filter_by(
+        classifier_id=version.classifier_id, model_version_id=version.model_version_id
+    )
+    scored = select(SampleRow).where(
+        samples.measuring(version.classifier_id), SampleRow.version.in_(alike)
+    )
+    rows = session.scalars(scored.order_by(SampleRow.created_at.desc()).limit(_MOST_MEASURED)).all()
+    confidences = [0 if row.unknown else row.confidence or 0 for row in rows]
+    return measured_curve(confidences, [bool(row.correct) for row in rows])
+
+
+def _unlabelled(session: Session, row: ClassifierRow, limit: int | None) -> Sequence[SampleRow]:
+    theirs = select(SampleRow).filter_by(classifier_id=row.id, true_label=None)
+    return session.scalars(theirs.order_by(SampleRow.created_at.desc()).limit(limit)).all()
+
+
+_STEPS: dict[Step, Callable[[Work, ClassifierRow], Write]] = {
+    Step.LEARN: _learn,
+    Step.RANK: _rank,
+    Step.ASSESS: _assess,
+    Step.WATCH: watch,
+}

@@ -1,0 +1,76 @@
+"""Assessing a classifier's next full window of predictions."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from hardshot.db.classifiers import ClassifierRow, SampleRow, WindowRow
+from hardshot.jobs.upkeep import notify
+from hardshot.schemas.classifiers import Alert, Window
+from hardshot.storage.samples import WINDOW_SIZE
+from hardshot_models.monitoring import assess_window
+from hardshot_worker.tasks.classifiers.fitting import Work
+
+_EARLIER_WINDOWS = 50
+_FEWEST_IMAGES = WINDOW_SIZE // 4
+
+
+def watch(work: Work, before: ClassifierRow) -> Callable[[Session, ClassifierRow], None]:
+    number = before.windows + 1
+    with work.attempt.backend.db.read() as session:
+        theirs = select(SampleRow).filter_by(classifier_id=before.id, window=number)
+        samples = session.scalars(theirs.order_by(SampleRow.created_at)).all()
+        newest = select(WindowRow.metrics).filter_by(classifier_id=before.id)
+        stored = session.scalars(newest.order_by(WindowRow.number.desc()).limit(_EARLIER_WINDOWS))
+        earlier = [Window.model_validate(each) for each in stored][::-1]
+    window = _assess(work, before, samples, earlier)
+
+    def write(session: Session, row: ClassifierRow) -> None:
+        row.windows = number
+        if window is None:
+            return
+        metrics = window.model_dump(mode="json")
+        session.add(WindowRow(classifier_id=row.id, number=number, metrics=metrics))
+        lasting = {alert.kind for last in earlier[-1:] for alert in last.alerts}
+        for alert in window.alerts:
+            if alert.kind not in lasting:
+                notify(session, row, "classifier.alert", alert.model_dump())
+
+    return write
+
+
+def _assess(
+    work: Work, row: ClassifierRow, samples: Sequence[SampleRow], earlier: Sequence[Window]
+) -> Window | None:
+    """Labelled images are in the support, and would flatter it. None if too few others are left."""
+    unseen = [sample for sample in samples if sample.true_label is None]
+    if len(unseen) < _FEWEST_IMAGES:
+        return None
+    fitted, number = work.fitted(row.version), row.windows + 1
+    forecasts = [each.forecast for each in earlier]
+    found = assess_window(
+        fitted.classifier, work.examples(fitted, unseen), row.benchmark, forecasts
+    )
+    return Window(
+        number=number,
+        started_at=samples[0].created_at,
+        ended_at=samples[-1].created_at,
+        predictions=len(samples),
+        version=row.version,
+        forecast=found.accuracy,
+        forecast_interval=(found.low, found.high),
+        percentile=found.percentile,
+        accepted=sum(bool(sample.accepted) for sample in samples) / len(samples),
+        class_mix=dict(Counter(str(sample.label) for sample in samples).most_common()),
+        alerts=[
+            Alert(
+                kind=alert.kind,
+                message=alert.message,
+                samples=[unseen[at].id for at in alert.indices],
+                window=number,
+            )
+            for alert in found.alerts
+        ],
+    )

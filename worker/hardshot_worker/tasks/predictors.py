@@ -1,0 +1,100 @@
+"""The model versions that a worker has loaded."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+
+import torch
+from sqlalchemy import select, update
+
+from hardshot.db.database import insert
+from hardshot.db.tables import (
+    ModelVersionRow,
+    ReferenceLossesRow,
+    now,
+)
+from hardshot.errors import InvalidError, UnavailableError
+from hardshot.storage.backend import Backend
+from hardshot_models.inference.predictor import Predictor
+from hardshot_models.spec.card import ModelCard
+from hardshot_models.spec.errors import EncoderUnavailableError
+from hardshot_worker.attempt import Attempt
+from hardshot_worker.tasks.download import Downloads
+
+SLICE_SECONDS = 5
+"""How long a job embeds before it gives way to another."""
+_CACHED_PREDICTORS = 8
+_CACHED_CARDS = 256
+
+
+class Predictors:
+    """With their reference losses."""
+
+    def __init__(self, backend: Backend, device: torch.device) -> None:
+        self._backend, self.device = backend, device
+        self._downloads = Downloads()
+        self.loaded = functools.lru_cache(maxsize=_CACHED_PREDICTORS)(self._load)
+        self._card = functools.lru_cache(maxsize=_CACHED_CARDS)(self._read_card)
+
+    def get(self, attempt: Attempt, version_id: str) -> Predictor:
+        with self._backend.db.read() as session:
+            if (row := session.get_one(ModelVersionRow, version_id)).deleted_at:
+                detail = f"{row.name}@{row.version} has been deleted. Revise with another model."
+                raise InvalidError("unknown_model", detail)
+        if pretrained := self._card(version_id).architecture.pretrained:
+            self._downloads.wait_for(attempt, pretrained)
+        return self.loaded(version_id)
+
+    def named(self, name: str) -> Predictor | None:
+        """The version that a model's name means now, without waiting for its encoder."""
+        promoted = select(ModelVersionRow.id).filter_by(name=name, promoted=True)
+        with self._backend.db.read() as session:
+            version_id = session.scalar(promoted)
+        return self.loaded(version_id) if version_id else None
+
+    def promoted(self) -> dict[str, ModelCard]:
+        """The card of the version that each model's name means now."""
+        listed = select(ModelVersionRow.name, ModelVersionRow.id).where(ModelVersionRow.promoted)
+        with self._backend.db.read() as session:
+            versions = session.execute(listed).all()
+        return {name: self._card(version_id) for name, version_id in versions}
+
+    @contextlib.contextmanager
+    def failing_clearly(self) -> Iterator[None]:
+        """Around any use of a predictor."""
+        try:
+            yield
+        except EncoderUnavailableError as error:
+            raise UnavailableError("encoder_unavailable", str(error)) from error
+        except torch.OutOfMemoryError as error:
+            self.loaded.cache_clear()
+            detail = "The worker's GPU has no memory left for even one image. Try again later."
+            raise UnavailableError("out_of_memory", detail) from error
+
+    def _read_card(self, version_id: str) -> ModelCard:
+        with self._backend.db.read() as session:
+            return ModelCard.model_validate(session.get_one(ModelVersionRow, version_id).card)
+
+    def _load(self, version_id: str) -> Predictor:
+        return Predictor(
+            self._card(version_id),
+            read=lambda file: self._backend.blobs.read(file.sha256),
+            device=self.device,
+            cache=functools.partial(self._losses, version_id),
+            runtime=self._backend.settings.runtime,
+        )
+
+    def _losses(self, version_id: str, key: str, compute: Callable[[], list[float]]) -> list[float]:
+        """In the database, so that every worker ranks an episode among the very same losses."""
+        with self._backend.db.write() as session:
+            this = update(ReferenceLossesRow).filter_by(model_version_id=version_id, key=key)
+            if losses := session.scalar(
+                this.values(used_at=now()).returning(ReferenceLossesRow.losses)
+            ):
+                return list(losses)
+        values = {"model_version_id": version_id, "key": key, "losses": compute()}
+        with self._backend.db.write() as session:
+            session.execute(
+                insert(session, ReferenceLossesRow).values(values).on_conflict_do_nothing()
+            )
+            return session.get_one(ReferenceLossesRow, (version_id, key)).losses
