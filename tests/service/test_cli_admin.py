@@ -51,7 +51,7 @@ def test_a_key_is_revoked_by_its_listed_id(local):
 
 
 def test_workers_are_listed(local):
-    until(lambda: len(local.http().get("/v1/admin/workers").json()["items"]) == 2)
+    until(lambda: len(local.http().get("/v1/admin/workers").json()["items"]) == 3)
     assert re.search(r"train\s+cpu", local.cli("admin", "workers").stdout)
 
 

@@ -90,7 +90,7 @@ def test_healthcheck_passes_only_while_the_api_serves(fresh):
 
 def test_healthcheck_passes_only_while_a_worker_reports_in(fresh):
     http = fresh.listen_in_process().http()
-    until(lambda: len(http.get("/v1/admin/workers").json()["items"]) == 2)
+    until(lambda: len(http.get("/v1/admin/workers").json()["items"]) == 3)
     cli("healthcheck", "--queue", "train", **fresh.settings)
     fresh.stop_in_process()
     refused = cli("healthcheck", "--queue", "train", status=1, **fresh.settings)

@@ -91,7 +91,7 @@ def test_the_compose_files_commands_and_environment_make_a_working_service(tmp_p
         assert host.healthy("postgres", config["postgres"])
         assert host.start("migrate", config["migrate"]).popen.wait(120) == 0
         running = {}
-        for name in ("redis", "api", "evaluate", "train"):
+        for name in ("redis", "api", "evaluate", "predict", "train"):
             assert not host.healthy(name, config[name])
             running[name] = stack.enter_context(host.start(name, config[name]))
             until(lambda name=name: host.healthy(name, config[name]))

@@ -70,8 +70,9 @@ def test_workers_are_listed_with_their_queue_and_device(service):
         items = service.http().get("/v1/admin/workers").json()["items"]
         return sorted((item["queue"], item["device"], item["alive"]) for item in items)
 
-    assert until(lambda: len(listed()) == 2 and listed()) == [
+    assert until(lambda: len(listed()) == 3 and listed()) == [
         ("evaluate", "cpu", True),
+        ("predict", "cpu", True),
         ("train", "cpu", True),
     ]
 

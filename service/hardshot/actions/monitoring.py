@@ -25,7 +25,7 @@ class QueueState:
     running: int
     workers: int
     oldest: datetime | None
-    """When the job that has waited longest was accepted, or last gave way."""
+    """When the job that has waited longest was accepted, gave way or was queued again."""
 
 
 def queue_states(backend: Backend) -> dict[Queue, QueueState]:

@@ -26,6 +26,10 @@ def print_classifier(classifier: Classifier) -> None:
         complain(classifier.error.detail)
     print_classes(classifier)
     if (result := classifier.result) and classifier.acceptance:
+        if classifier.assessed_version != classifier.version:
+            out.print(
+                f"It is being assessed. Of version {classifier.assessed_version}:", style="dim"
+            )
         expected = _span(*result.forecast.accuracy_interval)
         out.print(f"Expect {result.forecast.accuracy:.0%} correct ({expected}) on fresh images.")
         out.print(_acceptance(classifier.precision, classifier.acceptance))

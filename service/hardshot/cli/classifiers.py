@@ -45,7 +45,7 @@ def create(
         raise typer.BadParameter("Give either a folder or --episode.")
     with Client() as client, progress_bar() as bar:
         if episode and not _EPISODE_ID.fullmatch(episode):
-            episode = client.find_episode(episode).id
+            episode = client.newest_episode(episode).id
         made = client.classifiers.create(
             folder,
             episode=episode,
@@ -246,7 +246,7 @@ def keys(
             out.print(made.key, soft_wrap=True)
             return
         rows = table("Id", "User", "Made (UTC)")
-        for key in classifier.keys():
+        for key in classifier.list_keys():
             rows.add_row(key.id, key.user, f"{key.created_at:%F %T}")
     out.print(rows)
 

@@ -72,7 +72,7 @@ def _show_classifier(client: Client, settings: Settings, admin_key: str) -> None
     image = settings.data_dir / "demo.png"
     key = "$HARDSHOT_ADMIN_KEY" if settings.admin_key else admin_key
     if not any(each.name == _CLASSIFIER for each in client.classifiers.list(mine=True)):
-        client.classifiers.create(episode=client.find_episode("easy-sample").id, name=_CLASSIFIER)
+        client.classifiers.create(episode=client.newest_episode("easy-sample").id, name=_CLASSIFIER)
     with zipfile.ZipFile(SAMPLES / "easy.zip") as archive:
         image.write_bytes(archive.read(min(n for n in archive.namelist() if "query/" in n)))
     out.print(f"The classifier '{_CLASSIFIER}' has learned the easy sample. Give it an image:")

@@ -270,7 +270,7 @@ class ClassifierClient:
         """Make a key that can only predict with it. The key is shown only this once."""
         return self._call(NewKey, "POST", "/keys")
 
-    def keys(self) -> list[Key]:
+    def list_keys(self) -> list[Key]:
         """List its keys, newest first."""
         return list(self._connection.pages(f"{self._url}/keys", Page[Key]))
 

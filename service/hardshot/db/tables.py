@@ -230,6 +230,7 @@ class JobRow(Table):
     started_at: Mapped[datetime | None]
     """Of its latest attempt."""
     gave_way_at: Mapped[datetime | None]
+    """Or when it was queued again after it had ended."""
     lease_ends_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None] = mapped_column(index=True)
 

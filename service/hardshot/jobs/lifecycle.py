@@ -188,7 +188,12 @@ def requeue(session: Session, job_id: str, ended: Sequence[str] = ("cancelled", 
     """Give a job that has ended in one of these ways a fresh start. Does nothing to any other."""
     this = update(JobRow).where(JobRow.id == job_id, JobRow.status.in_(ended))
     fresh = this.values(
-        status="queued", crashes=0, error=None, finished_at=None, published_at=now()
+        status="queued",
+        crashes=0,
+        error=None,
+        finished_at=None,
+        published_at=now(),
+        gave_way_at=now(),
     )
     if session.scalar(fresh.returning(JobRow.id)):
         _send_to_back(session, job_id)

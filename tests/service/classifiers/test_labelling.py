@@ -1,11 +1,17 @@
 """Labels, classes and versions."""
 
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
+from sqlalchemy import update
 
+from hardshot.actions.monitoring import queue_states
+from hardshot.db.tables import JobRow, now
+from hardshot.jobs.kinds import Queue
 from harness.processes import assert_problem, upload
 from tests.service.classifiers.line import WAIT, Line, files, photo
+from tests.service.in_process import NoWorkers
 
 
 def test_a_correction_is_learned_as_an_episode_with_it_would_be(user):
@@ -130,3 +136,21 @@ def test_a_finding_names_samples_by_file_and_its_fix_by_id(owner):
     assert "support/dog/copy.png" in finding["message"]
     named = {line.get(f"/samples/{each}")["file"] for each in finding["files"]}
     assert named == {"support/cat/0.png", "support/dog/copy.png"}
+
+
+def test_confirming_a_class_whose_folder_ended_in_a_space_starts_no_other(owner):
+    line = Line(owner, {name.replace("cat/", "cat /"): each for name, each in files().items()})
+    assert line.label(line.predict()["id"], "cat ").json()["new_class"] is False
+    assert line.get()["labels"] == {"cat ": 4, "dog": 3}
+
+
+def test_a_label_on_an_old_classifier_does_not_look_like_a_long_queue(fresh):
+    line = Line(fresh.listen_in_process().http())
+    sample = line.predict()["id"]
+    fresh.stop_in_process()
+    line.http = fresh.listen_in_process(NoWorkers).http()
+    with fresh.backend().db.write() as session:
+        long_ago = now() - timedelta(days=9)
+        session.execute(update(JobRow).values(created_at=long_ago, gave_way_at=long_ago))
+    assert line.label(sample, "owl", headers={}).json()["learned_in"] is None
+    assert now() - queue_states(fresh.backend())[Queue.EVALUATE].oldest < timedelta(days=1)

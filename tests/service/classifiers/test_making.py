@@ -70,6 +70,9 @@ def test_renaming_by_name_answers_under_the_new_one(owner, line):
     renamed = owner.patch(f"/v1/classifiers/{line.name}", json={"name": "Käse 1"}).json()
     assert owner.get("/v1/classifiers/Käse 1").json()["id"] == renamed["id"] == line.id
     assert_problem(other.patch(name="Käse 1"), 409, "name_taken")
+    other.patch(name="猫 #1")
+    batch = post_zip(owner, "/v1/classifiers/猫 %231/samples", {"a.png": photo()})
+    assert owner.get(batch.headers["location"]).json() == batch.json()
 
 
 def test_a_trial_shows_how_another_model_would_do_and_moving_makes_it_so(owner, line):

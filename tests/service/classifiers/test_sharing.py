@@ -125,7 +125,8 @@ def test_only_with_its_owners_consent_are_its_labels_trained_on_and_they_come_ba
         return admin.post("/v1/admin/datasets", json=wanted, params={"name": uuid.uuid4().hex})
 
     def images(made):
-        return admin.get(f"/v1/admin/datasets/{made.json()['name']}").json()["images"]
+        listed = admin.get("/v1/admin/datasets", params={"limit": 1000}).json()["items"]
+        return next(each["images"] for each in listed if each["name"] == made.json()["name"])
 
     assert_problem(gather(), 422, "no_episodes")
     for other in (admin, line.share(service, "manage")):

@@ -33,9 +33,11 @@ def set_labels(access: Access, given: Mapping[str, str | None]) -> Changed:
         theirs = select(SampleRow).filter_by(classifier_id=row.id)
         found = {s.id: s for s in session.scalars(theirs.where(SampleRow.id.in_(list(given))))}
         rows = [found.get(each) or find_sample(session, row, each) for each in given]
-        new = {label for label in given.values() if label} - set(
-            labels.class_sizes(session, row.id)
-        )
+        classes = labels.class_sizes(session, row.id)
+        # A label comes without spaces at its ends, which a class from an upload may have.
+        spelling = {name.strip(): name for name in classes} | {name: name for name in classes}
+        given = {each: label and spelling.get(label, label) for each, label in given.items()}
+        new = set(filter(None, given.values())) - set(classes)
         changed = {s: given[s.id] for s in rows if s.true_label != given[s.id]}
         for sample, label in changed.items():
             sample.correct = label == sample.label if label and sample.label else None

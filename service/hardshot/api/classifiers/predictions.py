@@ -5,6 +5,7 @@ import contextlib
 import functools
 from datetime import timedelta
 from typing import Annotated
+from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -12,7 +13,7 @@ from fastapi.concurrency import run_in_threadpool
 from hardshot.actions.classifiers import jobs
 from hardshot.actions.classifiers.access import Access, check_ready
 from hardshot.api.bodies import image_body, read_image, read_upload, upload_body
-from hardshot.api.classifiers.dependencies import ONE, PredictAccess, TheAccess, wait_until
+from hardshot.api.classifiers.dependencies import ONE, PREFIX, PredictAccess, TheAccess, wait_until
 from hardshot.api.dependencies import MAX_WAIT_SECONDS, Id, Text, WaitSeconds
 from hardshot.db.tables import new_id, now
 from hardshot.errors import ServiceError, UnavailableError
@@ -65,7 +66,7 @@ async def upload_samples(
     classes = await run_in_threadpool(jobs.admit_batch, access)
     async with read_upload(request, access.backend.settings, classes) as manifest:
         batch_id = await run_in_threadpool(jobs.start_batch, access, manifest)
-    response.headers["Location"] = f"{request.url.path.removesuffix('samples')}batches/{batch_id}"
+    response.headers["Location"] = f"{PREFIX}/{quote(access.named)}/batches/{batch_id}"
     return await get_batch(request, access, batch_id, wait)
 
 

@@ -50,6 +50,7 @@ function show() {
   $("#finished").hidden = $("#again").hidden = Boolean(item);
   $("#undo").disabled = !history.length;
   if (!item) return;
+  const first = !picture.dataset.id;
   if (picture.dataset.id !== item.id) {
     shownAt = Infinity; // No label before its image is there to be seen.
     Object.assign(picture, { src: item.picture_url }).dataset.id = item.id;
@@ -63,6 +64,7 @@ function show() {
     ...choices.map((name, n) => element("button", { onclick: () => decide(name) }, element("kbd", {}, n + 1), name)),
   );
   $("#class-names").replaceChildren(...classes.map((value) => element("option", { value })));
+  if (first) $("#review").scrollIntoView({ block: "nearest" }); // On a phone it starts too low.
 }
 
 /** A label, or null to skip. */

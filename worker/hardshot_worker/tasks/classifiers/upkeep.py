@@ -39,6 +39,7 @@ def keep_up(work: Work) -> None:
     write = _STEPS[step](work, row) if step else None
     with database.write() as session:
         row = work.lock(session)
+        lifecycle.advance(session, claim, row.job.total)
         lifecycle.forgive_crashes(session, claim)
         if write:
             write(session, row)
