@@ -35,6 +35,7 @@ class Settings(BaseSettings):
     admin_key: SecretStr | None = None
     device: DeviceChoice = "auto"
     runtime: RuntimeChoice = "auto"
+    try_other_models: bool = True
     log_format: Literal["text", "json"] = "text"
     retention_days: float | None = Field(default=None, gt=0, le=36_500)
 

@@ -8,6 +8,7 @@ import pytest
 
 from hardshot.actions.models.registry import add_model
 from hardshot.jobs import lifecycle
+from hardshot.settings import Settings
 from hardshot_models import open_dataset
 from hardshot_models.spec.card import CARD_FILE, FIELD
 from hardshot_models.spec.errors import EncoderUnavailableError
@@ -81,6 +82,11 @@ def test_a_trial_keeps_no_other_job_waiting(site, monkeypatch, looks):
     answers = iter([False] * looks)
     monkeypatch.setattr(lifecycle, "others_wait", lambda *_: next(answers, True))
     assert advice(site, 4 + looks) == []
+
+
+def test_a_setting_turns_trials_off(site, monkeypatch):
+    monkeypatch.setattr(Settings, "try_other_models", property(lambda _: False), raising=False)
+    assert advice(site, 9) == []
 
 
 def test_a_trial_that_fails_costs_the_episode_only_the_advice(site, monkeypatch):

@@ -14,8 +14,15 @@ _NEIGHBOUR = 3
 _CONTRAST_SHARE = 0.1
 _LEAST_CONTRAST = 2.0
 _ROWS_AT_ONCE = 500
+_MOST_DIMENSIONS = 768
 _ROUNDING = {torch.float64: 1e-9, torch.float32: 1e-6}
 _MIDDLE_GREY = 128
+
+
+def thin(*embeddings: Tensor) -> Tensor:
+    """Their rows, in some of the dimensions: a copy is near in any, and every pair is compared."""
+    step = -(-embeddings[0].shape[1] // _MOST_DIMENSIONS)
+    return torch.cat([each[:, ::step] for each in embeddings])
 
 
 def find_copies(embeddings: Tensor, fingerprints: Tensor) -> Tensor:

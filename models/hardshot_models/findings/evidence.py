@@ -22,7 +22,6 @@ GOOD = 0.9
 
 _HIGH_ERROR = 0.25
 _LAGGING_RECALL = 0.7
-_DIMENSIONS_FOR_COPIES = 768  # Every pair of images is compared, and a copy is near in any of them.
 _FEWEST_QUERIES = 10
 _FORECASTS_LEEWAY = 0.05
 _QUERIES_A_SPARE_ONE = 3
@@ -68,8 +67,10 @@ class Evidence:
     classes: Sequence[str]
     support_files: Sequence[str]
     query_files: Sequence[str]
-    embeddings: tuple[Tensor, Tensor]
-    """(S, dimension) and (Q, dimension), before the head adapts them."""
+    embeddings: Tensor
+    """(S, dimension): the support's, before the head adapts them."""
+    thinned: Tensor
+    """(S + Q, fewer dimensions): the same with the queries', as `thin` gives them."""
     fingerprints: Tensor
     """Bytes (S + Q, values): of the support, then of the queries."""
     appearance: Tensor
@@ -198,10 +199,7 @@ class Evidence:
     @cached_property
     def copies(self) -> Tensor:
         """(S + Q, S + Q): whether two images are the same, or nearly."""
-        step = -(-self.embeddings[0].shape[1] // _DIMENSIONS_FOR_COPIES)
-        return find_copies(
-            torch.cat([each[:, ::step] for each in self.embeddings]), self.fingerprints
-        )
+        return find_copies(self.thinned, self.fingerprints)
 
     @cached_property
     def conflicts(self) -> Tensor:
@@ -231,7 +229,7 @@ class Evidence:
     def nearest_domains(self) -> list[tuple[float, str]]:
         """The remoteness and name of each benchmark domain, from the nearest to the support."""
         g = self.geometry
-        means = (g.labels / g.shots).T @ self.embeddings[0]
+        means = (g.labels / g.shots).T @ self.embeddings
         return sorted((domain.remoteness(means), domain.name) for domain in self.domains)
 
     def support_of(self, ways: Sequence[int]) -> list[str]:

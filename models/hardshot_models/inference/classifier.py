@@ -15,6 +15,7 @@ from hardshot_models.assessment.features import FittedHead
 from hardshot_models.data.episodes import Shape
 from hardshot_models.findings import find_all
 from hardshot_models.findings.appearance import describe
+from hardshot_models.findings.copies import thin
 from hardshot_models.findings.cross_validation import cross_validate
 from hardshot_models.findings.evidence import UNLABELLED, Evidence
 from hardshot_models.findings.trial import Score, Trial
@@ -205,6 +206,13 @@ class FittedClassifier:
         predictions = [shuffled[place] for place in np.argsort(shuffle)]
         probabilities = [list(each.probabilities.values()) for each in predictions]
         by_class = _class_metrics(evidence)
+        findings, forecast = find_all(evidence), evidence.assessment.forecast
+        balanced_accuracy, (source, loss, shape) = (
+            _balanced_accuracy(evidence),
+            self._loss(evidence, measured),
+        )
+        del evidence  # At the size limits it holds 400 MB, and a new reference takes 150 more.
+        reference = version.reference(shape, benchmark)
         return Outcome(
             classes=list(self.classes),
             probabilities=np.reshape(probabilities, (len(queries), len(self.classes))),
@@ -214,13 +222,13 @@ class FittedClassifier:
             novelty=[each.novelty for each in predictions],
             nearest_support=[each.nearest_support for each in predictions],
             measured=measured,
-            forecast=evidence.assessment.forecast,
-            hardness=self._hardness(evidence, measured, benchmark),
-            findings=find_all(evidence),
+            forecast=forecast,
+            hardness=Hardness(source, loss, percentile(loss, shape.ways, reference), reference),
+            findings=findings,
             by_class={
                 name: by_class[way] for name, way in zip(self.classes, self._columns, strict=True)
             },
-            balanced_accuracy=_balanced_accuracy(evidence),
+            balanced_accuracy=balanced_accuracy,
         )
 
     def _predictions(self, seen: Calibrated) -> list[Prediction]:
@@ -277,7 +285,8 @@ class FittedClassifier:
             classes=self._ways,
             support_files=[image.file for image in self._support],
             query_files=[image.file for image in queries],
-            embeddings=(self._embeddings, query),
+            embeddings=self._embeddings,
+            thinned=thin(self._embeddings, query),
             fingerprints=torch.from_numpy(np.array(fingerprints)),
             appearance=describe(images),
             truth=torch.tensor([ways.get(image.label, UNLABELLED) for image in queries]).long(),
@@ -290,7 +299,8 @@ class FittedClassifier:
             trial=trial,
         )
 
-    def _hardness(self, evidence: Evidence, measured: Measured | None, benchmark: str) -> Hardness:
+    def _loss(self, evidence: Evidence, measured: Measured | None) -> tuple[Source, float, Shape]:
+        """With the shape of the episodes to rank it among."""
         source: Source = "forecast"
         loss, queries = evidence.assessment.forecast.loss, [USUAL_QUERIES] * len(self._ways)
         if measured and evidence.measured:
@@ -300,8 +310,7 @@ class FittedClassifier:
                 measured.loss,
                 [counts[w] for w in range(len(queries))],
             )
-        reference = self._version.reference(Shape(self._shots, tuple(queries)), benchmark)
-        return Hardness(source, loss, percentile(loss, len(self._ways), reference), reference)
+        return source, loss, Shape(self._shots, tuple(queries))
 
     def _check(self, queries: Sequence[Example], benchmark: str) -> None:
         labels = {image.label for image in queries if image.label is not None}

@@ -79,8 +79,8 @@ class LoadedVersion:
 
     def adapt(self, images: Sequence[Example]) -> Tensor:
         """(images, dimension): what the head sees of them."""
-        adapted: Tensor = self._adapter(self._vectors(images))
-        return adapted
+        parts = self._vectors(images).split(_ROWS_AT_ONCE)  # An adapter makes several copies.
+        return torch.cat([self._adapter(part) for part in parts])
 
     def assessor_for(self, support: Sequence[Example]) -> Assessor:
         if self._site_assessor and self._adapter.familiarity(self._vectors(support)) > _FAMILIAR:

@@ -43,7 +43,8 @@ def try_other_model(
 ) -> tuple[str, Score] | None:
     """Only at the first attempt, so that a trial cannot crash an episode for good. Its embeddings
     are cached, so a switch to that model does not make them again."""
-    if attempt.claim.attempt > 1 or (name := _candidate(attempt, own, others)) is None:
+    allowed = attempt.backend.settings.try_other_models and attempt.claim.attempt == 1
+    if not allowed or (name := _candidate(attempt, own, others)) is None:
         return None
 
     def stop_if_others_wait(session: Session, *_: int) -> None:
