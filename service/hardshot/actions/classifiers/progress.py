@@ -67,8 +67,8 @@ def _advice(target: float, needed: LabelsNeeded | None, *, levelled_off: bool) -
         advice = f"It is expected to reach {goal} already."
     else:
         fewest, most = needed.interval
-        spread = f"{fewest:,} to {most:,}" if most else f"at least {fewest:,}, and perhaps never"
-        advice = f"{goal} should take about {counted(needed.labels, 'more label')} ({spread})."
+        doubt = f"It may take {fewest:,} to {most:,}." if most else "It may prove out of reach."
+        advice = f"{goal} should take about {counted(needed.labels, 'more label')}. {doubt}"
     return f"{advice} More labels no longer pay." if levelled_off else advice
 
 
