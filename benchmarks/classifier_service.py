@@ -103,8 +103,8 @@ def endurance(predictions: int) -> Iterator[str]:
             }
             stored = sum(name.endswith(".thumbnail") for name in deployment.stored_files())
             yield (
-                f"After {http.get(URL).json()['predictions']:,}: {_spread(times)}; {stored:,} images "
-                f"stored; the slowest page {slowest:.2f} s; MB {memory}"
+                f"After {http.get(URL).json()['predictions']:,}: {_spread(times)}; "
+                f"{stored:,} images stored; the slowest page {slowest:.2f} s; MB {memory}"
             )
 
 

@@ -19,7 +19,7 @@ router = APIRouter(prefix="/classifiers")
 _ROWS_A_PAGE = 50
 _SAMPLES_A_PAGE = 120
 _WINDOWS = 100
-_VIEWS: dict[str, dict[str, bool]] = {
+_VIEWS: dict[str, dict[str, Any]] = {
     "all": {},
     "unlabelled": {"labelled": False},
     "labelled": {"labelled": True},
