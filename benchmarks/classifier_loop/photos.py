@@ -90,6 +90,8 @@ def predict(classifier: FittedClassifier, images: Sequence[Example]) -> list[Pre
 
 
 def accuracy(classifier: FittedClassifier, images: Sequence[Example]) -> float:
-    """In percent."""
-    pairs = zip(predict(classifier, images), images, strict=True)
-    return 100 * sum(prediction.label == image.label for prediction, image in pairs) / len(images)
+    """In percent. It skips the calibration, which never changes a label."""
+    head = classifier._head.adaptation
+    ways = head.classify(head.project(classifier._version.adapt(images)[None]))[0].argmax(dim=1)
+    pairs = zip(ways.tolist(), images, strict=True)
+    return 100 * sum(classifier._ways[way] == image.label for way, image in pairs) / len(images)

@@ -11,9 +11,9 @@ import pytest
 from PIL import ExifTags, Image
 
 import hardshot_models
-from hardshot_models import Predictor
+from hardshot_models import Predictor, open_dataset, split_by_images
 from hardshot_models.export import export_zip
-from harness.images import encode, pattern, write_files
+from harness.images import encode, pattern, write_classes, write_files
 from tests.models.test_adaptive import NAMES
 from tests.models.test_training import brief, train_quickly
 
@@ -40,16 +40,20 @@ def photos():
     }
 
 
-@pytest.fixture(params=["conv4", "adaptive"])
+@pytest.fixture(params=["conv4", "adaptive", "site map"])
 def classifier(request, patterns, tiny_encoder, tmp_path):
     """The first has more images than dimensions, which takes another path through the code."""
-    model, shots = "conv4-metaoptnet", (100, 90, 80)
-    if request.param == "adaptive":
-        model, shots = tmp_path / "model", (1, 3, 5)
-        recipe = brief("adaptive")
-        train_quickly(
-            [patterns], model, recipe, encoder=str(tiny_encoder), outputs=NAMES, images_per_class=12
-        )
+    model, shots = tmp_path / "model", (1, 3, 5)
+    options = {"encoder": str(tiny_encoder), "images_per_class": 12}
+    if request.param == "conv4":
+        model, shots = "conv4-metaoptnet", (100, 90, 80)
+    elif request.param == "adaptive":
+        train_quickly([patterns], model, brief("adaptive"), outputs=NAMES, **options)
+    else:
+        base, site = tmp_path / "base", open_dataset(write_classes(tmp_path / "site", 3, 24))
+        train_quickly([patterns], base, brief("adaptive"), learner="protonet-cosine", **options)
+        card = train_quickly([split_by_images(site)], model, brief("adaptive"), base=base)
+        assert card.architecture.site_maps
     names = ("zèbre", 'a "cat"', "dog")
     support = {name: [pattern(c, n) for n in range(shots[c])] for c, name in enumerate(names)}
     return Predictor.load(model, "cpu", "torch-float32").fit(support)
@@ -64,7 +68,7 @@ def test_the_example_answers_as_the_classifier_does(classifier, tmp_path):
     assert hardshot_models.__path__[0].encode() not in content
     zipfile.ZipFile(io.BytesIO(content)).extractall(write_files(tmp_path, files))
     command = [sys.executable, "-c", WITHOUT_TORCH, "example.py", *files]
-    printed = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
+    printed = subprocess.check_output(command, cwd=tmp_path, stderr=subprocess.STDOUT).splitlines()
     for found, own in zip(map(json.loads, printed), expected, strict=True):
         assert found["probabilities"] == pytest.approx(own.probabilities, abs=1e-3)
         assert found["novelty"] == pytest.approx(own.novelty, abs=1e-3)
