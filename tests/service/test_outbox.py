@@ -48,7 +48,7 @@ def later(monkeypatch):
     ("job", "events"),
     [
         ({}, ["episode.finished"]),
-        ({"kind": "batch"}, ["batch.finished"]),
+        ({"kind": "upkeep"}, []),
         ({"kind": "explain"}, []),
     ],
 )

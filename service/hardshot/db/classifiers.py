@@ -7,7 +7,7 @@ from sqlalchemy import JSON, BigInteger, ForeignKey, Index, Text, UniqueConstrai
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from hardshot.db.tables import JobRow, ModelVersionRow, Table, UserRow, new_id, now
-from hardshot.schemas.classifiers import USUAL_PRECISION, EditKind, MemberRole, Source
+from hardshot.schemas.classifiers import USUAL_PRECISION, EditKind, MemberRole
 
 
 def _of_classifier(**options: Any) -> Mapped[str]:
@@ -41,8 +41,9 @@ class ClassifierRow(Table):
     learned_at: Mapped[datetime | None] = mapped_column(index=True)
     assessed_version: Mapped[int] = mapped_column(default=0)
     learning_curve: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
-    acceptance_curve: Mapped[list[Any]] = mapped_column(default=list)
-    acceptance_source: Mapped[Source] = mapped_column(Text, default="forecast")
+    acceptance_curve: Mapped[list[Any]] = mapped_column(default=list, deferred=True)
+    """As forecast."""
+    acceptance: Mapped[dict[str, Any] | None]
     predictions: Mapped[int] = mapped_column(BigInteger, default=0)
     windows: Mapped[int] = mapped_column(default=0)
     """How many have been assessed."""
@@ -92,11 +93,11 @@ class SampleRow(Table):
     accepted: Mapped[bool | None]
     window: Mapped[int | None]
     correct: Mapped[bool | None]
-    """Whether a person's label agreed with the prediction. Renaming a class leaves it alone."""
+    """Whether its label agreed with the prediction, under the class names of that time."""
 
     random: Mapped[bool] = mapped_column(default=False)
-    drawn: Mapped[bool] = mapped_column(default=False)
-    """Its turn in the random sample has come. Only then does its label measure accuracy."""
+    drawn_with: Mapped[str | None]
+    """Once its turn in the random sample has come: the sample that was offered, perhaps itself."""
     rank: Mapped[int | None]
     """Its place in the review queue."""
     suggestion: Mapped[dict[str, Any] | None]

@@ -13,6 +13,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, and_, case, exists, func, select, update
 from sqlalchemy.orm import Session, aliased
 
+from hardshot.db.classifiers import ClassifierJobRow
 from hardshot.db.tables import UNFINISHED, JobRow, now
 from hardshot.errors import ServiceError
 from hardshot.jobs import outbox
@@ -265,7 +266,12 @@ def _end(
         ending.returning(JobRow.id, JobRow.user_id, JobRow.queue, JobRow.kind)
     ).first()
     if job and (event := _EVENTS.get(job.kind or job.queue)):
-        outbox.emit(session, [job.user_id], event, {"id": job.id, "status": status, "error": error})
+        data = {"id": job.id, "status": status, "error": error}
+        if job.kind == BATCH:
+            data["classifier"] = session.scalar(
+                select(ClassifierJobRow.classifier_id).filter_by(id=job.id)
+            )
+        outbox.emit(session, [job.user_id], event, data)
     return job is not None
 
 

@@ -1,6 +1,6 @@
 """The one job that keeps a classifier up to date. It is queued again whenever there is work.
 
-Each attempt takes one step, the most urgent, so a label never waits for more than one.
+Each attempt takes one step, as a rule the most urgent, so a label seldom waits for more than one.
 """
 
 from enum import Enum, auto
@@ -16,6 +16,8 @@ from hardshot.schemas.webhooks import Event
 from hardshot.storage import labels
 from hardshot.storage.samples import WINDOW_SIZE
 
+_LEAST_URGENT_EVERY = 5
+
 
 class Step(Enum):
     LEARN = auto()
@@ -25,13 +27,15 @@ class Step(Enum):
 
 
 def next_step(session: Session, classifier: ClassifierRow) -> Step | None:
-    if labels.newest_waiting_edit(session, classifier.id):
-        return Step.LEARN
-    if classifier.needs_ranking:
-        return Step.RANK
-    if classifier.assessed_version < classifier.version:
-        return Step.ASSESS
-    return Step.WATCH if classifier.windows < classifier.predictions // WINDOW_SIZE else None
+    """Now and then the least urgent goes first, or steady labelling would hold back alerts."""
+    due = {
+        Step.LEARN: (waiting := labels.newest_waiting_edit(session, classifier.id)),
+        Step.RANK: classifier.needs_ranking and not waiting,
+        Step.ASSESS: classifier.assessed_version < classifier.version,
+        Step.WATCH: classifier.windows < classifier.predictions // WINDOW_SIZE,
+    }
+    steps = [step for step in Step if due[step]]
+    return steps[-1 if classifier.job.attempt % _LEAST_URGENT_EVERY == 0 else 0] if steps else None
 
 
 def schedule(session: Session, classifier: ClassifierRow) -> None:

@@ -69,7 +69,7 @@ class Acceptance(BaseModel):
 
     threshold: float | None = Field(description="Of confidence. Null if none is good enough.")
     share: float = Field(description="Of images that pass.")
-    source: Source = Field(description="Measured once enough of the random sample is labelled.")
+    source: Source = Field(description="Measured once the random sample proves or refutes one.")
 
 
 class Classifier(BaseModel):
@@ -132,6 +132,7 @@ class Sample(BaseModel):
     accepted: bool | None
     version: int | None = Field(description="Which made the prediction.")
     true_label: str | None
+    correct: bool | None = Field(description="Whether that agrees with the prediction.")
     random: bool = Field(description="Whether it is of the random sample, which measures accuracy.")
     thumbnail_url: str
     picture_url: str
@@ -139,6 +140,7 @@ class Sample(BaseModel):
 
 class LabelRequest(_Request):
     label: Label | None = Field(description="A new one starts a class, and null withdraws it.")
+    new_class: bool = Field(default=True, description="If false, a new label is refused.")
 
 
 class LabelsRequest(_Request):

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
-from sqlalchemy import ColumnElement, and_, case, delete, exists, func, select
+from sqlalchemy import case, delete, exists, func, select
 from sqlalchemy.orm import Session
 
 from hardshot.db.classifiers import ClassifierRow, LabelRow, SampleRow
@@ -12,7 +12,6 @@ from hardshot.db.tables import new_id, now
 from hardshot.schemas.classifiers import Answer
 from hardshot.storage import labels, references
 from hardshot.storage.backend import Backend
-from hardshot_models.spec.acceptance import Operating, choose_threshold
 
 WINDOW_SIZE = 100
 _ONE_RANDOM_IN = 10
@@ -38,11 +37,6 @@ def new_samples(
     ]
 
 
-def operating_point(classifier: ClassifierRow) -> Operating | None:
-    curve = [Operating(**point) for point in classifier.acceptance_curve]
-    return choose_threshold(curve, classifier.precision)
-
-
 def note_answer(sample: SampleRow, answer: Answer) -> None:
     """Also decides whether it is of the random sample: by its id, which nothing in it sways."""
     sample.version, sample.label = answer.version, answer.label
@@ -61,15 +55,6 @@ def add_predicted(session: Session, classifier: ClassifierRow, new: Sequence[Sam
     session.add_all(new)
     references.add(session, classifier.id, (sample.key for sample in new))
     return classifier.predictions // WINDOW_SIZE > full
-
-
-def measuring(classifier_id: str) -> ColumnElement[bool]:
-    """The samples that measure its accuracy: those of the random sample that have had their turn,
-    and have a label."""
-    theirs = SampleRow.classifier_id == classifier_id
-    return and_(
-        theirs, SampleRow.true_label.is_not(None), SampleRow.drawn, SampleRow.correct.is_not(None)
-    )
 
 
 def remove(session: Session, classifier_id: str, ids: Sequence[str]) -> list[str]:

@@ -1,14 +1,19 @@
 """Labels, classes and versions."""
 
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 from sqlalchemy import update
 
 from hardshot.actions.monitoring import queue_states
+from hardshot.db.classifiers import ClassifierRow
 from hardshot.db.tables import JobRow, now
+from hardshot.jobs import upkeep
 from hardshot.jobs.kinds import Queue
+from hardshot.storage import labels
 from harness.processes import assert_problem, upload
 from tests.service.classifiers.line import WAIT, Line, files, photo
 from tests.service.in_process import NoWorkers
@@ -76,7 +81,6 @@ def test_classes_are_renamed_swapped_merged_and_removed(owner):
     answer = line.predict()
     swap = {"cat": "dog", "dog": "cat", "owl": "a/b"}
     assert line.patch("/classes", rename=swap).json()["classes"] == ["a/b", "cat", "dog"]
-    assert line.get(f"/samples/{answer['id']}")["label"] == swap[answer["label"]]
     assert {s["file"] for s in line.samples(true_label="dog")} == {
         f"support/cat/{n}.png" for n in (0, 1)
     }
@@ -129,11 +133,12 @@ def test_restoring_gives_that_versions_answers_and_can_be_undone(user):
     assert_problem(user.post(f"{line.url}/versions/9/restore"), 404, "version_not_found")
 
 
-def test_a_finding_names_samples_by_file_and_its_fix_by_id(owner):
+def test_a_finding_names_samples_by_file_and_its_fix_by_id(local, owner):
     content = files()
     line = Line(owner, content | {"support/dog/copy.png": content["support/cat/0.png"]})
     (finding,) = (f for f in line.made["result"]["findings"] if f["kind"] == "duplicate")
     assert "support/dog/copy.png" in finding["message"]
+    assert "copy.png" not in line.share(local, "predict").get(line.url).text
     named = {line.get(f"/samples/{each}")["file"] for each in finding["files"]}
     assert named == {"support/cat/0.png", "support/dog/copy.png"}
 
@@ -154,3 +159,36 @@ def test_a_label_on_an_old_classifier_does_not_look_like_a_long_queue(fresh):
         session.execute(update(JobRow).values(created_at=long_ago, gave_way_at=long_ago))
     assert line.label(sample, "owl", headers={}).json()["learned_in"] is None
     assert now() - queue_states(fresh.backend())[Queue.EVALUATE].oldest < timedelta(days=1)
+
+
+def test_a_prediction_is_scored_under_its_classs_name_of_the_day(owner, line):
+    first, second, third = line.frames(3)
+    line.patch("/classes", rename=(swap := {"cat": "dog", "dog": "cat"}))
+    assert line.label(first["id"], swap[first["label"]]).json()["correct"] is True
+    assert line.label(second["id"], second["label"]).json()["correct"] is False
+    owner.post(f"{line.url}/versions/1/restore", headers=WAIT)
+    assert line.label(third["id"], third["label"]).json()["correct"] is True
+    owner.post(f"{line.url}/versions/4/restore", headers=WAIT)
+    assert [line.get(f"/samples/{s['id']}")["correct"] for s in (first, second)] == [True, False]
+
+
+def test_a_folder_that_is_sent_again_undoes_no_correction(owner):
+    line = Line(owner, content := files())
+    wrong = line.samples(true_label="cat")[0]
+    line.label(wrong["id"], "dog")
+    (warning,) = line.upload(content | {"support/cat/new.png": photo()}).json()["warnings"]
+    assert (warning["code"], warning["files"]) == ("already_labelled", [wrong["file"]])
+    assert line.get()["labels"] == {"cat": 3, "dog": 4}
+
+
+def test_a_window_is_assessed_even_while_labels_never_stop(local, line):
+    line.get()
+    with local.backend().db.read() as session:
+        row = session.get_one(ClassifierRow, line.id)
+        session.expunge_all()
+        row.predictions, steps = 100, []
+        with mock.patch.object(labels, "newest_waiting_edit", return_value=1):
+            for attempt in range(1, 11):
+                row.job.attempt = attempt
+                steps.append(upkeep.next_step(session, row))
+    assert Counter(steps) == {upkeep.Step.LEARN: 8, upkeep.Step.WATCH: 2}

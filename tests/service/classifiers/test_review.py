@@ -9,11 +9,14 @@ from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import select
 
 from hardshot.actions.classifiers import review
+from hardshot.db.classifiers import ClassifierRow
 from hardshot.db.tables import now
 from hardshot.db.webhooks import DeliveryRow, WebhookRow
 from hardshot.storage import samples
 from hardshot_models import Predictor
 from hardshot_models.active.review import review_order
+from hardshot_models.spec.acceptance import Operating
+from hardshot_worker.tasks.classifiers import upkeep
 from harness.images import encode
 from harness.processes import MODEL, assert_problem
 from tests.service.classifiers.line import Line, files, photo
@@ -65,6 +68,8 @@ def test_only_the_random_sample_measures_however_selectively_people_correct(line
     frames = line.frames(8)
     line.patch("/labels", labels={sample["id"]: "owl" for sample in frames[::4]})
     assert line.get("/monitor")["measured"] is None
+    assert len(offered(line)) == 6
+    assert line.get("/monitor")["measured"] is None
     before = {sample["id"]: sample["label"] for sample in frames}
     line.patch("/labels", labels={item["id"]: before[item["id"]] for item in offered(line)})
     line.patch("/classes", rename={"cat": "lion", "dog": "wolf"})
@@ -73,11 +78,36 @@ def test_only_the_random_sample_measures_however_selectively_people_correct(line
     assert measured["interval"] == pytest.approx([0.460, 0.913], abs=1e-3)
 
 
-def test_acceptance_is_measured_once_enough_of_the_random_sample_is_labelled(line, monkeypatch):
+def test_batches_of_one_hold_the_random_sample_too(owner, monkeypatch):
+    monkeypatch.setattr(samples, "_ONE_RANDOM_IN", 2)
+    line, random = Line(owner, files(queries=20)), []
+    for _ in range(5):
+        (item,) = offered(line, limit=1)
+        line.label(item["id"], item["label"])
+        random.append(item["random"])
+    assert random.count(True) == 1
+
+
+def test_a_random_sample_that_is_right_but_too_small_to_prove_it_leaves_the_forecast(
+    local, line, monkeypatch
+):
+    monkeypatch.setattr(samples, "_ONE_RANDOM_IN", 1)
+    before = {sample["id"]: sample["label"] for sample in line.frames(35)}
+    line.patch("/labels", labels={i["id"]: before[i["id"]] for i in offered(line, limit=35)})
+    assert line.patch(precision=0.9).json()["acceptance"]["source"] == "measured"
+    with local.backend().db.write() as session:
+        curve = [{"threshold": 0.02, "precision": 0.995, "share": 0.7}]
+        session.get_one(ClassifierRow, line.id).acceptance_curve = curve
+    expected = {"threshold": 0.02, "share": 0.7, "source": "forecast"}
+    assert line.patch(precision=0.99).json()["acceptance"] == expected
+
+
+def test_nothing_is_accepted_once_the_random_sample_refutes_the_forecast(line, monkeypatch):
     monkeypatch.setattr(samples, "_ONE_RANDOM_IN", 1)
     before = {sample["id"]: sample["label"] for sample in line.frames(60)}
     assert line.patch(precision=0.5).json()["acceptance"]["source"] == "forecast"
     other = {"cat": "dog", "dog": "cat"}
+    monkeypatch.setattr(upkeep, "acceptance_curve", lambda *_: [Operating(0.02, 0.9, 1)])
     line.patch("/labels", labels={i["id"]: other[before[i["id"]]] for i in offered(line, limit=60)})
     assert line.get("/plan")["acceptance"] == {"threshold": None, "share": 0, "source": "measured"}
 
@@ -124,8 +154,10 @@ def test_darker_images_raise_one_alert_in_the_monitor_the_metrics_and_the_webhoo
         }
 
     assert (metrics(http)["predictions_total", None], metrics(http)["alert", "darker"]) == (310, 1)
-    assert metrics(fresh.http(fresh.new_key("other"))) == {}
+    assert metrics(line.share(fresh, "predict")) == {}
     with fresh.backend().db.read() as session:
         sent = [(row.event, row.data.get("kind")) for row in session.scalars(select(DeliveryRow))]
+        batches = session.scalars(select(DeliveryRow.data).filter_by(event="batch.finished"))
+        assert {(b["classifier"], b["status"]) for b in batches} == {(line.id, "succeeded")}
     counts = [sent.count(each) for each in zip(events, ("darker", None, None), strict=True)]
     assert counts == [1, 1, 2]

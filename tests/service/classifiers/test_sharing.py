@@ -92,7 +92,7 @@ def test_a_classifiers_key_can_only_predict_with_it(local):
 def test_the_originals_are_class_folders_that_are_safe_to_unpack(owner):
     line, images = Line(owner, content := files(1)), [photo() for _ in range(4)]
     for image, label in zip(images, ("../..", "Cat", "Cat", None), strict=True):
-        line.label(line.predict(image, file="../a.png")["id"], label)
+        line.label(line.predict(image, file="../a")["id"], label)
     with zipfile.ZipFile(io.BytesIO(owner.get(f"{line.url}/originals").content)) as archive:
         found = {name.lower(): archive.read(name) for name in archive.namelist()}
     assert found["_/a.png"] == images[0]

@@ -133,3 +133,14 @@ def test_one_click_makes_a_cluster_a_class_and_ends_its_alert(page, monkeypatch)
         frames[0]["id"],
         frames[2]["id"],
     }
+
+
+def test_confirming_a_class_that_was_just_renamed_does_not_bring_it_back(page):
+    line = Line(page.api, files(queries=1))
+    page.goto(f"/classifiers/{line.id}/review")
+    shown_image(page)
+    line.patch("/classes", rename={"cat": "lion", "dog": "wolf"})
+    page.refusals.append("422")
+    page.keyboard.press("Enter")
+    expect(page.locator("#choices")).to_contain_text("lion")
+    assert line.get()["labels"] == {"lion": 3, "wolf": 3}

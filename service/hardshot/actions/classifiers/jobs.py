@@ -21,7 +21,7 @@ from hardshot.jobs.kinds import BATCH, EXPORT, TRIAL, BatchPayload, ExportPayloa
 from hardshot.schemas import Notice, Problem, Progress
 from hardshot.schemas.classifiers import Batch, Trial
 from hardshot.storage import labels, quota, references
-from hardshot.storage.samples import operating_point
+from hardshot.storage.measurement import threshold
 
 
 def admit_batch(access: Access) -> Inheritance:
@@ -38,11 +38,12 @@ def admit_batch(access: Access) -> Inheritance:
 def start_batch(access: Access, manifest: Manifest) -> str:
     backend, images = access.backend, [image for image in manifest.images if image.key]
     sizes = {image.key: image.size for image in images}
-    given = Counter(image.label for image in images if image.label)
     payload = BatchPayload.model_validate(
         {"images": [vars(image) for image in sorted(images, key=lambda image: image.file)]}
     )
-    with access.reading("label" if given else "predict") as (session, row):
+    with access.reading("label" if any(i.label for i in images) else "predict") as (session, row):
+        known = {sample.key for sample in labels.labelled(session, row.id)}
+        given = Counter(image.label for image in images if image.label and image.key not in known)
         owner, before = row.user_id, labels.class_sizes(session, row.id)
     labels.check_sizes(before + given, backend.settings, before)
     with references.temporary(backend, sizes) as job_id:
@@ -91,8 +92,7 @@ def get_trial(access: Access, trial_id: str) -> Trial:
 def start_export(access: Access) -> str:
     with access.changing("manage") as (session, row):
         check_ready(row)
-        point = operating_point(row)
-        payload = ExportPayload(version=row.version, threshold=point.threshold if point else None)
+        payload = ExportPayload(version=row.version, threshold=threshold(row))
         return _once(session, access, row, EXPORT, payload)
 
 

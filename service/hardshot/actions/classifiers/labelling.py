@@ -1,9 +1,9 @@
 """Changing a classifier's labels: one by one, by class, or back to an earlier version's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import case, select, update
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from hardshot.actions.classifiers.access import Access
@@ -27,7 +27,9 @@ class Changed:
     new_classes: frozenset[str] = frozenset()
 
 
-def set_labels(access: Access, given: Mapping[str, str | None]) -> Changed:
+def set_labels(
+    access: Access, given: Mapping[str, str | None], *, new_class: bool = True
+) -> Changed:
     """By sample id. All of them are stored, or none."""
     with access.changing("label") as (session, row):
         theirs = select(SampleRow).filter_by(classifier_id=row.id)
@@ -38,9 +40,10 @@ def set_labels(access: Access, given: Mapping[str, str | None]) -> Changed:
         spelling = {name.strip(): name for name in classes} | {name: name for name in classes}
         given = {each: label and spelling.get(label, label) for each, label in given.items()}
         new = set(filter(None, given.values())) - set(classes)
+        if new and not new_class:
+            raise _unknown_classes(new, classes)
         changed = {s: given[s.id] for s in rows if s.true_label != given[s.id]}
-        for sample, label in changed.items():
-            sample.correct = label == sample.label if label and sample.label else None
+        _score(session, row, changed)
         what = _describe(changed) if changed else None
         edit_id = _edit(access, session, row, "label", what, changed)
         return Changed(row.id, edit_id, list(map(render_sample, rows)), frozenset(new))
@@ -49,9 +52,8 @@ def set_labels(access: Access, given: Mapping[str, str | None]) -> Changed:
 def change_classes(access: Access, changes: ClassChanges) -> Changed:
     with access.changing("manage") as (session, row):
         classes = labels.class_sizes(session, row.id)
-        if absent := sorted({*changes.rename, *changes.remove} - set(classes)):
-            detail = f"It has no class {listing(absent)}. Its classes are {listing(list(classes))}."
-            raise InvalidError("unknown_class", detail)
+        if absent := {*changes.rename, *changes.remove} - set(classes):
+            raise _unknown_classes(absent, classes)
         if both := sorted({*changes.rename} & {*changes.remove}):
             detail = f"These classes are to be both renamed and removed: {listing(both)}."
             raise InvalidError("conflicting_changes", detail)
@@ -69,10 +71,6 @@ def change_classes(access: Access, changes: ClassChanges) -> Changed:
         }
         kind: EditKind = "rename" if renamed else "remove"
         edit_id = _edit(access, session, row, kind, "; ".join(what), changed)
-        if renamed:  # So that a later label can agree with an earlier prediction.
-            theirs = update(SampleRow).filter_by(classifier_id=row.id)
-            predicted = theirs.where(SampleRow.label.in_(list(renamed)))
-            session.execute(predicted.values(label=case(renamed, value=SampleRow.label)))
         return Changed(row.id, edit_id)
 
 
@@ -108,7 +106,9 @@ def restore(access: Access, number: int) -> Changed:
                 row.benchmark if row.benchmark in card.benchmarks else card.default_benchmark
             )
         what = f"Restored version {number}" if changed or moves else None
-        return Changed(row.id, _edit(access, session, row, "restore", what, changed))
+        edit_id = _edit(access, session, row, "restore", what, changed)
+        _score(session, row, changed)
+        return Changed(row.id, edit_id)
 
 
 def learned_in(access: Access, changed: Changed) -> tuple[int | None, bool]:
@@ -165,6 +165,17 @@ def _edit(
     if waiting := labels.newest_waiting_edit(session, row.id):
         upkeep.schedule(session, row)
     return waiting
+
+
+def _score(session: Session, row: ClassifierRow, given: Mapping[SampleRow, str | None]) -> None:
+    names = labels.ClassNames(session, row.id)
+    for sample, label in given.items():
+        sample.correct = label == names.predicted(sample) if label and sample.label else None
+
+
+def _unknown_classes(absent: Iterable[str], classes: Iterable[str]) -> InvalidError:
+    detail = f"It has no class {listing(sorted(absent))}. Its classes are {listing(list(classes))}."
+    return InvalidError("unknown_class", detail)
 
 
 def _describe(changed: Mapping[SampleRow, str | None]) -> str:

@@ -1,6 +1,5 @@
 """How a classifier does: its plan for more labels, and its recent predictions."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 from prometheus_client.core import CounterMetricFamily, Metric
@@ -9,13 +8,13 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from hardshot.actions.auth import Caller
-from hardshot.actions.classifiers.access import Access, check_ready, visible
-from hardshot.actions.classifiers.records import acceptance
+from hardshot.actions.classifiers.access import Access, allows, check_ready, role_in, visible
 from hardshot.actions.monitoring import gauge
 from hardshot.db.classifiers import ClassifierRow, SampleRow, VersionRow, WindowRow
 from hardshot.errors import counted
 from hardshot.schemas import Result
 from hardshot.schemas.classifiers import (
+    Acceptance,
     Alert,
     ClassPlan,
     LabelsNeeded,
@@ -26,12 +25,12 @@ from hardshot.schemas.classifiers import (
 )
 from hardshot.storage import labels
 from hardshot.storage.backend import Backend
-from hardshot.storage.samples import WINDOW_SIZE, measuring
+from hardshot.storage.measurement import interval, measuring
+from hardshot.storage.samples import WINDOW_SIZE
 from hardshot_models.spec.learning_curve import Point, labels_needed
 
 _ALERTING_WINDOWS = 3
 _MOST_MEASURED = 200
-_Z_90 = 1.645
 
 
 def get_plan(access: Access, target: float) -> Plan:
@@ -54,7 +53,7 @@ def get_plan(access: Access, target: float) -> Plan:
                 for name, each in result.by_class.items()
             },
             precision=row.precision,
-            acceptance=acceptance(row),
+            acceptance=Acceptance.model_validate(row.acceptance),
             measured=_recently_measured(session, row),
         )
 
@@ -122,14 +121,12 @@ def _recently_measured(session: Session, row: ClassifierRow) -> Proportion | Non
 def _proportion(correct: Sequence[bool | None]) -> Proportion | None:
     if not (images := len(correct)):
         return None
-    share, square = sum(map(bool, correct)) / images, _Z_90**2 / images
-    spread = math.sqrt(square * (share * (1 - share) + square / 4))  # Wilson's interval.
-    low, high = ((share + square / 2 + side * spread) / (1 + square) for side in (-1, 1))
-    return Proportion(images=images, accuracy=share, interval=(max(low, 0), min(high, 1)))
+    right = sum(map(bool, correct))
+    return Proportion(images=images, accuracy=right / images, interval=interval(right, images))
 
 
 class ClassifierMetrics(Collector):
-    """For Prometheus: the classifiers that the caller can see."""
+    """For Prometheus: the classifiers whose monitor the caller may see."""
 
     def __init__(self, backend: Backend, caller: Caller) -> None:
         self._backend, self._caller = backend, caller
@@ -153,6 +150,8 @@ class ClassifierMetrics(Collector):
         }
         with self._backend.db.read() as session:
             for row in session.scalars(visible(self._caller)).all():
+                if not allows(role_in(session, self._caller, row), "label"):
+                    continue
                 which, windows = [row.name, row.id], _windows(session, row, _ALERTING_WINDOWS)
                 predictions.add_metric(which, row.predictions)
                 for name, value in _values(session, row, windows).items():

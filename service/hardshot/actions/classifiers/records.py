@@ -4,7 +4,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from hardshot.actions.auth import Caller
-from hardshot.actions.classifiers.access import Access, Need, role_in, visible
+from hardshot.actions.classifiers.access import Access, Need, allows, role_in, visible
 from hardshot.actions.classifiers.creation import name_taken
 from hardshot.actions.episodes.records import check_may_consent
 from hardshot.actions.models.registry import choose_model
@@ -13,11 +13,11 @@ from hardshot.db.paging import Paging, page_of
 from hardshot.db.tables import UNFINISHED, ModelVersionRow, UserRow
 from hardshot.jobs import upkeep
 from hardshot.schemas import Page, Progress
-from hardshot.schemas.classifiers import Acceptance, Classifier, ClassifierUpdate
+from hardshot.schemas.classifiers import Classifier, ClassifierUpdate
 from hardshot.storage import consent, labels, references
 from hardshot.storage.backend import Backend
+from hardshot.storage.measurement import settle_acceptance
 from hardshot.storage.retention import remove_classifier
-from hardshot.storage.samples import operating_point
 
 
 def identify(access: Access) -> str:
@@ -64,6 +64,8 @@ def update_classifier(access: Access, changes: ClassifierUpdate) -> str:
             row.name = changes.name
         if "precision" in given:
             row.precision = changes.precision
+            if row.acceptance:
+                settle_acceptance(session, row)
         if changes.allow_training:
             check_may_consent(borrowed=row.borrowed or owner != access.caller.user_id)
             consent.give(session, row)
@@ -88,24 +90,16 @@ def delete_classifier(access: Access) -> None:
     references.collect(access.backend, freed)
 
 
-def acceptance(row: ClassifierRow) -> Acceptance:
-    point = operating_point(row)
-    return Acceptance(
-        threshold=point.threshold if point else None,
-        share=point.share if point else 0,
-        source=row.acceptance_source,
-    )
-
-
 def _render(session: Session, caller: Caller, row: ClassifierRow) -> Classifier:
     sizes = labels.class_sizes(session, row.id)
     assessed = session.get(VersionRow, (row.id, row.assessed_version))
+    role, result = role_in(session, caller, row), assessed.result if assessed else None
     return Classifier.model_validate(
         {
             "id": row.id,
             "name": row.name,
             "user": row.user.name,
-            "role": role_in(session, caller, row),
+            "role": role,
             "created_at": row.created_at,
             "status": _status(row),
             "progress": Progress.model_validate(row.job, from_attributes=True),
@@ -118,10 +112,10 @@ def _render(session: Session, caller: Caller, row: ClassifierRow) -> Classifier:
             "labels": sizes,
             "predictions": row.predictions,
             "precision": row.precision,
-            "acceptance": acceptance(row) if assessed else None,
-            "result": assessed and assessed.result,
+            "acceptance": row.acceptance,
+            "result": result if allows(role, "label") else result and result | {"findings": []},
             "assessed_version": row.assessed_version or None,
-            "warnings": row.warnings,
+            "warnings": row.warnings if allows(role, "label") else [],
             "allow_training": row.allow_training,
         }
     )

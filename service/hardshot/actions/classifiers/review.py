@@ -4,7 +4,7 @@ What is offered is reserved for a while, so that several reviewers get different
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import timedelta
 
 from sqlalchemy import Select, func, select, update
@@ -38,9 +38,8 @@ def ask_for_ranking(access: Access) -> None:
 
 def is_ranked(access: Access) -> bool:
     """Or will not be, since its job has failed."""
-    with access.reading("label") as (session, row):
-        waiting = upkeep.next_step(session, row) in (upkeep.Step.LEARN, upkeep.Step.RANK)
-        return not waiting or row.job.status == "failed"
+    with access.reading("label") as (_, row):
+        return not row.needs_ranking or row.job.status == "failed"
 
 
 def next_to_review(access: Access, limit: int, reviewer: str | None) -> Review:
@@ -61,43 +60,47 @@ def next_to_review(access: Access, limit: int, reviewer: str | None) -> Review:
         # Counted on from the labels so far, so that batches of any size hold the same share.
         start = _count(session, select(SampleRow).filter_by(classifier_id=row.id))
         start -= (left := _count(session, unlabelled))
-        offered = list(itertools.islice(_mixed(useful, _drawn(session, row, free), start), limit))
+        offered = _mixed(iter(useful), _drawn(session, row, free), range(start, start + limit))
         for sample in offered:
             sample.reviewer, sample.reserved_until = who, now() + _RESERVED_FOR
-        return Review(items=list(map(_render, offered)), unlabelled=left)
+        names = labels.ClassNames(session, row.id)
+        return Review(items=[_render(sample, names) for sample in offered], unlabelled=left)
 
 
 def _mixed(
-    useful: Sequence[SampleRow], random: Iterator[SampleRow], start: int
-) -> Iterator[SampleRow]:
-    for place, sample in enumerate(useful, start + 1):
-        yield sample
-        if place % (_ONE_RANDOM_IN - 1) == 0:
-            yield from itertools.islice(random, 1)
-    yield from random
+    useful: Iterator[SampleRow], random: Iterator[SampleRow], places: range
+) -> list[SampleRow]:
+    """When either runs out, the other fills its places."""
+    turns = ((random, useful) if n % _ONE_RANDOM_IN == 0 else (useful, random) for n in places)
+    return [sample for turn in turns if (sample := next(itertools.chain(*turn), None))]
 
 
 def _drawn(session: Session, row: ClassifierRow, free: Select[SampleRow]) -> Iterator[SampleRow]:
-    """Those drawn before and still unlabelled, and then the newest of the random sample.
+    """Those offered before and still unlabelled, and then the newest of the random sample.
 
-    One that already has a label takes its turn unseen. People correct mistakes more readily than
-    they confirm, so counting only the labelled ones, or only the others, would bias the measure.
+    People correct mistakes more readily than they confirm, so counting only the ones that have a
+    label already, or only the others, would bias the measure. Those therefore take their turn
+    unseen, and count when the next one that is offered has got its label.
     """
     newest = SampleRow.created_at.desc()
-    yield from session.scalars(free.where(SampleRow.drawn).order_by(newest)).all()
-    waiting = select(SampleRow).filter_by(classifier_id=row.id, random=True, drawn=False)
-    while sample := session.scalar(waiting.order_by(newest).limit(1)):
-        sample.drawn = True
-        if sample.true_label is None:
-            yield sample
+    yield from session.scalars(free.where(SampleRow.drawn_with.is_not(None)).order_by(newest)).all()
+    waiting = select(SampleRow).filter_by(classifier_id=row.id, random=True, drawn_with=None)
+    while sample := session.scalar(waiting.filter_by(true_label=None).order_by(newest).limit(1)):
+        for each in session.scalars(waiting.where(SampleRow.created_at >= sample.created_at)).all():
+            each.drawn_with = sample.id
+        yield sample
+    pending = select(SampleRow.id).filter_by(classifier_id=row.id, random=True, true_label=None)
+    last = session.scalar(pending.order_by(SampleRow.created_at).limit(1))
+    for each in session.scalars(waiting).all():
+        each.drawn_with = last or each.id
 
 
 def _count(session: Session, samples: Select[SampleRow]) -> int:
     return session.scalars(samples.with_only_columns(func.count(SampleRow.id))).one()
 
 
-def _render(sample: SampleRow) -> ReviewItem:
-    suggestion = sample.suggestion or {"classes": [sample.label], "reason": None}
+def _render(sample: SampleRow, names: labels.ClassNames) -> ReviewItem:
+    suggestion = sample.suggestion or {"classes": [names.predicted(sample)], "reason": None}
     label, *alternatives = suggestion["classes"]
     return ReviewItem.model_validate(
         {

@@ -24,12 +24,13 @@ from hardshot.storage import labels
 from hardshot.storage.blobs import thumbnail_key
 from hardshot_models.images import decode_image, in_turn_if_large
 from hardshot_models.spec.errors import ImageError
+from hardshot_models.spec.image_files import SNIFF_BYTES, SUFFIXES, sniff_format
 
 _PICTURE_SIZE = 640
 _ROWS_AT_ONCE = 1000
 _COLUMNS = (
     "id", "file", "created_at", "label", "confidence", "unknown", "novelty", "accepted", "version",
-    "true_label", "random",
+    "true_label", "correct", "random",
 )  # fmt: skip
 _LONGEST_NAME = 60  # Characters of four bytes still fit a file system's 255.
 
@@ -121,10 +122,11 @@ def write_originals(access: Access, output: IO[bytes]) -> None:
         for image in images:
             if image.label not in folders:
                 folders[image.label] = free("", image.label)
-            name = PurePosixPath(image.file)
-            suffix = name.suffix if re.fullmatch(r"\.\w{1,5}", name.suffix) else ""
+            name, content = PurePosixPath(image.file), access.backend.blobs.read(image.key)
+            known = name.suffix.lower() in SUFFIXES
+            suffix = name.suffix if known else f".{sniff_format(content[:SNIFF_BYTES])}".lower()
             path = free(f"{folders[image.label]}/", name.name.removesuffix(suffix), suffix)
-            archive.writestr(path, access.backend.blobs.read(image.key))
+            archive.writestr(path, content)
 
 
 def find_sample(session: Session, classifier: ClassifierRow, sample_id: str) -> SampleRow:

@@ -95,8 +95,10 @@ async def label_sample(
     request: Request, access: TheAccess, sample_id: Id, wait: WaitSeconds
 ) -> Labelled:
     """Confirm or correct. `Prefer: wait` waits until the classifier has learned it."""
-    label = (await read_json(request, LabelRequest)).label
-    changed = await run_in_threadpool(labelling.set_labels, access, {sample_id: label})
+    given = await read_json(request, LabelRequest)
+    changed = await run_in_threadpool(
+        labelling.set_labels, access, {sample_id: given.label}, new_class=given.new_class
+    )
     return Labelled(
         **changed.samples[0].model_dump(),
         new_class=bool(changed.new_classes),

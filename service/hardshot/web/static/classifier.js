@@ -43,7 +43,7 @@ let saving = Promise.resolve(); // In turn, so that the last choice is the one t
 function relabel(select) {
   const label = select.value || null;
   saving = saving.then(async () => {
-    const { problem } = await send("PUT", select.dataset.label, { label });
+    const { problem } = await send("PUT", select.dataset.label, { label, new_class: false });
     if (!problem) return refresh();
     for (const option of select) option.selected = option.defaultSelected;
     complain(select, problem.detail);

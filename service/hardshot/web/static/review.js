@@ -42,6 +42,13 @@ function fetchBatch() {
   });
 }
 
+function startAgain() {
+  queue = [];
+  $("#current").hidden = true;
+  document.activeElement.blur();
+  fetchBatch();
+}
+
 function show() {
   const [item, next] = queue;
   const done = history.filter(({ label }) => label).length;
@@ -67,8 +74,8 @@ function show() {
   if (first) $("#review").scrollIntoView({ block: "nearest" }); // On a phone it starts too low.
 }
 
-/** A label, or null to skip. */
-function decide(label) {
+/** A label, or null to skip. Only one that the reviewer has confirmed as new may start a class. */
+function decide(label, isNew = false) {
   if (!queue.length || performance.now() - shownAt < TOO_SOON_MS) return false;
   const step = { item: queue.shift(), label };
   history.push(step);
@@ -78,8 +85,9 @@ function decide(label) {
   else {
     unlabelled -= 1;
     if (!classes.includes(label)) classes.push(label);
-    save(step.item, label, () => {
+    save(step.item, { label, new_class: isNew }, ({ code }) => {
       if (history.includes(step)) takeBack(step);
+      if (code === "unknown_class") startAgain(); // Someone has renamed or removed it.
     });
   }
   if (queue.length) show();
@@ -96,7 +104,7 @@ function undo() {
   if (!step) return;
   document.activeElement.blur();
   takeBack(step);
-  if (step.label) save(step.item, null, () => {});
+  if (step.label) save(step.item, { label: null }, () => {});
 }
 
 function takeBack(step) {
@@ -107,14 +115,14 @@ function takeBack(step) {
   show();
 }
 
-function save(item, label, onRefusal) {
+function save(item, body, onRefusal) {
   unsaved += 1;
   work = work.then(async () => {
-    const { problem } = await send("PUT", `${api}/samples/${item.id}/label`, { label });
+    const { problem } = await send("PUT", `${api}/samples/${item.id}/label`, body);
     unsaved -= 1;
     if (!problem) return;
-    onRefusal();
-    complain($("#undo"), `${item.file} was not ${label ? "labelled" : "unlabelled"}. ${problem.detail}`);
+    onRefusal(problem);
+    complain($("#undo"), `${item.file} was not ${body.label ? "labelled" : "unlabelled"}. ${problem.detail}`);
   });
 }
 
@@ -127,17 +135,12 @@ $("#again").onclick = () => {
   say($("#undo"));
   fetchBatch();
 };
-$("#size").onchange = () => {
-  queue = [];
-  $("#current").hidden = true;
-  $("#size").blur();
-  fetchBatch();
-};
+$("#size").onchange = startAgain;
 $("#other").onsubmit = (event) => {
   event.preventDefault();
   const typed = field.value.trim().normalize();
   const known = classes.find((name) => name === typed) ?? classes.find((name) => name.toLowerCase() === typed.toLowerCase());
-  if (typed && (known || confirm(`Start a new class, “${typed}”?`)) && decide(known ?? typed)) field.value = "";
+  if (typed && (known || confirm(`Start a new class, “${typed}”?`)) && decide(known ?? typed, !known)) field.value = "";
 };
 
 document.addEventListener("keydown", (event) => {

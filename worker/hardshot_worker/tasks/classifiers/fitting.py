@@ -12,7 +12,7 @@ from hardshot.jobs import lifecycle
 from hardshot.schemas.classifiers import Answer
 from hardshot.storage import labels, references
 from hardshot.storage.labels import LabelledImage
-from hardshot.storage.samples import operating_point
+from hardshot.storage.measurement import threshold
 from hardshot_models.embedding.cache import embed_cached
 from hardshot_models.embedding.embedder import Embedded, Embedder
 from hardshot_models.inference.classifier import FittedClassifier
@@ -54,8 +54,13 @@ class Fitted:
         """Each is named by its sample's id."""
         return [Example(i.id, self.embeddings[i.key], i.label) for i in self.version.images]
 
+    def benchmark(self, row: ClassifierRow) -> str:
+        """The classifier's, unless that is already the benchmark of a next version's model."""
+        card = self.predictor.card
+        return row.benchmark if row.benchmark in card.benchmarks else card.default_benchmark
+
     def answer(self, row: ClassifierRow, images: Sequence[Embedded]) -> list[Answer]:
-        point = operating_point(row)
+        least = threshold(row)
         return [
             Answer.model_validate(
                 rounded(
@@ -67,8 +72,7 @@ class Fitted:
                         "label_set": each.label_set,
                         "unknown": each.unknown,
                         "novelty": each.novelty,
-                        "accepted": bool(point and each.confidence >= point.threshold)
-                        and not each.unknown,
+                        "accepted": bool(least and each.confidence >= least) and not each.unknown,
                         "version": self.version.number,
                     }
                 )

@@ -11,9 +11,10 @@ from sqlalchemy.orm import Session
 
 from hardshot.db.classifiers import ClassifierJobRow, ClassifierRow
 from hardshot.db.tables import ModelVersionRow
-from hardshot.errors import ServiceError, counted
+from hardshot.errors import ServiceError, counted, listing
 from hardshot.jobs import lifecycle, upkeep
 from hardshot.jobs.kinds import BatchImage, BatchPayload, ExportPayload, TrialPayload
+from hardshot.schemas import Notice
 from hardshot.schemas.classifiers import Answer, TrialScore
 from hardshot.storage import labels, references, samples
 from hardshot.storage.blobs import content_key
@@ -61,10 +62,15 @@ def _add_samples(
     images: Sequence[BatchImage],
     answers: Sequence[Answer],
 ) -> None:
-    """One that it has under the same label is left out, so a grown folder can be sent again."""
-    job_id, known = work.attempt.claim.job_id, labels.labelled(session, row.id)
-    repeats = {(sample.key, sample.true_label) for sample in known}
-    images = [image for image in images if (image.key, image.label) not in repeats]
+    """One that has a label keeps it, so a grown folder can be sent again after corrections."""
+    job_id = work.attempt.claim.job_id
+    known = {sample.key: sample.true_label for sample in labels.labelled(session, row.id)}
+    if differing := [i.file for i in images if i.label and known.get(i.key, i.label) != i.label]:
+        message = f"These have another label already, and keep it: {listing(differing)}."
+        notice = Notice(code="already_labelled", message=message, files=differing)
+        batch = session.get_one(ClassifierJobRow, job_id)
+        batch.warnings = [*batch.warnings, notice.model_dump()]
+    images = [image for image in images if not (image.label and image.key in known)]
     new = samples.new_samples(row.id, ((i.file, i.key, i.size) for i in images), job_id)
     given = {sample: image.label for sample, image in zip(new, images, strict=True) if image.label}
     if predicted := [sample for sample in new if sample not in given]:

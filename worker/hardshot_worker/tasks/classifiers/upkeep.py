@@ -13,10 +13,10 @@ from hardshot.db.tables import now
 from hardshot.jobs import lifecycle
 from hardshot.jobs.upkeep import Step, next_step, notify
 from hardshot.storage import labels, samples
+from hardshot.storage.measurement import settle_acceptance
 from hardshot_models.active.acceptance import acceptance_curve
 from hardshot_models.active.learning_curve import learning_curve
 from hardshot_models.active.review import review_order
-from hardshot_models.spec.acceptance import Operating, measured_curve
 from hardshot_worker.tasks.classifiers.fitting import Version, Work
 from hardshot_worker.tasks.classifiers.watching import watch
 from hardshot_worker.tasks.results import render
@@ -28,7 +28,6 @@ _REVIEW_POOL = 1000
 _RANKED = 200
 _LIKELIEST = 4
 _ACCEPTANCE_POOL = 300
-_MOST_MEASURED = 1000
 _SAMPLE_ID = re.compile(r"\b[0-9a-f]{32}\b")
 
 
@@ -75,6 +74,7 @@ def _learn(work: Work, _: ClassifierRow) -> Write:
         row.version, row.learned_at, row.ranked_predictions = version.number, now(), None
         if last and last.model_version_id != version.model_version_id:
             row.acceptance_curve = []  # Nothing is accepted by another model's threshold.
+            settle_acceptance(session, row)
         for sample in session.scalars(select(SampleRow).where(SampleRow.id.in_(list(by_id)))):
             samples.note_answer(sample, by_id[sample.id])
         notify(session, row, "classifier.version", {"version": version.number})
@@ -126,12 +126,13 @@ def _assess(work: Work, before: ClassifierRow) -> Write:
     predictor, files = fitted.predictor, {image.id: image.file for image in fitted.version.images}
     with work.attempt.backend.db.read() as session:
         pool = _unlabelled(session, before, _ACCEPTANCE_POOL)
-        measured = _measured(session, fitted.version)
-    outcome = predictor.solve(fitted.support, [], before.benchmark, work.predictors.promoted())
+    outcome = predictor.solve(
+        fitted.support, [], fitted.benchmark(before), work.predictors.promoted()
+    )
     result = render(outcome, [], predictor.embed.runtime.name)
     for finding in result.findings:
         finding.message = _SAMPLE_ID.sub(lambda id_: files.get(id_[0], id_[0]), finding.message)
-    curve = measured or acceptance_curve(fitted.classifier, work.examples(fitted, pool))
+    curve = acceptance_curve(fitted.classifier, work.examples(fitted, pool))
     learning = asdict(learning_curve(fitted.classifier))
 
     def write(session: Session, row: ClassifierRow) -> None:
@@ -139,27 +140,12 @@ def _assess(work: Work, before: ClassifierRow) -> Write:
         version.result = result.model_dump(mode="json", exclude={"predictions"})
         row.assessed_version, row.learning_curve = before.version, learning
         row.acceptance_curve = list(map(asdict, curve))
-        row.acceptance_source = "measured" if measured else "forecast"
-        if before.version == 1:  # Its first samples came before there was any threshold.
-            point = samples.operating_point(row)
+        least = settle_acceptance(session, row).threshold
+        if least and before.version == 1:  # Its first samples came before there was a threshold.
             theirs = update(SampleRow).filter_by(classifier_id=row.id, window=None, unknown=False)
-            if point:
-                session.execute(theirs.values(accepted=SampleRow.confidence >= point.threshold))
+            session.execute(theirs.values(accepted=SampleRow.confidence >= least))
 
     return write
-
-
-def _measured(session: Session, version: Version) -> list[Operating]:
-    """From the random sample's predictions by this version's model."""
-    alike = select(VersionRow.number).filter_by(
-        classifier_id=version.classifier_id, model_version_id=version.model_version_id
-    )
-    scored = select(SampleRow).where(
-        samples.measuring(version.classifier_id), SampleRow.version.in_(alike)
-    )
-    rows = session.scalars(scored.order_by(SampleRow.created_at.desc()).limit(_MOST_MEASURED)).all()
-    confidences = [0 if row.unknown else row.confidence or 0 for row in rows]
-    return measured_curve(confidences, [bool(row.correct) for row in rows])
 
 
 def _unlabelled(session: Session, row: ClassifierRow, limit: int | None) -> Sequence[SampleRow]:

@@ -51,7 +51,7 @@ def _assess(
     fitted, number = work.fitted(row.version), row.windows + 1
     forecasts = [each.forecast for each in earlier]
     found = assess_window(
-        fitted.classifier, work.examples(fitted, unseen), row.benchmark, forecasts
+        fitted.classifier, work.examples(fitted, unseen), fitted.benchmark(row), forecasts
     )
     return Window(
         number=number,
