@@ -132,8 +132,9 @@ def _assess(work: Work, before: ClassifierRow) -> Write:
     result = render(outcome, [], predictor.embed.runtime.name)
     for finding in result.findings:
         finding.message = _SAMPLE_ID.sub(lambda id_: files.get(id_[0], id_[0]), finding.message)
-    curve = acceptance_curve(fitted.classifier, work.examples(fitted, pool))
-    learning = asdict(learning_curve(fitted.classifier))
+    typical = work.examples(fitted, pool)
+    curve = acceptance_curve(fitted.classifier, typical)
+    learning = asdict(learning_curve(fitted.classifier, typical))
 
     def write(session: Session, row: ClassifierRow) -> None:
         version = session.get_one(VersionRow, (row.id, before.version))
