@@ -186,7 +186,8 @@ def test_a_limit_names_its_setting(limit, value, code):
 def test_a_revision_counts_its_parents_images_against_the_limits():
     parent = read(EPISODE)
     inherited = Inheritance(parent.images, append_queries=True)
-    for limit, value in [("max_queries", 2), ("max_episode_bytes", parent.stored_bytes + 1)]:
+    size = sum(parent.sizes.values())
+    for limit, value in [("max_queries", 2), ("max_episode_bytes", size + 1)]:
         with pytest.raises(ServiceError, match=f"HARDSHOT_{limit.upper()}"):
             read({"query/new.png": IMAGE}, parent=inherited, **{limit: value})
     changes = Revision(move_to_support=["query/cat/1.png"])
