@@ -132,7 +132,8 @@ def test_only_with_its_owners_consent_are_its_labels_trained_on_and_they_come_ba
     for other in (admin, line.share(service, "manage")):
         assert_problem(other.patch(line.url, json={"allow_training": True}), 403, "not_owner")
     assert line.patch(allow_training=True).json()["allow_training"]
-    assert images(made := gather()) == 16
+    made = gather()
+    assert images(made) == 16
     user.delete(f"{line.url}/samples/{line.samples(labelled=True)[0]['id']}")
     assert images(made) == 15
     # Or the next one could not hold out what this one trains on, and might have too few images.
@@ -143,6 +144,7 @@ def test_only_with_its_owners_consent_are_its_labels_trained_on_and_they_come_ba
         lambda: user.delete(line.url),
     ):
         line.patch(allow_training=True)
-        assert images(made := gather()) == 15
+        made = gather()
+        assert images(made) == 15
         take_back()
         assert images(made) == 0
