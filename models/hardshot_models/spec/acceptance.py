@@ -14,6 +14,7 @@ THRESHOLDS = (
 
 FEWEST_MEASURED = 30
 _ONE_SIDED_90 = 1.282
+_TWO_SIDED_90 = 1.645
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,11 @@ def measured_curve(confidences: Sequence[float], correct: Sequence[bool]) -> lis
     ]
 
 
+def wilson_interval(right: int, total: int, z: float = _TWO_SIDED_90) -> tuple[float, float]:
+    spread = math.sqrt(right * (total - right) / total + z**2 / 4)
+    low, high = ((right + z**2 / 2 + side * z * spread) / (total + z**2) for side in (-1, 1))
+    return max(0.0, low), min(1.0, high)
+
+
 def _at_least(right: int, total: int) -> float:
-    """Wilson's lower bound, with 90% confidence."""
-    square = _ONE_SIDED_90**2
-    spread = math.sqrt(right * (total - right) / total + square / 4)
-    return max(0.0, (right + square / 2 - _ONE_SIDED_90 * spread) / (total + square))
+    return wilson_interval(right, total, _ONE_SIDED_90)[0]

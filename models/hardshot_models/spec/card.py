@@ -166,6 +166,9 @@ class ModelCard(_Record):
     def forecast_domains(self) -> list[str]:
         return [name for fit in (self.assessor, self.site_assessor) if fit for name in fit.domains]
 
+    def benchmark_or_default(self, wanted: str | None) -> str:
+        return wanted if wanted and wanted in self.benchmarks else self.default_benchmark
+
     def served_assessor(self) -> AssessorFit:
         if self.assessor is None:
             raise ModelFileError(

@@ -1,6 +1,5 @@
 """What a classifier's random sample measures: its accuracy, and which predictions to accept."""
 
-import math
 from collections.abc import Sequence
 
 from sqlalchemy import ColumnElement, and_, select
@@ -8,10 +7,14 @@ from sqlalchemy.orm import Session, aliased
 
 from hardshot.db.classifiers import ClassifierRow, SampleRow, VersionRow
 from hardshot.schemas.classifiers import Acceptance
-from hardshot_models.spec.acceptance import Operating, choose_threshold, measured_curve
+from hardshot_models.spec.acceptance import (
+    Operating,
+    choose_threshold,
+    measured_curve,
+    wilson_interval,
+)
 
 _MOST_MEASURED = 1000
-_Z_90 = 1.645
 
 
 def measuring(classifier_id: str) -> ColumnElement[bool]:
@@ -28,21 +31,13 @@ def measuring(classifier_id: str) -> ColumnElement[bool]:
     )
 
 
-def interval(right: int, total: int) -> tuple[float, float]:
-    """Wilson's, at 90%."""
-    share, square = right / total, _Z_90**2 / total
-    spread = math.sqrt(square * (share * (1 - share) + square / 4))
-    low, high = ((share + square / 2 + side * spread) / (1 + square) for side in (-1, 1))
-    return max(low, 0), min(high, 1)
-
-
 def settle_acceptance(session: Session, classifier: ClassifierRow) -> Acceptance:
     """The forecast's threshold stands until the random sample proves one, or contradicts it."""
     wanted, sample = classifier.precision, _outcomes(session, classifier)
     point = choose_threshold(measured_curve([c for c, _ in sample], [r for _, r in sample]), wanted)
     forecast = choose_threshold([Operating(**each) for each in classifier.acceptance_curve], wanted)
     passed = [right for sure, right in sample if forecast and sure >= forecast.threshold]
-    measured = bool(point or (passed and interval(sum(passed), len(passed))[1] < wanted))
+    measured = bool(point or (passed and wilson_interval(sum(passed), len(passed))[1] < wanted))
     point = point if measured else forecast
     settled = Acceptance(
         threshold=point.threshold if point else None,

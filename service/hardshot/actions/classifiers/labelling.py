@@ -20,7 +20,6 @@ from hardshot_models.spec.card import ModelCard
 
 @dataclass(frozen=True)
 class Changed:
-    classifier_id: str
     edit_id: int | None
     """The edit to wait for. None if the classifier knows it all already."""
     samples: Sequence[Sample] = ()
@@ -46,7 +45,7 @@ def set_labels(
         _score(session, row, changed)
         what = _describe(changed) if changed else None
         edit_id = _edit(access, session, row, "label", what, changed)
-        return Changed(row.id, edit_id, list(map(render_sample, rows)), frozenset(new))
+        return Changed(edit_id, list(map(render_sample, rows)), frozenset(new))
 
 
 def change_classes(access: Access, changes: ClassChanges) -> Changed:
@@ -71,7 +70,7 @@ def change_classes(access: Access, changes: ClassChanges) -> Changed:
         }
         kind: EditKind = "rename" if renamed else "remove"
         edit_id = _edit(access, session, row, kind, "; ".join(what), changed)
-        return Changed(row.id, edit_id)
+        return Changed(edit_id)
 
 
 def delete_sample(access: Access, sample_id: str) -> None:
@@ -102,13 +101,11 @@ def restore(access: Access, number: int) -> Changed:
         if moves := model.id != row.model_version_id and not model.deleted_at:
             card = ModelCard.model_validate(model.card)
             row.model_version_id = model.id
-            row.benchmark = (
-                row.benchmark if row.benchmark in card.benchmarks else card.default_benchmark
-            )
+            row.benchmark = card.benchmark_or_default(row.benchmark)
         what = f"Restored version {number}" if changed or moves else None
         edit_id = _edit(access, session, row, "restore", what, changed)
         _score(session, row, changed)
-        return Changed(row.id, edit_id)
+        return Changed(edit_id)
 
 
 def learned_in(access: Access, changed: Changed) -> tuple[int | None, bool]:

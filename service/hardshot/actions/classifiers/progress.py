@@ -25,8 +25,9 @@ from hardshot.schemas.classifiers import (
 )
 from hardshot.storage import labels
 from hardshot.storage.backend import Backend
-from hardshot.storage.measurement import interval, measuring
+from hardshot.storage.measurement import measuring
 from hardshot.storage.samples import WINDOW_SIZE
+from hardshot_models.spec.acceptance import wilson_interval
 from hardshot_models.spec.learning_curve import Point, labels_needed
 
 _ALERTING_WINDOWS = 3
@@ -122,7 +123,9 @@ def _proportion(correct: Sequence[bool | None]) -> Proportion | None:
     if not (images := len(correct)):
         return None
     right = sum(map(bool, correct))
-    return Proportion(images=images, accuracy=right / images, interval=interval(right, images))
+    return Proportion(
+        images=images, accuracy=right / images, interval=wilson_interval(right, images)
+    )
 
 
 class ClassifierMetrics(Collector):

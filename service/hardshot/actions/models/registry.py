@@ -113,8 +113,7 @@ def choose_model(
             "unknown_benchmark",
             f"{row.name} has no benchmark '{benchmark}'. It has: {', '.join(card.benchmarks)}.",
         )
-    usual = preferred if preferred in card.benchmarks else None
-    return ModelChoice(row.id, benchmark or usual or card.default_benchmark)
+    return ModelChoice(row.id, card.benchmark_or_default(benchmark or preferred))
 
 
 def named_version(session: Session, caller: Caller, model: str) -> ModelVersionRow:

@@ -56,8 +56,7 @@ class Fitted:
 
     def benchmark(self, row: ClassifierRow) -> str:
         """The classifier's, unless that is already the benchmark of a next version's model."""
-        card = self.predictor.card
-        return row.benchmark if row.benchmark in card.benchmarks else card.default_benchmark
+        return self.predictor.card.benchmark_or_default(row.benchmark)
 
     def answer(self, row: ClassifierRow, images: Sequence[Embedded]) -> list[Answer]:
         least = threshold(row)

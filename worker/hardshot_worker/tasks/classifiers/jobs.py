@@ -103,7 +103,7 @@ def _score(work: Work, version: Version, model_version_id: str, benchmark: str) 
     predictor = work.predictors.get(work.attempt, model_version_id)
     embeddings = work.embed(predictor.embed_support, version.images)
     support = [Example(image.key, embeddings[image.key], image.label) for image in version.images]
-    known = benchmark if benchmark in predictor.card.benchmarks else None
+    known = predictor.card.benchmark_or_default(benchmark)
     result = render(predictor.solve(support, [], known, {}), [], predictor.embed.runtime.name)
     with work.attempt.backend.db.read() as session:
         model = session.get_one(ModelVersionRow, model_version_id).ref
