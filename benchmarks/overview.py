@@ -19,7 +19,8 @@ from sqlalchemy import insert, select, text
 from hardshot.actions.auth import create_key
 from hardshot.app import create_app
 from hardshot.cli.server import listen, running
-from hardshot.db.tables import EpisodeRow, JobRow, ModelVersionRow, ScoreRow, UserRow, new_id, now
+from hardshot.db.scores import ScoreRow
+from hardshot.db.tables import EpisodeRow, JobRow, ModelVersionRow, UserRow, new_id, now
 from hardshot.jobs.dispatch import CeleryDispatcher
 from hardshot.settings import Settings
 from hardshot.storage.backend import Backend, open_backend

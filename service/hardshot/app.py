@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator
 from importlib.metadata import version
 
 from fastapi import FastAPI
-from fastapi_offline import FastAPIOffline
 from starlette.types import ASGIApp
 
 from hardshot import web
 from hardshot.actions.auth import install_admin_key
+from hardshot.actions.concurrency import Shares
 from hardshot.actions.models.registry import install_shipped
 from hardshot.actions.rate_limits import RateLimiter
 from hardshot.api import (
@@ -23,9 +23,12 @@ from hardshot.api import (
     models,
     problems,
     training,
+    uploads,
     webhooks,
 )
 from hardshot.api.middleware import ObservabilityMiddleware
+from hardshot.api.stalls import StallMiddleware
+from hardshot.api.sub_path import SubPathMiddleware
 from hardshot.jobs.dispatch import Dispatcher
 from hardshot.jobs.sender import send_until
 from hardshot.jobs.sweeper import clear_out_until, sweep_until
@@ -35,6 +38,7 @@ from hardshot.storage.backend import Backend
 
 def create_app(backend: Backend, dispatcher: Dispatcher, admin_key: str | None) -> ASGIApp:
     """Bring the database and the store up to date, and build the app on them."""
+    settings = backend.settings
     backend.prepare()
     install_admin_key(backend, admin_key)
     install_shipped(backend)
@@ -52,19 +56,22 @@ def create_app(backend: Backend, dispatcher: Dispatcher, admin_key: str | None) 
         ):
             yield
 
-    app = FastAPIOffline(
+    app = FastAPI(
         title="Hardshot",
         summary="Few-shot image classification that tells you how hard your task is.",
         version=version("hardshot"),
+        servers=[{"url": settings.root_path}] if settings.root_path else None,
+        docs_url=None,
         redoc_url=None,
-        swagger_ui_parameters={"validatorUrl": None},
         lifespan=lifespan,
     )
     app.state.backend, app.state.dispatcher = backend, dispatcher
-    app.state.rate_limiter = RateLimiter(backend.settings.rate_limit)
+    app.state.rate_limiter = RateLimiter(settings.rate_limit)
+    app.state.shares = Shares(settings)
     problems.install(app, web.problem_page)
-    for_users = (episodes, explanations, classifiers, models, webhooks, account)
+    for_users = (uploads, episodes, explanations, classifiers, models, webhooks, account)
     for routes in (*for_users, admin, training, health):
         app.include_router(routes.router, responses=problems.DOCUMENTED)
     app.include_router(web.router)
-    return ObservabilityMiddleware(app)
+    observed = ObservabilityMiddleware(StallMiddleware(app, settings))
+    return SubPathMiddleware(observed, settings.root_path) if settings.root_path else observed

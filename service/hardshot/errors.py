@@ -5,8 +5,10 @@ from http import HTTPStatus
 from typing import Self
 
 from hardshot.schemas import Problem
+from hardshot.schemas.bounds import shortened
 
 _NAMED_IN_MESSAGE = 20
+_LONGEST_IN_MESSAGE = 300
 
 
 class ServiceError(Exception):
@@ -48,6 +50,10 @@ class ForbiddenError(ServiceError):
 
 class NotFoundError(ServiceError):
     status = HTTPStatus.NOT_FOUND
+
+
+class TimedOutError(ServiceError):
+    status = HTTPStatus.REQUEST_TIMEOUT
 
 
 class ConflictError(ServiceError):
@@ -95,7 +101,8 @@ class SetupError(Exception):
 def listing(names: Sequence[str], separator: str = ", ") -> str:
     """Names for a message: the first few, and how many more there are."""
     more = len(names) - _NAMED_IN_MESSAGE
-    return separator.join(names[:_NAMED_IN_MESSAGE]) + (f" and {more} more" if more > 0 else "")
+    first = (shortened(name, _LONGEST_IN_MESSAGE) for name in names[:_NAMED_IN_MESSAGE])
+    return separator.join(first) + (f" and {more} more" if more > 0 else "")
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

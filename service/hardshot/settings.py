@@ -1,7 +1,10 @@
 """Settings, each read from the environment variable HARDSHOT_<NAME>."""
 
+import ipaddress
+import os
 from pathlib import Path
 from typing import Literal
+from urllib.parse import urlsplit
 
 from platformdirs import user_data_path
 from pydantic import (
@@ -25,23 +28,42 @@ DEFAULT_PORT = 8000
 _TICKS_A_LEASE = 6
 
 
-class Settings(BaseSettings):
+class ClientSettings(BaseSettings):
+    """What a client talks to. A fault in the server's settings does not stop it."""
+
     model_config = SettingsConfigDict(env_prefix="HARDSHOT_", env_ignore_empty=True, frozen=True)
 
     data_dir: Path = Field(default_factory=lambda: user_data_path("hardshot"))
+    admin_key: SecretStr | None = None
+    url: str | None = None
+    api_key: SecretStr | None = None
+
+    @field_validator("data_dir")
+    @classmethod
+    def _absolute(cls, path: Path) -> Path:
+        return path.expanduser().absolute()
+
+    @property
+    def admin_key_file(self) -> Path:
+        """Where `hardshot serve` keeps the key that it made, for the local CLI."""
+        return self.data_dir / "admin-key"
+
+
+class Settings(ClientSettings):
     database_url: str | None = None
     broker_url: str | None = None
     blob_url: str | None = None
-    admin_key: SecretStr | None = None
     device: DeviceChoice = "auto"
     runtime: RuntimeChoice = "auto"
     try_other_models: bool = True
     log_format: Literal["text", "json"] = "text"
     retention_days: float | None = Field(default=None, gt=0, le=36_500)
 
-    # What a client talks to.
-    url: str | None = None
-    api_key: SecretStr | None = None
+    public_url: str | None = Field(default=None, pattern=r"^https?://[^/?#@\s]+(/[\w.~-]+)*/?$")
+    trusted_proxies: str = Field(
+        default_factory=lambda: os.environ.get("FORWARDED_ALLOW_IPS", "127.0.0.1,::1")
+    )
+    session_hours: float = Field(default=7 * 24, gt=0, le=400 * 24)
 
     lease_seconds: PositiveFloat = 30
     deadline_seconds: PositiveFloat = 600
@@ -63,15 +85,24 @@ class Settings(BaseSettings):
     max_samples: PositiveInt = 10_000  # Of each classifier, without labels.
     max_sample_bytes: ByteSize = ByteSize(4 * 10**9)
     rate_limit: PositiveInt = 12_000  # Requests a minute, for a key with no limit of its own.
+    max_concurrent_requests: PositiveInt = 256  # Of each user, in each API process.
+    max_concurrent_uploads: PositiveInt = 64
+    upload_timeout_seconds: PositiveFloat = 60
 
     max_webhooks: int = Field(default=10, ge=0)
     webhook_timeout_seconds: float = Field(default=15, gt=0, le=3600)
     allow_private_webhooks: bool = False
 
-    @field_validator("data_dir")
+    @field_validator("trusted_proxies")
     @classmethod
-    def _absolute(cls, path: Path) -> Path:
-        return path.expanduser().absolute()
+    def _addresses(cls, listed: str) -> str:
+        for each in listed.split(",") if listed != "*" else ():
+            ipaddress.ip_network(each.strip())
+        return listed
+
+    @property
+    def root_path(self) -> str:
+        return urlsplit(self.public_url or "").path.rstrip("/")
 
     @property
     def pixel_limits(self) -> PixelLimits:
@@ -84,16 +115,6 @@ class Settings(BaseSettings):
     def tick_seconds(self) -> float:
         """How often leases are renewed and swept, and an outage is tried again."""
         return self.lease_seconds / _TICKS_A_LEASE
-
-    @property
-    def admin_key_file(self) -> Path:
-        """Where `hardshot serve` keeps the key that it made, for the local CLI."""
-        return self.data_dir / "admin-key"
-
-    @property
-    def url_file(self) -> Path:
-        """Where `hardshot serve` says which address it has, for the local CLI."""
-        return self.data_dir / "url"
 
     def limit(self, name: str) -> str:
         """A limit's value and the variable that sets it, for a message."""

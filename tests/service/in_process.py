@@ -48,6 +48,9 @@ class ThreadDispatcher:
     def wake(self, queue):
         self._woken[queue].set()
 
+    def check(self):
+        pass
+
     def ask(self, question):
         self._inbox.put(question.model_dump_json().encode())
         return lambda: True
@@ -80,7 +83,7 @@ class Service(Deployment):
         app = create_app(backend, self.dispatcher, ADMIN_KEY)
         self._serving = self._stack.enter_context(contextlib.ExitStack())
         with _keeping_the_sigterm_handler():
-            running = server.running(app, server.listen(DEFAULT_HOST, 0))
+            running = server.running(app, server.listen(DEFAULT_HOST, 0), backend.settings)
             self.url = self._serving.enter_context(running).url
         return self
 

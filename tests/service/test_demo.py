@@ -40,7 +40,7 @@ def test_without_the_encoder_the_demo_says_so_uses_conv4_and_keeps_serving(tmp_p
         assert "Using conv4-r2d2 instead" in demo.log
         easy, hard = percentiles(demo.log)
         assert hard > easy
-        assert "hardshot_key" in httpx.get(link, trust_env=False).cookies
+        assert "hardshot_session" in httpx.get(link, trust_env=False).cookies
 
         command = shlex.split(re.search(r"^curl .*", demo.log, re.MULTILINE)[0])
         _, url, _, header, _, image = command

@@ -7,7 +7,7 @@ import pytest
 
 from hardshot.actions.auth import authenticate
 from hardshot.actions.episodes.overview import Gap, Group, get_overview
-from hardshot.db.tables import ScoreRow
+from hardshot.db.scores import ScoreRow
 from hardshot.schemas.admin import EpisodeSelection
 from harness.images import tiny_episode
 from harness.processes import ADMIN_KEY, MODEL, upload

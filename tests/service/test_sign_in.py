@@ -10,7 +10,7 @@ from harness.processes import ADMIN_KEY, upload
 
 PAGES = [
     re.sub(r"{\w+}", "0", route.path)
-    for pages in (web.episodes, web.overview, web.models, web.admin)
+    for pages in (web.episode_list, web.episodes, web.overview, web.models, web.admin)
     for route in pages.router.routes
 ]
 OTHER_SITE = "http://127.0.0.1:1"

@@ -9,7 +9,7 @@ down_revision = "0003"
 _FLAGS = {
     "users": ("allow_training",),
     "model_versions": ("private", "consent_withdrawn"),
-    "episodes": ("allow_training", "borrowed", "keep"),
+    "episodes": ("allow_training", "borrowed"),
     "datasets": ("by_images",),
 }
 _MARK_BORROWED = """
@@ -26,6 +26,7 @@ def upgrade() -> None:
             op.add_column(
                 table, sa.Column(name, sa.Boolean(), server_default=sa.false(), nullable=False)
             )
+    op.add_column("episodes", sa.Column("keep", sa.Boolean()))
     op.add_column("model_versions", sa.Column("rolled_back_at", sa.DateTime(timezone=True)))
     op.add_column("model_versions", sa.Column("deleted_at", sa.DateTime(timezone=True)))
     op.add_column("datasets", sa.Column("notes", sa.JSON(), server_default="[]", nullable=False))

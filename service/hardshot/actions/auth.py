@@ -1,17 +1,19 @@
 """API keys: making, checking and revoking them."""
 
+import contextlib
 import hashlib
 import secrets
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import timedelta
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, select, update
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from hardshot.actions.rate_limits import RateLimiter
 from hardshot.db.database import insert
 from hardshot.db.paging import Paging, page_of
-from hardshot.db.tables import KeyRow, UserRow
+from hardshot.db.tables import KeyRow, UserRow, now
 from hardshot.errors import (
     ConflictError,
     ForbiddenError,
@@ -24,8 +26,9 @@ from hardshot.settings import Settings
 from hardshot.storage.backend import Backend
 from hardshot_models.spec.files import replacing
 
-KEY_COOKIE = "hardshot_key"
 _FIRST_ADMIN = "admin"
+_SHOWN_CHARACTERS = 8
+_USE_IS_NOTED_EVERY = timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Caller:
     user_id: int
     admin: bool
     name: str
+    key_id: str = field(default="", compare=False)
     classifier_id: str | None = None
     """If their key can do nothing but predict with this one."""
 
@@ -48,15 +52,25 @@ def authenticate(
     if not key:
         raise UnauthorizedError("missing_key", "Send your key as 'Authorization: Bearer KEY'.")
     with backend.db.read() as session:
-        row = session.scalar(select(KeyRow).where(KeyRow.digest == _digest(key)))
+        row = session.scalar(select(KeyRow).where(KeyRow.digest == digest_of(key)))
     if row is None:
         raise UnauthorizedError("invalid_key", "The key is not known here, or has been revoked.")
+    return admit_key(backend, row, limiter, to_predict=to_predict)
+
+
+def admit_key(
+    backend: Backend, row: KeyRow, limiter: RateLimiter | None, *, to_predict: bool = False
+) -> Caller:
     if limiter:
         limiter.admit(row.id, row.rate_limit)
     if row.classifier_id and not to_predict:
         detail = f"This key can only POST to /v1/classifiers/{row.classifier_id}/predict."
         raise ForbiddenError("predict_only", detail)
-    return Caller(row.user_id, row.admin, row.user.name, row.classifier_id)
+    if row.last_used_at is None or now() - row.last_used_at > _USE_IS_NOTED_EVERY:
+        # A database that is full or read-only can still answer the request.
+        with contextlib.suppress(SQLAlchemyError), backend.db.write() as session:
+            session.execute(update(KeyRow).filter_by(id=row.id).values(last_used_at=now()))
+    return Caller(row.user_id, row.admin, row.user.name, row.id, row.classifier_id)
 
 
 def check_admin(caller: Caller) -> None:
@@ -64,27 +78,23 @@ def check_admin(caller: Caller) -> None:
         raise ForbiddenError("admin_only", "This needs an admin's key.")
 
 
-def check_origin(headers: Mapping[str, str]) -> None:
-    """For whatever a browser may change. SameSite does not keep out another port of this host."""
-    if headers.get("origin", "").partition("://")[2] != headers.get("host"):
-        raise ForbiddenError(
-            "cross_site_request",
-            "The sign-in cookie only works from Hardshot's own pages. Send the key as a header. "
-            "Behind a proxy, have it pass on the Host header.",
-        )
-
-
-def create_key(backend: Backend, user: str, admin: bool, rate_limit: int | None = None) -> NewKey:
+def create_key(
+    backend: Backend,
+    user: str,
+    admin: bool,
+    rate_limit: int | None = None,
+    label: str | None = None,
+) -> NewKey:
     key = _new_key()
     with backend.db.write() as session:
         row = _add(session, user, key, admin=admin)
-        row.rate_limit = rate_limit
+        row.rate_limit, row.label, row.prefix = rate_limit, label, key[:_SHOWN_CHARACTERS]
         return NewKey(**render_key(row).model_dump(), key=key)
 
 
 def add_classifier_key(session: Session, user: str, classifier_id: str) -> NewKey:
     row = _add(session, user, key := _new_key(), admin=False)
-    row.classifier_id = classifier_id
+    row.classifier_id, row.prefix = classifier_id, key[:_SHOWN_CHARACTERS]
     return NewKey(**render_key(row).model_dump(), key=key)
 
 
@@ -127,8 +137,8 @@ def install_admin_key(backend: Backend, key: str | None) -> None:
                     "Set HARDSHOT_ADMIN_KEY to a long random text: the first admin key."
                 )
             return
-        session.execute(delete(KeyRow).where(KeyRow.configured, KeyRow.digest != _digest(key)))
-        row = session.scalar(select(KeyRow).where(KeyRow.digest == _digest(key)))
+        session.execute(delete(KeyRow).where(KeyRow.configured, KeyRow.digest != digest_of(key)))
+        row = session.scalar(select(KeyRow).where(KeyRow.digest == digest_of(key)))
         row = row or _add(session, _FIRST_ADMIN, key, admin=True)
         row.admin = row.configured = True
 
@@ -136,7 +146,7 @@ def install_admin_key(backend: Backend, key: str | None) -> None:
 def _add(session: Session, user: str, key: str, *, admin: bool) -> KeyRow:
     session.execute(insert(session, UserRow).values(name=user).on_conflict_do_nothing())
     owner = session.scalars(select(UserRow).where(UserRow.name == user)).one()
-    row = KeyRow(user=owner, digest=_digest(key), admin=admin)
+    row = KeyRow(user=owner, digest=digest_of(key), admin=admin)
     session.add(row)
     session.flush()
     return row
@@ -146,7 +156,7 @@ def _new_key() -> str:
     return f"hs_{secrets.token_urlsafe(32)}"
 
 
-def _digest(key: str) -> str:
+def digest_of(key: str) -> str:
     # Keys are long and random, so a slow password hash would add nothing.
     return hashlib.sha256(key.strip().encode()).hexdigest()
 
@@ -156,6 +166,9 @@ def render_key(row: KeyRow) -> Key:
         id=row.id,
         user=row.user.name,
         admin=row.admin,
+        label=row.label,
+        prefix=row.prefix,
+        last_used_at=row.last_used_at,
         rate_limit=row.rate_limit,
         classifier=row.classifier_id,
         created_at=row.created_at,

@@ -1,17 +1,12 @@
-"""The state of the queues and the workers, for admins and for Prometheus."""
+"""The state of the queues and the workers."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-import numpy as np
-from prometheus_client.core import GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
 from sqlalchemy import func, select
 
 from hardshot.db.paging import Paging, page_of
-from hardshot.db.tables import UNFINISHED, JobRow, ScoreRow, WorkerRow, now
+from hardshot.db.tables import UNFINISHED, JobRow, WorkerRow, now
 from hardshot.jobs.kinds import Queue
 from hardshot.schemas import Page
 from hardshot.schemas.admin import Worker
@@ -73,62 +68,3 @@ def list_workers(backend: Backend, paging: Paging) -> Page[Worker]:
 
     with backend.db.read() as session:
         return page_of(session, select(WorkerRow), (WorkerRow.name,), paging, render)
-
-
-_MINUTES = 15
-_QUANTILES = (0.1, 0.5, 0.9, 0.99)
-
-
-class ServiceState(Collector):
-    """It is read from the database, so every API process reports the same."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-
-    def collect(self) -> Iterator[Metric]:
-        yield from self._queues()
-        yield from self._recent_episodes()
-
-    def _queues(self) -> Iterator[Metric]:
-        jobs = gauge("jobs", "Jobs that have not ended.", "queue", "status")
-        age = gauge("queue_age_seconds", "How long the oldest waiting job has waited.", "queue")
-        workers = gauge("workers", "Workers that were seen within a lease's time.", "queue")
-        for queue, state in queue_states(self._backend).items():
-            jobs.add_metric([queue, "queued"], state.queued)
-            jobs.add_metric([queue, "running"], state.running)
-            age.add_metric([queue], (now() - state.oldest).total_seconds() if state.oldest else 0)
-            workers.add_metric([queue], state.workers)
-        yield from (jobs, age, workers)
-
-    def _recent_episodes(self) -> Iterator[Metric]:
-        recent = (
-            select(JobRow.status, JobRow.created_at, JobRow.finished_at, ScoreRow.percentile)
-            .outerjoin(ScoreRow, ScoreRow.episode_id == JobRow.id)
-            .where(JobRow.finished_at > now() - timedelta(minutes=_MINUTES))
-            .where(JobRow.queue == Queue.EVALUATE, JobRow.kind.is_(None))
-        )
-        with self._backend.db.read() as session:
-            rows = session.execute(recent).all()
-        counts = Counter(row.status for row in rows)
-        ended = gauge(
-            "recent_episodes", f"Those that ended in the last {_MINUTES} minutes.", "status"
-        )
-        for status in ("succeeded", "failed"):
-            ended.add_metric([status], counts[status])
-        yield ended
-        scored = [row for row in rows if row.percentile is not None]
-        seconds = [(row.finished_at - row.created_at).total_seconds() for row in scored]
-        yield _spread("recent_episode_seconds", "Their time from upload to result.", seconds)
-        percentiles = [row.percentile for row in scored]
-        yield _spread("recent_episode_percentile", "Their hardness, from 0 to 100.", percentiles)
-
-
-def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
-    return GaugeMetricFamily(f"hardshot_{name}", meaning, labels=labels)
-
-
-def _spread(name: str, meaning: str, values: Sequence[float]) -> Metric:
-    spread = gauge(name, meaning, "quantile")
-    for quantile in _QUANTILES if values else ():
-        spread.add_metric([str(quantile)], float(np.quantile(values, quantile)))
-    return spread

@@ -4,16 +4,16 @@ Given a body parameter, FastAPI would read the whole body first, however large a
 """
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-import anyio
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 
+from hardshot.api.receiving import received, whole
 from hardshot.errors import TooLargeError
 from hardshot.intake import single
 from hardshot.intake.body import check_content_type, media_type, read_body, read_dataset_body
@@ -30,7 +30,7 @@ Body = TypeVar("Body", bound=BaseModel)
 
 _JSON = "application/json"
 _MAX_JSON_BYTES = 10**7
-_BYTES_A_WRITE = 2**20  # Each write is a trip to a thread, which costs more than a small one.
+_MAX_JSON_VALUES = 50_000
 _FILE = {"type": "string", "format": "binary"}
 _FORM = {
     "type": "object",
@@ -68,13 +68,12 @@ def is_json(request: Request) -> bool:
 
 
 async def read_json(request: Request, model: type[Body]) -> Body:
-    return _parsed(await _whole(request, _check_json_size), model)
+    async with whole(request, _check_json_size) as content:
+        return _parsed(content, model)
 
 
 async def read_image(request: Request, settings: Settings, file: str | None) -> single.SingleImage:
-    content = await _whole(request, lambda size: single.check_body_size(size, settings))
-
-    def read() -> single.SingleImage:
+    def read(content: bytes) -> single.SingleImage:
         if not is_json(request):
             return single.from_body(
                 content, request.headers.get("content-type", ""), file, settings
@@ -82,16 +81,8 @@ async def read_image(request: Request, settings: Settings, file: str | None) -> 
         given = _parsed(content, ImageRequest)
         return single.from_base64(given.image, given.file or file, settings)
 
-    return await run_in_threadpool(read)
-
-
-async def _whole(request: Request, check_size: Callable[[int], None]) -> bytes:
-    check_size(int(request.headers.get("content-length", 0)))
-    content = bytearray()
-    async for chunk in request.stream():
-        content += chunk
-        check_size(len(content))
-    return bytes(content)
+    async with whole(request, lambda size: single.check_body_size(size, settings)) as content:
+        return await run_in_threadpool(read, content)
 
 
 def _check_json_size(size: int) -> None:
@@ -100,10 +91,15 @@ def _check_json_size(size: int) -> None:
 
 
 def _parsed(content: bytes, model: type[Body]) -> Body:
+    # Before it is parsed, which takes far more memory than the text.
+    if sum(map(content.count, (b",", b"[", b"{"))) > _MAX_JSON_VALUES:
+        detail = f"A JSON body may hold {_MAX_JSON_VALUES:,} values at most."
+        raise TooLargeError("body_too_large", detail)
     try:
         return model.model_validate_json(content or b"{}")
     except ValidationError as error:
-        faults = [{**fault, "loc": ("body", *fault["loc"])} for fault in error.errors()]
+        found = error.errors(include_url=False, include_context=False, include_input=False)
+        faults = [{**fault, "loc": ("body", *fault["loc"])} for fault in found]
         raise RequestValidationError(faults) from None
 
 
@@ -133,20 +129,13 @@ async def read_dataset(
 async def _spooled(
     request: Request, settings: Settings, check_size: SizeCheck
 ) -> AsyncIterator[tuple[Path, Spool]]:
-    check_size(int(request.headers.get("content-length", 0)), settings)
     scratch = contextlib.ExitStack()
     try:
         spool = Spool(scratch.enter_context(scratch_folder()), settings, check_size)
-        body, size, pending = spool.new_path(), 0, bytearray()
-        async with await anyio.open_file(body, "wb") as file:
-            async for chunk in request.stream():
-                check_size(size := size + len(chunk), settings)
-                pending += chunk
-                if len(pending) >= _BYTES_A_WRITE:
-                    await file.write(pending)
-                    pending.clear()
-            await file.write(pending)
-        yield body, spool
+        with (body := spool.new_path()).open("wb") as file:
+            async with received(request, file, lambda size: check_size(size, settings)):
+                file.close()
+                yield body, spool
     finally:
         await run_in_threadpool(scratch.close)
 

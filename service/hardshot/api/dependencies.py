@@ -1,17 +1,22 @@
 """What routes ask of a request: the backend, the caller, paging and preferences."""
 
+import contextlib
 import re
+from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import Depends, Header, Path, Query, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from hardshot.actions.auth import KEY_COOKIE, Caller, authenticate, check_admin, check_origin
+from hardshot.actions import sessions
+from hardshot.actions.auth import Caller, check_admin
+from hardshot.actions.concurrency import Turn
 from hardshot.db.paging import Paging
 from hardshot.schemas import PRINTABLE
 from hardshot.storage.backend import Backend
 
-MAX_WAIT_SECONDS = 60
+MAX_WAIT_SECONDS = 55  # With the time to answer, within the minute that proxies allow by default.
 
 # Each of these can be stored and looked up: PostgreSQL refuses text with a NUL in it.
 Id = Annotated[str, Path(pattern=PRINTABLE)]
@@ -31,27 +36,43 @@ TheBackend = Annotated[Backend, Depends(_backend)]
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
-def _identify(request: Request, bearer: _Bearer, *, to_predict: bool) -> Caller:
-    key, state = (
-        bearer.credentials if bearer else request.cookies.get(KEY_COOKIE),
-        request.app.state,
+@contextlib.asynccontextmanager
+async def _admitted(
+    request: Request, bearer: _Bearer, *, to_predict: bool
+) -> AsyncIterator[Caller]:
+    state, key = request.app.state, bearer.credentials if bearer else None
+    caller = await run_in_threadpool(
+        sessions.identify,
+        state.backend,
+        key,
+        request.cookies.get(sessions.COOKIE),
+        state.rate_limiter,
+        to_predict=to_predict,
     )
-    caller = authenticate(state.backend, key, state.rate_limiter, to_predict=to_predict)
-    if not bearer and request.method not in ("GET", "HEAD"):
-        check_origin(request.headers)
-    return caller
+    if not key and request.method not in ("GET", "HEAD"):
+        sessions.check_origin(request.headers, state.backend.settings)
+    async with state.shares.turn(caller.user_id) as request.state.turn:
+        yield caller
 
 
-def _caller(request: Request, bearer: _Bearer) -> Caller:
-    return _identify(request, bearer, to_predict=False)
+async def _caller(request: Request, bearer: _Bearer) -> AsyncIterator[Caller]:
+    async with _admitted(request, bearer, to_predict=False) as caller:
+        yield caller
 
 
-def _any_caller(request: Request, bearer: _Bearer) -> Caller:
-    return _identify(request, bearer, to_predict=True)
+async def _any_caller(request: Request, bearer: _Bearer) -> AsyncIterator[Caller]:
+    async with _admitted(request, bearer, to_predict=True) as caller:
+        yield caller
 
 
-TheCaller = Annotated[Caller, Depends(_caller)]
-AnyCaller = Annotated[Caller, Depends(_any_caller)]
+def turn_of(request: Request) -> Turn:
+    turn: Turn = request.state.turn
+    return turn
+
+
+# The turn ends before the response is sent, so a client that reads slowly holds none.
+TheCaller = Annotated[Caller, Depends(_caller, scope="function")]
+AnyCaller = Annotated[Caller, Depends(_any_caller, scope="function")]
 """Even one whose key can only predict."""
 
 
@@ -70,12 +91,14 @@ ThePaging = Annotated[Paging, Depends(_paging)]
 
 
 async def _wait_seconds(
+    request: Request,
     prefer: Annotated[
         str | None,
         Header(description=f"`wait=N` waits for the result, up to {MAX_WAIT_SECONDS} seconds."),
     ] = None,
 ) -> float:
-    match = re.search(r'(?:^|[,;])\s*wait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', prefer or "", re.I)
+    preferences = ",".join(request.headers.getlist("prefer"))  # `prefer` is only the first.
+    match = re.search(r'(?:^|[,;])\s*wait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', preferences, re.I)
     return min(float(match[1]), MAX_WAIT_SECONDS) if match else 0
 
 

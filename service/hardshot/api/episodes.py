@@ -1,16 +1,15 @@
-"""/v1/episodes"""
+"""/v1/episodes: reading, updating and deleting them."""
 
 import functools
-from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated
 
-from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from hardshot.actions.auth import Caller
-from hardshot.actions.episodes import records, uploads
+from hardshot.actions.episodes import records
 from hardshot.actions.episodes.export import episode_json, predictions_csv
-from hardshot.api.bodies import is_json, json_body, read_json, read_upload, upload_body
+from hardshot.api.bodies import json_body, read_json
 from hardshot.api.dependencies import (
     Id,
     Position,
@@ -22,80 +21,10 @@ from hardshot.api.dependencies import (
 )
 from hardshot.api.downloads import JPEG, private_jpeg
 from hardshot.api.waiting import wait_for_job
-from hardshot.intake.files import Inheritance
-from hardshot.schemas import Episode, EpisodeImage, EpisodeUpdate, Page, Revision, Status
+from hardshot.schemas import Episode, EpisodeImage, EpisodeUpdate, Page, Status
 from hardshot.storage.backend import Backend
 
 router = APIRouter(prefix="/v1/episodes", tags=["episodes"])
-
-
-def _upload_request(
-    caller: TheCaller,
-    model: Text = None,
-    benchmark: Text = None,
-    name: Text = None,
-    allow_training: Annotated[
-        bool | None,
-        Query(
-            description="Whether admins may train on its labelled images. The default is the "
-            "account's, or for a revision its parent's."
-        ),
-    ] = None,
-    idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
-) -> uploads.UploadRequest:
-    return uploads.UploadRequest(
-        caller,
-        model or None,
-        benchmark or None,
-        name or None,
-        idempotency_key or None,
-        allow_training,
-    )
-
-
-UploadParameters = Annotated[uploads.UploadRequest, Depends(_upload_request)]
-
-
-@router.post("", status_code=201, response_model=Episode, openapi_extra=upload_body())
-async def upload_episode(
-    request: Request, backend: TheBackend, parameters: UploadParameters, wait: WaitSeconds
-) -> Response:
-    """Upload a zip of `support/<class>/…` and `query/<class>/…` or unlabelled `query/…`; or a form
-    with that zip as `archive`, or with images in `support[<class>]`, `query[<class>]` and `query`.
-    """
-    episode_id = await _accept_upload(request, backend, parameters)
-    return await _created(request, backend, parameters.caller, episode_id, wait)
-
-
-@router.post(
-    "/{episode_id}/revisions",
-    status_code=201,
-    response_model=Episode,
-    openapi_extra=upload_body(Revision),
-)
-async def revise_episode(
-    request: Request,
-    backend: TheBackend,
-    parameters: UploadParameters,
-    episode_id: Id,
-    wait: WaitSeconds,
-    queries: Literal["replace", "append"] = "replace",
-) -> Response:
-    """A new episode from this one's images, name, model version and benchmark. The body is JSON
-    changes, such as a finding's `fix`; or an upload, whose support is added and whose queries, if
-    it has any, replace the old ones.
-    """
-    parent = await run_in_threadpool(uploads.read_parent, backend, parameters.caller, episode_id)
-    parameters = replace(parameters, parent=parent)
-    if is_json(request):
-        changes, dispatcher = await read_json(request, Revision), request.app.state.dispatcher
-        new = await run_in_threadpool(
-            uploads.change_episode, backend, dispatcher, parameters, changes
-        )
-    else:
-        inheritance = Inheritance(parent.images, append_queries=queries == "append")
-        new = await _accept_upload(request, backend, parameters, inheritance)
-    return await _created(request, backend, parameters.caller, new, wait)
 
 
 @router.get("")
@@ -122,7 +51,9 @@ async def get_episode(
     wait: WaitSeconds,
     predictions: bool = True,
 ) -> Response:
-    return await _wait_for(request, backend, caller, episode_id, wait, predictions=predictions)
+    return await answer_when_ended(
+        request, backend, caller, episode_id, wait, predictions=predictions
+    )
 
 
 @router.patch("/{episode_id}", openapi_extra=json_body(EpisodeUpdate))
@@ -167,33 +98,7 @@ def get_thumbnail(
     return private_jpeg(records.get_thumbnail(backend, caller, episode_id, position))
 
 
-async def _accept_upload(
-    request: Request,
-    backend: Backend,
-    parameters: uploads.UploadRequest,
-    parent: Inheritance | None = None,
-) -> str:
-    choice = await run_in_threadpool(uploads.admit, backend, parameters)
-    async with read_upload(request, backend.settings, parent) as manifest:
-        return await run_in_threadpool(
-            uploads.create_episode,
-            backend,
-            request.app.state.dispatcher,
-            parameters,
-            choice,
-            manifest,
-        )
-
-
-async def _created(
-    request: Request, backend: Backend, caller: Caller, episode_id: str, wait: float
-) -> Response:
-    response = await _wait_for(request, backend, caller, episode_id, wait, predictions=True)
-    response.status_code, response.headers["Location"] = 201, f"{router.prefix}/{episode_id}"
-    return response
-
-
-async def _wait_for(
+async def answer_when_ended(
     request: Request,
     backend: Backend,
     caller: Caller,

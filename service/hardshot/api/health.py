@@ -6,7 +6,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, REGISTRY, generate_lates
 from sqlalchemy import select
 
 from hardshot.actions.classifiers.progress import ClassifierMetrics
-from hardshot.actions.monitoring import ServiceState
+from hardshot.actions.metrics import ServiceState
 from hardshot.api.dependencies import TheBackend, TheCaller
 
 router = APIRouter(tags=["health"])

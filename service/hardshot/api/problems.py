@@ -9,9 +9,10 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from hardshot.errors import InvalidError, RateLimitedError, ServiceError
+from hardshot.errors import InvalidError, RateLimitedError, ServiceError, listing
 from hardshot.process.outages import as_outage
 from hardshot.schemas import Problem
+from hardshot.schemas.links import link
 
 MEDIA_TYPE = "application/problem+json"
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
@@ -23,6 +24,7 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
 }
 _HEADERS: dict[int, dict[str, str]] = {
     HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
+    HTTPStatus.REQUEST_TIMEOUT: {"Connection": "close"},
     HTTPStatus.TOO_MANY_REQUESTS: {"Retry-After": "10"},
     HTTPStatus.SERVICE_UNAVAILABLE: {"Retry-After": "10"},
 }
@@ -48,7 +50,8 @@ def install(app: FastAPI, page: Callable[[Request, Problem], Response]) -> None:
 def _problem(request: Request, error: Exception) -> tuple[Problem, Mapping[str, str] | None]:
     if isinstance(error, HTTPException):
         status = HTTPStatus(error.status_code)
-        detail = f"{request.method} {request.url.path}: {error.detail}. The routes are at /docs."
+        asked = f"{request.method} {request.url.path}"
+        detail = f"{asked}: {error.detail}. The routes are at {link('/docs')}."
         problem = Problem(
             title=status.phrase, status=status, code=status.name.lower(), detail=detail
         )
@@ -68,8 +71,8 @@ def _explain(error: Exception) -> ServiceError:
         case ServiceError():
             return error
         case RequestValidationError():
-            faults = (f"{_field(each['loc'])}: {each['msg']}." for each in error.errors())
-            return InvalidError("invalid_request", " ".join(faults))
+            faults = [f"{_field(each['loc'])}: {each['msg']}." for each in error.errors()]
+            return InvalidError("invalid_request", listing(faults, " "))
         case ClientDisconnect():
             return InvalidError("upload_interrupted", "The connection closed during the upload.")
     if outage := as_outage(error):

@@ -9,6 +9,8 @@ from typing import TypeVar
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 
+from hardshot.api.dependencies import turn_of
+
 State = TypeVar("State")
 
 _SECONDS_BETWEEN_READS = 1
@@ -30,5 +32,6 @@ async def wait_for_job(
             state = await run_in_threadpool(read)
             if has_ended(state) or (left := deadline - time.monotonic()) <= 0:
                 return state
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(woken.wait(), min(left, _SECONDS_BETWEEN_READS))
+            async with turn_of(request).waiting():
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(woken.wait(), min(left, _SECONDS_BETWEEN_READS))

@@ -15,11 +15,11 @@ from hardshot.app import create_app
 from hardshot.cli.terminal import out
 from hardshot.errors import SetupError
 from hardshot.jobs.embedded import EmbeddedDispatcher
+from hardshot.process.address import recording
 from hardshot.process.device import working_device
 from hardshot.settings import Settings
 from hardshot.storage.backend import open_backend
 from hardshot.web.sign_in import sign_in_link
-from hardshot_models.spec.files import write_atomically
 
 _SECONDS_TO_FINISH_REQUESTS = 10
 
@@ -50,12 +50,13 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 @contextlib.contextmanager
-def running(app: ASGIApp, listener: socket.socket) -> Iterator[Running]:
+def running(app: ASGIApp, listener: socket.socket, settings: Settings) -> Iterator[Running]:
     config = uvicorn.Config(
         app,
         log_config=None,
         access_log=False,
         lifespan="on",
+        forwarded_allow_ips=settings.trusted_proxies,
         timeout_graceful_shutdown=_SECONDS_TO_FINISH_REQUESTS,
     )
     server, stopped = uvicorn.Server(config), threading.Event()
@@ -73,7 +74,8 @@ def running(app: ASGIApp, listener: socket.socket) -> Iterator[Running]:
         while not server.started:
             if stopped.wait(0.01):
                 raise SetupError("The server did not start. Its log says why.")
-        yield Running(url, stopped)
+        with recording(settings.data_dir, url):
+            yield Running(url, stopped)
     finally:
         server.should_exit = True
         stopped.wait()
@@ -86,17 +88,14 @@ def embedded(settings: Settings, listener: socket.socket) -> Iterator[tuple[Runn
     backend = open_backend(settings)
     key = local_admin_key(settings)
     app = create_app(backend, EmbeddedDispatcher(settings), key)
-    write_atomically(settings.url_file, _url(listener).encode())
-    try:
-        with running(app, listener) as server:
-            yield server, key
-    finally:
-        settings.url_file.unlink(missing_ok=True)
+    with running(app, listener, settings) as server:
+        yield server, key
 
 
 def announce(settings: Settings, url: str, key: str) -> None:
     # A key that came from the environment stays out of the logs.
-    link = f"{url}/sign-in" if settings.admin_key else sign_in_link(url, key)
+    public = (settings.public_url or url).rstrip("/")
+    link = f"{public}/sign-in" if settings.admin_key else sign_in_link(public, key)
     out.print(f"Hardshot is serving at {url}, with its data in {settings.data_dir}", soft_wrap=True)
     out.print(f"Sign in: {link}", soft_wrap=True)
 

@@ -41,7 +41,7 @@ def api(host: HostOption = DEFAULT_HOST, port: PortOption = DEFAULT_PORT) -> Non
     configure_logging(settings := load_settings())
     dispatcher, listener = CeleryDispatcher(settings), listen(host, port)
     key = settings.admin_key.get_secret_value() if settings.admin_key else None
-    with running(create_app(open_backend(settings), dispatcher, key), listener) as server:
+    with running(create_app(open_backend(settings), dispatcher, key), listener, settings) as server:
         logging.getLogger(__name__).info("Hardshot's API is serving at %s", server.url)
         server.wait()
 

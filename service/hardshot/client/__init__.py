@@ -398,7 +398,8 @@ class Client(AdminClient):
         while not (explanation := Explanation.model_validate_json(response.content)).finished:
             if timeout is not None and time.monotonic() - started >= timeout:
                 raise TimeoutError(f"The explanation of {file} is still {explanation.status}.")
-            response = self._send("GET", explanation.url, headers={"Prefer": "wait=1"})
+            url = self._connection.follow(explanation.url)
+            response = self._send("GET", url, headers={"Prefer": "wait=1"})
         if explanation.error:
             raise HardshotError(explanation.error.code, explanation.error.detail, explanation.error)
         return explanation
@@ -409,7 +410,7 @@ class Client(AdminClient):
         Args:
             explanation: From `explain`.
         """
-        return self._send("GET", explanation.overlay_url).content
+        return self._send("GET", self._connection.follow(explanation.overlay_url)).content
 
     def predictions_csv(self, episode_id: str) -> str:
         """Get an episode's predictions as CSV text, with one row a query.

@@ -21,7 +21,12 @@ class AdminClient:
         self._connection, self._send = connection, connection.send
 
     def create_key(
-        self, user: str, *, admin: bool = False, rate_limit: int | None = None
+        self,
+        user: str,
+        *,
+        admin: bool = False,
+        rate_limit: int | None = None,
+        label: str | None = None,
     ) -> NewKey:
         """Make an API key.
 
@@ -29,12 +34,13 @@ class AdminClient:
             user: Whose it is. A new name makes a user, and all of a user's keys see the same data.
             admin: Whether it may also administer the service.
             rate_limit: The requests that it may make a minute. The default is the service's limit.
+            label: What it is for, to tell it from its user's other keys.
 
         Returns:
             The key's record. Its `key` is the secret, which is shown only this once.
         """
-        own_limit = {} if rate_limit is None else {"rate_limit": rate_limit}
-        request = {"user": user, "admin": admin, **own_limit}
+        given = {"user": user, "admin": admin, "rate_limit": rate_limit, "label": label}
+        request = {field: value for field, value in given.items() if value is not None}
         response = self._send("POST", "/v1/admin/keys", json=request)
         return NewKey.model_validate_json(response.content)
 

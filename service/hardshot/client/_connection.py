@@ -14,8 +14,9 @@ from pydantic import BaseModel, ValidationError
 
 from hardshot.client._packing import FileBody, as_zip
 from hardshot.errors import RateLimitedError
+from hardshot.process.address import recorded
 from hardshot.schemas import Page, Problem
-from hardshot.settings import DEFAULT_HOST, DEFAULT_PORT, Settings, load_settings
+from hardshot.settings import DEFAULT_HOST, DEFAULT_PORT, ClientSettings
 from hardshot_models.spec.files import replacing
 from hardshot_models.spec.progress import ProgressCallback
 
@@ -48,17 +49,20 @@ class HardshotError(Exception):
 
 class Connection:
     def __init__(self, url: str | None, api_key: str | None, timeout: float) -> None:
-        settings = load_settings()
-        self.url = (url or settings.url or _local_url(settings)).rstrip("/")
+        url, key = (url, api_key) if url and api_key else _with_defaults(url, api_key)
+        self.url = url.rstrip("/")
         if not self.url.startswith(("http://", "https://")):
             raise HardshotError("bad_url", f"'{self.url}' must start with http:// or https://.")
-        key = api_key or _configured_key(settings, self.url)
         self.http = httpx.Client(
             base_url=self.url,
             headers={"Authorization": f"Bearer {key.strip()}"} if key else {},
             timeout=httpx.Timeout(timeout, connect=_CONNECT_SECONDS),
             trust_env=not _is_loopback(self.url),  # No proxy can reach this machine's loopback.
         )
+
+    def follow(self, link: str) -> str:
+        """The address of a path that the service gave, which has any sub-path already."""
+        return str(httpx.URL(self.url).join(link))
 
     def pages(self, path: str, page_type: type[Page[_Item]], **params: Any) -> Iterator[_Item]:
         while True:
@@ -163,23 +167,21 @@ def _checked(response: httpx.Response) -> httpx.Response:
     raise HardshotError(problem.code, problem.detail, problem)
 
 
-def _local_url(settings: Settings) -> str:
+def _with_defaults(url: str | None, key: str | None) -> tuple[str, str | None]:
+    """The local service's admin key goes only to the address that this service recorded."""
+    settings = ClientSettings()
+    local = recorded(settings.data_dir)
+    url = (url or settings.url or local or f"http://{DEFAULT_HOST}:{DEFAULT_PORT}").rstrip("/")
+    if key := key or (settings.api_key.get_secret_value() if settings.api_key else None):
+        return url, key
+    if local is None or url.replace("//localhost:", f"//{DEFAULT_HOST}:") != local:
+        return url, None
+    if settings.admin_key:
+        return local, settings.admin_key.get_secret_value()
     with contextlib.suppress(OSError):
-        return settings.url_file.read_text().strip()
-    return f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
+        return local, settings.admin_key_file.read_text()
+    return local, None
 
 
 def _is_loopback(url: str) -> bool:
     return urlsplit(url).hostname in ("127.0.0.1", "localhost", "::1")
-
-
-def _configured_key(settings: Settings, url: str) -> str | None:
-    if settings.api_key:
-        return settings.api_key.get_secret_value()
-    # The local service's admin key never goes to another machine.
-    if _is_loopback(url) or url == _local_url(settings):
-        if settings.admin_key:
-            return settings.admin_key.get_secret_value()
-        with contextlib.suppress(OSError):
-            return settings.admin_key_file.read_text()
-    return None

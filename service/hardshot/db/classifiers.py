@@ -31,6 +31,8 @@ class ClassifierRow(Table):
     benchmark: Mapped[str]
     precision: Mapped[float] = mapped_column(default=USUAL_PRECISION)
     warnings: Mapped[list[Any]]
+    sample_range: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+    """As an episode's."""
     request_digest: Mapped[str]
     allow_training: Mapped[bool] = mapped_column(default=False)
     borrowed: Mapped[bool] = mapped_column(default=False)

@@ -2,11 +2,12 @@
 
 import uuid
 from datetime import UTC, datetime, timedelta
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from sqlalchemy import (
     JSON,
     BigInteger,
+    ColumnElement,
     DateTime,
     Dialect,
     Double,
@@ -16,9 +17,11 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    exists,
     false,
+    func,
 )
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+from sqlalchemy.orm import DeclarativeBase, Mapped, column_property, mapped_column, relationship
 
 from hardshot.schemas import ModelRef, Role
 from hardshot.schemas.admin import JobStatus
@@ -95,9 +98,21 @@ class KeyRow(Table):
     """Requests a minute. Null for the service's limit."""
     classifier_id: Mapped[str | None]
     """If it can do nothing but predict with this one."""
+    label: Mapped[str | None]
+    prefix: Mapped[str | None]
+    """Its first characters. Null for the configured key, and for those of version 0.1."""
+    last_used_at: Mapped[datetime | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
 
     user: Mapped[UserRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class SessionRow(Table):
+    __tablename__ = "sessions"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    key_id: Mapped[str] = mapped_column(ForeignKey("keys.id", ondelete="CASCADE"), index=True)
+    expires_at: Mapped[datetime]
 
 
 class BlobRow(Table):
@@ -213,6 +228,9 @@ class JobRow(Table):
     attempt: Mapped[int] = mapped_column(default=0)
     crashes: Mapped[int] = mapped_column(default=0)
     """Since the job last made progress."""
+    outages: Mapped[int] = mapped_column(server_default="0")
+    """The attempts that an outage has ended, likewise."""
+    not_before: Mapped[datetime | None]
     done: Mapped[int] = mapped_column(default=0)
     total: Mapped[int]
     download: Mapped[float | None]
@@ -235,6 +253,10 @@ class JobRow(Table):
     finished_at: Mapped[datetime | None] = mapped_column(index=True)
 
 
+def _own_id(context: Any) -> str:
+    return str(context.get_current_parameters()["id"])
+
+
 class EpisodeRow(Table):
     """Shares its id with its job and with the owner of its files."""
 
@@ -245,6 +267,7 @@ class EpisodeRow(Table):
         Index(None, "user_id", "images_digest"),
         Index(None, "user_id", "name", "created_at"),
         Index(None, "model_version_id", "reference_key"),
+        Index(None, "original_id", "revision"),
     )
 
     id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
@@ -252,6 +275,14 @@ class EpisodeRow(Table):
     name: Mapped[str | None]
     parent_id: Mapped[str | None]
     """No foreign key: a revision outlives its parent."""
+    original_id: Mapped[str] = mapped_column(server_default="", default=_own_id)
+    """Shared by an episode and all that its user has derived from it. No foreign key either."""
+    revision: Mapped[int] = mapped_column(server_default="1")
+    """Its number among those, from 1."""
+    changes: Mapped[str | None]
+    """How it differs from its parent, in a sentence."""
+    sample_range: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+    """The samples that are black and white in its deep images, where their files do not say."""
     model_version_id: Mapped[str] = mapped_column(ForeignKey("model_versions.id"))
     benchmark: Mapped[str]
     classes: Mapped[list[Any]]
@@ -269,7 +300,10 @@ class EpisodeRow(Table):
     allow_training: Mapped[bool] = mapped_column(server_default=false())
     borrowed: Mapped[bool] = mapped_column(server_default=false())
     """An admin's revision of another user's images, for which the admin cannot consent."""
-    keep: Mapped[bool] = mapped_column(server_default=false())
+    keep: Mapped[bool | None]
+    """As its owner has said. Null leaves it to `is_kept`."""
+    if TYPE_CHECKING:
+        is_kept: Mapped[bool]
 
     job: Mapped[JobRow] = relationship(lazy="joined", innerjoin=True)
     user: Mapped[UserRow] = relationship(lazy="joined", innerjoin=True)
@@ -280,37 +314,20 @@ class EpisodeRow(Table):
         return self.user_id == user_id and not self.borrowed
 
 
-_METRICS = ("percentile", "loss", "accuracy", "forecast")
-_KINDS = ("model", "ways", "shots")
-
-
-class ScoreRow(Table):
-    """What the overview aggregates of a succeeded episode. It is narrow, so a scan is quick."""
-
-    __tablename__ = "episode_scores"
-    __table_args__ = (  # Each answers one of the overview's questions without sorting.
-        Index("ix_episode_scores_hardness", *_METRICS, "user_id", *_KINDS, "day"),
-        Index("ix_episode_scores_day", "day", "percentile", "user_id", *_KINDS),
-        Index("ix_episode_scores_user_hardness", "user_id", *_METRICS, *_KINDS, "day"),
-        Index("ix_episode_scores_user_day", "user_id", "day", "percentile", *_KINDS),
-        Index("ix_episode_scores_shape", "ways", "shots"),
+def _is_kept() -> ColumnElement[bool]:
+    """Unless its owner has said, a named episode stays until a newer one of theirs with that name
+    has succeeded, so that the name always means something."""
+    newer = EpisodeRow.__table__.alias("newer").c
+    superseded = exists().where(
+        newer.user_id == EpisodeRow.user_id,
+        newer.name == EpisodeRow.name,
+        newer.created_at > EpisodeRow.created_at,
+        newer.result.is_not(None),
     )
+    return func.coalesce(EpisodeRow.keep, EpisodeRow.name.is_not(None) & ~superseded)
 
-    episode_id: Mapped[str] = mapped_column(
-        ForeignKey("episodes.id", ondelete="CASCADE"), primary_key=True
-    )
-    user_id: Mapped[int]
-    model: Mapped[str]
-    day: Mapped[int]
-    """Of the upload, in UTC, as `date.toordinal` counts."""
-    ways: Mapped[int]
-    shots: Mapped[int]
-    """Of its smallest class."""
-    percentile: Mapped[float]
-    loss: Mapped[float]
-    accuracy: Mapped[float | None]
-    """Null unless the hardness is measured."""
-    forecast: Mapped[float]
+
+EpisodeRow.is_kept = column_property(_is_kept())
 
 
 class ImageRow(Table):
@@ -326,6 +343,8 @@ class ImageRow(Table):
     label: Mapped[str | None]
     key: Mapped[str]
     size: Mapped[int] = mapped_column(BigInteger)
+    added_in: Mapped[int | None]
+    """The number of the revision that brought it. Null in rows of version 0.1."""
 
 
 class ExplanationRow(Table):

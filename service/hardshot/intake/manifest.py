@@ -20,13 +20,15 @@ LAYOUT = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Image:
     file: str
     role: Role
     label: str | None
     key: str
     size: int
+    added_in: int | None = field(default=None, compare=False)
+    """The number of the revision that brought it, if it is stored already."""
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,9 @@ class Dispatcher(Protocol):
     def wake(self, queue: Queue) -> None:
         """Never blocks and never raises."""
 
+    def check(self) -> None:
+        """Raises an UnavailableError if there is a broker, and it does not answer."""
+
     def ask(self, question: Question) -> Callable[[], bool]:
         """Pass it to a predict worker, whose reply wakes its waiter. Raises if there is none.
         Returns a function that says whether a reply can still come."""
@@ -82,6 +85,9 @@ class CeleryDispatcher:
 
         self._publish_soon(send)
 
+    def check(self) -> None:
+        self._has_predict_worker()
+
     def ask(self, question: Question) -> Callable[[], bool]:
         if not self._has_predict_worker():
             raise no_worker()
@@ -101,7 +107,7 @@ class CeleryDispatcher:
             return any(count for _, count in self._redis.pubsub_numsub(PREDICT_WORKERS))
         except RedisError as error:
             log.warning("The broker cannot be reached: %s", error)
-            detail = "The broker, through which predictions pass, cannot be reached. Try again."
+            detail = "The broker cannot be reached, so no worker can be given work. Try again."
             raise UnavailableError("broker_unavailable", detail) from error
 
     def announce(self, job_id: str) -> None:

@@ -44,6 +44,9 @@ class EmbeddedDispatcher:
         with self._lock:
             self._children[queue].wake()
 
+    def check(self) -> None:
+        """There is no broker."""
+
     def ask(self, question: Question) -> Callable[[], bool]:
         child = self._children[Queue.PREDICT]
         child.send(question.model_dump_json().encode())

@@ -1,14 +1,21 @@
 """The API's wire types, shared by the server, the workers and the client."""
 
 from datetime import datetime
-from typing import Annotated, Generic, Literal, TypeVar
+from typing import Annotated, Generic, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from hardshot.schemas.bounds import LONGEST_TEXT, first_files, shortened
+from hardshot.schemas.links import Link
 
 Status = Literal["queued", "running", "succeeded", "failed"]
 Role = Literal["support", "query"]
 
 Item = TypeVar("Item")
+
+_CHARACTERS_OF_FAULTY_FILES = 32_000
+_CHARACTERS_OF_NOTED_FILES = 8_000  # Fewer, since every list of episodes carries their warnings.
+_LONGEST_REASON = 300
 
 # Text that every database and terminal can hold.
 PRINTABLE = r"^[^\x00-\x1f\x7f]+$"
@@ -26,6 +33,19 @@ class Problem(BaseModel):
     detail: str
     files: list[str] = Field(default=[], description="The files at fault, if any.")
     reasons: dict[str, str] = Field(default={}, description="By file, where each has its own.")
+    more_files: int = Field(default=0, description="How many did not fit in `files`.")
+
+    @model_validator(mode="after")
+    def _bounded(self) -> Self:
+        kept = first_files(self.files, _CHARACTERS_OF_FAULTY_FILES)
+        self.detail = shortened(self.detail, LONGEST_TEXT)
+        self.reasons = {
+            short: shortened(self.reasons[file], _LONGEST_REASON)
+            for file, short in zip(self.files, kept, strict=False)
+            if file in self.reasons
+        }
+        self.files, self.more_files = kept, self.more_files + len(self.files) - len(kept)
+        return self
 
 
 class Notice(BaseModel):
@@ -34,6 +54,14 @@ class Notice(BaseModel):
     code: str
     message: str
     files: list[str]
+    more_files: int = Field(default=0, description="How many did not fit in `files`.")
+
+    @model_validator(mode="after")
+    def _bounded(self) -> Self:
+        kept = first_files(self.files, _CHARACTERS_OF_NOTED_FILES)
+        self.message = shortened(self.message, LONGEST_TEXT)
+        self.files, self.more_files = kept, self.more_files + len(self.files) - len(kept)
+        return self
 
 
 class Page(BaseModel, Generic[Item]):
@@ -190,6 +218,8 @@ class Episode(BaseModel):
     name: str | None
     user: str = Field(description="Whose it is.")
     parent_id: str | None
+    revision: int = Field(default=1, description="Its number among an episode's revisions.")
+    changes: str | None = Field(default=None, description="How it differs from its parent.")
     created_at: datetime
     status: Status
     progress: Progress
@@ -234,7 +264,8 @@ class EpisodeImage(BaseModel):
     file: str
     role: Role
     label: str | None
-    thumbnail_url: str = Field(description="Answers once a worker has read the image.")
+    added_in: int | None = Field(default=None, description="The revision that brought it.")
+    thumbnail_url: Link = Field(description="Answers once a worker has read the image.")
 
 
 class Metrics(BaseModel):
@@ -285,6 +316,7 @@ class KeyRequest(BaseModel):
 
     user: str = Field(min_length=1, max_length=200, pattern=PRINTABLE)
     admin: bool = False
+    label: Name | None = Field(default=None, description="What it is for.")
     rate_limit: int | None = Field(
         default=None, ge=1, le=10**9, description="Requests a minute. Null for the service's limit."
     )
@@ -294,6 +326,9 @@ class Key(BaseModel):
     id: str
     user: str
     admin: bool
+    label: str | None = None
+    prefix: str | None = Field(default=None, description="The secret's first characters.")
+    last_used_at: datetime | None = Field(default=None, description="To within a minute.")
     rate_limit: int | None = Field(
         default=None, description="Requests a minute. Null for the service's limit."
     )

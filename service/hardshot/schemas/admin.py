@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from hardshot.schemas import ModelRef, Name, Problem, Status
+from hardshot.schemas.links import Link
 
 JobStatus = Literal[Status, "cancelled"]
 Verdict = Literal["better", "worse", "inconclusive"]
@@ -156,7 +157,7 @@ class ComparedImage(BaseModel):
     label: str
     candidate: float
     reference: float
-    thumbnail_url: str
+    thumbnail_url: Link
 
 
 class SourceEpisode(BaseModel):

@@ -19,6 +19,7 @@ from hardshot.schemas import (
     Result,
     Status,
 )
+from hardshot.schemas.links import Link
 from hardshot_models.spec.learning_curve import Point
 
 MemberRole = Literal["predict", "label", "manage"]
@@ -134,8 +135,8 @@ class Sample(BaseModel):
     true_label: str | None
     correct: bool | None = Field(description="Whether that agrees with the prediction.")
     random: bool = Field(description="Whether it is of the random sample, which measures accuracy.")
-    thumbnail_url: str
-    picture_url: str
+    thumbnail_url: Link
+    picture_url: Link
 
 
 class LabelRequest(_Request):
@@ -173,7 +174,7 @@ class Batch(BaseModel):
     progress: Progress
     error: Problem | None
     warnings: list[Notice]
-    samples_url: str
+    samples_url: Link
 
 
 class ReviewItem(BaseModel):
@@ -183,8 +184,8 @@ class ReviewItem(BaseModel):
     alternatives: list[str] = Field(description="The next likeliest classes, if they are known.")
     reason: str
     random: bool
-    thumbnail_url: str
-    picture_url: str
+    thumbnail_url: Link
+    picture_url: Link
 
 
 class Review(BaseModel):

@@ -3,6 +3,7 @@
 from pydantic import BaseModel, ConfigDict, Field
 
 from hardshot.schemas import PRINTABLE, EpisodeImage, Prediction, Problem, Status
+from hardshot.schemas.links import Link
 
 
 class ExplanationRequest(BaseModel):
@@ -14,7 +15,7 @@ class ExplanationRequest(BaseModel):
 class Explanation(BaseModel):
     """Which regions of a query spoke for its class and against the runner-up."""
 
-    url: str = Field(description="Where to ask for it again.")
+    url: Link = Field(description="Where to ask for it again.")
     status: Status
     error: Problem | None
     prediction: Prediction = Field(description="As in the episode's result.")
@@ -25,8 +26,8 @@ class Explanation(BaseModel):
         description="Rows of cells over the whole image, from its top left: positive for `label`, "
         "negative for `against`, from −1 to 1. Null until it has succeeded."
     )
-    picture_url: str = Field(description="The query, enlarged. Answers once it has succeeded.")
-    overlay_url: str = Field(description="Likewise, orange for `label` and blue for `against`.")
+    picture_url: Link = Field(description="The query, enlarged. Answers once it has succeeded.")
+    overlay_url: Link = Field(description="Likewise, orange for `label` and blue for `against`.")
 
     @property
     def finished(self) -> bool:

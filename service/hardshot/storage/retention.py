@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from sqlalchemy import delete, exists, select, tuple_
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy.orm import Session
 
 from hardshot.db.classifiers import ClassifierJobRow
 from hardshot.db.tables import (
@@ -80,20 +80,11 @@ def _remove_jobs(session: Session, ids: Sequence[str]) -> list[str]:
 
 
 def remove_some_expired(backend: Backend, days: float) -> bool:
-    """Returns whether there may be more. A named episode stays until a newer one of its user's
-    with that name has succeeded, so that the name always means something."""
-    newer = aliased(EpisodeRow)
-    superseded = exists().where(
-        newer.user_id == EpisodeRow.user_id,
-        newer.name == EpisodeRow.name,
-        newer.created_at > EpisodeRow.created_at,
-        newer.result.is_not(None),
-    )
+    """Returns whether there may be more."""
     expired = select(EpisodeRow.id).where(
         EpisodeRow.created_at < now() - timedelta(days=days),
         EpisodeRow.job.has(JobRow.status.not_in(UNFINISHED)),
-        EpisodeRow.name.is_(None) | superseded,
-        ~EpisodeRow.keep,
+        ~EpisodeRow.is_kept,
     )
     with backend.db.read() as session:
         ids = session.scalars(expired.limit(_BATCH)).all()

@@ -2,11 +2,33 @@
 
 from fastapi import APIRouter
 
-from hardshot.web import admin, assets, classifiers, episodes, models, overview, sign_in, webhooks
+from hardshot.web import (
+    admin,
+    api_docs,
+    assets,
+    classifiers,
+    episode_list,
+    episodes,
+    models,
+    overview,
+    sign_in,
+    webhooks,
+)
 from hardshot.web.pages import problem_page
 
 __all__ = ["problem_page", "router"]
 
 router = APIRouter(include_in_schema=False)
-for module in (sign_in, assets, episodes, classifiers, overview, models, webhooks, admin):
+for module in (
+    sign_in,
+    assets,
+    episode_list,
+    episodes,
+    classifiers,
+    overview,
+    models,
+    webhooks,
+    admin,
+    api_docs,
+):
     router.include_router(module.router)

@@ -1,4 +1,4 @@
-"""Static files: our own, the samples, and plotly.js out of its installed package."""
+"""Static files: our own, the samples, and plotly.js and Swagger UI out of installed packages."""
 
 import functools
 import gzip
@@ -9,11 +9,19 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 
 from hardshot.errors import NotFoundError
+from hardshot.schemas.links import link
 
 router = APIRouter()
 
 _HERE = Path(__file__).parent
-_PLOTLY = importlib.metadata.distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
+_INSTALLED = [
+    Path(str(importlib.metadata.distribution(package).locate_file(f"{package}/{file}")))
+    for package, file in (
+        ("plotly", "package_data/plotly.min.js"),
+        ("fastapi_offline", "static/swagger-ui-bundle.js"),
+        ("fastapi_offline", "static/swagger-ui.css"),
+    )
+]
 _TYPES = {
     ".css": "text/css",
     ".js": "text/javascript",
@@ -22,13 +30,13 @@ _TYPES = {
 }
 _FILES = {
     path.name: path
-    for path in (*_HERE.glob("static/*"), *_HERE.parent.glob("samples/*"), Path(str(_PLOTLY)))
+    for path in (*_HERE.glob("static/*"), *_HERE.parent.glob("samples/*"), *_INSTALLED)
     if path.suffix in _TYPES
 }
 
 
 def asset_url(name: str) -> str:
-    return f"/static/{_stamp()}/{name}"
+    return link(f"/static/{_stamp()}/{name}")
 
 
 @router.get("/static/{stamp}/{name}")

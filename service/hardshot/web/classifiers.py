@@ -68,7 +68,7 @@ def show_classifier(
         plan = progress.get_plan(access, target / 100)
         alerts = progress.get_monitor(access, 1).alerts
         values |= {"plan": plan, "curve": _learning_curve(plan), "alerts": alerts}
-    return _page(request, "overview", classifier, origin=str(request.base_url), **values)
+    return _page(request, "overview", classifier, origin=_address(request), **values)
 
 
 @router.get("/{classifier_id}/add")
@@ -171,3 +171,7 @@ def _accuracy(monitor: Monitor) -> charts.Figure:
         charts.line("Forecast", numbers, [window.forecast for window in windows]),
         charts.line("Measured", numbers, measured, charts.GREEN) | {"mode": "markers"},
     )
+
+
+def _address(request: Request) -> str:
+    return str(request.app.state.backend.settings.public_url or request.base_url).rstrip("/")

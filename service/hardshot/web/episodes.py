@@ -1,4 +1,4 @@
-"""The pages of episodes: the list, a new one, and one in full."""
+"""The pages of episodes: a new one, and one in full."""
 
 import functools
 import math
@@ -12,7 +12,6 @@ from hardshot.actions.episodes import records
 from hardshot.actions.episodes.details import EpisodeDetail, get_details
 from hardshot.actions.models import registry
 from hardshot.actions.monitoring import queue_states
-from hardshot.db.paging import Paging
 from hardshot.jobs.kinds import Queue
 from hardshot.schemas import ModelVersion
 from hardshot.storage.backend import Backend
@@ -22,28 +21,6 @@ from hardshot.web.pages import every, render
 from hardshot_models.spec import charts
 
 router = APIRouter()
-
-_EPISODES_A_PAGE = 25
-
-
-@router.get("/")
-def list_episodes(
-    request: Request,
-    backend: SignedInBackend,
-    current_user: CurrentUser,
-    everyone: bool = False,
-    cursor: PageText = "",
-) -> Response:
-    wanted, paging = records.EpisodeFilter(mine=not everyone), Paging(_EPISODES_A_PAGE, cursor)
-    page = records.list_episodes(backend, current_user, wanted, paging)
-    return render(
-        request,
-        "episodes.html",
-        page=page,
-        everyone=everyone,
-        cursor=cursor,
-        account=get_account(backend, current_user),
-    )
 
 
 @router.get("/new")

@@ -13,6 +13,7 @@ from hardshot.actions.training.from_episodes import count_supply
 from hardshot.errors import NotFoundError
 from hardshot.schemas import Name
 from hardshot.schemas.admin import EpisodeSelection
+from hardshot.schemas.links import link
 from hardshot.web.dependencies import CurrentUser, SignedInBackend
 from hardshot.web.pages import every, render
 from hardshot_models.spec.charts import Axis, Figure, bars, figure, guide, line, points
@@ -69,7 +70,7 @@ def show_overview(
 def _charts(overview: Overview) -> dict[str, Figure]:
     measured, whole = overview.points, (0, 1.02)
     labels = [point.name or point.episode_id[:8] for point in measured]
-    links = [f"/episodes/{point.episode_id}" for point in measured]
+    links = [link(f"/episodes/{point.episode_id}") for point in measured]
     accuracy, accuracy_axis = [p.accuracy for p in measured], Axis.share("Measured accuracy", whole)
     days = [day.isoformat() for day in overview.days]
     over_time = figure(

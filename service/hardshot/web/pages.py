@@ -12,6 +12,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from hardshot.db.paging import Paging
 from hardshot.schemas import Page, Problem
+from hardshot.schemas.links import ROOT_PATH, link
 from hardshot.web import words
 from hardshot.web.assets import asset_url
 
@@ -32,7 +33,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals |= {"asset": asset_url, "words": words}
+_templates.globals |= {"asset": asset_url, "root": ROOT_PATH.get, "words": words}
 _templates.filters |= words.FILTERS
 
 
@@ -40,7 +41,7 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
     def here_with(**changes: object) -> str:
         """This page's address with some of its query changed, or removed by None."""
         query = {name: v for name, v in {**request.query_params, **changes}.items() if v}
-        return f"{request.url.path}?{urlencode(query)}".removesuffix("?")
+        return f"{link(request.url.path)}?{urlencode(query)}".removesuffix("?")
 
     current_user = getattr(request.state, "current_user", None)
     page = _templates.get_template(template)

@@ -1,15 +1,18 @@
-"""Signing in from a browser: a key in exchange for a cookie."""
+"""Signing in from a browser: a key in exchange for a session."""
 
+import math
 import re
+from datetime import timedelta
 from http import HTTPStatus
-from urllib.parse import parse_qs, urlencode
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 
-from hardshot.actions.auth import KEY_COOKIE, authenticate, check_origin
+from hardshot.actions import sessions
 from hardshot.errors import ForbiddenError, UnauthorizedError
+from hardshot.settings import Settings
 from hardshot.web.pages import HEADERS, render
 
 router = APIRouter()
@@ -34,7 +37,7 @@ def show_form_or_follow_link(request: Request, key: str | None = None) -> Respon
 
 @router.post("/sign-in")
 async def submit_form(request: Request) -> Response:
-    check_origin(request.headers)
+    sessions.check_origin(request.headers, request.app.state.backend.settings)
     body = b""
     async for chunk in request.stream():
         if len(body := body + chunk) > _MAX_FORM_BYTES:
@@ -45,20 +48,38 @@ async def submit_form(request: Request) -> Response:
 
 @router.post("/sign-out")
 def sign_out(request: Request) -> Response:
-    check_origin(request.headers)
+    backend = request.app.state.backend
+    sessions.check_origin(request.headers, backend.settings)
+    sessions.end(backend, request.cookies.get(sessions.COOKIE, ""))
     response = RedirectResponse("/sign-in", HTTPStatus.SEE_OTHER)
-    response.delete_cookie(KEY_COOKIE)
+    response.delete_cookie(sessions.COOKIE, path=backend.settings.root_path or "/")
     return response
 
 
 def _sign_in(request: Request, key: str) -> Response:
+    state, settings = request.app.state, request.app.state.backend.settings
     try:
-        authenticate(request.app.state.backend, key)
+        token = sessions.start(state.backend, key, state.rate_limiter)
     except (UnauthorizedError, ForbiddenError):
         return render(request, "sign_in.html", HTTPStatus.UNAUTHORIZED, refused=True)
     wanted = request.query_params.get("next", "")
     place = wanted if _OWN_PATH.fullmatch(wanted) else "/"
     response = RedirectResponse(place, HTTPStatus.SEE_OTHER, HEADERS)
-    secure = "https" in (request.url.scheme, request.headers.get("origin", "").partition(":")[0])
-    response.set_cookie(KEY_COOKIE, key.strip(), httponly=True, samesite="lax", secure=secure)
+    response.set_cookie(
+        sessions.COOKIE,
+        token,
+        max_age=math.ceil(timedelta(hours=settings.session_hours).total_seconds()),
+        path=settings.root_path or "/",
+        secure=_is_over_tls(request, settings),
+        httponly=True,
+        samesite="lax",
+    )
     return response
+
+
+def _is_over_tls(request: Request, settings: Settings) -> bool:
+    """Anyone may be believed who says so, since it only restricts their own cookie."""
+    claims = [request.url.scheme, *map(request.headers.get, ("origin", "x-forwarded-proto"))]
+    if urlsplit(settings.public_url or "").hostname == request.url.hostname:
+        claims.append(settings.public_url)
+    return any(claim and claim.startswith("https") for claim in claims)

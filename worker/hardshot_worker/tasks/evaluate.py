@@ -9,11 +9,8 @@ import torch
 from pydantic_core import to_json
 from sqlalchemy import select, update
 
-from hardshot.db.tables import (
-    EpisodeRow,
-    ImageRow,
-    ScoreRow,
-)
+from hardshot.db.scores import ScoreRow
+from hardshot.db.tables import EpisodeRow, ImageRow
 from hardshot.jobs import lifecycle
 from hardshot.schemas import Result
 from hardshot.storage import references

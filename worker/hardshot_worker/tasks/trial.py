@@ -12,7 +12,8 @@ from huggingface_hub import try_to_load_from_cache
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from hardshot.db.tables import ImageRow, ScoreRow
+from hardshot.db.scores import ScoreRow
+from hardshot.db.tables import ImageRow
 from hardshot.jobs import lifecycle
 from hardshot_models.findings.trial import Score
 from hardshot_models.inference.examples import Example

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from hardshot.actions.auth import Caller
 from hardshot.actions.classifiers.access import Access, allows, check_ready, role_in, visible
-from hardshot.actions.monitoring import gauge
+from hardshot.actions.metrics import gauge
 from hardshot.db.classifiers import ClassifierRow, SampleRow, VersionRow, WindowRow
 from hardshot.errors import counted
 from hardshot.schemas import Result

@@ -11,7 +11,8 @@ from sqlalchemy.orm import QueryableAttribute, Session
 from hardshot.actions.auth import Caller
 from hardshot.actions.episodes.records import render_episode
 from hardshot.db.database import plan_each_time
-from hardshot.db.tables import EpisodeRow, ScoreRow, UserRow
+from hardshot.db.scores import ScoreRow
+from hardshot.db.tables import EpisodeRow, UserRow
 from hardshot.schemas import Episode
 from hardshot.schemas.admin import EpisodeSelection
 from hardshot.storage.backend import Backend

@@ -130,8 +130,10 @@ def update_episode(
             consent.give(session, row)
         elif "allow_training" in given:
             freed = consent.withdraw(session, row)
+        session.flush()
+        updated = render_episode(row)
     references.collect(backend, freed)
-    return render_episode(row)
+    return updated
 
 
 def check_may_consent(*, borrowed: bool) -> None:
@@ -152,7 +154,9 @@ def _visible(caller: Caller) -> Select[EpisodeRow]:
 
 def render_image(row: ImageRow) -> EpisodeImage:
     url = f"/v1/episodes/{row.episode_id}/images/{row.position}/thumbnail"
-    return EpisodeImage(file=row.file, role=row.role, label=row.label, thumbnail_url=url)
+    return EpisodeImage(
+        file=row.file, role=row.role, label=row.label, added_in=row.added_in, thumbnail_url=url
+    )
 
 
 def render_episode(row: EpisodeRow) -> Episode:
@@ -162,6 +166,8 @@ def render_episode(row: EpisodeRow) -> Episode:
             "name": row.name,
             "user": row.user.name,
             "parent_id": row.parent_id,
+            "revision": row.revision,
+            "changes": row.changes,
             "created_at": row.created_at,
             "status": row.job.status,
             "progress": Progress.model_validate(row.job, from_attributes=True),
@@ -172,6 +178,6 @@ def render_episode(row: EpisodeRow) -> Episode:
             "error": row.job.error,
             "result": row.result,
             "allow_training": row.allow_training,
-            "keep": row.keep,
+            "keep": row.is_kept,
         }
     )

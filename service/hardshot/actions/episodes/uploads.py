@@ -5,15 +5,16 @@ A revision is a new episode from an old one's images, which are not sent or embe
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
 
 from hardshot.actions.auth import Caller
+from hardshot.actions.episodes import lineage
 from hardshot.actions.episodes.records import check_may_consent, find_episode
 from hardshot.actions.models.registry import ModelChoice, choose_model
-from hardshot.db.tables import EpisodeRow, ImageRow, JobRow, UserRow
+from hardshot.db.tables import EpisodeRow, ImageRow, JobRow, ModelVersionRow, UserRow
 from hardshot.errors import InvalidError, TooManyError
 from hardshot.intake.changes import apply_changes
 from hardshot.intake.manifest import Image, Manifest
@@ -48,7 +49,9 @@ class UploadRequest:
     name: str | None = None
     idempotency_key: str | None = None
     allow_training: bool | None = None
+    keep: bool | None = None
     parent: Parent | None = None
+    if_newest: bool = False
 
 
 def admit(backend: Backend, request: UploadRequest) -> ModelChoice:
@@ -75,6 +78,7 @@ def create_episode(
     """Returns the id of the new episode, or of the one that this request made before."""
     sizes, parent = manifest.sizes, request.parent
     digest = _request_digest(request, manifest)
+    changes = parent and _changes(backend, parent, choice, manifest)
     with references.temporary(backend, sizes) as episode_id:
         backend.blobs.put_files(manifest.uploaded)
         with backend.db.write() as session:
@@ -84,18 +88,28 @@ def create_episode(
             )
             if earlier := _earlier(session, request):
                 return _replayed(earlier, digest)
-            usual = user.allow_training
+            usual, name, keep = user.allow_training, request.name, request.keep
+            original_id = episode_id
             if parent:  # Still there, so none of its images went before they were referenced.
-                inherited = find_episode(session, request.caller, parent.id).allow_training
-                usual = inherited and not parent.borrowed
+                before = find_episode(session, request.caller, parent.id)
+                usual, name = before.allow_training and not parent.borrowed, name or before.name
+                if before.user_id == user.id:
+                    original_id, keep = before.original_id, before.keep if keep is None else keep
+                if request.if_newest:
+                    lineage.check_newest(session, before, name)
             check_waiting(session, backend.settings, request.caller)
             quota.check_room(session, backend.settings, user.id, sizes)
             references.make_permanent(session, episode_id)
             episode = EpisodeRow(
                 job=new_job(episode_id, request.caller, len(sizes), backend.settings),
                 user_id=request.caller.user_id,
-                name=request.name or (parent and parent.name),
+                id=episode_id,
+                name=name,
+                keep=keep,
                 parent_id=parent and parent.id,
+                original_id=original_id,
+                revision=lineage.next_number(session, original_id),
+                changes=changes,
                 model_version_id=choice.version_id,
                 benchmark=choice.benchmark,
                 classes=manifest.classes,
@@ -109,7 +123,7 @@ def create_episode(
             )
             session.add(episode)
             session.flush()
-            _add_images(session, episode_id, manifest)
+            _add_images(session, episode, manifest)
             if request.allow_training:
                 consent.give(session, episode)
     dispatcher.wake(Queue.EVALUATE)
@@ -130,17 +144,27 @@ def new_job(
     )
 
 
-def _add_images(session: Session, episode_id: str, manifest: Manifest) -> None:
+def _changes(backend: Backend, parent: Parent, choice: ModelChoice, manifest: Manifest) -> str:
+    with backend.db.read() as session:
+        model = str(session.get_one(ModelVersionRow, choice.version_id).ref)
+    other = [f"switched to {model}"] if model != parent.model else []
+    if not other and choice.benchmark != parent.benchmark:
+        other = [f"ranked it in {choice.benchmark}"]
+    return lineage.describe(parent.images, manifest.images, other)
+
+
+def _add_images(session: Session, episode: EpisodeRow, manifest: Manifest) -> None:
     ordered = sorted(manifest.images, key=lambda image: (image.role != "support", image.file))
     rows = [
         {
-            "episode_id": episode_id,
+            "episode_id": episode.id,
             "position": position,
             "file": image.file,
             "role": image.role,
             "label": image.label,
             "key": image.key,
             "size": image.size,
+            "added_in": min(image.added_in or episode.revision, episode.revision),
         }
         for position, image in enumerate(ordered)
     ]
@@ -186,16 +210,24 @@ def check_waiting(
         )
 
 
+def made_from_deleted(backend: Backend, request: UploadRequest, parent_id: str) -> str | None:
+    """The id of the revision that this request made before its parent was deleted."""
+    with backend.db.read() as session:
+        earlier = _earlier(session, request)
+    return earlier.id if earlier and earlier.parent_id == parent_id else None
+
+
 def read_parent(backend: Backend, caller: Caller, episode_id: str) -> Parent:
     with backend.db.read() as session:
-        rows = session.scalars(select(ImageRow).where(ImageRow.episode_id == episode_id)).all()
+        columns = (getattr(ImageRow, field.name) for field in fields(Image))
+        rows = session.execute(select(*columns).where(ImageRow.episode_id == episode_id)).all()
         row = find_episode(session, caller, episode_id)  # Still there, so those were all of them.
     return Parent(
         id=row.id,
         name=row.name,
         model=f"{row.model_version.name}@{row.model_version.version}",
         benchmark=row.benchmark,
-        images=[Image(r.file, r.role, r.label, r.key, r.size) for r in rows],
+        images=[Image(*values, added_in=added_in or 1) for *values, added_in in rows],
         borrowed=not row.has_only_images_of(caller.user_id),
     )
 

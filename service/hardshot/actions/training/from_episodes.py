@@ -12,6 +12,7 @@ from hardshot.actions.training.datasets import add_dataset
 from hardshot.actions.training.from_classifiers import offers
 from hardshot.actions.training.tasks import Sent, gather
 from hardshot.db.classifiers import ClassifierUseRow
+from hardshot.db.scores import ScoreRow
 from hardshot.db.tables import (
     BlobOwnerRow,
     DatasetImageRow,
@@ -20,7 +21,6 @@ from hardshot.db.tables import (
     EpisodeRow,
     EpisodeUseRow,
     ImageRow,
-    ScoreRow,
     WithdrawalRow,
     new_id,
 )

@@ -13,6 +13,7 @@ from hardshot.actions.training.datasets import find_dataset
 from hardshot.actions.training.fitness import check_fit, check_trainable
 from hardshot.actions.training.plans import estimate_seconds, make_plan, warning_for
 from hardshot.db.paging import Paging, page_of
+from hardshot.db.scores import ScoreRow
 from hardshot.db.tables import (
     UNFINISHED,
     BlobOwnerRow,
@@ -22,7 +23,6 @@ from hardshot.db.tables import (
     EpisodeUseRow,
     JobRow,
     ModelVersionRow,
-    ScoreRow,
     TrainingRow,
     WorkerRow,
     new_id,

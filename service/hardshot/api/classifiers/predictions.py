@@ -14,7 +14,7 @@ from hardshot.actions.classifiers import jobs
 from hardshot.actions.classifiers.access import Access, check_ready
 from hardshot.api.bodies import image_body, read_image, read_upload, upload_body
 from hardshot.api.classifiers.dependencies import ONE, PREFIX, PredictAccess, TheAccess, wait_until
-from hardshot.api.dependencies import MAX_WAIT_SECONDS, Id, Text, WaitSeconds
+from hardshot.api.dependencies import MAX_WAIT_SECONDS, Id, Text, WaitSeconds, turn_of
 from hardshot.db.tables import new_id, now
 from hardshot.errors import ServiceError, UnavailableError
 from hardshot.jobs.dispatch import Dispatcher
@@ -26,6 +26,7 @@ router = APIRouter(prefix=ONE)
 
 _PATIENCE = timedelta(seconds=MAX_WAIT_SECONDS)
 _SECONDS_BETWEEN_CHECKS = 0.5
+_SMALL_IMAGE_BYTES = 500_000
 
 
 @router.post("/predict", openapi_extra=image_body())
@@ -47,7 +48,9 @@ async def predict(
         expires_at=now() + _PATIENCE,
         request_id=request_id(),
     )
-    reply = await _ask(access.dispatcher, question)
+    is_small = len(image.content) <= _SMALL_IMAGE_BYTES  # A user may have few others in memory.
+    async with turn_of(request).waiting() if is_small else contextlib.nullcontext():
+        reply = await _ask(access.dispatcher, question)
     if reply.has_work:
         access.wake()
     if reply.problem:

@@ -8,7 +8,7 @@
 //
 // In the last two, {field} stands for that field of the answer.
 
-import { call, complain, say, unfold } from "./api.js";
+import { call, complain, link, say, unfold } from "./api.js";
 import { element } from "./dom.js";
 import { refresh } from "./live.js";
 
@@ -52,7 +52,7 @@ async function act(button, options, url, body) {
     force.onclick = () => act(button, options, url, { ...body, force: true });
     button.parentElement.querySelector("[role=alert]").append(force);
   } else if (answer && options.then) {
-    location.assign(filled(options.then, encodeURIComponent));
+    location.assign(link(filled(options.then, encodeURIComponent)));
   } else if (answer) {
     await refresh();
     button.ariaBusy = null;

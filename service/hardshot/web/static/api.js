@@ -4,6 +4,11 @@ import { element } from "./dom.js";
 
 const UNREACHABLE = "The service does not answer. Check your connection, and try again.";
 
+const ROOT = document.documentElement.dataset.root;
+
+/** A path of the service, under the proxy's sub-path. Those in the API's answers have it already. */
+export const link = (path) => (path.startsWith(`${ROOT}/`) ? path : ROOT + path);
+
 // Coming back to a page that the browser has kept.
 addEventListener("pageshow", () => {
   for (const button of document.querySelectorAll("[aria-busy]")) button.ariaBusy = null;
@@ -70,7 +75,7 @@ export function say(button, ...content) {
 export function send(method, url, body, { onProgress, headers = {} } = {}) {
   return new Promise((resolve) => {
     const request = new XMLHttpRequest();
-    request.open(method, url);
+    request.open(method, url.startsWith("/") ? link(url) : url);
     request.responseType = "json";
     for (const header of Object.entries(headers)) request.setRequestHeader(...header);
     request.upload.onprogress = (event) => onProgress?.(event.loaded / event.total);

@@ -1,6 +1,6 @@
 // Corrections to an episode's images. They gather across its pages, and are saved as one revision.
 
-import { call } from "./api.js";
+import { call, link } from "./api.js";
 import { counted, element } from "./dom.js";
 
 const bar = document.getElementById("corrections");
@@ -69,7 +69,7 @@ save.onclick = async () => {
   const { answer } = await call(save, "POST", `/v1/episodes/${episode}/revisions`, revision());
   if (!answer) return;
   discard.click();
-  location.assign(`/episodes/${answer.id}`);
+  location.assign(link(`/episodes/${answer.id}`));
 };
 
 show();

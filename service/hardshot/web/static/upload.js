@@ -1,6 +1,6 @@
 // The form for a new episode or for more images: one folder or zip, or else boxes of classes.
 
-import { call, complain } from "./api.js";
+import { call, complain, link } from "./api.js";
 import { counted, element } from "./dom.js";
 import { receive } from "./dropped.js";
 import { showPreviews } from "./previews.js";
@@ -141,7 +141,7 @@ form.onsubmit = async (event) => {
   const { answer, problem } = await call(button, "POST", url, body);
   if (answer) {
     onbeforeunload = null;
-    location.assign(form.dataset.next + answer.id);
+    location.assign(link(form.dataset.next + answer.id));
   }
   if (!problem) return;
   const faults = new Map(problem.files.map((file) => [file, "is at fault: see the message below"]));

@@ -1,0 +1,47 @@
+"""The address of the service on this machine, which the local admin key may be sent to.
+
+The server holds a lock for as long as its record is true. A record that a killed server left would
+otherwise lead the key to whatever takes that port next, such as an SSH tunnel.
+"""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from hardshot_models.spec.files import write_atomically
+
+log = logging.getLogger(__name__)
+
+_SECONDS_FOR_A_READER = 0.5
+
+
+@contextlib.contextmanager
+def recording(data_dir: Path, url: str) -> Iterator[None]:
+    """Of two servers on one data folder, the first keeps the record."""
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(_lock(data_dir, _SECONDS_FOR_A_READER))
+        except Timeout:
+            log.info("Commands will go on using the other service of %s", data_dir)
+        else:
+            write_atomically(data_dir / "url", url.encode())
+            stack.callback((data_dir / "url").unlink, missing_ok=True)
+        yield
+
+
+def recorded(data_dir: Path) -> str | None:
+    try:
+        url = (data_dir / "url").read_text().strip()
+        with _lock(data_dir, 0):
+            return None
+    except Timeout:
+        return url
+    except OSError:
+        return None
+
+
+def _lock(data_dir: Path, seconds: float) -> FileLock:
+    return FileLock(data_dir / "url.lock", timeout=seconds, thread_local=False)
