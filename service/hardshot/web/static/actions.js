@@ -8,7 +8,7 @@
 //
 // In the last two, {field} stands for that field of the answer.
 
-import { call, complain, link, say, unfold } from "./api.js";
+import { call, complain, link, offer, say, unfold } from "./api.js";
 import { element } from "./dom.js";
 import { refresh } from "./live.js";
 
@@ -48,9 +48,12 @@ async function act(button, options, url, body) {
   const { answer, problem } = await call(button, options.method ?? "POST", url, body);
   const filled = (text, as) => text.replace(/{(\w+)}/g, (_, field) => as(answer[field]));
   if (["worse_model", "not_compared", "consent_withdrawn"].includes(problem?.code)) {
-    const force = element("button", { type: "button", className: "small danger" }, "Force it");
-    force.onclick = () => act(button, options, url, { ...body, force: true });
-    button.parentElement.querySelector("[role=alert]").append(force);
+    offer(button, "Force it", () => act(button, options, url, { ...body, force: true }));
+  } else if (problem?.code === "newer_revision") {
+    const [path, query] = url.split("?");
+    const rest = new URLSearchParams(query);
+    rest.delete("if_newest");
+    offer(button, "Go on anyway", () => act(button, options, `${path}?${rest}`, body));
   } else if (answer && options.then) {
     location.assign(link(filled(options.then, encodeURIComponent)));
   } else if (answer) {
@@ -68,7 +71,7 @@ async function trySample(button) {
   const model = document.querySelector("[name=model]")?.value ?? "";
   const response = await fetch(sample).catch(() => null);
   if (!response?.ok) return complain(button, "The sample could not be fetched. Reload the page.");
-  const url = `/v1/episodes?${new URLSearchParams({ name, model })}`;
+  const url = `/v1/episodes?${new URLSearchParams({ name, model, keep: false })}`;
   act(button, { then: "/episodes/{id}" }, url, await response.blob());
 }
 

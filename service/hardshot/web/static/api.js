@@ -18,7 +18,7 @@ addEventListener("pageshow", () => {
  * Gives {answer} or {problem}, or nothing if the button is still busy with its last call.
  * After an answer it stays busy, since the page is about to change.
  */
-export async function call(button, method, url, body) {
+export async function call(button, method, url, body, headers = {}) {
   if (button.ariaBusy) return {};
   button.ariaBusy = "true";
   const feedback = say(button);
@@ -29,7 +29,7 @@ export async function call(button, method, url, body) {
     bar.value = share;
     status.textContent = share < 1 ? `Uploading: ${Math.floor(100 * share)}%` : "Checking the files…";
   };
-  const outcome = await send(method, url, body, { onProgress });
+  const outcome = await send(method, url, body, { onProgress, headers });
   feedback.remove();
   if (outcome.problem) {
     button.ariaBusy = null;
@@ -62,9 +62,19 @@ export function complain(button, text) {
   say(button, element("p", { className: "notice error", role: "alert" }, text));
 }
 
+/** Adds a way past the problem that is shown beside the button. */
+export function offer(button, text, onclick) {
+  const way = element("button", { type: "button", className: "small danger", onclick }, text);
+  groupOf(button).querySelector("[role=alert]").append(way);
+}
+
+function groupOf(button) {
+  return button.closest(".fields") ?? button.parentElement;
+}
+
 /** Puts these in the place for messages beside the button, instead of the last ones. */
 export function say(button, ...content) {
-  const group = button.closest(".fields") ?? button.parentElement;
+  const group = groupOf(button);
   group.querySelector(".feedback")?.remove();
   const feedback = group.appendChild(element("div", { className: "feedback" }, ...content));
   if (content.length) feedback.scrollIntoView({ block: "nearest" });
