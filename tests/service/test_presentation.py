@@ -15,7 +15,7 @@ from hardshot_models.spec import charts
     ("percentile", "source", "place", "score"),
     [
         (93.9, "forecast", "Harder than 93%", "expect 68–81% correct"),
-        (0, "measured", "Easier than 99%", "2 of 3 correct"),
+        (0, "measured", "Harder than 0%", "2 of 3 correct"),
     ],
 )
 def test_the_verdict_never_claims_more_than_is_so(percentile, source, place, score):
@@ -25,6 +25,12 @@ def test_the_verdict_never_claims_more_than_is_so(percentile, source, place, sco
         forecast=Fields(accuracy_interval=(0.68, 0.81)),
     )
     assert words.verdict(result) == f"{place} of benchmark tasks of this shape; {score}"
+
+
+def test_only_all_is_a_hundred_per_cent_and_only_none_is_nought():
+    shares = [1, 0.99999, 448 / 450, 0.99, 0.5, 2 / 450, 1e-9, 0]
+    shown = ["100%", "99.9%", "99.6%", "99%", "50%", "0.4%", "0.1%", "0%"]
+    assert list(map(words.FILTERS["percent"], shares)) == shown
 
 
 def prediction(file, true_label, label):

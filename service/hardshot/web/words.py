@@ -10,6 +10,7 @@ from hardshot.errors import counted
 from hardshot.schemas import Episode, Result
 from hardshot.schemas.admin import SourceEpisode
 from hardshot.schemas.classifiers import TrialScore
+from hardshot.schemas.percentages import percent
 
 _LEAST_OF_A_UNIT = 1.5
 _JUST_NOW_SECONDS = 90
@@ -49,7 +50,8 @@ def level(percentile: float) -> str:
 
 
 def rank(percentile: float) -> str:
-    """Rounded down, so that it never claims more than is so."""
+    """What follows "Harder than", even for an easy task, so that every page and command counts in
+    one direction. Rounded down, so that it never claims more than is so."""
     return f"{min(math.floor(percentile), 99)}%"
 
 
@@ -60,11 +62,7 @@ def verdict(result: Result) -> str:
         score = f"{right:,} of {result.measured.queries:,} correct"
     else:
         score = f"expect {expected(result)} correct"
-    percentile = result.hardness.percentile
-    place = f"Harder than {rank(percentile)}"
-    if percentile < 50:
-        place = f"Easier than {rank(100 - percentile)}"
-    return f"{place} of benchmark tasks of {shape}; {score}"
+    return f"Harder than {rank(result.hardness.percentile)} of benchmark tasks of {shape}; {score}"
 
 
 def expected(result: Result | TrialScore) -> str:
@@ -95,10 +93,6 @@ def duration(seconds: float) -> str:
 def ago(moment: datetime) -> str:
     seconds = (now() - moment).total_seconds()
     return "just now" if seconds < _JUST_NOW_SECONDS else f"{duration(seconds)} ago"
-
-
-def percent(share: float, decimals: int = 0) -> str:
-    return f"{share:.{decimals}%}"
 
 
 def signed(share: float) -> str:
