@@ -2,7 +2,7 @@ FROM python:3.12-slim
 
 COPY . /src
 # qpth, for `--solver qpth`, pins a numpy that it does not need.
-RUN pip install --no-cache-dir '/src[heic,s3]' cvxpy && pip install --no-cache-dir --no-deps qpth==0.0.18 \
+RUN pip install --no-cache-dir '/src[dicom,heic,s3]' cvxpy && pip install --no-cache-dir --no-deps qpth==0.0.18 \
     && rm -r /src \
     && useradd --create-home --uid 10001 hardshot && install -d -o hardshot /data /blobs /encoder
 

@@ -28,11 +28,11 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/product: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[heic]'
+	$(BIN)/pip install --editable '.[dicom,heic]'
 	touch $@
 
 # qpth, the SVM tests' oracle, pins a numpy that it does not need.
 .venv/tools: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[heic,s3,dev]'
+	$(BIN)/pip install --editable '.[dicom,heic,s3,dev]'
 	$(BIN)/pip install --no-deps 'qpth==0.0.18'
 	touch .venv/product $@

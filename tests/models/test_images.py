@@ -222,7 +222,7 @@ def test_jpeg_has_a_limit_of_its_own_above_pillows():
 
 
 def test_heic_without_the_extra_names_it(monkeypatch):
-    monkeypatch.setattr(images, "HEIC_SUPPORTED", False)
+    monkeypatch.setattr(images.pillow, "HEIC_SUPPORTED", False)
     with pytest.raises(ImageError, match="'heic' extra"):
         load_image(encode(SCENE, "HEIF"), SIZE)
 

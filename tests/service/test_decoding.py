@@ -34,7 +34,7 @@ def test_a_file_that_is_no_image_gives_its_fault(backend, content, fault):
 def test_only_a_baseline_jpeg_or_a_small_image_is_decoded_beside_others():
     def takes_a_turn(content):
         with images.in_turn_if_large(io.BytesIO(content)):
-            return images._large_image.locked()
+            return images.loading._large_image.locked()
 
     large = Image.new("L", (2000, 1001))
     beside = [encode(large, "JPEG"), pattern(1, 1)]

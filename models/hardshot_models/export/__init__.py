@@ -2,14 +2,14 @@
 
 import io
 import json
+import re
 import zipfile
 from importlib.resources import files
 
 from hardshot_models.export.graph import onnx_graph
 from hardshot_models.inference.classifier import FittedClassifier
 
-_LOADER = ("images.py", "spec/errors.py", "spec/image_files.py")
-"""The library's own image loader travels with the graph, so that both see the same pixels."""
+_SPEC_OF_THE_LOADER = ("errors.py", "image_files.py")
 
 
 def export_zip(classifier: FittedClassifier, threshold: float | None) -> bytes:
@@ -29,7 +29,12 @@ def export_zip(classifier: FittedClassifier, threshold: float | None) -> bytes:
         for name in ("README.md", "example.py"):
             archive.writestr(name, (library / "export" / f"{name}.txt").read_bytes())
         archive.writestr("loader/__init__.py", "")
-        for path in _LOADER:
-            source = (library / path).read_text("utf-8").replace("hardshot_models.spec.", "loader.")
-            archive.writestr(f"loader/{path.removeprefix('spec/')}", source)
+        # The library's own image loader travels with the graph, so that both see the same pixels.
+        modules = {name: library / "spec" / name for name in _SPEC_OF_THE_LOADER}
+        modules |= {f"images/{file.name}": file for file in (library / "images").iterdir()}
+        for name in sorted(name for name in modules if name.endswith(".py")):
+            source = re.sub(
+                r"hardshot_models\.(spec\.)?", "loader.", modules[name].read_text("utf-8")
+            )
+            archive.writestr(f"loader/{name}", source)
     return output.getvalue()

@@ -1,0 +1,75 @@
+"""The one image loader, for training and serving alike.
+
+An exported classifier carries a copy, so it needs only NumPy and Pillow until a file calls for
+more, and of this library only `spec.errors` and `spec.image_files`.
+"""
+
+from hardshot_models.images.depth import (
+    Extent,
+    SampleRange,
+    joint_range,
+    range_mark,
+    range_of_depth,
+)
+from hardshot_models.images.frames import (
+    BACKGROUND,
+    FINGERPRINT_BYTES,
+    FINGERPRINT_SIZE,
+    LONG_FRAME,
+    THUMBNAIL_SIZE,
+    Decoded,
+    Frame,
+    Pixels,
+    fingerprint,
+    folded_pieces,
+)
+from hardshot_models.images.loading import (
+    Header,
+    ImageFileSource,
+    ImageSource,
+    cache_key,
+    check_image,
+    decode_image,
+    in_turn_if_large,
+    load_frame,
+    load_image,
+    measure_extent,
+)
+from hardshot_models.images.opened import DEFAULT_LIMITS, PixelLimits
+from hardshot_models.images.pillow import HEIC_SUPPORTED
+
+# Part of every encoder digest: raise it when a change alters the pixels of a file that was read
+# rightly. For one that was misread, see `cache_key`.
+PREPROCESSING_VERSION = 1
+
+__all__ = [
+    "BACKGROUND",
+    "DEFAULT_LIMITS",
+    "FINGERPRINT_BYTES",
+    "FINGERPRINT_SIZE",
+    "HEIC_SUPPORTED",
+    "LONG_FRAME",
+    "PREPROCESSING_VERSION",
+    "THUMBNAIL_SIZE",
+    "Decoded",
+    "Extent",
+    "Frame",
+    "Header",
+    "ImageFileSource",
+    "ImageSource",
+    "PixelLimits",
+    "Pixels",
+    "SampleRange",
+    "cache_key",
+    "check_image",
+    "decode_image",
+    "fingerprint",
+    "folded_pieces",
+    "in_turn_if_large",
+    "joint_range",
+    "load_frame",
+    "load_image",
+    "measure_extent",
+    "range_mark",
+    "range_of_depth",
+]

@@ -1,0 +1,180 @@
+"""TIFF. Pillow reads the ordinary kinds, and tifffile those with deep samples or extra bands."""
+
+import contextlib
+import re
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import TiffImagePlugin
+from PIL.ExifTags import Base as Tag
+
+from hardshot_models.images import pillow
+from hardshot_models.images.codestreams import read_codestream
+from hardshot_models.images.depth import SampleRange, range_of_depth, stated_range
+from hardshot_models.images.opened import Opened, PixelLimits, check_size, library
+from hardshot_models.images.raster import Raster, as_alpha, colour_bands
+from hardshot_models.spec.errors import ImageError
+from hardshot_models.spec.image_files import RAW, refusal
+
+_WHITE_IS_ZERO, _RGB, _PALETTE, _YCBCR = 0, 2, 3, 6
+_SENSOR_DATA = (32803, 34892)
+_UNSPECIFIED, _PREMULTIPLIED = 0, 1
+_PREVIEW_OR_MASK = 0b101
+_BIG_ENDIAN_BIGTIFF = b"MM\0+"
+_NO_DATA = 42113
+# Those whose output tifffile bounds, and those whose size `read_codestream` can tell.
+_BYTE_CODECS = ("NONE", "LZW", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "LZMA", "ZSTD")
+_IMAGE_CODECS = ("JPEG", "JPEG2000", "APERIO_JP2000_RGB")
+_MOST_PAGES_SEARCHED = 32
+
+
+def open_tiff(stream: IO[bytes], limits: PixelLimits) -> Opened:
+    stream.seek(0)
+    head = stream.read(10)
+    if head.endswith(b"\0CR"):
+        raise ImageError(refusal(RAW))
+    if head.startswith(_BIG_ENDIAN_BIGTIFF):
+        return _open_with_tifffile(stream, limits)
+    try:
+        stream.seek(0)
+        image = TiffImagePlugin.TiffImageFile(stream)
+    except pillow.DECODER_ERRORS:
+        return _open_with_tifffile(stream, limits)
+    _refuse_raw(image.tag_v2)
+    if not _suits_pillow(image.tag_v2):
+        return _open_with_tifffile(stream, limits)
+
+    def has_more_pages() -> bool:
+        with contextlib.suppress(*pillow.DECODER_ERRORS):
+            for page in range(1, _MOST_PAGES_SEARCHED):
+                image.seek(page)
+                if not image.tag_v2.get(Tag.NewSubfileType, 0) & _PREVIEW_OR_MASK:
+                    return True
+        return False
+
+    if Tag.TileWidth in (tags := image.tag_v2):
+        check_size("TIFF", tags[Tag.TileWidth], tags[Tag.TileLength], limits)
+    return Opened(
+        lambda side: pillow.read(image, stream, side),
+        check_size("TIFF", *image.size, limits),
+        has_more_pages=has_more_pages,
+        has_more_bands=tags.get(Tag.SamplesPerPixel, 1) > len(image.getbands()),
+    )
+
+
+def _refuse_raw(tags: Any) -> None:
+    """Most cameras' RAW files are TIFFs, whose first page is only a preview."""
+    behind_preview = Tag.Make in tags and Tag.SubIFDs in tags and tags.get(Tag.NewSubfileType) == 1
+    sensor_data = tags.get(Tag.PhotometricInterpretation) in _SENSOR_DATA
+    if Tag.DNGVersion in tags or behind_preview or sensor_data:
+        raise ImageError(refusal(RAW))
+
+
+def _suits_pillow(tags: Any) -> bool:
+    photometric, bits = (
+        tags.get(Tag.PhotometricInterpretation, 0),
+        tags.get(Tag.BitsPerSample, (1,)),
+    )
+    bands, planar = tags.get(Tag.SamplesPerPixel, 1), tags.get(Tag.PlanarConfiguration) == 2
+    if photometric > _RGB:
+        return not planar or max(bits) <= 8
+    if tags.get(Tag.ExtraSamples) == (_PREMULTIPLIED,) and not planar:
+        return True
+    unsigned = set(tags.get(Tag.SampleFormat, (1,))) == {1}
+    ordinary = unsigned and max(bits) <= 8 and bands == (3 if photometric == _RGB else 1)
+    return ordinary and not (planar and bands == 1 and tags.get(Tag.Compression, 1) == 1)
+
+
+def _open_with_tifffile(stream: IO[bytes], limits: PixelLimits) -> Opened:
+    stream.seek(0)
+    file = library("tifffile").TiffFile(stream, name="image")
+    page = file.pages.first
+    _refuse_raw({tag.code: tag.value for tag in page.tags})
+    bands, bits = page.samplesperpixel, page.bitspersample
+    pixels = check_size(
+        "TIFF", page.imagewidth, page.imagelength * page.imagedepth, limits, bands, bits
+    )
+    _check_decodable(stream, page, limits)
+    sample_range = _sample_range(page)
+    colours = colour_bands(bands)
+    declared = page.extrasamples[-1:] != (_UNSPECIFIED,)
+    may_have_alpha = declared and bands == colours + 1
+
+    def read(side: int) -> Raster:
+        planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
+        samples = planes[0] if len(planes) == 1 else np.moveaxis(planes[..., 0], 0, -1)
+        alpha = as_alpha(samples[..., -1], bits) if may_have_alpha else None
+        shown = _colours(page, samples[..., :colours])
+        if alpha is not None and page.extrasamples == (_PREMULTIPLIED,):
+            shown = shown * (np.float32(255) / np.maximum(alpha, 1))[..., None]
+        inverted = page.photometric == _WHITE_IS_ZERO
+        orientation = int(page.tags.valueof(Tag.Orientation, 1))
+        return Raster(shown, sample_range, alpha, inverted, orientation, page.iccprofile)
+
+    def has_more_pages() -> bool:
+        with contextlib.suppress(*pillow.DECODER_ERRORS):
+            later = (file.pages[n] for n in range(1, _MOST_PAGES_SEARCHED))
+            return page.imagedepth > 1 or any(not p.subfiletype & _PREVIEW_OR_MASK for p in later)
+        return False
+
+    return Opened(
+        read,
+        pixels,
+        not sample_range,
+        has_more_pages=has_more_pages,
+        has_more_bands=bands > colours,
+        may_have_alpha=may_have_alpha,
+    )
+
+
+def _check_decodable(stream: IO[bytes], page: Any, limits: PixelLimits) -> None:
+    codec = getattr(page.compression, "name", page.compression)
+    known = page.photometric <= _PALETTE or (page.photometric == _YCBCR and codec == "JPEG")
+    if (
+        not known
+        or page.dtype is None
+        or page.dtype.kind not in "buif"
+        or codec not in _BYTE_CODECS + _IMAGE_CODECS
+    ):
+        colours = getattr(page.photometric, "name", page.photometric)
+        raise ImageError(
+            f"is a kind of TIFF that cannot be read ({colours}, {page.dtype}, {codec} "
+            "compression); save it again as PNG, or as an RGB TIFF with LZW compression"
+        )
+    if page.is_tiled:
+        height = page.tilelength * page.tiledepth
+        check_size("TIFF", page.tilewidth, height, limits, page.samplesperpixel, page.bitspersample)
+    segments, size = (
+        list(zip(page.dataoffsets, page.databytecounts, strict=True)),
+        page.parent.filehandle.size,
+    )
+    if not segments or any(offset + count > size for offset, count in segments):
+        raise EOFError("its samples end after the file does")
+    if codec in _IMAGE_CODECS:
+        for offset, count in set(segments) - {(0, 0)}:
+            stream.seek(offset)
+            read_codestream(stream.read(count)).check("TIFF", limits)
+
+
+def _sample_range(page: Any) -> SampleRange | None:
+    if page.photometric == _PALETTE:
+        return range_of_depth(16)
+    if page.dtype.kind == "f":
+        return None
+    if page.bitspersample != 16 or page.dtype.kind == "i":
+        return stated_range(page.bitspersample, signed=page.dtype.kind == "i")
+    # Some writers put a statistic or a default in this tag, so it counts only as a whole depth.
+    white = int(np.max(page.tags.valueof(Tag.MaxSampleValue, 0)))
+    if white > 255 and (white + 1).bit_count() == 1:
+        return stated_range(white.bit_length())
+    significant = re.search(r'<Pixels [^>]*SignificantBits="(\d+)"', page.description)
+    return stated_range(int(significant[1])) if significant else None
+
+
+def _colours(page: Any, samples: NDArray[Any]) -> NDArray[Any]:
+    if page.photometric == _PALETTE:
+        return np.asarray(page.colormap).T.take(samples[..., 0], axis=0)
+    if _NO_DATA in page.tags and page.nodata < 0:  # Such as -9999, which would flatten the rest.
+        return np.where(samples == page.nodata, np.float32("nan"), samples)
+    return samples
