@@ -37,14 +37,19 @@ class EpisodeSelection(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     min_percentile: float | None = Field(default=None, ge=0, le=100)
+    below_percentile: float | None = Field(default=None, ge=0, le=100)
     user: Name | None = None
     name: Name | None = None
+    search: Name | None = Field(default=None, description="A part of the name, in any case.")
     since: datetime | None = Field(default=None, description="A date or a time. UTC unless stated.")
     until: date | None = Field(default=None, description="The last day, in UTC.")
-    model: Name | None = None
+    before: datetime | None = Field(default=None, description="A time. UTC unless stated.")
+    model: Name | None = Field(default=None, description="NAME or NAME@VERSION.")
     shape: tuple[_Count, _Count] | None = Field(
         default=None, description="Ways, and the shots of the smallest class."
     )
+    measured: bool = Field(default=False, description="Only those whose accuracy is measured.")
+    latest: bool = Field(default=False, description="Only those with no later, succeeded revision.")
 
 
 class DatasetRequest(BaseModel):

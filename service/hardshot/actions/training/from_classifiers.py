@@ -35,12 +35,17 @@ def offers(
 def _fits(row: ClassifierRow, version: VersionRow, wanted: EpisodeSelection) -> bool:
     """As an episode would that was made with its newest assessed version."""
     assert version.result is not None
-    since = wanted.since and wanted.since.replace(tzinfo=wanted.since.tzinfo or UTC)
+    since, before = (t and t.replace(tzinfo=t.tzinfo or UTC) for t in (wanted.since, wanted.before))
+    percentile, model = version.result["hardness"]["percentile"], version.model_version
     return (
-        version.result["hardness"]["percentile"] >= (wanted.min_percentile or 0)
+        percentile >= (wanted.min_percentile or 0)
+        and (wanted.below_percentile is None or percentile < wanted.below_percentile)
+        and not wanted.measured
+        and (wanted.search or "").casefold() in row.name.casefold()
+        and (before is None or version.created_at < before)
         and wanted.user in (None, row.user.name)
         and wanted.name in (None, row.name)
-        and wanted.model in (None, version.model_version.name)
+        and wanted.model in (None, model.name, str(model.ref))
         and wanted.shape in (None, (len(version.class_sizes), min(version.class_sizes.values())))
         and (since is None or since <= version.created_at)
         and (wanted.until is None or version.created_at.date() <= wanted.until)
