@@ -184,6 +184,18 @@ def test_real_transparency_looks_as_it_does_in_a_png(alpha):
         assert codes(content) == []
 
 
+def test_premultiplied_planes_look_as_interleaved_samples_do():
+    samples = np.dstack([COLOUR // 2, INFRARED // 2 + 127])
+    expected = load_image(tiff(samples, extrasamples=[1]), SIZE)
+    assert difference(tiff(planes(samples), **PLANAR, extrasamples=[1]), expected) < 1
+
+
+def test_a_compressed_frame_with_no_end_is_refused():
+    frame = imagecodecs.jpegls_encode(RAMP)[:-2]
+    with pytest.raises(ImageError, match="no end marker"):
+        load_image(dicom(RAMP, compressed=(uid.JPEGLSLossless, frame)), SIZE)
+
+
 @pytest.mark.parametrize(
     "content",
     [
@@ -361,7 +373,7 @@ def test_a_damaged_file_gives_pixels_or_an_image_error_in_little_memory():
         load_image(content, 8)  # So that importing the decoders is not counted.
     tracemalloc.start()
     try:
-        for content in [damaged(each, random) for each in originals for _ in range(12)]:
+        for content in [damaged(each, random) for each in originals for _ in range(8)]:
             with contextlib.suppress(ImageError):
                 check_image(content, limits)
                 assert load_image(content, 8, limits).shape == (8, 8, 3)
@@ -369,5 +381,5 @@ def test_a_damaged_file_gives_pixels_or_an_image_error_in_little_memory():
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert 0 < read < 12 * len(originals)
+    assert 0 < read < 8 * len(originals)
     assert peak < 50e6

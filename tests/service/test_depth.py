@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from hardshot.errors import InvalidError
+from hardshot.intake import extent
 from hardshot.intake.depth import on_one_scale, one_on_scale
 from hardshot.intake.spool import Spool
 from hardshot_models import load_image
@@ -79,6 +80,17 @@ def test_later_images_inherit_the_range(scale, backend):
     assert (shades(scaled.files["0"].path), scaled.warnings) == ((0, 62), [])
     assert single == (scaled.files["0"].path.read_bytes(), [])
     assert scale(inherited=(0, 4095)).sample_range == (0, 4095)
+
+
+def test_a_large_image_is_measured_the_same_in_a_child_process(scale, backend, monkeypatch):
+    here = scale(content := frame(29_000, 31_000)).files["0"]
+    monkeypatch.setattr(extent, "MOST_PIXELS_IN_PROCESS", 0)
+    monkeypatch.delattr(extent.images, "measure_extent")
+    assert scale(content).files["0"].key == here.key
+    single, _ = one_on_scale("a", content, backend.settings, depth=None, inherited=None)
+    assert single == here.path.read_bytes()
+    with pytest.raises(InvalidError, match="cut short"):
+        scale(content[:55])
 
 
 def test_a_deep_image_that_is_cut_short_is_named(scale):

@@ -66,6 +66,8 @@ def _first_frame(data: Any, decoder: str | None, limits: PixelLimits) -> NDArray
     frames = int(data.get("NumberOfFrames") or 1)
     frame = next(library("pydicom.encaps").generate_frames(data.PixelData, number_of_frames=frames))
     read_codestream(frame).check("DICOM", limits)
+    if b"\xff\xd9" not in frame:  # The JPEG-LS decoder would search for it for a long time.
+        raise EOFError("its frame has no end marker")
     samples: NDArray[Any] = getattr(library("imagecodecs"), decoder)(frame)
     if data.PixelRepresentation and samples.dtype.kind == "u":  # JPEG has no signed samples.
         spare = 8 * samples.itemsize - data.BitsStored

@@ -46,6 +46,7 @@ _WARNINGS = {
 
 _PIXELS_OF_A_SMALL_IMAGE = 2_000_000
 _MOST_PIXELS_DECODED_FOR_A_WARNING = 13_000_000
+_MOST_PIXELS_MEASURED = 2**19
 _large_image = threading.Lock()
 
 
@@ -57,6 +58,8 @@ class Header:
     """Each is a code and a text, which is the same for all files with that code."""
     needs_range: bool = False
     """Whether it is deep, and does not state which values are black and white."""
+    pixels: int = 0
+    """How many are held at once while it is decoded."""
 
 
 def check_image(source: ImageFileSource, limits: PixelLimits = DEFAULT_LIMITS) -> Header:
@@ -69,7 +72,7 @@ def check_image(source: ImageFileSource, limits: PixelLimits = DEFAULT_LIMITS) -
             "truncated_image": image.truncated,
         }
         warnings = tuple((code, text) for code, text in _WARNINGS.items() if found[code])
-        return Header(warnings, image.needs_range and not marked_range(stream))
+        return Header(warnings, image.needs_range and not marked_range(stream), image.pixels)
 
 
 def _drops_bands(image: Opened) -> bool:
@@ -87,7 +90,7 @@ def measure_extent(source: ImageFileSource, limits: PixelLimits = DEFAULT_LIMITS
         with _turn(image.pixels):
             raster = image.read(0)
             assert isinstance(raster, Raster)
-            step = math.ceil(math.sqrt(image.pixels / _PIXELS_OF_A_SMALL_IMAGE))
+            step = math.ceil(math.sqrt(image.pixels / _MOST_PIXELS_MEASURED))
             return Extent.of(raster.samples[::step, ::step])
 
 

@@ -13,6 +13,7 @@ from hardshot_models.images.frames import Decoded, Pixels, flattened
 _LEAST_EVEN_OPACITY = 1 / 4
 _LEAST_CUT_OUT_SHARE = 1 / 4
 _STEEPEST_FADE = 1 / 16
+_LINES_APART = 8
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,12 @@ def colour_bands(bands: int) -> int:
     return 3 if bands >= 3 else 1
 
 
+def opacity(band: NDArray[Any], bits: int) -> Pixels:
+    if band.dtype.kind == "u" and bits >= 8:
+        return np.asarray(band >> (bits - 8), np.uint8)
+    return to_eight_bits(band, (0, 1 if band.dtype.kind == "f" else 2**bits - 1))
+
+
 def as_alpha(band: NDArray[Any], bits: int) -> Pixels | None:
     """The band in eight bits if it is transparency, and None if it is data, such as near infrared.
 
@@ -48,9 +55,7 @@ def as_alpha(band: NDArray[Any], bits: int) -> Pixels | None:
     """
     if band.dtype.kind == "i":
         return None
-    deep = band.dtype.kind == "u" and bits >= 8
-    opaque = 1 if band.dtype.kind == "f" else 2**bits - 1
-    alpha = (band >> (bits - 8)).astype(np.uint8) if deep else to_eight_bits(band, (0, opaque))
+    alpha = opacity(band, bits)
     least, most = int(alpha.min()), int(alpha.max())
     if least == most:
         return alpha if most >= 255 * _LEAST_EVEN_OPACITY else None
@@ -58,5 +63,6 @@ def as_alpha(band: NDArray[Any], bits: int) -> Pixels | None:
         return None
     if np.mean((alpha == 0) | (alpha == 255)) >= _LEAST_CUT_OUT_SHARE:
         return alpha
-    steps = (np.abs(np.diff(alpha.astype(np.int16), axis=axis)).max(initial=0) for axis in (0, 1))
+    lines = (each[::_LINES_APART].astype(np.int16) for each in (alpha, alpha.T))
+    steps = (np.abs(np.diff(each)).max(initial=0) for each in lines)
     return alpha if max(steps) <= 255 * _STEEPEST_FADE else None

@@ -13,7 +13,7 @@ from hardshot_models.images import pillow
 from hardshot_models.images.codestreams import read_codestream
 from hardshot_models.images.depth import SampleRange, range_of_depth, stated_range
 from hardshot_models.images.opened import Opened, PixelLimits, check_size, library
-from hardshot_models.images.raster import Raster, as_alpha, colour_bands
+from hardshot_models.images.raster import Raster, as_alpha, colour_bands, opacity
 from hardshot_models.spec.errors import ImageError
 from hardshot_models.spec.image_files import RAW, refusal
 
@@ -77,13 +77,14 @@ def _suits_pillow(tags: Any) -> bool:
         tags.get(Tag.BitsPerSample, (1,)),
     )
     bands, planar = tags.get(Tag.SamplesPerPixel, 1), tags.get(Tag.PlanarConfiguration) == 2
+    raw_planes = planar and tags.get(Tag.Compression, 1) == 1
     if photometric > _RGB:
-        return not planar or max(bits) <= 8
-    if tags.get(Tag.ExtraSamples) == (_PREMULTIPLIED,) and not planar:
+        return not raw_planes or max(bits) <= 8
+    if tags.get(Tag.ExtraSamples) == (_PREMULTIPLIED,) and not raw_planes:
         return True
     unsigned = set(tags.get(Tag.SampleFormat, (1,))) == {1}
     ordinary = unsigned and max(bits) <= 8 and bands == (3 if photometric == _RGB else 1)
-    return ordinary and not (planar and bands == 1 and tags.get(Tag.Compression, 1) == 1)
+    return ordinary and not (raw_planes and bands == 1)
 
 
 def _open_with_tifffile(stream: IO[bytes], limits: PixelLimits) -> Opened:
@@ -104,10 +105,12 @@ def _open_with_tifffile(stream: IO[bytes], limits: PixelLimits) -> Opened:
     def read(side: int) -> Raster:
         planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
         samples = planes[0] if len(planes) == 1 else np.moveaxis(planes[..., 0], 0, -1)
-        alpha = as_alpha(samples[..., -1], bits) if may_have_alpha else None
-        shown = _colours(page, samples[..., :colours])
-        if alpha is not None and page.extrasamples == (_PREMULTIPLIED,):
+        shown, alpha = _colours(page, samples[..., :colours]), None
+        if page.extrasamples == (_PREMULTIPLIED,):
+            alpha = opacity(samples[..., -1], bits)
             shown = shown * (np.float32(255) / np.maximum(alpha, 1))[..., None]
+        elif may_have_alpha:
+            alpha = as_alpha(samples[..., -1], bits)
         inverted = page.photometric == _WHITE_IS_ZERO
         orientation = int(page.tags.valueof(Tag.Orientation, 1))
         return Raster(shown, sample_range, alpha, inverted, orientation, page.iccprofile)

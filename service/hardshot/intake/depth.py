@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hardshot.errors import listing, unreadable_images
+from hardshot.intake.extent import measure
 from hardshot.intake.spool import Spool, Spooled
 from hardshot.schemas import Notice
 from hardshot.settings import Settings
@@ -58,7 +59,7 @@ def _measure(sources: Mapping[str, Path | bytes], settings: Settings) -> dict[st
     extents, faults = dict[str, Extent](), dict[str, ImageError]()
     for name, source in sources.items():
         try:
-            extents[name] = images.measure_extent(source, settings.pixel_limits)
+            extents[name] = measure(source, settings.pixel_limits)
         except ImageError as error:
             faults[name] = ImageError(str(error))  # Without the frames that hold its pixels.
     if faults:
