@@ -10,6 +10,7 @@ USER 10001
 ENV HARDSHOT_DATA_DIR=/data HF_HOME=/encoder HARDSHOT_CACHE_DIR=/encoder/hardshot
 # On a GPU, PyTorch would compile some operations with Triton, which needs a C compiler.
 ENV TORCH_DISABLE_NATIVE_JIT=1
+VOLUME /data /encoder
 EXPOSE 8000
 ENTRYPOINT ["hardshot"]
 CMD ["serve", "--host", "0.0.0.0"]

@@ -1,4 +1,4 @@
-"""Sessions, what tells keys apart, numbered revisions, deep images' range, and jobs' back-off."""
+"""Sessions, what tells keys apart, numbered revisions, deep images' range, and retries."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -46,6 +46,8 @@ def upgrade() -> None:
 
     op.add_column("jobs", sa.Column("not_before", sa.DateTime(timezone=True)))
     op.add_column("jobs", sa.Column("outages", sa.Integer(), server_default="0", nullable=False))
+    op.add_column("blobs", sa.Column("undeleted_at", sa.DateTime(timezone=True)))
+    op.create_index("ix_blobs_undeleted_at", "blobs", ["undeleted_at"])
 
     for table in ("episodes", "classifiers"):
         op.add_column(table, sa.Column("sample_range", sa.JSON()))

@@ -208,18 +208,23 @@ def read_card(folder: Path) -> ModelCard:
         raise ModelFileError(f"{path} is not a model card: {error}") from None
 
 
-def read_file(folder: Path, file: StoredFile) -> bytes:
-    """Read and verify a file that the card in `folder` names.
+def find_file(folder: Path, file: StoredFile) -> Path:
+    """Where a file is that the card in `folder` names.
 
     Models that share an encoder may share its banks, in a `banks` folder beside theirs.
     """
     for place in (folder, folder / "banks", folder.parent / "banks"):
         if (path := place / file.name).is_file():
-            content = path.read_bytes()
-            if hashlib.sha256(content).hexdigest() != file.sha256:
-                raise ModelFileError(f"{path} is damaged: it does not match the model's card.")
-            return content
+            return path
     raise ModelFileError(f"The model in {folder} lacks its file {file.name}.")
+
+
+def read_file(folder: Path, file: StoredFile) -> bytes:
+    """Read and verify a file that the card in `folder` names."""
+    content = (path := find_file(folder, file)).read_bytes()
+    if hashlib.sha256(content).hexdigest() != file.sha256:
+        raise ModelFileError(f"{path} is damaged: it does not match the model's card.")
+    return content
 
 
 def shipped_models() -> dict[str, Path]:

@@ -1,5 +1,6 @@
 """The state of the service, for Prometheus."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
@@ -9,10 +10,14 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from sqlalchemy import select
 
+from hardshot.actions.health import get_health
 from hardshot.actions.monitoring import queue_states
 from hardshot.db.scores import ScoreRow
 from hardshot.db.tables import JobRow, now
+from hardshot.errors import StorageError
+from hardshot.jobs.dispatch import Dispatcher
 from hardshot.jobs.kinds import Queue
+from hardshot.storage import references
 from hardshot.storage.backend import Backend
 
 _MINUTES = 15
@@ -20,14 +25,28 @@ _QUANTILES = (0.1, 0.5, 0.9, 0.99)
 
 
 class ServiceState(Collector):
-    """It is read from the database, so every API process reports the same."""
+    """All but its health is read from the database, so every API process reports the same."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, dispatcher: Dispatcher) -> None:
+        self._backend, self._dispatcher = backend, dispatcher
 
     def collect(self) -> Iterator[Metric]:
+        yield from self._health()
         yield from self._queues()
         yield from self._recent_episodes()
+
+    def _health(self) -> Iterator[Metric]:
+        health = get_health(self._backend, self._dispatcher)
+        failing = gauge("check_failing", "1 while one of the checks of /readyz fails.", "check")
+        for check, fault in (health.vital | health.other).items():
+            failing.add_metric([check], fault is not None)
+        undeleted = gauge("undeleted_files", "Deleted files that the store still has.")
+        undeleted.add_metric([], references.count_undeleted(self._backend))
+        spare = gauge("store_spare_bytes", "What uploads may still take, in a folder store.")
+        with contextlib.suppress(StorageError, OSError):
+            if (room := self._backend.blobs.spare_bytes()) is not None:
+                spare.add_metric([], max(room, 0))
+        yield from (failing, undeleted, spare)
 
     def _queues(self) -> Iterator[Metric]:
         jobs = gauge("jobs", "Jobs that have not ended.", "queue", "status")

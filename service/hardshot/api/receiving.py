@@ -9,7 +9,7 @@ from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 
 from hardshot.api.dependencies import turn_of
-from hardshot.storage import space
+from hardshot.process import space
 
 _BYTES_A_WRITE = 2**18  # Each write is a trip to a thread, which costs more than a small one.
 _HEAVY_BYTES = 8 * 10**6
@@ -19,10 +19,20 @@ _HEAVY_BYTES = 8 * 10**6
 async def received(
     request: Request, file: IO[bytes], check_size: Callable[[int], None]
 ) -> AsyncIterator[None]:
-    """Write the body to `file`. The block is the work on it, which is heavy if the body is."""
+    """Write an upload to `file`, unless the store has no room for it."""
+    check_size(announced := _announced(request))
+    await run_in_threadpool(request.app.state.backend.blobs.check_room, announced)
+    async with _written(request, file, check_size):
+        yield
+
+
+@contextlib.asynccontextmanager
+async def _written(
+    request: Request, file: IO[bytes], check_size: Callable[[int], None]
+) -> AsyncIterator[None]:
+    """The block is the work on the body, which is heavy if the body is."""
     turn, size, pending = turn_of(request), 0, bytearray()
-    announced = int(request.headers.get("content-length", 0))
-    check_size(announced)
+    check_size(announced := _announced(request))
     if announced > _BYTES_A_WRITE:
         space.check_temporary(announced)
     async with turn.receiving():
@@ -41,9 +51,13 @@ async def received(
 @contextlib.asynccontextmanager
 async def whole(request: Request, check_size: Callable[[int], None]) -> AsyncIterator[bytes]:
     with tempfile.SpooledTemporaryFile(_BYTES_A_WRITE) as file:
-        async with received(request, file, check_size):
+        async with _written(request, file, check_size):
             file.seek(0)
             yield file.read()
+
+
+def _announced(request: Request) -> int:
+    return int(request.headers.get("content-length", 0))
 
 
 def _write(file: IO[bytes], content: bytearray) -> None:

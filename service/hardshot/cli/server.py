@@ -1,6 +1,7 @@
 """Running the API in this process, until a signal or the caller stops it."""
 
 import contextlib
+import functools
 import signal
 import socket
 import threading
@@ -15,10 +16,12 @@ from hardshot.app import create_app
 from hardshot.cli.terminal import out
 from hardshot.errors import SetupError
 from hardshot.jobs.embedded import EmbeddedDispatcher
+from hardshot.jobs.sweeper import keep_ballast_until
 from hardshot.process.address import recording
+from hardshot.process.background import in_background
 from hardshot.process.device import working_device
 from hardshot.settings import Settings
-from hardshot.storage.backend import open_backend
+from hardshot.storage.backend import check_data_dir, open_backend
 from hardshot.web.sign_in import sign_in_link
 
 _SECONDS_TO_FINISH_REQUESTS = 10
@@ -85,10 +88,12 @@ def running(app: ASGIApp, listener: socket.socket, settings: Settings) -> Iterat
 def embedded(settings: Settings, listener: socket.socket) -> Iterator[tuple[Running, str]]:
     """The whole service in this process and its children. Gives the server and its admin key."""
     check_device(settings)
+    check_data_dir(settings)
     backend = open_backend(settings)
     key = local_admin_key(settings)
     app = create_app(backend, EmbeddedDispatcher(settings), key)
-    with running(app, listener, settings) as server:
+    ballast = functools.partial(keep_ballast_until, backend)
+    with running(app, listener, settings) as server, in_background(ballast):
         yield server, key
 
 

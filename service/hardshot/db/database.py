@@ -11,21 +11,25 @@ from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select, text
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, OperationalError
+from sqlalchemy.exc import ArgumentError, DatabaseError
 from sqlalchemy.orm import Session
 
 import hardshot_migrations
+from hardshot.db.ballast import Ballast
 from hardshot.db.tables import Table
 from hardshot.errors import SetupError
 from hardshot.settings import Settings
 
 _EXCLUSIVE_LOCK = 0x68617264
 _LEAST_PATIENCE_SECONDS = 5
+_SPARE_CONNECTIONS = 25  # Beyond five that stay open. One user's requests take four at most.
 
 
 class Database:
     def __init__(self, settings: Settings) -> None:
-        self.engine = _engine(_url(settings), settings.lease_seconds)
+        self.engine = _engine(url := _url(settings), settings.lease_seconds)
+        self.file = Path(str(url.database)) if url.get_backend_name() == "sqlite" else None
+        self.ballast = Ballast(self.file) if self.file else None
         self._writer = self.engine.execution_options(writes=True)
 
     def read(self) -> Session:
@@ -34,6 +38,8 @@ class Database:
     @contextlib.contextmanager
     def write(self) -> Iterator[Session]:
         """One transaction, committed when the block ends without an error."""
+        if self.ballast:
+            self.ballast.drop_if_needed()
         with Session(self._writer, expire_on_commit=False) as session, session.begin():
             yield session
 
@@ -45,15 +51,15 @@ class Database:
                 session.execute(select(func.pg_advisory_xact_lock(_EXCLUSIVE_LOCK)))
             yield session
 
-    def migrate(self) -> None:
+    def migrate(self, revision: str = "head") -> None:
         config = Config()
         location = str(Path(hardshot_migrations.__file__).parent)
         config.set_main_option("script_location", location.replace("%", "%%"))
         try:
             with self.exclusive() as session:
                 config.attributes["connection"] = session.connection()
-                command.upgrade(config, "head")
-        except OperationalError as error:
+                command.upgrade(config, revision)
+        except DatabaseError as error:
             raise SetupError(
                 f"The database {self.engine.url} cannot be used: {str(error.orig).strip()}. "
                 "Check HARDSHOT_DATABASE_URL, or HARDSHOT_DATA_DIR for SQLite."
@@ -100,7 +106,9 @@ def _engine(url: URL, lease_seconds: float) -> Engine:
     if url.get_backend_name() == "sqlite":
         return _sqlite(url)
     timeouts = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000}
-    engine = create_engine(url, pool_pre_ping=True, connect_args=timeouts)
+    engine = create_engine(
+        url, pool_pre_ping=True, max_overflow=_SPARE_CONNECTIONS, connect_args=timeouts
+    )
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, record: object) -> None:
@@ -113,7 +121,9 @@ def _engine(url: URL, lease_seconds: float) -> Engine:
 
 
 def _sqlite(url: URL) -> Engine:
-    engine = create_engine(url, connect_args={"timeout": 30, "isolation_level": None})
+    engine = create_engine(
+        url, max_overflow=_SPARE_CONNECTIONS, connect_args={"timeout": 30, "isolation_level": None}
+    )
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, record: object) -> None:

@@ -121,6 +121,8 @@ class BlobRow(Table):
     __tablename__ = "blobs"
 
     key: Mapped[str] = mapped_column(primary_key=True)
+    undeleted_at: Mapped[datetime | None] = mapped_column(index=True)
+    """When it should have been deleted, but could not be."""
 
 
 class BlobOwnerRow(Table):

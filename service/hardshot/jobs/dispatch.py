@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from celery import Celery
 from redis import Redis, RedisError
@@ -144,7 +145,12 @@ class CeleryDispatcher:
 
 
 def _broker_url(settings: Settings) -> str:
-    if (url := settings.broker_url or "").startswith(("redis://", "rediss://", "redis+socket://")):
+    if (url := settings.broker_url or "").startswith("rediss://"):
+        # Celery would take any certificate. Its CERT_NONE and the like are lower case in redis-py.
+        parts = urlsplit(re.sub(r"(?<=ssl_cert_reqs=)CERT_(\w+)", lambda m: m[1].lower(), url))
+        options = {"ssl_cert_reqs": "required"} | dict(parse_qsl(parts.query))
+        return parts._replace(query=urlencode(options)).geturl()
+    if url.startswith(("redis://", "redis+socket://")):
         return url
     raise SetupError(
         "Set HARDSHOT_BROKER_URL to a Redis server, as in redis://localhost:6379/0, "

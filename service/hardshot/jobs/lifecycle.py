@@ -20,10 +20,12 @@ from hardshot.jobs import outbox
 from hardshot.jobs.kinds import BATCH, Queue
 from hardshot.schemas.admin import JobStatus
 from hardshot.schemas.webhooks import Event
+from hardshot.settings import Settings
 
 log = logging.getLogger(__name__)
 
 MAX_CRASHES = 3
+_LONGEST_PAUSE = 2  # In leases.
 _REPUBLISHED_A_SWEEP = 20
 _LONG_AGO = datetime.fromtimestamp(0, UTC)  # The next sweep wakes a worker for such a job.
 _HEAD_START = timedelta(days=365)
@@ -70,7 +72,7 @@ def claim_next(session: Session, queue: Queue, worker: str, lease_seconds: float
     )
     first = (
         select(JobRow.id)
-        .where(JobRow.status == "queued", JobRow.queue == queue)
+        .where(_is_ready(JobRow), JobRow.queue == queue)
         .order_by(last_served.scalar_subquery().nulls_first(), _due(JobRow))
         .limit(1)
         .with_for_update(skip_locked=True)
@@ -96,7 +98,10 @@ def renew(session: Session, claim: Claim, lease_seconds: float) -> None:
 
 def advance(session: Session, claim: Claim, done: int) -> None:
     """Record work that a later attempt will not have to repeat."""
-    _update(session, claim, done=done, crashes=case((JobRow.done < done, 0), else_=JobRow.crashes))
+    crashes, outages = (
+        case((JobRow.done < done, 0), else_=n) for n in (JobRow.crashes, JobRow.outages)
+    )
+    _update(session, claim, done=done, crashes=crashes, outages=outages)
 
 
 def expect(session: Session, claim: Claim, done: int, total: int, allowed_seconds: float) -> None:
@@ -111,7 +116,7 @@ def note_download(session: Session, claim: Claim, share: float | None) -> None:
 
 def forgive_crashes(session: Session, claim: Claim) -> None:
     """As `advance`, for work that no one count measures."""
-    _update(session, claim, crashes=0)
+    _update(session, claim, crashes=0, outages=0)
 
 
 def succeed(session: Session, claim: Claim) -> None:
@@ -127,7 +132,7 @@ def fail(session: Session, claim: Claim, error: ServiceError) -> None:
 
 def others_wait(session: Session, claim: Claim) -> bool:
     queue = session.scalar(select(JobRow.queue).where(JobRow.id == claim.job_id))
-    queued = select(JobRow.id).where(JobRow.status == "queued", JobRow.queue == queue)
+    queued = select(JobRow.id).where(_is_ready(JobRow), JobRow.queue == queue)
     return session.scalar(queued.limit(1)) is not None
 
 
@@ -139,14 +144,14 @@ def should_give_way(session: Session, claim: Claim, *, slice_is_over: bool) -> b
         return False
     queue, user_id, due_at = long_job
     others = select(JobRow.id).where(
-        JobRow.status == "queued",
+        _is_ready(JobRow),
         JobRow.queue == queue,
         (JobRow.user_id != user_id) | (due_at > _due(JobRow)),
     )
     if not slice_is_over:
         ahead = aliased(JobRow)
         behind_another = exists().where(
-            (ahead.user_id == JobRow.user_id) & (ahead.queue == queue) & (ahead.status == "queued"),
+            (ahead.user_id == JobRow.user_id) & (ahead.queue == queue) & _is_ready(ahead),
             _due(ahead) < _due(JobRow),
         )
         others = others.where(_LEFT <= SHORT_JOB, ~behind_another)
@@ -159,8 +164,30 @@ def give_way(session: Session, claim: Claim) -> None:
 
 
 def give_back(session: Session, claim: Claim) -> None:
-    """Requeue a job that must wait, or whose worker is stopping or met an outage: no crash."""
-    _update(session, claim, status="queued", published_at=_LONG_AGO)
+    """Requeue a job that must wait, or whose worker is stopping: no crash."""
+    _update(session, claim, status="queued", published_at=_LONG_AGO, gave_way_at=now())
+    _send_to_back(session, claim.job_id)
+
+
+def back_off(
+    session: Session, claim: Claim, error: ServiceError, tries: int | None, settings: Settings
+) -> None:
+    """Requeue a job that the database or the store has failed, with a pause that doubles. It fails
+    with `error` if that has happened so many times without progress. With None it never does."""
+    before = session.scalar(select(JobRow.outages).where(JobRow.id == claim.job_id)) or 0
+    if tries and before + 1 >= tries:
+        fail(session, claim, error)
+        return
+    lease = timedelta(seconds=settings.lease_seconds)
+    pause = min(timedelta(seconds=settings.tick_seconds * 2**before), _LONGEST_PAUSE * lease)
+    _update(
+        session,
+        claim,
+        status="queued",
+        outages=before + bool(tries),
+        not_before=now() + pause,
+        published_at=now() + pause - lease,  # So the sweeper wakes a worker for it just then.
+    )
     _send_to_back(session, claim.job_id)
 
 
@@ -191,6 +218,7 @@ def requeue(session: Session, job_id: str, ended: Sequence[str] = ("cancelled", 
     fresh = this.values(
         status="queued",
         crashes=0,
+        outages=0,
         error=None,
         finished_at=None,
         published_at=now(),
@@ -239,6 +267,10 @@ def _recover(session: Session, job: JobRow) -> bool:
 
 def _unfinished(user_id: int, queue: str) -> ColumnElement[bool]:
     return (JobRow.user_id == user_id) & (JobRow.queue == queue) & JobRow.status.in_(UNFINISHED)
+
+
+def _is_ready(job: type[JobRow]) -> ColumnElement[bool]:
+    return (job.status == "queued") & (job.not_before.is_(None) | (job.not_before <= now()))
 
 
 def _due(job: type[JobRow]) -> ColumnElement[datetime]:

@@ -3,11 +3,12 @@
 import contextlib
 import logging
 import threading
+import time
 from collections.abc import Iterator
 
 from hardshot.jobs import lifecycle, outbox
 from hardshot.jobs.dispatch import Dispatcher
-from hardshot.process.outages import as_outage, cause
+from hardshot.process.outages import cause, explain
 from hardshot.storage import references, retention, scratch
 from hardshot.storage.backend import Backend
 
@@ -28,18 +29,33 @@ def sweep_until(backend: Backend, dispatcher: Dispatcher, stop: threading.Event)
 
 def clear_out_until(backend: Backend, stop: threading.Event) -> None:
     """Apart from the sweeps, because it can take long."""
-    days = backend.settings.retention_days
+    due = time.monotonic()
     while not stop.is_set():
         with surviving("Clearing out"):
-            scratch.remove_abandoned()
-            outbox.remove_old(backend.db)
-            backend.blobs.tidy()
-            references.collect_abandoned(backend)
-            while days and not stop.is_set() and retention.remove_some_expired(backend, days):
-                pass
-            retention.remove_old_classifier_jobs(backend)
-            retention.remove_spare_references(backend)
-        stop.wait(_SECONDS_BETWEEN_CLEARINGS)
+            if time.monotonic() >= due:
+                due = time.monotonic() + _SECONDS_BETWEEN_CLEARINGS
+                _clear_out(backend, stop)
+            references.collect_leftovers(backend)
+        stop.wait(backend.settings.lease_seconds)
+
+
+def _clear_out(backend: Backend, stop: threading.Event) -> None:
+    days = backend.settings.retention_days
+    scratch.remove_abandoned()
+    outbox.remove_old(backend.db)
+    backend.blobs.tidy()
+    references.collect_abandoned(backend)
+    while days and not stop.is_set() and retention.remove_some_expired(backend, days):
+        pass
+    retention.remove_old_classifier_jobs(backend)
+    retention.remove_spare_references(backend)
+
+
+def keep_ballast_until(backend: Backend, stop: threading.Event) -> None:
+    while backend.db.ballast and not stop.is_set():
+        with surviving("Reserving room"):
+            backend.db.ballast.restore()
+        stop.wait(backend.settings.lease_seconds)
 
 
 @contextlib.contextmanager
@@ -47,5 +63,5 @@ def surviving(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        trace = as_outage(error) is None
+        trace = explain(error) is None
         log.error("%s failed, and will be tried again: %s", what, cause(error), exc_info=trace)

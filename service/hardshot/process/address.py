@@ -24,11 +24,13 @@ def recording(data_dir: Path, url: str) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(_lock(data_dir, _SECONDS_FOR_A_READER))
-        except Timeout:
-            log.info("Commands will go on using the other service of %s", data_dir)
-        else:
+            (data_dir / "url").unlink(missing_ok=True)
             write_atomically(data_dir / "url", url.encode())
             stack.callback((data_dir / "url").unlink, missing_ok=True)
+        except Timeout:
+            log.info("Commands will go on using the other service of %s", data_dir)
+        except OSError as error:
+            log.info("Commands here will need HARDSHOT_URL and HARDSHOT_API_KEY: %s", error)
         yield
 
 

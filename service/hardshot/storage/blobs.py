@@ -1,21 +1,38 @@
-"""The file store. Files are reached by key, never by path."""
+"""The file store. Files are reached by key, never by path, and checked whenever they are read."""
 
-import contextlib
 import hashlib
-import shutil
-import time
+import logging
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO
 
-from hardshot.errors import StorageError
-from hardshot_models.spec.files import PARTIAL_SUFFIX, replacing
+from hardshot.errors import ServiceError, listing
+
+log = logging.getLogger(__name__)
 
 WRITERS = 8
-_PARTIAL_SECONDS = 3600
-_MARKER = "hardshot-store"  # Tells the folder from the bare mount point that it may leave.
+_THUMBNAIL = ".thumbnail"
+_END_OF_JPEG = b"\xff\xd9"
+
+
+class DamagedFileError(ServiceError):
+    """The store has lost a file, or what it has is not what was written."""
+
+    def __init__(self, names: Sequence[str] = ()) -> None:
+        what = f"its copy of {listing(names)}" if names else "a file that this needs"
+        super().__init__(
+            "storage_damaged",
+            f"The service's file store has lost or damaged {what}. Your own files are not at "
+            "fault. Upload them again, or ask whoever runs the service to run `hardshot check`.",
+            names,
+        )
+
+
+class MissingFileError(DamagedFileError, FileNotFoundError):
+    """No damage, if the file is yet to be made or has just been deleted."""
 
 
 def content_key(content: bytes) -> str:
@@ -24,17 +41,21 @@ def content_key(content: bytes) -> str:
 
 def thumbnail_key(image_key: str) -> str:
     """A thumbnail lives and dies with its image."""
-    return f"{image_key}.thumbnail"
+    return image_key + _THUMBNAIL
 
 
 class BlobStore(ABC):
     @abstractmethod
     def put(self, key: str, source: IO[bytes]) -> None:
-        """Store a file durably. A key's content never changes."""
+        """Store a file durably. A key's content never changes, so this mends a damaged copy."""
 
     @abstractmethod
-    def open(self, key: str) -> IO[bytes]:
-        """Raises FileNotFoundError if there is no such file."""
+    def fetch(self, key: str) -> IO[bytes]:
+        """Unchecked. Raises FileNotFoundError if there is no such file."""
+
+    @abstractmethod
+    def has(self, key: str) -> bool:
+        """Whether there is such a file, sound or not."""
 
     @abstractmethod
     def delete(self, keys: Sequence[str]) -> None:
@@ -44,15 +65,48 @@ class BlobStore(ABC):
     def check(self) -> None:
         """Raises if the store cannot be reached."""
 
+    @abstractmethod
+    def check_writable(self) -> None:
+        """Raises what writing a small file would."""
+
+    def spare_bytes(self) -> int | None:
+        """What uploads may still take, if the store has a size."""
+        return None
+
+    def check_room(self, size: int) -> None:  # noqa: B027 - not every store has a size
+        """Raises what a full disk would, unless uploads may still take so much."""
+
     def prepare(self) -> None:
         self.check()
 
     def tidy(self) -> None:  # noqa: B027 - few stores need it
         """Remove what writers that crashed left behind."""
 
+    def open(self, key: str) -> IO[bytes]:
+        try:
+            file = self.fetch(key)
+        except FileNotFoundError:
+            raise MissingFileError from None
+        try:
+            if not _is_sound(key, file):
+                log.error("The stored file %s is damaged. Run `hardshot check`", key)
+                raise DamagedFileError
+            file.seek(0)
+        except BaseException:
+            file.close()
+            raise
+        return file
+
     def read(self, key: str) -> bytes:
         with self.open(key) as file:
             return file.read()
+
+    def is_sound(self, key: str) -> bool:
+        try:
+            with self.fetch(key) as file:
+                return _is_sound(key, file)
+        except FileNotFoundError:
+            return False
 
     def put_files(self, paths: Mapping[str, Path]) -> None:
         """Several at a time, since each mostly waits for a disk or the network."""
@@ -65,44 +119,9 @@ class BlobStore(ABC):
             list(writers.map(put, paths))
 
 
-class FolderStore(BlobStore):
-    """A folder that the API and the workers share."""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-
-    def put(self, key: str, source: IO[bytes]) -> None:
-        if not (path := self._path(key)).exists():
-            self.check()
-            with replacing(path) as file:
-                shutil.copyfileobj(source, file)
-
-    def open(self, key: str) -> IO[bytes]:
-        try:
-            return self._path(key).open("rb")
-        except FileNotFoundError:
-            self.check()
-            raise
-
-    def delete(self, keys: Sequence[str]) -> None:
-        self.check()
-        for key in keys:
-            self._path(key).unlink(missing_ok=True)
-
-    def check(self) -> None:
-        if not (self._root / _MARKER).exists():
-            raise StorageError(f"{self._root} is not the file store any more. Is it mounted?")
-
-    def prepare(self) -> None:
-        self._root.mkdir(parents=True, exist_ok=True)
-        if not (marker := self._root / _MARKER).exists():
-            marker.touch()
-
-    def tidy(self) -> None:
-        for path in self._root.glob(f"*/.*{PARTIAL_SUFFIX}"):
-            with contextlib.suppress(FileNotFoundError):
-                if path.stat().st_mtime < time.time() - _PARTIAL_SECONDS:
-                    path.unlink()
-
-    def _path(self, key: str) -> Path:
-        return self._root / key[:2] / key
+def _is_sound(key: str, file: IO[bytes]) -> bool:
+    if not key.endswith(_THUMBNAIL):
+        return hashlib.file_digest(file, "sha256").hexdigest() == key  # type: ignore[arg-type]
+    # A thumbnail's key is its image's, so only one that was cut short can be told.
+    file.seek(max(0, file.seek(0, os.SEEK_END) - len(_END_OF_JPEG)))
+    return file.read() == _END_OF_JPEG

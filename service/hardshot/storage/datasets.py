@@ -8,7 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from hardshot.db.tables import DatasetImageRow, DatasetRow
-from hardshot.storage.blobs import BlobStore
+from hardshot.storage.blobs import BlobStore, DamagedFileError
 from hardshot_models.spec.card import Part
 from hardshot_models.spec.datasets import ImageDataset
 from hardshot_models.spec.splits import PARTS, Split
@@ -26,7 +26,10 @@ class StoredImage:
         return self.key
 
     def read_bytes(self) -> bytes:
-        return self.blobs.read(self.key)
+        try:
+            return self.blobs.read(self.key)
+        except DamagedFileError:
+            raise DamagedFileError([self.file]) from None
 
     def __str__(self) -> str:
         return self.file

@@ -7,52 +7,80 @@ episode cannot take a file from under an upload or a running job that shares it.
 import contextlib
 import io
 import logging
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 
-from sqlalchemy import delete, exists, select
+from sqlalchemy import delete, exists, func, select, update
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from hardshot.db.database import allow_long_pause, insert
 from hardshot.db.tables import BlobOwnerRow, BlobReferenceRow, BlobRow, EmbeddingRow, new_id, now
-from hardshot.process.outages import as_outage, cause
+from hardshot.process.background import in_background
+from hardshot.process.outages import cause, explain
 from hardshot.storage.backend import Backend
 from hardshot.storage.blobs import content_key, thumbnail_key
 
 log = logging.getLogger(__name__)
 
 # How long the files of an upload or job outlive a process that dies without letting go of them.
-_ABANDONED_AFTER = timedelta(days=1)
+_LEASES_UNTIL_ABANDONED = 20
+_REFERENCES_A_COMMIT = 1000  # So that no writer waits long behind a large upload.
 _BATCH = 200
 _UNREFERENCED = ~exists().where(BlobReferenceRow.key == BlobRow.key)
+_UNDELETED = BlobRow.undeleted_at.is_not(None)
+PERMANENT = BlobOwnerRow.expires_at.is_(None)
+_PAUSE = "pause-"
+_PAUSED = exists().where(~PERMANENT, BlobOwnerRow.id.startswith(_PAUSE))
 
 
 def add(session: Session, owner: str, keys: Iterable[str]) -> None:
     rows = [{"key": key} for key in sorted(set(keys))]  # Locks taken in order cannot deadlock.
-    # The update changes nothing, but waits for a collector that is deleting this very file.
+    if not rows:
+        return
+    # The update also waits for a collector that is deleting this very file.
     upsert = insert(session, BlobRow)
-    locking = upsert.on_conflict_do_update(index_elements=["key"], set_={"key": BlobRow.key})
+    locking = upsert.on_conflict_do_update(index_elements=["key"], set_={"undeleted_at": None})
     session.execute(locking, rows)
     references = [{"owner_id": owner, **row} for row in rows]
     session.execute(insert(session, BlobReferenceRow).on_conflict_do_nothing(), references)
 
 
 @contextlib.contextmanager
-def temporary(backend: Backend, keys: Iterable[str]) -> Iterator[str]:
+def temporary(backend: Backend, keys: Iterable[str], prefix: str = "") -> Iterator[str]:
     """Refer to blobs until the block ends. Gives the new owner's id, for `make_permanent`."""
-    owner = new_id()
-    with backend.db.write() as session:
-        session.add(BlobOwnerRow(id=owner, expires_at=now() + _ABANDONED_AFTER))
-        session.flush()
-        add(session, owner, keys)
+    owner, lease = prefix + new_id(), backend.settings.lease_seconds
+    lifetime = timedelta(seconds=_LEASES_UNTIL_ABANDONED * lease)
+
+    def renew_until(ended: threading.Event) -> None:
+        this = update(BlobOwnerRow).where(BlobOwnerRow.id == owner, ~PERMANENT)
+        while not ended.wait(lease):
+            with contextlib.suppress(SQLAlchemyError), backend.db.write() as session:
+                session.execute(this.values(expires_at=now() + lifetime))
+
     try:
-        yield owner
+        listed = list(keys)
+        with backend.db.write() as session:
+            session.add(BlobOwnerRow(id=owner, expires_at=now() + lifetime))
+            session.flush()
+            add(session, owner, listed[:_REFERENCES_A_COMMIT])
+        for start in range(_REFERENCES_A_COMMIT, len(listed), _REFERENCES_A_COMMIT):
+            with backend.db.write() as session:
+                add(session, owner, listed[start : start + _REFERENCES_A_COMMIT])
+        with in_background(renew_until):
+            yield owner
     finally:
         with _or_later():
             with backend.db.write() as session:
                 expiry = select(BlobOwnerRow.expires_at).where(BlobOwnerRow.id == owner)
                 freed = release(session, owner) if session.scalar(expiry) else []
             collect(backend, freed)
+
+
+def collection_paused(backend: Backend) -> contextlib.AbstractContextManager[str]:
+    """For the length of the block no process deletes a file. They are deleted soon after it."""
+    return temporary(backend, (), _PAUSE)
 
 
 def put(backend: Backend, owner: str, content: bytes) -> str:
@@ -95,45 +123,72 @@ def release(session: Session, owner: str) -> Sequence[str]:
 
 
 def collect(backend: Backend, keys: Sequence[str]) -> None:
-    """Delete those of these blobs that nothing refers to, with their thumbnails and embeddings."""
+    """Delete those of these blobs that nothing refers to, with their thumbnails and embeddings.
+    Any that cannot be deleted now are marked, and `collect_leftovers` tries them again."""
+    done = 0
     with _or_later():
-        for start in range(0, len(keys), _BATCH):
-            _collect(backend, keys[start : start + _BATCH])
+        while done < len(keys) and _collect(backend, keys[done : done + _BATCH]):
+            done += _BATCH
+    with _or_later():
+        for start in range(done, len(keys), _BATCH):
+            left = BlobRow.key.in_(keys[start : start + _BATCH])
+            with backend.db.write() as session:
+                marking = update(BlobRow).where(left, _UNREFERENCED, ~_UNDELETED)
+                session.execute(marking.values(undeleted_at=now()))
 
 
-def _collect(backend: Backend, keys: Sequence[str]) -> None:
+def _collect(backend: Backend, keys: Sequence[str]) -> bool:
+    """Returns False if collection is paused."""
     candidates = select(BlobRow.key).where(_UNREFERENCED, BlobRow.key.in_(keys))
     with backend.db.read() as session:
         if not session.scalar(candidates.limit(1)):
-            return
+            return True
     # In a commit of their own: an embedding stands for a thumbnail, so it must never outlast one.
     with backend.db.write() as session:
         session.execute(delete(EmbeddingRow).where(EmbeddingRow.image_key.in_(candidates)))
     with backend.db.write() as session:
         locked = session.scalars(candidates.with_for_update(skip_locked=True)).all()
         # Asked again in a new statement, which sees references committed before the lock was ours.
-        doomed = delete(BlobRow).where(_UNREFERENCED, BlobRow.key.in_(locked))
+        doomed = delete(BlobRow).where(_UNREFERENCED, ~_PAUSED, BlobRow.key.in_(locked))
         gone = session.scalars(doomed.returning(BlobRow.key)).all()
         # Files go before the commit: whoever refers to one next waits for it, then writes it anew.
         allow_long_pause(session)
         backend.blobs.delete([*gone, *map(thumbnail_key, gone)])
+        return len(gone) == len(locked) or not session.scalar(select(_PAUSED))
 
 
 @contextlib.contextmanager
 def _or_later() -> Iterator[None]:
-    """Tidying up must not fail work that is done. `collect_abandoned` finishes it."""
+    """Tidying up must not fail work that is done."""
     try:
         yield
     except Exception as error:
-        if as_outage(error) is None:
+        if explain(error) is None:
             raise
         log.warning("Some files are left for later collection: %s", cause(error))
 
 
-def collect_abandoned(backend: Backend) -> None:
-    """Delete what crashed processes left behind."""
-    with backend.db.write() as session:
-        session.execute(delete(BlobOwnerRow).where(BlobOwnerRow.expires_at < now()))
+def count_undeleted(backend: Backend) -> int:
     with backend.db.read() as session:
-        keys = session.scalars(select(BlobRow.key).where(_UNREFERENCED)).all()
+        return session.scalars(select(func.count()).where(_UNDELETED)).one()
+
+
+def collect_leftovers(backend: Backend) -> None:
+    """Delete what could not be deleted before, and what only dead processes refer to."""
+    expired = select(BlobOwnerRow.id).where(BlobOwnerRow.expires_at < now())
+    with backend.db.read() as session:
+        owners = session.scalars(expired).all()
+        keys = list(session.scalars(select(BlobRow.key).where(_UNDELETED)))
+    for owner in owners:
+        with backend.db.write() as session:
+            if session.scalar(expired.where(BlobOwnerRow.id == owner).with_for_update()):
+                keys += release(session, owner)
+    collect(backend, keys)
+
+
+def collect_abandoned(backend: Backend) -> None:
+    """The same, and by a search of all blobs what a process died before deleting."""
+    collect_leftovers(backend)
+    with backend.db.read() as session:
+        keys = session.scalars(select(BlobRow.key).where(_UNREFERENCED, ~_UNDELETED)).all()
     collect(backend, keys)

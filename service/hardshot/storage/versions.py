@@ -1,7 +1,9 @@
 """Model versions in the store: finding, adding and fetching them."""
 
 import contextlib
+import functools
 import io
+import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,15 +12,24 @@ from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from hardshot.db.tables import DefaultModelRow, ModelVersionRow, now
+from hardshot.errors import ServiceError
+from hardshot.schemas import ModelRef
 from hardshot.storage import references
 from hardshot.storage.backend import Backend
+from hardshot.storage.blobs import DamagedFileError
 from hardshot_models.spec.card import (
     CARD_FILE,
     DEFAULT_MODEL,
     FIRST_DEFAULT_MODEL,
     ModelCard,
+    StoredFile,
+    find_file,
+    read_card,
     read_file,
+    shipped_models,
 )
+
+log = logging.getLogger(__name__)
 
 EXISTS = ModelVersionRow.deleted_at.is_(None)
 
@@ -54,11 +65,66 @@ def find_default(session: Session) -> ModelVersionRow:
 @contextlib.contextmanager
 def stored(backend: Backend, folder: Path, card: ModelCard) -> Iterator[str]:
     """Copy a model's files into the store. They stay if the block calls `add_version` with the
-    owner that it is given."""
+    owner that it is given. Those that the package has too are left to `copy_shipped`."""
     with references.temporary(backend, (file.sha256 for file in card.files)) as owner:
         for file in card.files:
-            backend.blobs.put(file.sha256, io.BytesIO(read_file(folder, file)))
+            if file.sha256 not in shipped_files():
+                backend.blobs.put(file.sha256, io.BytesIO(read_file(folder, file)))
         yield owner
+
+
+@functools.cache
+def _shipped_cards() -> dict[Path, ModelCard]:
+    return {folder: read_card(folder) for folder in shipped_models().values()}
+
+
+@functools.cache
+def shipped_digests() -> list[str]:
+    return [card.digest for card in _shipped_cards().values()]
+
+
+@functools.cache
+def shipped_files() -> dict[str, Path]:
+    """By key."""
+    cards = _shipped_cards().items()
+    return {file.sha256: find_file(folder, file) for folder, card in cards for file in card.files}
+
+
+def copy_shipped(backend: Backend) -> None:
+    """A later release may not ship these files, so the store needs its own. They can wait while
+    they would take most of a small disk, since `read` finds them in the package."""
+    missing = {key: path for key, path in shipped_files().items() if not backend.blobs.has(key)}
+    size, spare = sum(path.stat().st_size for path in missing.values()), backend.blobs.spare_bytes()
+    if missing and spare is not None and spare < 2 * size:
+        log.warning(
+            "The file store has no room for its own copy of the shipped models (%.0f MB). "
+            "Make room and restart, before you upgrade Hardshot.",
+            size / 1e6,
+        )
+    elif missing:
+        backend.blobs.put_files(missing)
+
+
+def read(backend: Backend, ref: ModelRef, file: StoredFile) -> bytes:
+    """A model's file, from the package if the store's copy is lost."""
+    try:
+        return backend.blobs.read(file.sha256)
+    except DamagedFileError as error:
+        if (path := shipped_files().get(file.sha256)) is None:
+            detail = (
+                f"The service's file store has lost or damaged the file {file.name} of the model "
+                f"{ref}. Use another model, or ask whoever runs it to run `hardshot check`."
+            )
+            raise ServiceError(error.code, detail) from None
+    content = read_file(path.parent, file.model_copy(update={"name": path.name}))
+    if backend.blobs.has(file.sha256):
+        backend.blobs.put(file.sha256, io.BytesIO(content))
+    return content
+
+
+def lacks_files(backend: Backend, row: ModelVersionRow) -> bool:
+    own = {file.sha256 for file in ModelCard.model_validate(row.card).files} - {*shipped_files()}
+    return not all(map(backend.blobs.has, own))
 
 
 def add_version(session: Session, owner: str, name: str, card: ModelCard) -> ModelVersionRow:
@@ -90,9 +156,10 @@ def make_promoted(session: Session, row: ModelVersionRow) -> None:
 def fetch_version(backend: Backend, version_id: str, folder: Path) -> Path:
     """Write a version out as a model's folder."""
     with backend.db.read() as session:
-        card = ModelCard.model_validate(session.get_one(ModelVersionRow, version_id).card)
+        row = session.get_one(ModelVersionRow, version_id)
+        card = ModelCard.model_validate(row.card)
     folder.mkdir(exist_ok=True)
     for file in card.files:
-        (folder / file.name).write_bytes(backend.blobs.read(file.sha256))
+        (folder / file.name).write_bytes(read(backend, row.ref, file))
     (folder / CARD_FILE).write_text(card.model_dump_json(), "utf-8")
     return folder

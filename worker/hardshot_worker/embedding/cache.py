@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 from hardshot.db.database import Database, insert
 from hardshot.db.tables import EmbeddingRow, JobRow, WorkerRow
 from hardshot.errors import unreadable_images
+from hardshot.storage.blobs import DamagedFileError
 from hardshot_models.embedding.cache import STORED_FLOAT, Fill, embed_cached
 from hardshot_models.embedding.embedder import Embedded, Embedder
 from hardshot_models.embedding.measurements import Measurements
@@ -51,13 +52,17 @@ def embed_images(
     def decode(embedder: Embedder, key: str) -> Frame | None:
         size, fold = embedder.image_size, embedder.folds
         if key not in own:  # Whatever is wrong with it is for its own job to report.
-            with contextlib.suppress(FileNotFoundError):
+            with contextlib.suppress(DamagedFileError):
                 frame = decode_stored(attempt, key, size, fold=fold)
                 return None if isinstance(frame, ImageError) else frame
             return None
         if faults and attempt.has_lasted(slice_seconds):
             attempt.give_way_if_due(slice_seconds)
-        if isinstance(frame := decode_stored(attempt, key, size, fold=fold), ImageError):
+        try:
+            frame = decode_stored(attempt, key, size, fold=fold)
+        except DamagedFileError:
+            raise DamagedFileError([each.file for each in images if each.key == key]) from None
+        if isinstance(frame, ImageError):
             faults[key] = frame
             return None
         return None if faults else frame  # After a fault the rest are only searched for others.

@@ -23,7 +23,7 @@ from hardshot.jobs.kinds import Queue
 from hardshot.jobs.predictions import MOST_UNANSWERED, Question, Reply, too_busy
 from hardshot.jobs.sweeper import surviving
 from hardshot.process.logs import log_fields
-from hardshot.process.outages import as_outage, cause
+from hardshot.process.outages import cause, explain
 from hardshot.settings import Settings
 from hardshot.storage.backend import open_backend
 from hardshot.storage.samples import keep_within_cap
@@ -106,10 +106,10 @@ class _Worker:
 def _explained(error: Exception) -> ServiceError:
     if isinstance(error, ServiceError):
         return error
-    outage = as_outage(error)
-    log.error("A prediction failed: %s", cause(error), exc_info=not outage)
+    explained = explain(error)
+    log.error("A prediction failed: %s", cause(error), exc_info=not explained)
     detail = "The worker failed on this image. Its log has the details."
-    return outage or ServiceError("internal_error", detail)
+    return explained or ServiceError("internal_error", detail)
 
 
 class Inbox:

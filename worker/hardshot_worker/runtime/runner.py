@@ -11,12 +11,13 @@ from typing import NoReturn, TypeVar
 
 from sqlalchemy.orm import Session
 
-from hardshot.errors import ServiceError
+from hardshot.errors import ServiceError, StorageError, UnavailableError
 from hardshot.jobs import lifecycle
 from hardshot.jobs.kinds import Queue
+from hardshot.process import space
 from hardshot.process.background import in_background
 from hardshot.process.logs import log_fields
-from hardshot.process.outages import as_outage, cause
+from hardshot.process.outages import as_outage, brief_cause, cause, explain
 from hardshot.settings import Settings
 from hardshot.storage.backend import open_backend
 from hardshot_models.spec.errors import DeviceError
@@ -36,6 +37,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _TRAINING_NICENESS = 10
+_TRIES_AFTER_REFUSALS = 3
+_TRIES_AFTER_OUTAGES = 7
 
 
 class DeviceLostError(Exception):
@@ -110,16 +113,36 @@ class Runner:
             self._check_device(claim)
             if isinstance(error, ServiceError):
                 self._fail(claim, error)
-            elif as_outage(error):
-                log.error("Job %s will be tried again: %s", claim.job_id, cause(error))
-                self._patiently(give_back)
-                self._pause()
+            elif explained := explain(error):
+                self._back_off(claim, error, explained)
             else:
                 log.exception("Job %s hit a fault", claim.job_id)
                 detail = "The worker failed on this job. Its log has the details."
                 self._fail(claim, ServiceError("internal_error", detail))
         else:
             log.info("Job %s succeeded in %.2f s", claim.job_id, time.monotonic() - started)
+
+    def _back_off(self, claim: lifecycle.Claim, error: Exception, explained: ServiceError) -> None:
+        """While the store is down or full for everyone, a job waits for as long as that takes."""
+        log.error("Job %s was interrupted: %s", claim.job_id, cause(error))
+        tries: int | None = _TRIES_AFTER_REFUSALS
+        if as_outage(error):
+            tries = _TRIES_AFTER_OUTAGES if self._store_works() else None
+            detail = f"The job kept failing, though others can run: {brief_cause(error)}."
+            explained = UnavailableError(explained.code, f"{detail} Tell whoever runs the service.")
+        settings = self._backend.settings
+        self._patiently(lambda s: lifecycle.back_off(s, claim, explained, tries, settings))
+        if tries is None:
+            self._pause()
+
+    def _store_works(self) -> bool:
+        try:
+            self._backend.blobs.check_writable()
+            if database := self._backend.db.file:
+                space.check(database.parent, 0)
+        except (OSError, StorageError):
+            return False
+        return True
 
     def _check_device(self, claim: lifecycle.Claim) -> None:
         """After a CUDA fault, every later operation of the process fails too."""

@@ -14,6 +14,7 @@ from hardshot.db.tables import (
     now,
 )
 from hardshot.errors import InvalidError, UnavailableError
+from hardshot.storage import versions
 from hardshot.storage.backend import Backend
 from hardshot_models.inference.predictor import Predictor
 from hardshot_models.spec.card import ModelCard
@@ -56,8 +57,8 @@ class Predictors:
         """The card of the version that each model's name means now."""
         listed = select(ModelVersionRow.name, ModelVersionRow.id).where(ModelVersionRow.promoted)
         with self._backend.db.read() as session:
-            versions = session.execute(listed).all()
-        return {name: self._card(version_id) for name, version_id in versions}
+            promoted = session.execute(listed).all()
+        return {name: self._card(version_id) for name, version_id in promoted}
 
     @contextlib.contextmanager
     def failing_clearly(self) -> Iterator[None]:
@@ -76,9 +77,11 @@ class Predictors:
             return ModelCard.model_validate(session.get_one(ModelVersionRow, version_id).card)
 
     def _load(self, version_id: str) -> Predictor:
+        with self._backend.db.read() as session:
+            ref = session.get_one(ModelVersionRow, version_id).ref
         return Predictor(
             self._card(version_id),
-            read=lambda file: self._backend.blobs.read(file.sha256),
+            read=functools.partial(versions.read, self._backend, ref),
             device=self.device,
             cache=functools.partial(self._losses, version_id),
             runtime=self._backend.settings.runtime,

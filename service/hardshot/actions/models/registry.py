@@ -33,6 +33,7 @@ def install_shipped(backend: Backend) -> None:
         versions.pin_default(session)
     for name, folder in shipped_models().items():
         install_model(backend, name, folder)
+    versions.copy_shipped(backend)
     if newer := untried_default(backend):
         log.warning(
             "This service keeps its default model, but %s is more accurate in most domains. "

@@ -12,6 +12,7 @@ from hardshot.errors import InvalidError, UnavailableError
 from hardshot.jobs.kinds import Plan
 from hardshot.storage import consent, references, scratch, versions
 from hardshot.storage.backend import Backend
+from hardshot.storage.blobs import DamagedFileError
 from hardshot.storage.datasets import open_tasks
 from hardshot_models.data.loading import Loader
 from hardshot_models.devices import keep_freed_memory
@@ -92,7 +93,7 @@ class Train:
         )
         out.mkdir()
         if row.checkpoint_key:
-            with contextlib.suppress(FileNotFoundError):  # A backup may lack it: start again.
+            with contextlib.suppress(DamagedFileError):  # Then it starts again.
                 (out / run.CHECKPOINT_FILE).write_bytes(backend.blobs.read(row.checkpoint_key))
 
         embedding_cache = functools.partial(cached_embeddings, attempt)

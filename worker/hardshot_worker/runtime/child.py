@@ -1,4 +1,4 @@
-"""The child process of `hardshot serve`, run as a module with a queue and a log level.
+"""The child of `hardshot serve` or `hardshot worker`, run with a queue and a log level.
 
 A line on its standard input means "look for jobs", or for the predict worker is a question. The end
 of that input means "stop", and it comes even when the parent is killed. A line a second on its
@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 
+from hardshot.jobs.children import IDLE
 from hardshot.jobs.kinds import Queue
 from hardshot.process.logs import configure_logging
 from hardshot.settings import Settings, load_settings
@@ -61,10 +62,13 @@ def main(settings: Settings, queue: Queue) -> None:
         runner = Runner(settings, queue, stopping, say)
         if queue == Queue.EVALUATE:
             runner.warm_up()
-        while not stopping.is_set():
-            if not runner.run_next():
-                woken.wait()
-                woken.clear()
+        while woken.wait() and not stopping.is_set():
+            woken.clear()
+            while not stopping.is_set() and runner.run_next():
+                pass
+            say(IDLE)
+            if stopping.is_set():
+                return
 
 
 if __name__ == "__main__":
