@@ -1,4 +1,4 @@
-"""Real servers on loopback: Redis, PostgreSQL, and SeaweedFS for S3."""
+"""Real servers on loopback: Redis, PostgreSQL, nginx, and SeaweedFS for S3; and a small disk."""
 
 import contextlib
 import json
@@ -27,16 +27,72 @@ class NotInstalledError(Exception):
 def program(*names: str) -> str:
     """The path of the first of `names` that is installed."""
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    path = os.pathsep.join([os.environ["PATH"], *map(str, debian)])
+    path = os.pathsep.join([os.environ["PATH"], *map(str, debian), "/usr/sbin"])
     for name in names:
         if found := shutil.which(name, path=path):
             return found
     raise NotInstalledError(f"{names[0]} is not installed")
 
 
+def certificate(folder: Path) -> tuple[Path, Path]:
+    """A self-signed one for 127.0.0.1, and its key."""
+    public, private = folder / "certificate.pem", folder / "key.pem"
+    command = [
+        program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test",
+        "-addext", "subjectAltName=IP:127.0.0.1", "-out", str(public), "-keyout", str(private),
+    ]  # fmt: skip
+    subprocess.run(command, check=True, capture_output=True)
+    return public, private
+
+
+_NGINX = """
+daemon off; master_process off; pid nginx.pid; error_log stderr notice;
+events {{}}
+http {{
+    access_log off; client_body_temp_path body; proxy_temp_path proxy;
+    fastcgi_temp_path fastcgi; uwsgi_temp_path uwsgi; scgi_temp_path scgi;
+    server {{
+        listen 127.0.0.1:{port} ssl; ssl_certificate {public}; ssl_certificate_key {private};
+        {location}
+    }}
+}}
+"""
+
+
 @contextlib.contextmanager
-def redis(folder: Path, port: int) -> Iterator[Process]:
+def nginx(folder: Path, port: int, location: str) -> Iterator[Path]:
+    """With TLS. Gives its certificate."""
+    public, private = certificate(folder)
+    text = _NGINX.format(port=port, public=public, private=private, location=location)
+    (folder / "nginx.conf").write_text(text)
+    command = [program("nginx"), "-p", str(folder), "-e", "stderr", "-c", "nginx.conf"]
+    with Process(command, folder / "nginx.log") as server:
+        server.wait_for("event method")
+        yield public
+
+
+@contextlib.contextmanager
+def small_disk(folder: Path, megabytes: int) -> Iterator[Path]:
+    folder.mkdir()
+    mount = [program("mount"), "-t", "tmpfs", "-o", f"size={megabytes}m", "tmpfs", str(folder)]
+    if subprocess.run(mount, check=False).returncode:
+        raise PermissionError("This user cannot mount a small disk")
+    try:
+        yield folder
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def fill_disk(file: Path) -> None:
+    with contextlib.suppress(OSError), file.open("ab", buffering=0) as filling:
+        while filling.write(bytes(2**20)):
+            pass
+
+
+@contextlib.contextmanager
+def redis(folder: Path, port: int, *options: str) -> Iterator[Process]:
     command = [program("redis-server"), "--port", str(port), "--bind", "127.0.0.1", "--save", ""]
+    command += options
     with Process(command, folder / "redis.log", cwd=folder) as server:
         server.wait_for("Ready to accept connections")
         yield server

@@ -13,7 +13,6 @@ from celery import Celery
 from hardshot.cli import server
 from hardshot.cli.demo import SAMPLES
 from hardshot.jobs import dispatch
-from hardshot_worker.runtime import celery_worker
 from harness.images import tiny_episode
 from harness.processes import ADMIN_KEY, MODEL, free_port, until, upload
 from tests.service.in_process import NoWorkers, ThreadDispatcher, cli
@@ -63,12 +62,11 @@ def test_the_demo_ranks_both_samples_with_the_default_model(fresh, monkeypatch):
     assert (hard > easy, f"{MODEL}@1" in shown) == (True, True)
 
 
-def test_one_message_makes_a_worker_empty_its_queue(fresh, monkeypatch, request):
+def test_one_message_makes_a_worker_empty_its_queue(fresh, monkeypatch):
     def worker_with_one_message(app, queues, **_):
         return SimpleNamespace(start=lambda: app.tasks[dispatch.RUN_NEXT](*queues), exitcode=0)
 
     monkeypatch.setattr(Celery, "Worker", worker_with_one_message)
-    request.addfinalizer(celery_worker._runner.cache_clear)
     http = fresh.listen_in_process(NoWorkers).http()
     waiting = [upload(http, tiny_episode(), wait=False).json()["id"] for _ in range(2)]
     cli("worker", broker_url=f"redis://127.0.0.1:{free_port()}/0", **fresh.settings)

@@ -6,6 +6,7 @@ import pytest
 
 from hardshot.cli.demo import SAMPLES
 from hardshot.client import Client, Fix, HardshotError
+from hardshot.process.address import recording
 from harness.images import pattern, tiny_episode, write_files
 from harness.processes import ADMIN_KEY, MODEL
 
@@ -64,7 +65,36 @@ def test_a_failed_episode_raises_with_its_files(client, tmp_path):
     assert failure.value.problem.files == ["query/cut.png"]
 
 
-def test_the_local_admin_key_is_not_offered_to_another_machine(tmp_path, monkeypatch):
+@pytest.fixture
+def key_sent_to(tmp_path, monkeypatch):
     monkeypatch.setenv("HARDSHOT_DATA_DIR", str(write_files(tmp_path, {"admin-key": b"secret\n"})))
-    assert Client()._connection.http.headers["authorization"] == "Bearer secret"
-    assert "authorization" not in Client("https://hardshot.example")._connection.http.headers
+
+    def key_sent_to(url):
+        with Client(url) as client:
+            return client.url, client._connection.http.headers.get("authorization")
+
+    return key_sent_to
+
+
+def test_the_local_admin_key_goes_only_to_the_address_that_the_service_recorded(
+    tmp_path, key_sent_to
+):
+    own, tunnel = "http://127.0.0.1:8001", "http://127.0.0.1:8002"
+    with recording(tmp_path, own):
+        with recording(tmp_path, tunnel):  # A second service on the same folder comes and goes.
+            assert key_sent_to(None) == (own, "Bearer secret")
+        for url in (None, f"{own}/", "http://localhost:8001"):
+            assert key_sent_to(url) == (own, "Bearer secret")
+        for url in (tunnel, "https://hardshot.example"):
+            assert key_sent_to(url) == (url, None)
+
+
+def test_the_record_that_a_killed_service_left_is_not_believed(tmp_path, key_sent_to):
+    (tmp_path / "url").write_text("http://127.0.0.1:8001")
+    assert key_sent_to("http://127.0.0.1:8001")[1] is key_sent_to(None)[1] is None
+
+
+def test_a_fault_in_the_servers_settings_does_not_stop_a_client(local, monkeypatch):
+    monkeypatch.setenv("HARDSHOT_LEASE_SECONDS", "soon")
+    with Client(local.url, ADMIN_KEY) as client:
+        assert client.list_models()

@@ -1,8 +1,5 @@
 """Metrics, probes, request ids, retention, and backup."""
 
-import shutil
-import sqlite3
-from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -10,11 +7,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import update
 
 from hardshot.db.tables import EpisodeRow, JobRow, now
-from hardshot.storage import scratch
+from hardshot.jobs import lifecycle
+from hardshot.jobs.kinds import Queue
+from hardshot.storage import retention, scratch
 from hardshot.storage.blobs import content_key
 from harness.images import pattern, tiny_episode
 from harness.processes import finished, until, upload
-from tests.service.in_process import NoWorkers, Service, ThreadDispatcher
+from tests.service.in_process import NoWorkers, ThreadDispatcher
 
 
 def metrics(http):
@@ -110,19 +109,26 @@ def test_retention_spares_what_is_recent_or_what_a_name_means(fresh, caplog):
     assert fresh.stored_files().isdisjoint(map(content_key, tiny_episode(1).values()))
 
 
-def test_a_backup_of_a_running_service_opens_whole_elsewhere(local, tmp_path):
-    episode = upload(local.http(), tiny_episode(seed=61)).json()
-    live, copy = local.folder / "data", tmp_path / "data"
-    copy.mkdir()
-    with closing(sqlite3.connect(live / "hardshot.sqlite3")) as database:
-        database.execute("VACUUM INTO ?", [str(copy / "hardshot.sqlite3")])
-    shutil.copytree(live / "blobs", copy / "blobs")
-    with Service(tmp_path) as restored:
-        restored.listen_in_process()
-        url = f"/v1/episodes/{episode['id']}"
-        assert restored.http().get(url).json() == episode
-        revised = restored.http().post(f"{url}/revisions", json={"model": "conv4-protonet"})
-        assert finished(restored.http(), revised.json()["id"])["status"] == "succeeded"
+def test_an_upload_can_say_whether_it_is_kept_and_its_revisions_follow(fresh):
+    http = fresh.listen_in_process(NoWorkers).http()
+    made = [
+        upload(http, tiny_episode(), wait=False, **given).json()
+        for given in ({}, {"name": "a"}, {"name": "b", "keep": False}, {"keep": True})
+    ]
+    revised = [http.post(f"/v1/episodes/{each['id']}/revisions", json={}).json() for each in made]
+    assert [each["keep"] for each in made + revised] == [False, True, False, True] * 2
+    with fresh.backend().db.write() as session:
+        session.execute(update(JobRow).values(status="failed"))
+        session.execute(update(EpisodeRow).values(created_at=now() - timedelta(days=400)))
+    retention.remove_some_expired(fresh.backend(), 30)
+    assert [each["keep"] for each in http.get("/v1/episodes").json()["items"]] == [True] * 4
+
+
+@pytest.mark.usefixtures("waited_an_hour")
+def test_a_job_that_is_given_back_has_not_been_waiting_while_it_ran(fresh):
+    with fresh.backend().db.write() as session:
+        lifecycle.give_back(session, lifecycle.claim_next(session, Queue.EVALUATE, "worker", 30))
+    assert metrics(fresh.http())["queue_age_seconds", "evaluate"] < 3600
 
 
 def test_a_scratch_folder_in_use_is_not_taken_for_abandoned(tmp_path, monkeypatch):

@@ -1,12 +1,10 @@
 """No accepted episode is lost or finished twice, whatever happens to the processes and servers."""
 
-import contextlib
 import os
 import re
-import shutil
 import signal
 import socket
-import subprocess
+import sys
 from unittest import mock
 from urllib.parse import urlsplit
 
@@ -21,13 +19,16 @@ from hardshot.storage.blobs import content_key
 from harness.images import tiny_episode
 from harness.processes import (
     ADMIN_KEY,
+    Process,
     assert_problem,
+    environment,
     finished,
+    result_of,
     until,
     upload,
 )
 from harness.servers import PostgreSQL
-from tests.service.in_process import Service
+from tests.service.in_process import NoWorkers, Service
 from tests.service.jobs import LONG_QUERIES, job_row, partway, worker_pid
 
 pytestmark = pytest.mark.slow
@@ -167,46 +168,37 @@ def test_a_restart_of_postgresql_is_a_503_and_then_all_goes_on(celery):
         assert upload(http, tiny_episode()).json()["status"] == "succeeded"
 
 
-@contextlib.contextmanager
-def small_disk(folder):
-    folder.mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=100m", "tmpfs", folder]
-    if not shutil.which("mount") or subprocess.run(mount, check=False).returncode:
-        pytest.skip("This user cannot mount a small disk")
-    try:
-        yield
-    finally:
-        subprocess.run(["umount", "--lazy", folder], check=True)
+def test_a_signal_to_every_process_of_a_worker_is_no_crash(celery, worker):
+    with partway(celery) as begun:
+        os.kill(worker_pid(begun), signal.SIGTERM)
+        assert worker.stop() == 0
+    assert (job_row(celery, begun.id).status, job_row(celery, begun.id).crashes) == ("queued", 0)
+    assert "starting another" not in worker.log
 
 
-def fill_the_disk(ballast):
-    with contextlib.suppress(OSError), ballast.open("wb", buffering=0) as file:
-        while file.write(bytes(2**20)):
-            pass
-
-
-def test_a_full_disk_refuses_new_uploads_and_keeps_accepted_ones_until_there_is_room(tmp_path):
-    with small_disk(tmp_path / "data"), Service(tmp_path, lease_seconds=3) as deployment:
-        server = deployment.listen()
-        ballast = tmp_path / "data" / "ballast"
-        with partway(deployment) as begun:
-            fill_the_disk(ballast)
-        assert_problem(upload(deployment.http(), tiny_episode(1, queries=100)), 503, "disk_full")
-        until(lambda: len(re.findall("be tried again|Waiting for the database", server.log)) > 5)
-        ballast.unlink()
-        assert_finished_on_a_later_attempt(deployment, begun)
-        assert len(deployment.http().get("/v1/episodes").json()["items"]) == 1
+def test_a_worker_takes_jobs_where_processes_are_spawned(celery):
+    spawning = (
+        "import billiard, multiprocessing, os; from hardshot.cli import main; del os.fork\n"
+        "for each in (billiard, multiprocessing): each.set_start_method('spawn', force=True)\n"
+        "main()"
+    )
+    command, variables = [sys.executable, "-c", spawning, "worker"], environment(celery.settings)
+    with celery.redis(), Process(command, celery.folder / "spawning.log", env=variables):
+        assert result_of(celery.listen_in_process(CeleryDispatcher).http(), tiny_episode())
 
 
 def test_a_job_that_always_crashes_its_worker_fails_and_the_next_one_runs(tmp_path):
     with Service(tmp_path, lease_seconds=3) as deployment:
-        deployment.listen()
-        http, files = deployment.http(), tiny_episode()
+        files = tiny_episode()
+        doomed = upload(deployment.listen_in_process(NoWorkers).http(), files, wait=False)
+        doomed = doomed.json()["id"]
+        deployment.stop_in_process()
         # Reading this image never ends, so the worker is always on it when it is killed.
         key = content_key(files["support/cat/0.png"])
-        (trap := tmp_path / "data" / "blobs" / key[:2] / key).parent.mkdir(exist_ok=True)
+        (trap := tmp_path / "data" / "blobs" / key[:2] / key).unlink()
         os.mkfifo(trap)
-        doomed = upload(http, files, wait=False).json()["id"]
+        deployment.listen()
+        http = deployment.http()
         for attempt in (1, 2, 3):
             until(lambda n=attempt: job_row(deployment, doomed).attempt == n)
             os.kill(worker_pid(job_row(deployment, doomed)), signal.SIGKILL)

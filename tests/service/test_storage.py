@@ -13,10 +13,12 @@ from hardshot.actions.models import registry
 from hardshot.db.paging import Paging
 from hardshot.db.tables import BlobOwnerRow, Table, now
 from hardshot.errors import SetupError, StorageError, UnauthorizedError
-from hardshot.storage import references
+from hardshot.storage import references, versions
+from hardshot.storage.blobs import content_key
 from hardshot_models.spec.card import SHIPPED, read_card
 
 ADMIN = Caller(1, True, "admin")
+KEY = content_key(b"content")
 
 
 def test_the_migrations_build_the_tables_that_the_code_expects(backend):
@@ -34,28 +36,27 @@ def test_a_database_from_a_newer_release_is_refused(backend):
 
 def test_a_file_is_never_collected_while_it_is_referenced(backend):
     def use(_):
-        with references.temporary(backend, ["shared"]):
-            backend.blobs.put("shared", io.BytesIO(b"content"))
-            references.collect(backend, ["shared"])
-            return backend.blobs.read("shared")
+        with references.temporary(backend, [KEY]):
+            backend.blobs.put(KEY, io.BytesIO(b"content"))
+            references.collect(backend, [KEY])
+            return backend.blobs.read(KEY)
 
     with ThreadPoolExecutor(3) as pool:
         assert set(pool.map(use, range(150))) == {b"content"}
     references.collect_abandoned(backend)
     with pytest.raises(FileNotFoundError):
-        backend.blobs.read("shared")
+        backend.blobs.read(KEY)
 
 
 def test_the_files_of_a_crashed_upload_are_collected_in_time(backend):
     for owner, hours in (("crashed", -1), ("running", 1)):
         with backend.db.write() as session:
             session.add(BlobOwnerRow(id=owner, expires_at=now() + timedelta(hours=hours)))
-            references.add(session, owner, [owner])
-        backend.blobs.put(owner, io.BytesIO(b"content"))
-    references.collect_abandoned(backend)
-    assert backend.blobs.read("running") == b"content"
-    with pytest.raises(FileNotFoundError):
-        backend.blobs.read("crashed")
+            references.add(session, owner, [key := content_key(owner.encode())])
+        backend.blobs.put(key, io.BytesIO(owner.encode()))
+    references.collect_leftovers(backend)
+    assert backend.blobs.read(content_key(b"running")) == b"running"
+    assert not backend.blobs.has(content_key(b"crashed"))
 
 
 def test_an_upgrade_adds_a_model_version_and_displaces_none(backend):
@@ -63,6 +64,7 @@ def test_an_upgrade_adds_a_model_version_and_displaces_none(backend):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda _: registry.install_model(backend, "shipped", old), range(3)))
     registry.install_model(backend, "shipped", new)
+    versions.copy_shipped(backend)
     references.collect_abandoned(backend)
     listed = registry.list_models(backend, ADMIN, Paging(10)).items
     assert [(m.version, m.learner, m.promoted) for m in listed] == [

@@ -4,7 +4,17 @@ import sys
 
 import typer
 
-from hardshot.cli import admin, catalogue, classifiers, demo, predict, service, store, webhooks
+from hardshot.cli import (
+    admin,
+    catalogue,
+    classifiers,
+    demo,
+    maintenance,
+    predict,
+    service,
+    store,
+    webhooks,
+)
 from hardshot.cli.models import study, train
 from hardshot.cli.terminal import complain
 from hardshot.client import HardshotError
@@ -25,6 +35,9 @@ for panel, commands in {
         service.worker,
         service.migrate,
         service.healthcheck,
+        maintenance.check,
+        maintenance.backup,
+        maintenance.restore,
     ),
     "Make models": (train.train, train.evaluate),
 }.items():

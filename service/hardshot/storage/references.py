@@ -92,6 +92,12 @@ def put(backend: Backend, owner: str, content: bytes) -> str:
     return key
 
 
+def permanent_keys(session: Session) -> Sequence[str]:
+    """Of the files that the store must have."""
+    keys = select(BlobReferenceRow.key).join(BlobOwnerRow).where(PERMANENT)
+    return session.scalars(keys.distinct().order_by(BlobReferenceRow.key)).all()
+
+
 def make_permanent(session: Session, owner: str) -> None:
     session.get_one(BlobOwnerRow, owner).expires_at = None
 

@@ -1,0 +1,87 @@
+"""Commands that verify, back up and restore the configured database and file store.
+
+The server's modules are imported where they are used, so that other commands start quickly.
+"""
+# ruff: noqa: PLC0415
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hardshot.cli.terminal import out, progress_bar
+from hardshot.errors import SetupError, counted, listing
+from hardshot.settings import load_settings
+
+if TYPE_CHECKING:
+    from hardshot.storage.backup import Copied
+
+
+def check(
+    backup: Annotated[
+        Path | None, typer.Option(help="A backup to take damaged files from.", file_okay=False)
+    ] = None,
+) -> None:
+    """Verify every stored file, and repair those that can be. Exits with 1 if damage is left."""
+    from hardshot.actions.repair import check_store
+    from hardshot.storage.backend import open_backend
+    from hardshot.storage.backup import files_of
+
+    backend = open_backend(load_settings())
+    backend.db.migrate()
+    with progress_bar() as bar:
+        report = check_store(backend, files_of(backup) if backup else None, bar)
+    out.print(f"Verified {counted(report.files, 'file')}, and repaired {report.repaired:,}.")
+    for key, users in report.lost.items():
+        out.print(f"Lost or damaged: {key}, which is {listing(users)}.", soft_wrap=True)
+    faults = [f"The database is damaged: {each}." for each in report.database_faults[:1]]
+    if report.lost:
+        faults.append(
+            f"{counted(len(report.lost), 'file')} could not be repaired. Uploading an image again "
+            "repairs it, and so does `hardshot check --backup FOLDER`."
+        )
+    if report.undeleted:
+        faults.append(f"The store would not delete {counted(report.undeleted, 'file')}.")
+    if faults:
+        raise SetupError(" ".join(faults))
+
+
+def backup(
+    folder: Annotated[Path, typer.Argument(file_okay=False, help="New, or the last backup's.")],
+) -> None:
+    """Back up the database and the files, while the service runs or not."""
+    from hardshot.storage.backend import open_backend
+    from hardshot.storage.backup import back_up
+
+    with progress_bar() as bar:
+        copied = back_up(open_backend(load_settings()), folder, bar)
+    _report(f"Backed up the database and {{}} to {folder}.", copied)
+
+
+def restore(
+    folder: Annotated[Path, typer.Argument(exists=True, file_okay=False)],
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Give up what the service holds now.")
+    ] = False,
+) -> None:
+    """Restore a backup to the configured database and file store. Stop the service first."""
+    from hardshot.actions.monitoring import queue_states
+    from hardshot.process.address import recorded
+    from hardshot.storage import backup
+    from hardshot.storage.backend import open_backend
+
+    backend = open_backend(settings := load_settings())
+    backend.db.migrate()
+    if recorded(settings.data_dir) or any(each.workers for each in queue_states(backend).values()):
+        raise SetupError("The service is running. Stop it and its workers, and restore then.")
+    with progress_bar() as bar:
+        copied = backup.restore(backend, folder, bar, replace=replace)
+    _report("Restored the database and {}.", copied)
+
+
+def _report(sentence: str, copied: "Copied") -> None:
+    files = counted(copied.files - len(copied.lost), "file")
+    out.print(sentence.replace("{}", files, 1), soft_wrap=True)
+    if copied.lost:
+        lost = counted(len(copied.lost), "other file")
+        raise SetupError(f"There is no sound copy of {lost}. `hardshot check` says which.")

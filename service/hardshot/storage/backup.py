@@ -1,0 +1,192 @@
+"""Backups. One is a folder with an SQLite database and a file store, whatever the service uses."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from sqlalchemy import delete, inspect, select, text
+
+from hardshot.db.copying import copy_rows, schema_revision
+from hardshot.db.database import Database, allow_long_pause, insert
+from hardshot.db.tables import BlobOwnerRow, BlobRow, JobRow, ModelVersionRow, WorkerRow
+from hardshot.errors import SetupError
+from hardshot.settings import Settings
+from hardshot.storage import references, versions
+from hardshot.storage.backend import Backend
+from hardshot.storage.blobs import WRITERS, BlobStore, thumbnail_key
+from hardshot.storage.folder import FolderStore
+from hardshot.storage.scratch import scratch_folder
+from hardshot_models.spec.files import replacing
+from hardshot_models.spec.progress import ProgressCallback
+
+_DATABASE = "backup.sqlite3"
+_LOCK = "backup.lock"
+_FILES = "blobs"
+
+
+@dataclass(frozen=True)
+class Copied:
+    files: int
+    lost: Sequence[str]
+    """The keys of those of which neither side has a sound copy."""
+
+
+def back_up(backend: Backend, folder: Path, progress: ProgressCallback) -> Copied:
+    """Bring `folder` to the service's state at one moment. Until the end it holds the last one."""
+    _check_exists(backend)
+    if folder.is_dir() and any(folder.iterdir()) and not (folder / _FILES).is_dir():
+        raise SetupError(f"{folder} holds other files. Back up to an empty folder, or a new one.")
+    if (folder / "hardshot.sqlite3").exists() or _holds_store(backend, folder):
+        raise SetupError(f"{folder} holds a service's own data. Back up to another folder.")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (store := FolderStore(folder / _FILES)).prepare()
+    with _alone_in(folder), scratch_folder() as scratch:
+        _check_same_service(backend, folder, scratch)
+        with references.collection_paused(backend):
+            keys = _snapshot(backend, scratch / _DATABASE)
+            lost = _copy_files(backend.blobs, store, keys, progress)
+        with (scratch / _DATABASE).open("rb") as new, replacing(folder / _DATABASE) as file:
+            shutil.copyfileobj(new, file)
+        _copy_admin_key(backend.settings.admin_key_file, folder / "admin-key")
+        store.delete(sorted(set(store.keys()) - {*keys, *map(thumbnail_key, keys)}))
+    return Copied(len(keys), lost)
+
+
+def restore(backend: Backend, folder: Path, progress: ProgressCallback, *, replace: bool) -> Copied:
+    """The files go first, and then the database in one transaction, so a restore that is
+    interrupted changes nothing that can be seen."""
+    store = files_of(folder)
+    backend.prepare()
+    with backend.db.read() as session:
+        in_use = any(session.scalar(select(row.id).limit(1)) for row in (JobRow, ModelVersionRow))
+    if in_use and not replace:
+        raise SetupError(
+            "The configured database is not empty. To give up all that it holds for the backup, "
+            "add --replace."
+        )
+    with scratch_folder() as scratch, _opened(folder / _DATABASE, scratch) as backup:
+        backup.migrate()
+        with backup.read() as session:
+            keys = references.permanent_keys(session)
+        with references.temporary(backend, keys):
+            lost = _copy_files(store, backend.blobs, keys, progress)
+            with backup.engine.connect() as source, backend.db.exclusive() as session:
+                allow_long_pause(session)
+                former = [{"key": key} for key in session.scalars(select(BlobRow.key))]
+                copy_rows(source, session.connection())
+                if former:  # So that the files of what was replaced are collected.
+                    session.execute(insert(session, BlobRow).on_conflict_do_nothing(), former)
+    references.collect_abandoned(backend)
+    _copy_admin_key(folder / "admin-key", backend.settings.admin_key_file)
+    return Copied(len(keys), lost)
+
+
+def files_of(folder: Path) -> FolderStore:
+    if not (folder / _DATABASE).is_file():
+        raise SetupError(f"{folder} is not a folder that `hardshot backup` has finished.")
+    return FolderStore(folder / _FILES)
+
+
+def _check_exists(backend: Backend) -> None:
+    file = backend.db.file
+    if (file and not file.exists()) or not inspect(backend.db.engine).has_table("blobs"):
+        raise SetupError(
+            f"The database {backend.db.engine.url} is empty, so there is nothing to back up. "
+            "Check HARDSHOT_DATA_DIR and HARDSHOT_DATABASE_URL."
+        )
+
+
+def _holds_store(backend: Backend, folder: Path) -> bool:
+    own = backend.blobs.root.resolve() if isinstance(backend.blobs, FolderStore) else None
+    return own == (folder / _FILES).resolve()
+
+
+@contextlib.contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    try:
+        with FileLock(folder / _LOCK, timeout=0):
+            yield
+    except Timeout:
+        raise SetupError(f"Another backup to {folder} is running.") from None
+
+
+def _check_same_service(backend: Backend, folder: Path, scratch: Path) -> None:
+    """Or a mistaken setting would put an empty service in the place of the only good backup."""
+    if not (folder / _DATABASE).exists():
+        return
+    first = select(ModelVersionRow.id).order_by(ModelVersionRow.created_at).limit(1)
+    with _opened(folder / _DATABASE, scratch) as backup, backup.read() as session:
+        theirs = session.scalar(first)
+    with backend.db.read() as session:
+        if theirs and not session.scalar(select(ModelVersionRow.id).filter_by(id=theirs)):
+            raise SetupError(
+                f"{folder} holds the backup of another service. Choose another folder."
+            )
+
+
+def _snapshot(backend: Backend, path: Path) -> Sequence[str]:
+    """Returns the keys of the files that it needs."""
+    with _database(path) as copy, backend.db.engine.connect() as source:
+        if source.dialect.name == "postgresql":
+            source.execution_options(isolation_level="REPEATABLE READ")
+            source.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
+        copy.migrate(schema_revision(source))
+        with copy.write() as session:
+            copy_rows(source, session.connection())
+            session.execute(delete(BlobOwnerRow).where(~references.PERMANENT))
+            session.execute(delete(WorkerRow))
+            return references.permanent_keys(session)
+
+
+def _copy_files(
+    source: BlobStore, target: BlobStore, keys: Sequence[str], progress: ProgressCallback
+) -> list[str]:
+    """With their thumbnails. A sound copy is never replaced. Returns the keys of those lost."""
+
+    def copy(key: str) -> bool:
+        if target.is_sound(key):
+            return True
+        if source.is_sound(key):
+            with source.fetch(key) as file:
+                target.put(key, file)
+        elif path := versions.shipped_files().get(key):
+            target.put_files({key: path})
+        else:
+            return False
+        return True
+
+    def copy_both(key: str) -> bool:
+        copy(thumbnail_key(key))
+        return copy(key)
+
+    lost = []
+    with ThreadPoolExecutor(WRITERS) as copiers:
+        for done, (key, copied) in enumerate(zip(keys, copiers.map(copy_both, keys), strict=True)):
+            progress("Copying files", done + 1, len(keys))
+            if not copied:
+                lost.append(key)
+    return lost
+
+
+def _copy_admin_key(source: Path, target: Path) -> None:
+    if source.exists():
+        with replacing(target, mode=0o600) as file:
+            file.write(source.read_bytes())
+
+
+def _opened(original: Path, scratch: Path) -> contextlib.AbstractContextManager[Database]:
+    """A copy, so that the backup is left as it is and may be read-only."""
+    return _database(Path(shutil.copyfile(original, scratch / "opened.sqlite3")))
+
+
+@contextlib.contextmanager
+def _database(path: Path) -> Iterator[Database]:
+    database = Database(Settings(database_url=f"sqlite:///{path}"))
+    try:
+        yield database
+    finally:
+        database.engine.dispose()  # Which folds the write-ahead log into the file.

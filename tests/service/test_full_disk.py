@@ -1,0 +1,85 @@
+"""A real disk that is small, full or read-only."""
+
+import contextlib
+import re
+import subprocess
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from harness.images import encode, tiny_episode, zipped
+from harness.processes import ADMIN_KEY, assert_problem, finished, hardshot, until, upload
+from harness.servers import fill_disk, small_disk
+from tests.service.in_process import NoWorkers, Service
+from tests.service.jobs import partway
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def disk(tmp_path):
+    with contextlib.ExitStack() as stack:
+        try:
+            folder = stack.enter_context(small_disk(tmp_path / "data", 45))
+        except PermissionError as error:
+            pytest.skip(str(error))
+        yield folder
+
+
+def nine_megabytes(seed):
+    noise = np.random.default_rng(seed).integers(256, size=(3, 1000, 1000, 3), dtype=np.uint8)
+    images = {f"query/{n}.bmp": encode(Image.fromarray(a), "BMP") for n, a in enumerate(noise)}
+    return tiny_episode() | images
+
+
+def test_uploads_stop_short_of_the_reserve_leave_nothing_and_can_be_deleted(disk):
+    with Service(disk.parent) as service:
+        http, accepted = service.listen_in_process(NoWorkers).http(), []
+        while True:
+            stored, answer = (
+                service.stored_files(),
+                upload(http, nine_megabytes(len(accepted)), wait=False),
+            )
+            if answer.is_error:
+                break
+            accepted.append(answer.headers["location"])
+        assert_problem(answer, 503, "disk_full")
+        assert (len(accepted) >= 3, service.stored_files()) == (True, stored)
+        unannounced = iter([zipped(nine_megabytes(9))])
+        headers = {"Content-Type": "application/zip"}
+        assert_problem(
+            http.post("/v1/episodes", content=unannounced, headers=headers), 503, "disk_full"
+        )
+        assert service.stored_files() == stored
+        assert http.delete(accepted[0]).status_code == 204
+        assert upload(http, nine_megabytes(9), wait=False).status_code == 201
+
+
+def test_a_disk_that_something_else_has_filled_loses_no_job_and_can_be_emptied(disk):
+    with Service(disk.parent, lease_seconds=3) as service:
+        server, http = service.listen(), service.http()
+        old = [upload(http, nine_megabytes(seed)).headers["location"] for seed in range(2)]
+        with partway(service) as begun:
+            fill_disk(disk / "filler")
+        assert_problem(upload(http, tiny_episode(1)), 503, "disk_full")
+        assert_problem(http.get("/readyz"), 503, "disk_full")
+        until(lambda: len(re.findall("was interrupted|Waiting for the database", server.log)) > 2)
+
+        assert server.stop() == 0
+        service.listen()
+        http = service.http()
+        assert http.get("/sign-in", params={"key": ADMIN_KEY}).status_code == 303
+        assert [http.delete(url).status_code for url in old] == [204, 204]
+        assert http.get("/readyz").json() == {"status": "ok"}
+        assert finished(http, begun.id)["status"] == "succeeded"
+
+
+def test_a_read_only_store_is_not_ready_and_a_read_only_data_folder_is_named(disk, tmp_path):
+    with Service(tmp_path, data_dir=tmp_path / "own", blob_url=disk.as_uri()) as service:
+        http = service.listen_in_process(NoWorkers).http()
+        subprocess.run(["mount", "-o", "remount,ro", disk], check=True)
+        assert_problem(http.get("/readyz"), 503, "read_only")
+        assert_problem(upload(http, tiny_episode()), 503, "read_only")
+    refused = hardshot("serve", "--port", 0, data_dir=disk)
+    assert ("is read-only" in refused.stderr, "Traceback" in refused.stderr) == (True, False)
