@@ -39,7 +39,7 @@ WAIT = {"Prefer": "wait=60"}
 FRAMES = 100
 LABELS = 10
 CLIENTS = 20
-STRETCHES = 5
+STRETCHES = 10
 
 
 def speed(data: Path) -> Iterator[str]:
@@ -84,7 +84,7 @@ def speed(data: Path) -> Iterator[str]:
 
 
 def endurance(predictions: int) -> Iterator[str]:
-    with served(lease_seconds=5, rate_limit=10**9) as deployment:
+    with served(lease_seconds=15, rate_limit=10**9) as deployment:
         http = deployment.http()
         _create(http, {f"support/{name}": each for name, each in class_files(5, 5).items()}, MODEL)
         yield _label_through_crashes(deployment)
@@ -94,7 +94,9 @@ def endurance(predictions: int) -> Iterator[str]:
             frames = (
                 pattern(n % 5, n) for n in itertools.islice(numbers, predictions // STRETCHES)
             )
+            before = _cpu_seconds(deployment)
             times = [seconds(_predict, http, frame) for frame in frames]
+            cpu = (_cpu_seconds(deployment) - before) / len(times)
             pages = ("", "/monitor", "/samples", "/versions")
             slowest = max(seconds(_get, http, f"/classifiers/line{page}") for page in pages)
             memory = {
@@ -104,7 +106,7 @@ def endurance(predictions: int) -> Iterator[str]:
             stored = sum(name.endswith(".thumbnail") for name in deployment.stored_files())
             yield (
                 f"After {http.get(URL).json()['predictions']:,}: {_spread(times)}; "
-                f"{stored:,} images stored; the slowest page {slowest:.2f} s; MB {memory}"
+                f"{1000 * cpu:.0f} ms of CPU each; {stored:,} images stored; the slowest page {slowest:.2f} s; MB {memory}"
             )
 
 
@@ -174,6 +176,11 @@ def _processes(deployment: Deployment) -> dict[str, psutil.Process]:
     api = psutil.Process(deployment.server.popen.pid)
     workers = {child.cmdline()[-2]: child for child in api.children() if child.cmdline()}
     return {"api": api, "evaluate": workers["evaluate"], "predict": workers["predict"]}
+
+
+def _cpu_seconds(deployment: Deployment) -> float:
+    """Unlike latency, it does not depend on what else the machine does."""
+    return sum(sum(each.cpu_times()[:2]) for each in _processes(deployment).values())
 
 
 def _spread(times: Iterable[float]) -> str:

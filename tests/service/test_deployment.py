@@ -9,8 +9,11 @@ from pathlib import Path
 
 import httpx
 import pytest
-from redis import Redis
+from kombu.exceptions import OperationalError
+from redis import Redis, RedisError
 
+from hardshot.jobs.dispatch import celery_app, redis_client
+from hardshot.settings import Settings
 from hardshot.storage.blobs import content_key
 from harness import servers
 from harness.images import sample, tiny_episode
@@ -172,6 +175,29 @@ def test_with_s3_the_workers_share_no_disk_with_the_api(celery, local, tmp_path,
             job = trained(http, new_dataset(http, 6, 4), shots=1)
             assert result_of(http, tiny_episode(), model=f"{job['name']}@1")["predictions"]
             folders = (tmp_path / name for name in ("data", "evaluate", "train"))
-            assert [path for folder in folders for path in folder.iterdir()] == []
+            assert {path.stem for folder in folders for path in folder.glob("*")} == {"url"}
         assert_problem(http.get("/readyz"), 503, "storage_unavailable")
         assert_problem(upload(http, tiny_episode(3)), 503, "storage_unavailable")
+
+
+def test_redis_over_tls_needs_a_certificate_that_is_trusted(tmp_path):
+    public, private = servers.certificate(tmp_path)
+    port = free_port()
+    tls = (
+        f"--tls-port {port} --tls-cert-file {public} --tls-key-file {private} --tls-auth-clients no"
+    )
+
+    def reached(url):
+        """By Celery, and by the client that predictions use."""
+        settings, ways = Settings(broker_url=url), []
+        with contextlib.suppress(OperationalError), celery_app(settings).connection() as broker:
+            ways.append(broker.ensure_connection(max_retries=0).default_channel.client.ping())
+        with contextlib.suppress(RedisError), redis_client(settings) as client:
+            ways.append(client.ping())
+        return ways
+
+    with servers.redis(tmp_path, 0, *tls.split()):
+        assert reached(f"rediss://127.0.0.1:{port}/0") == []
+        assert reached(f"rediss://localhost:{port}/0?ssl_ca_certs={public}") == []
+        assert reached(f"rediss://127.0.0.1:{port}/0?ssl_ca_certs={public}") == [True, True]
+        assert reached(f"rediss://127.0.0.1:{port}/0?ssl_cert_reqs=CERT_NONE") == [True, True]

@@ -1,6 +1,7 @@
 """Metrics, probes, request ids, retention, and backup."""
 
 from datetime import timedelta
+from pathlib import PureWindowsPath
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -9,7 +10,8 @@ from sqlalchemy import update
 from hardshot.db.tables import EpisodeRow, JobRow, now
 from hardshot.jobs import lifecycle
 from hardshot.jobs.kinds import Queue
-from hardshot.storage import retention, scratch
+from hardshot.settings import Settings
+from hardshot.storage import backend, retention, scratch
 from hardshot.storage.blobs import content_key
 from harness.images import pattern, tiny_episode
 from harness.processes import finished, until, upload
@@ -137,3 +139,20 @@ def test_a_scratch_folder_in_use_is_not_taken_for_abandoned(tmp_path, monkeypatc
         scratch.remove_abandoned()
         assert folder.exists()
     assert list(tmp_path.iterdir()) == []
+
+
+def test_any_of_several_prefer_headers_can_ask_to_wait(local):
+    url = upload(local.http(), tiny_episode(seed=6101), wait=False).headers["location"]
+    preferences = [("Prefer", "respond-async"), ("Prefer", "wait=55")]
+    revised = local.http().post(f"{url}/revisions", json={}, headers=preferences)
+    assert revised.json()["status"] == "succeeded"
+
+
+@pytest.mark.parametrize(
+    "given", [{}, {"blob_url": "file:///C:/Users/a%20b/blobs"}, {"blob_url": r"C:\Users\a b\blobs"}]
+)
+def test_a_folder_store_has_a_valid_path_on_windows(monkeypatch, given):
+    monkeypatch.setattr(backend, "Path", PureWindowsPath)
+    monkeypatch.setattr(backend, "url2pathname", pytest.importorskip("nturl2path").url2pathname)
+    settings = Settings.model_construct(data_dir=PureWindowsPath("C:/Users/a b"), **given)
+    assert str(backend._open_store(settings).root) == r"C:\Users\a b\blobs"

@@ -95,6 +95,8 @@ def test_episodes_outlive_a_redis_that_is_down_wiped_or_frozen(celery, caplog):
     http = celery.listen_in_process(CeleryDispatcher).http()
     while_down = upload(http, tiny_episode(), wait=False).json()
     until(lambda: "The broker took no message" in caplog.text)
+    assert_problem(http.get("/readyz"), 503, "broker_unavailable")
+    assert 'hardshot_check_failing{check="broker"} 1' in http.get("/metrics").text
     with celery.redis() as server, Redis.from_url(celery.settings["broker_url"]) as broker:
         before_wipe = upload(http, tiny_episode(1), wait=False).json()
         until(lambda: broker.llen("evaluate"))

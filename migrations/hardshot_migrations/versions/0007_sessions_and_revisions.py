@@ -26,6 +26,16 @@ _NUMBER = """
         FROM episodes
     ) AS numbered WHERE numbered.id = episodes.id
 """
+# Version 0.1 misread some TIFFs, so what may be one is embedded again. Its row stays, because
+# splitting a data set needs the fingerprint.
+_RETIRE_EMBEDDINGS = """
+    UPDATE embeddings SET encoder_digest = 'retired-' || encoder_digest WHERE image_key IN (
+        SELECT key FROM (
+            SELECT key, lower(file) AS file FROM episode_images
+            UNION SELECT key, lower(file) FROM dataset_images
+        ) AS named WHERE file NOT LIKE '%.jpg' AND file NOT LIKE '%.jpeg' AND file NOT LIKE '%.png'
+    )
+"""
 
 
 def upgrade() -> None:
@@ -59,6 +69,7 @@ def upgrade() -> None:
     op.add_column(
         "episodes", sa.Column("revision", sa.Integer(), server_default="1", nullable=False)
     )
+    op.execute(_RETIRE_EMBEDDINGS)
     op.execute(_START)
     while op.get_bind().execute(sa.text(_FIND_ORIGINALS)).rowcount:  # Once for each generation.
         pass

@@ -1,7 +1,6 @@
 """Reading one part of some data sets into a pool, as pixels or as embeddings."""
 
 import functools
-import hashlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ from torch import Tensor
 from hardshot_models.data.episodes import Pool
 from hardshot_models.embedding.cache import EmbeddingFolder, embed_cached
 from hardshot_models.embedding.embedder import Embedder
-from hardshot_models.images import Pixels, load_image
+from hardshot_models.images import Pixels, cache_key, load_image
 from hardshot_models.model import Model
 from hardshot_models.spec.card import Part
 from hardshot_models.spec.datasets import ImageDataset, ImageFile
@@ -111,7 +110,7 @@ class Loader:
     def _cached(self, paths: list[ImageFile]) -> Tensor:
         if self.embedding_cache:
             return self.embedding_cache(self.model, paths)
-        keys = [hashlib.sha256(path.read_bytes()).hexdigest() for path in paths]
+        keys = [cache_key(path.read_bytes()) for path in paths]
         by_key = dict(zip(keys, paths, strict=True))
         store = EmbeddingFolder(self.cache / "embeddings", self._embedder.dimension)
         embedded = embed_cached(self._embedder, store, keys, lambda key: self._decode(by_key[key]))

@@ -1,0 +1,99 @@
+"""What one client sends, and how much at once, is bounded."""
+
+import asyncio
+import contextlib
+import socket
+from urllib.parse import urlsplit
+
+import pytest
+
+from hardshot.actions.concurrency import Shares
+from hardshot.settings import Settings
+from harness.images import tiny_episode
+from harness.processes import ADMIN_KEY, assert_problem, until, upload
+from tests.service.in_process import NoWorkers, Service
+
+
+@contextlib.contextmanager
+def stalled(service, path="/v1/episodes"):
+    head = (
+        f"POST {path} HTTP/1.1\r\nHost: a\r\nOrigin: http://a\r\nContent-Length: 1000\r\n"
+        f"Authorization: Bearer {ADMIN_KEY}\r\nContent-Type: application/zip\r\n\r\nPK"
+    )
+    with socket.create_connection(("127.0.0.1", urlsplit(service.url).port), 60) as connection:
+        connection.sendall(head.encode())
+        yield connection
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ({"drop": [1] * 10**6}, 413),
+        ({"drop": [1] * 40_000}, 422),
+        ({"x" * 5000 + str(n): 1 for n in range(1000)}, 422),
+        ({"drop": ["x" * 5000 + str(n) for n in range(1000)]}, 422),
+    ],
+    ids=["many values", "many faults", "long fields", "long files"],
+)
+def test_an_error_is_short_however_much_was_wrong(local, body, status):
+    url = upload(local.http(), tiny_episode()).headers["location"]
+    answer = local.http().post(f"{url}/revisions", json=body)
+    assert (answer.status_code, len(answer.content) < 50_000) == (status, True)
+
+
+def test_a_warning_is_short_and_counts_the_files_that_it_leaves_out(local):
+    skipped = {f"{n}{'x' * 30_000}.txt": b"text" for n in range(100)}
+    answer = upload(local.http(), tiny_episode() | skipped)
+    (warning,) = answer.json()["warnings"]
+    assert (len(warning["files"]) + warning["more_files"], len(answer.content) < 30_000) == (
+        100,
+        True,
+    )
+
+
+def test_stalled_uploads_are_capped_for_their_user_alone(tmp_path):
+    with Service(tmp_path, max_concurrent_uploads=6) as service, contextlib.ExitStack() as stack:
+        http = service.listen_in_process(NoWorkers).http()
+        other = service.http(service.new_key("other"))
+        for _ in range(7):
+            stack.enter_context(stalled(service))
+        until(lambda: upload(http, tiny_episode(), wait=False).is_error)
+        assert_problem(upload(http, tiny_episode(), wait=False), 429, "rate_limited")
+        assert http.get("/v1/episodes").status_code == 200
+        assert upload(other, tiny_episode(), wait=False).status_code == 201
+        stack.close()
+        until(lambda: upload(http, tiny_episode(), wait=False).is_success)
+
+
+def test_a_stalled_body_is_given_up(tmp_path):
+    with Service(tmp_path, upload_timeout_seconds=0.2) as service:
+        service.listen_in_process(NoWorkers)
+        for path in ("/v1/episodes", "/v1/admin/keys", "/sign-in"):
+            with stalled(service, path) as connection, connection.makefile("rb") as answer:
+                assert answer.read().startswith(b"HTTP/1.1 408")  # Which returns once it is closed.
+
+
+def test_a_users_requests_take_turns_and_hold_up_no_one_elses():
+    async def started(shares, users, heavy):
+        async def request(user):
+            async with (
+                shares.turn(user) as turn,
+                turn.heavy() if heavy else contextlib.nullcontext(),
+            ):
+                working.append(user)
+                await finish.wait()
+
+        working, finish = [], asyncio.Event()
+        async with asyncio.TaskGroup() as requests:
+            for user in users:
+                requests.create_task(request(user))
+            for _ in range(100):
+                await asyncio.sleep(0)
+            at_once = sorted(working)
+            finish.set()
+        assert len(working) == len(users)
+        return at_once
+
+    shares = Shares(Settings())
+    assert asyncio.run(started(shares, [1] * 60 + [2], heavy=True)) == [1, 2]
+    assert asyncio.run(started(shares, [1] * 60 + [2], heavy=False)) == [1, 1, 1, 1, 2]
