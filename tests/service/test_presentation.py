@@ -60,7 +60,7 @@ def test_mistakes_come_first_where_only_some_queries_fit():
     ]
     shown = gallery.arrange(["a", "b"], images, predictions, "all", None, 1)
     assert (shown.groups[0].queries[0].image.file, shown.groups[0].query_count) == ("400", 500)
-    assert shown.counts == {"all": 500, "wrong": 1, "unsure": 0, "unknown": 0}
+    assert shown.counts == {"all": 500, "wrong": 1, "unsure": 0, "unknown": 0, "new": 0}
 
 
 def test_a_marked_histogram_is_a_valid_figure_that_counts_every_loss():

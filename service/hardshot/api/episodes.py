@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from hardshot.actions.auth import Caller
-from hardshot.actions.episodes import records
+from hardshot.actions.episodes import details, records
 from hardshot.actions.episodes.export import episode_json, predictions_csv
 from hardshot.api.bodies import json_body, read_json
 from hardshot.api.dependencies import (
@@ -19,7 +19,7 @@ from hardshot.api.dependencies import (
     ThePaging,
     WaitSeconds,
 )
-from hardshot.api.downloads import JPEG, private_jpeg
+from hardshot.api.downloads import CSV, JPEG, ForExcel, excel_download, private_jpeg
 from hardshot.api.waiting import wait_for_job
 from hardshot.schemas import Episode, EpisodeImage, EpisodeUpdate, Page, Status
 from hardshot.storage.backend import Backend
@@ -73,15 +73,17 @@ def delete_episode(backend: TheBackend, caller: TheCaller, episode_id: Id) -> No
     records.delete_episode(backend, caller, episode_id)
 
 
-@router.get(
-    "/{episode_id}/predictions.csv",
-    response_class=Response,
-    responses={200: {"content": {"text/csv": {}}}},
-)
-def get_predictions_csv(backend: TheBackend, caller: TheCaller, episode_id: Id) -> Response:
+@router.get("/{episode_id}/predictions.csv", response_class=Response, responses=CSV)
+def get_predictions_csv(
+    backend: TheBackend, caller: TheCaller, episode_id: Id, excel: ForExcel = False
+) -> Response:
     episode, predictions = records.get_episode(backend, caller, episode_id)
+    table = predictions_csv(episode, predictions)
+    if excel:
+        ending = f" (revision {episode.revision})" if episode.revision > 1 else ""
+        return excel_download([table], episode.name or f"Episode {episode.id[:8]}", ending)
     headers = {"Content-Disposition": f'attachment; filename="predictions-{episode.id}.csv"'}
-    return Response(predictions_csv(episode, predictions), headers=headers, media_type="text/csv")
+    return Response(table, headers=headers, media_type="text/csv")
 
 
 @router.get("/{episode_id}/images")
@@ -96,6 +98,14 @@ def get_thumbnail(
     backend: TheBackend, caller: TheCaller, episode_id: Id, position: Position
 ) -> Response:
     return private_jpeg(records.get_thumbnail(backend, caller, episode_id, position))
+
+
+@router.get("/{episode_id}/images/{position}/picture", response_class=Response, responses=JPEG)
+def get_image_picture(
+    backend: TheBackend, caller: TheCaller, episode_id: Id, position: Position
+) -> Response:
+    """Larger than the thumbnail, and in its own proportions."""
+    return private_jpeg(details.get_picture(backend, caller, episode_id, position))
 
 
 async def answer_when_ended(

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable
 
-from rich.table import Table
 from rich.text import Text
 
-from hardshot.cli.terminal import complain, out, table
+from hardshot.cli.terminal import complain, out, print_files, table
 from hardshot.schemas.classifiers import (
     Acceptance,
     Answer,
@@ -17,6 +16,7 @@ from hardshot.schemas.classifiers import (
     Trial,
     Version,
 )
+from hardshot.schemas.percentages import percent
 
 
 def print_classifier(classifier: Classifier) -> None:
@@ -31,7 +31,9 @@ def print_classifier(classifier: Classifier) -> None:
                 f"It is being assessed. Of version {classifier.assessed_version}:", style="dim"
             )
         expected = _span(*result.forecast.accuracy_interval)
-        out.print(f"Expect {result.forecast.accuracy:.0%} correct ({expected}) on fresh images.")
+        out.print(
+            f"Expect {percent(result.forecast.accuracy)} correct ({expected}) on fresh images."
+        )
         out.print(_acceptance(classifier.precision, classifier.acceptance))
         for finding in result.findings:
             out.print(f"- {finding.message}")
@@ -46,22 +48,23 @@ def print_classes(classifier: Classifier) -> None:
 
 def answer_line(file: str, answer: Answer) -> str:
     state = "accepted" if answer.accepted else "unknown" if answer.unknown else "to review"
-    return f"{file}: {answer.label} ({answer.confidence:.0%}, {state})  {answer.id or ''}".rstrip()
+    sure = percent(answer.confidence)
+    return f"{file}: {answer.label} ({sure}, {state})  {answer.id or ''}".rstrip()
 
 
 def print_samples(samples: Iterable[Sample]) -> None:
-    rows = _with_ids("File", "Prediction", "Label")
+    rows = []
     for each in samples:
-        predicted = f"{each.label} ({each.confidence:.0%})" if each.confidence else ""
-        rows.add_row(each.id, each.file, predicted, each.true_label or "")
-    out.print(rows)
+        predicted = f"{each.label} ({percent(each.confidence)})" if each.confidence else ""
+        rows.append((each.id, each.file, predicted, each.true_label or ""))
+    print_files(("Id", "File", "Prediction", "Label"), rows, whole=("Id", "File"))
 
 
 def print_review(items: Iterable[ReviewItem]) -> None:
-    rows = _with_ids("File", "Prediction", "Why")
-    for item in items:
-        rows.add_row(item.id, item.file, item.label, item.reason)
-    out.print(rows if rows.row_count else "Nothing is waiting for a label.")
+    if rows := [(item.id, item.file, item.label, item.reason) for item in items]:
+        print_files(("Id", "File", "Prediction", "Why"), rows, whole=("Id", "File"))
+    else:
+        out.print("Nothing is waiting for a label.")
 
 
 def print_plan(plan: Plan) -> None:
@@ -69,7 +72,7 @@ def print_plan(plan: Plan) -> None:
     for point in plan.curve:
         note = "today" if point.current else point.source
         rows.add_row(
-            f"{point.labels:,}", f"{point.accuracy:.0%}", _span(point.low, point.high), note
+            f"{point.labels:,}", percent(point.accuracy), _span(point.low, point.high), note
         )
     out.print(rows)
     out.print(plan.message)
@@ -77,9 +80,9 @@ def print_plan(plan: Plan) -> None:
 
 
 def print_monitor(monitor: Monitor, most_windows: int) -> None:
-    rows = table("Window", "Ended (UTC)", "Forecast", "Percentile", "Accepted", "Alerts")
+    rows = table("Window", "Ended (UTC)", "Forecast", "Harder than", "Accepted", "Alerts")
     for each in monitor.windows[:most_windows]:
-        shares = (f"{each.forecast:.0%}", f"{each.percentile:.0f}", f"{each.accepted:.0%}")
+        shares = (percent(each.forecast), f"{int(each.percentile)}%", percent(each.accepted))
         kinds = ", ".join(alert.kind for alert in each.alerts)
         rows.add_row(str(each.number), f"{each.ended_at:%F %T}", *shares, kinds)
     if rows.row_count:
@@ -88,7 +91,7 @@ def print_monitor(monitor: Monitor, most_windows: int) -> None:
     if measured := monitor.measured:
         out.print(
             f"Measured on {measured.images} images of the random sample: "
-            f"{measured.accuracy:.0%} correct ({_span(*measured.interval)})."
+            f"{percent(measured.accuracy)} correct ({_span(*measured.interval)})."
         )
     for alert in monitor.alerts:
         complain(alert.message, "Alert")
@@ -107,23 +110,19 @@ def print_trial(trial: Trial) -> None:
     rows = table("", "Model", "Cross-validated", "Forecast")
     for role, score in (("Now", trial.current), ("Tried", trial.candidate)):
         assert score is not None
-        held_out = "" if score.cross_validated is None else f"{score.cross_validated:.0%}"
-        forecast = f"{score.forecast.accuracy:.0%} ({_span(*score.forecast.accuracy_interval)})"
+        held_out = "" if score.cross_validated is None else percent(score.cross_validated)
+        forecast = (
+            f"{percent(score.forecast.accuracy)} ({_span(*score.forecast.accuracy_interval)})"
+        )
         rows.add_row(role, str(score.model), held_out, forecast)
     out.print(rows)
 
 
 def _acceptance(precision: float, acceptance: Acceptance) -> str:
     return (
-        f"For a precision of {100 * precision:g}%, {acceptance.share:.0%} of images need no review "
-        f"({acceptance.source})."
+        f"For a precision of {100 * precision:g}%, {percent(acceptance.share)} of images need no "
+        f"review ({acceptance.source})."
     )
-
-
-def _with_ids(*headers: str) -> Table:
-    rows = table("Id", *headers)
-    rows.columns[0].no_wrap = True
-    return rows
 
 
 def _span(low: float, high: float) -> str:

@@ -5,8 +5,9 @@ import shlex
 from rich.table import Table
 from rich.text import Text
 
-from hardshot.cli.terminal import out, table
+from hardshot.cli.terminal import out, print_files, table
 from hardshot.schemas import Episode, Finding, Fix, Prediction, Reference, Result
+from hardshot.schemas.percentages import percent
 
 _MOST_CLASSES = 12
 
@@ -19,11 +20,11 @@ def print_episode(
 ) -> None:
     """The predictions first, so that the verdict is still on screen after a long table."""
     assert episode.result is not None
-    out.print(
-        Text.assemble(
-            (episode.name or "Episode", "bold"), (f"  {episode.id}  {episode.model}", "dim")
-        )
-    )
+    number = f"  revision {episode.revision}" if episode.revision > 1 else ""
+    about = f"{number}  {episode.id}  {episode.model}"
+    out.print(Text.assemble((episode.name or "Episode", "bold"), (about, "dim")), soft_wrap=True)
+    if episode.changes:
+        out.print(episode.changes, style="dim")
     if predictions := episode.result.predictions:
         _print_predictions(predictions, most_rows)
     if episode.result.by_class:
@@ -53,21 +54,24 @@ def print_next_steps(episode: Episode) -> None:
 
 def _print_predictions(predictions: list[Prediction], most_rows: int | None) -> None:
     labelled = any(prediction.true_label for prediction in predictions)
-    rows = table("File", "Prediction", "Or", "Most like", *["Right?"] * labelled)
+    rows: list[list[str | Text]] = []
     step = -(-len(predictions) // most_rows) if most_rows else 1
     for prediction in predictions[::step]:
         others = [*prediction.label_set[1:], *["none of the classes"] * prediction.unknown]
-        rows.add_row(
-            prediction.file,
-            f"{prediction.probabilities[prediction.label]:4.0%} {prediction.label}",
-            Text(", ".join(others), "yellow"),
-            Text(prediction.nearest_support[0].removeprefix("support/"), "dim"),
-            *[_mark(prediction)] * labelled,
+        rows.append(
+            [
+                prediction.file,
+                f"{percent(prediction.probabilities[prediction.label])} {prediction.label}",
+                Text(", ".join(others), "yellow"),
+                Text(prediction.nearest_support[0].removeprefix("support/"), "dim"),
+                *[_mark(prediction)] * labelled,
+            ]
         )
-    if step > 1:
-        rows.caption = f"{rows.row_count} of {len(predictions)} queries"
     out.print()
-    out.print(rows)
+    headers = ["File", "Prediction", "Or", "Most like", *["Right?"] * labelled]
+    print_files(headers, rows, whole=("File", "Prediction", "Most like"))
+    if step > 1:
+        out.print(f"{len(rows)} of {len(predictions)} queries", style="dim")
     out.print()
 
 
@@ -76,13 +80,14 @@ def _print_classes(result: Result) -> None:
     rows = table("Class", "Precision", "Recall", numeric=("Precision", "Recall"))
     for name, metrics in shown.items():
         shares = (metrics.precision, metrics.recall)
-        rows.add_row(name, *("–" if share is None else f"{share:.0%}" for share in shares))
+        rows.add_row(name, *("–" if share is None else percent(share) for share in shares))
     if len(shown) < len(result.by_class):
         rows.caption = f"The weakest {len(shown)} of {len(result.by_class):,}"
     if not result.predictions:
         out.print()
     out.print(rows)
-    out.print(f"Balanced accuracy: {result.balanced_accuracy:.0%} ({result.hardness.source}).")
+    assert result.balanced_accuracy is not None
+    out.print(f"Balanced accuracy: {percent(result.balanced_accuracy)} ({result.hardness.source}).")
     out.print()
 
 
@@ -97,13 +102,19 @@ def _mark(prediction: Prediction) -> Text:
 def _verdict(result: Result, has_queries: bool) -> list[Text]:
     low, high = result.forecast.accuracy_interval
     of_what = "right" if has_queries else "of new images right"
-    expected = f"{result.forecast.accuracy:.0%} {of_what} (90% interval {100 * low:.0f}–{high:.0%})"
+    expected = (
+        f"{percent(result.forecast.accuracy)} {of_what} (90% interval {100 * low:.0f}–{high:.0%})"
+    )
     lines = [Text(f"Forecast: {expected}.")]
     if measured := result.measured:
         right = round(measured.accuracy * measured.queries)
-        score = f"{right} of {measured.queries} labelled queries right ({measured.accuracy:.0%})"
+        score = (
+            f"{right} of {measured.queries} labelled queries right ({percent(measured.accuracy)})"
+        )
         if result.hardness.source == "measured":
             lines.append(Text(f"Measured: {score}; loss {measured.loss:.3f}."))
+        elif not right:
+            lines.append(Text("The labels are all corrections, which alone measure nothing."))
         else:
             lines.append(Text(f"{score}, which is too few labels to go by."))
 
@@ -121,8 +132,8 @@ def _verdict(result: Result, has_queries: bool) -> list[Text]:
 
 
 def _headline(result: Result) -> str:
-    source = result.hardness.source
-    return f"{result.accuracy:.0%} right, percentile {result.hardness.percentile:.1f} ({source})"
+    rank = f"harder than {result.hardness.percentile:.1f}% ({result.hardness.source})"
+    return f"{percent(result.accuracy)} right, {rank}"
 
 
 def _shape(reference: Reference) -> str:

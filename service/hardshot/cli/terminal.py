@@ -2,12 +2,13 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 import typer
 from rich import box
 from rich import progress as bars
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
@@ -17,6 +18,8 @@ from hardshot_models.spec.progress import ProgressCallback
 # Without markup, because file and class names may hold square brackets.
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+_BETWEEN_COLUMNS = 3
 
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
 
@@ -39,6 +42,36 @@ def table(*headers: str, numeric: tuple[str, ...] = ()) -> Table:
         for header in headers
     )
     return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+
+
+def print_files(
+    headers: Sequence[str], rows: Sequence[Sequence[str | Text]], whole: Sequence[str]
+) -> None:
+    """A table whose `whole` columns are never broken, so that a name in them can be copied. Where
+    that does not fit, each row's first cell has a line to itself, with the others beneath it."""
+    needed = _BETWEEN_COLUMNS * (len(headers) - 1)
+    for header, *cells in zip(headers, *rows, strict=True):
+        text = [str(cell) for cell in (header, *cells)]
+        needed += max(map(cell_len, text if header in whole else " ".join(text).split()))
+    if needed <= out.width:
+        fitted = table(*headers)
+        for column in fitted.columns:
+            column.no_wrap = column.header in whole
+        for row in rows:
+            fitted.add_row(*row)
+        out.print(fitted)
+        return
+    for first, *others in rows:
+        lines = [Text.assemble(first, style="bold"), Text()]
+        for header, cell in zip(headers[1:], others, strict=True):
+            if cell:
+                part = Text.assemble(
+                    (f"   {header}{'' if header.endswith('?') else ':'} ", "dim"), cell
+                )
+                if lines[-1] and lines[-1].cell_len + part.cell_len > out.width:
+                    lines.append(Text())
+                lines[-1].append(part)
+        out.print(Text("\n").join(filter(None, lines)), soft_wrap=True)
 
 
 @contextlib.contextmanager

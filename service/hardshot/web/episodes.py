@@ -5,6 +5,7 @@ import math
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import JSONResponse
 
 from hardshot.actions.account import get_account
 from hardshot.actions.auth import Caller
@@ -17,7 +18,7 @@ from hardshot.schemas import ModelVersion
 from hardshot.storage.backend import Backend
 from hardshot.web import gallery
 from hardshot.web.dependencies import CurrentUser, Id, PageText, SignedInBackend
-from hardshot.web.pages import every, render
+from hardshot.web.pages import HEADERS, every, render
 from hardshot_models.spec import charts
 
 router = APIRouter()
@@ -26,7 +27,8 @@ router = APIRouter()
 @router.get("/new")
 def new_episode(request: Request, backend: SignedInBackend, current_user: CurrentUser) -> Response:
     models, account = model_choices(backend, current_user), get_account(backend, current_user)
-    return render(request, "upload.html", parent=None, models=models, account=account)
+    days = backend.settings.retention_days
+    return render(request, "upload.html", parent=None, models=models, account=account, days=days)
 
 
 @router.get("/episodes/{episode_id}/add")
@@ -35,6 +37,20 @@ def add_images(
 ) -> Response:
     parent, _ = records.get_episode(backend, current_user, episode_id)
     return render(request, "upload.html", parent=parent)
+
+
+@router.get("/episodes/{episode_id}/summary")
+def summarise(backend: SignedInBackend, current_user: CurrentUser, episode_id: Id) -> Response:
+    """What a script needs to revise an episode, of whose images its page shows only some."""
+    details = get_details(backend, current_user, episode_id)
+    result = details.episode.result
+    predicted = {each.file: each.label for each in (result and result.predictions) or []}
+    images = [
+        {"file": i.file, "role": i.role, "label": i.label, "predicted": predicted.get(i.file)}
+        for i in details.images
+    ]
+    newer = details.newer and {"id": details.newer.id, "number": details.newer.number}
+    return JSONResponse({"images": images, "newer": newer}, headers=HEADERS)
 
 
 @router.get("/episodes/{episode_id}")

@@ -9,7 +9,7 @@ from typing import Literal, get_args
 from hardshot.actions.episodes.details import ListedImage
 from hardshot.schemas import Prediction
 
-Show = Literal["all", "wrong", "unsure", "unknown"]
+Show = Literal["all", "wrong", "unsure", "unknown", "new"]
 
 _TILES_A_PAGE = 120
 _FEWEST_A_CLASS = 3
@@ -53,6 +53,8 @@ class Gallery:
     groups: list[ClassGroup]
     counts: dict[Show, int]
     pages: int
+    newest: int | None
+    """The revision that brought the newest images, if there are older ones too."""
 
 
 @dataclass(frozen=True)
@@ -76,14 +78,25 @@ def arrange(
     queries = [Query(by_file[p.file], p) for p in predictions if only in (None, p.label)]
     queries.sort(key=lambda query: ("wrong" not in query.marks, not query.marks, query.confidence))
     support, given = defaultdict(list), defaultdict(list)
-    for image in images:
-        if image.role == "support":
+    batches = {image.added_in or 1 for image in images}
+    newest = max(batches) if len(batches) > 1 else None
+    new = {image.file for image in images if newest and image.added_in == newest}
+    examples = [
+        image for image in images if image.role == "support" and only in (None, image.label)
+    ]
+    for image in examples:
+        if show != "new" or image.file in new:
             support[image.label].append(image)
     for query in queries:
-        if show in ("all", *query.marks):
+        if show in ("all", *query.marks) or (show == "new" and query.image.file in new):
             given[query.prediction.label].append(query)
 
-    names = [name for name in classes if only in (None, name) and (show == "all" or given[name])]
+    names = [
+        name
+        for name in classes
+        if only in (None, name)
+        and (show == "all" or given[name] or (show == "new" and support[name]))
+    ]
     if only is None:
         each = min(max(_TILES_A_PAGE // max(len(names), 1), _FEWEST_A_CLASS), _MOST_A_CLASS)
         part, pages = slice(each), 1
@@ -92,6 +105,7 @@ def arrange(
         start = (min(page, pages) - 1) * _TILES_A_PAGE
         part = slice(start, start + _TILES_A_PAGE)
     counts = Counter(mark for query in queries for mark in ("all", *query.marks))
+    counts["new"] = sum(image.file in new for image in (*examples, *(q.image for q in queries)))
     return Gallery(
         [
             ClassGroup(n, support[n][part], given[n][part], len(support[n]), len(given[n]))
@@ -99,6 +113,7 @@ def arrange(
         ],
         {each: counts[each] for each in get_args(Show)},
         pages,
+        newest,
     )
 
 

@@ -95,11 +95,16 @@ def ago(moment: datetime) -> str:
     return "just now" if seconds < _JUST_NOW_SECONDS else f"{duration(seconds)} ago"
 
 
+def within(moment: datetime) -> str:
+    seconds = (moment - now()).total_seconds()
+    return "soon" if seconds < _JUST_NOW_SECONDS else f"in about {duration(seconds)}"
+
+
 def signed(share: float) -> str:
     """A difference in percentage points."""
     return f"{round(100 * share, 1) + 0:+.1f}".replace("-", "−")
 
 
 FILTERS: dict[str, Callable[..., str]] = {
-    each.__name__: each for each in (level, rank, counted, duration, ago, percent, signed)
+    each.__name__: each for each in (level, rank, counted, duration, ago, within, percent, signed)
 }

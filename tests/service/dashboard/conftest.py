@@ -25,13 +25,20 @@ def chromium():
 
 @pytest.fixture
 def page(site, chromium):
-    """Signed in as a new user. A test lists in `refusals` the 4xx answers that it provokes."""
+    """Signed in as a new user. A test lists in `refusals` the 4xx answers that it provokes.
+    The page's `questions` are answered with `agrees`."""
     page, errors, requested = chromium.new_page(base_url=site.url), [], []
+
+    def answer(dialog):
+        (page.questions if dialog.type == "confirm" else errors).append(dialog.message)
+        dialog.accept() if page.agrees else dialog.dismiss()
+
     page.set_default_timeout(120_000)
     page.on("console", lambda message: message.type == "error" and errors.append(message.text))
     page.on("pageerror", lambda error: errors.append(str(error)))
     page.on("request", lambda request: requested.append(request.url))
-    page.on("dialog", lambda d: d.accept() if d.type == "confirm" else errors.append(d.message))
+    page.on("dialog", answer)
+    page.agrees, page.questions = True, []
     page.key, page.refusals = site.new_key(uuid.uuid4().hex), []
     page.api = site.http(page.key)
     page.goto(f"/sign-in?key={page.key}")

@@ -1,5 +1,7 @@
 """Reading and revising an episode on its page."""
 
+import codecs
+
 from playwright.sync_api import expect
 
 from harness.images import (
@@ -35,6 +37,8 @@ def test_a_sample_is_tried_and_read_by_keyboard_alone(page):
     with page.expect_download() as download:
         click(page, "Download CSV")
     assert len(download.value.path().read_text().splitlines()) == 21
+    assert download.value.suggested_filename == "hard-sample.csv"
+    assert download.value.path().read_bytes().startswith(codecs.BOM_UTF8)
 
 
 def test_a_large_class_is_shown_a_page_at_a_time(page):
@@ -77,7 +81,7 @@ def test_a_fix_is_applied_once_however_often_it_is_clicked(page):
     finding.get_by_role("button", name="Apply the fix").dblclick()
     fixed = shown_episode(page, before)
     assert (fixed["parent_id"], images(page, fixed).keys()) == (first["id"], files.keys())
-    expect(page.get_by_text("1 image removed.")).to_be_visible()
+    expect(page.locator("#revisions").get_by_text("Removed 1 query.")).to_be_visible()
     assert len(page.api.get("/v1/episodes").json()["items"]) == 2
 
 

@@ -14,19 +14,17 @@ from sqlalchemy.orm import Session
 
 from hardshot.actions.classifiers.access import Access
 from hardshot.actions.episodes.export import as_text
+from hardshot.actions.pictures import picture
 from hardshot.db.classifiers import ClassifierRow, SampleRow
 from hardshot.db.paging import Paging, page_of
 from hardshot.db.tables import JobRow
-from hardshot.errors import NotFoundError, unreadable_images
+from hardshot.errors import NotFoundError
 from hardshot.schemas import Page
 from hardshot.schemas.classifiers import Sample
 from hardshot.storage import labels
 from hardshot.storage.blobs import thumbnail_key
-from hardshot_models.images import decode_image, in_turn_if_large
-from hardshot_models.spec.errors import ImageError
 from hardshot_models.spec.image_files import SNIFF_BYTES, SUFFIXES, sniff_format
 
-_PICTURE_SIZE = 640
 _ROWS_AT_ONCE = 1000
 _COLUMNS = (
     "id", "file", "created_at", "label", "confidence", "unknown", "novelty", "accepted", "version",
@@ -93,14 +91,11 @@ def get_thumbnail(access: Access, sample_id: str) -> bytes:
 def get_picture(access: Access, sample_id: str) -> bytes:
     sample, backend = _stored(access, sample_id), access.backend
     try:
-        with backend.blobs.open(sample.key) as file, in_turn_if_large(file):
-            image = decode_image(file, _PICTURE_SIZE // 2, backend.settings.pixel_limits)
-            return image.picture(_PICTURE_SIZE)
+        with backend.blobs.open(sample.key) as content:
+            return picture(content, sample.file, backend.settings)
     except FileNotFoundError:
         _stored(access, sample_id)  # Not found, if it was removed just now.
         raise
-    except ImageError as error:
-        raise unreadable_images({sample.file: error}) from error
 
 
 def write_originals(access: Access, output: IO[bytes]) -> None:

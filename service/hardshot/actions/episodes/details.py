@@ -1,14 +1,21 @@
-"""One episode in detail: its images, its reference losses, its parent and other models' results."""
+"""One episode in detail: its images, reference losses and revisions, and other models' results."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from datetime import datetime, timedelta
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from hardshot.actions.auth import Caller
-from hardshot.actions.episodes.records import find_episode, get_episode, render_episode
-from hardshot.db.tables import EpisodeRow, ImageRow, ReferenceLossesRow
+from hardshot.actions.episodes.records import (
+    find_episode,
+    get_episode,
+    open_own_file,
+    render_episode,
+)
+from hardshot.actions.pictures import picture
+from hardshot.db.tables import EpisodeRow, ImageRow, JobRow, ReferenceLossesRow
 from hardshot.errors import NotFoundError
 from hardshot.schemas import Episode, Role
 from hardshot.storage.backend import Backend
@@ -23,17 +30,24 @@ class ListedImage:
     role: Role
     label: str | None
     key: str
+    added_in: int | None = None
+
+
+@dataclass(frozen=True)
+class ListedRevision:
+    id: str
+    number: int
+    name: str | None
+    changes: str | None
+    created_at: datetime
+    status: str
+    made_from: int | None
+    """Its parent's number, unless that has been deleted."""
 
 
 @dataclass(frozen=True)
 class RevisionDiff:
-    """From a parent to its revision, in images."""
-
     parent: Episode
-    added: int
-    removed: int
-    relabelled: int
-    moved: int
     same_queries: bool
 
 
@@ -48,6 +62,19 @@ class EpisodeDetail:
     other_models: list[Episode]
     """For each other model version, the newest episode of the same images and labels."""
     may_consent: bool
+    revisions: list[ListedRevision]
+    """Of the episode's family, itself included, newest first."""
+    expires_at: datetime | None
+    """When it is old enough to be removed, unless it is kept. None if nothing ever is."""
+    kept_by_name: bool
+    """Whether it is kept only until a newer episode of its name succeeds."""
+
+    @property
+    def newer(self) -> ListedRevision | None:
+        """The newest revision of the same name that has not failed, if it is later than this."""
+        own = self.episode
+        later = (r for r in self.revisions if r.number > own.revision and r.name == own.name)
+        return next((each for each in later if each.status != "failed"), None)
 
 
 def get_details(backend: Backend, caller: Caller, episode_id: str) -> EpisodeDetail:
@@ -65,8 +92,10 @@ def get_details(backend: Backend, caller: Caller, episode_id: str) -> EpisodeDet
         if row.parent_id:
             with contextlib.suppress(NotFoundError):
                 parent = render_episode(find_episode(session, caller, row.parent_id))
-                change = _change(parent, _images(session, parent.id), images)
+                same = _queries(_images(session, parent.id)) == _queries(images)
+                change = RevisionDiff(parent, same)
         losses = reference.losses if reference else []
+        days = backend.settings.retention_days
         return EpisodeDetail(
             episode,
             images,
@@ -74,27 +103,46 @@ def get_details(backend: Backend, caller: Caller, episode_id: str) -> EpisodeDet
             change,
             _other_models(session, caller, row),
             row.has_only_images_of(caller.user_id),
+            _revisions(session, row),
+            row.created_at + timedelta(days=days) if days else None,
+            kept_by_name=row.keep is None and row.is_kept,
         )
 
 
+def get_picture(backend: Backend, caller: Caller, episode_id: str, position: int) -> bytes:
+    with backend.db.read() as session:
+        find_episode(session, caller, episode_id)
+        image = session.get(ImageRow, (episode_id, position))
+    if image is None:
+        raise NotFoundError("image_not_found", f"The episode has no image number {position}.")
+    with open_own_file(backend, caller, episode_id, image.key) as content:
+        return picture(content, image.file, backend.settings)
+
+
 def _images(session: Session, episode_id: str) -> list[ListedImage]:
-    columns = select(ImageRow.position, ImageRow.file, ImageRow.role, ImageRow.label, ImageRow.key)
+    columns = select(*(getattr(ImageRow, field.name) for field in fields(ListedImage)))
     rows = session.execute(columns.where(ImageRow.episode_id == episode_id).order_by("position"))
     return [ListedImage(*row) for row in rows]
 
 
-def _change(parent: Episode, old: list[ListedImage], new: list[ListedImage]) -> RevisionDiff:
-    before, after = ({(i.file, i.key): i for i in images} for images in (old, new))
-    common = [(before[each], after[each]) for each in before.keys() & after.keys()]
-    queries, queries_now = ({i.key for i in images if i.role == "query"} for images in (old, new))
-    return RevisionDiff(
-        parent=parent,
-        added=len(after) - len(common),
-        removed=len(before) - len(common),
-        relabelled=sum(was.label != now.label for was, now in common),
-        moved=sum(was.role != now.role for was, now in common),
-        same_queries=queries == queries_now,
+def _queries(images: list[ListedImage]) -> set[str]:
+    return {image.key for image in images if image.role == "query"}
+
+
+def _revisions(session: Session, row: EpisodeRow) -> list[ListedRevision]:
+    of = EpisodeRow
+    columns = select(
+        of.id, of.revision, of.name, of.changes, of.created_at, JobRow.status, of.parent_id
     )
+    family = columns.join(of.job).where(of.original_id == row.original_id)
+    rows = session.execute(family.order_by(of.revision.desc())).all()
+    numbers = {each.id: each.revision for each in rows}
+    return [
+        ListedRevision(
+            r.id, r.revision, r.name, r.changes, r.created_at, r.status, numbers.get(r.parent_id)
+        )
+        for r in rows
+    ]
 
 
 def _other_models(session: Session, caller: Caller, row: EpisodeRow) -> list[Episode]:

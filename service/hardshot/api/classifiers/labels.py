@@ -1,6 +1,6 @@
 """Samples, their labels, the review queue and versions."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -11,7 +11,7 @@ from hardshot.actions.classifiers.access import Access
 from hardshot.api.bodies import json_body, read_json
 from hardshot.api.classifiers.dependencies import ONE, TheAccess, wait_until
 from hardshot.api.dependencies import Id, Text, ThePaging, WaitSeconds
-from hardshot.api.downloads import JPEG, attachment, private_jpeg
+from hardshot.api.downloads import CSV, JPEG, ForExcel, attachment, excel_download, private_jpeg
 from hardshot.schemas import PRINTABLE, Page
 from hardshot.schemas.classifiers import (
     ClassChanges,
@@ -27,7 +27,6 @@ from hardshot.schemas.classifiers import (
 router = APIRouter(prefix=ONE)
 
 _SECONDS_FOR_A_RANKING = 2
-_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}}}}
 _Class = Annotated[str | None, Query(max_length=1024, pattern=rf"^$|{PRINTABLE}")]
 
 
@@ -62,9 +61,11 @@ def list_samples(access: TheAccess, wanted: TheFilter, paging: ThePaging) -> Pag
     return samples.list_samples(access, wanted, paging)
 
 
-@router.get("/samples.csv", response_class=Response, responses=_CSV)
-def get_samples_csv(access: TheAccess, wanted: TheFilter) -> Response:
+@router.get("/samples.csv", response_class=Response, responses=CSV)
+def get_samples_csv(access: TheAccess, wanted: TheFilter, excel: ForExcel = False) -> Response:
     rows = samples.samples_csv(access, wanted)
+    if excel:
+        return excel_download(rows, records.get_classifier(access).name, " samples")
     return StreamingResponse(rows, headers=attachment("samples.csv"), media_type="text/csv")
 
 

@@ -1,75 +1,159 @@
-// Corrections to an episode's images. They gather across its pages, and are saved as one revision.
+// Corrections to an episode's images and classes, which gather in a draft and are saved as one revision.
 
-import { call, link } from "./api.js";
+import { complain, say } from "./api.js";
 import { counted, element } from "./dom.js";
+import { Draft } from "./draft.js";
+import { askName } from "./naming.js";
+import { revise, show as showEpisode, summarise } from "./revising.js";
 
-const bar = document.getElementById("corrections");
-const { episode } = bar.dataset;
-const classes = JSON.parse(bar.dataset.classes);
-const selects = document.querySelectorAll("select[data-file]");
-const [save, discard] = bar.querySelectorAll("button");
-// By file, the chosen option's value: a change as JSON.
-const pending = new Map(JSON.parse(sessionStorage.getItem(episode)));
+const NEW_CLASS = "new";
+const [bar, save, discard, question] = ["corrections", "save", "discard", "the-rest"].map((id) => document.getElementById(id));
+const episode = document.getElementById("episode").dataset.id;
+const selects = [...document.querySelectorAll("select[data-file]")];
+const draft = new Draft(episode);
 
-function option(text, change) {
-  return new Option(text, JSON.stringify(change));
+/** The episode's classes and those that the draft starts, by their names before any renaming. */
+function classes() {
+  const given = [...draft.files.values()].map(({ label }) => label).filter(Boolean);
+  return [...new Set([...JSON.parse(bar.dataset.classes), ...given])];
 }
 
 function fill(select) {
   if (select.length > 1) return;
+  const option = (text, change) => new Option(text, JSON.stringify(change));
   const group = (label, options) => element("optgroup", { label }, ...options);
-  const others = classes.filter((label) => label !== select.dataset.label);
-  select.append(group("It is", others.map((label) => option(label, { label }))));
+  const others = classes().filter((label) => label !== select.dataset.label);
+  select.append(group("It is", others.map((label) => option(draft.nameOf(label), { label }))));
   if (select.dataset.role === "query") {
-    const moves = classes.map((label) => option(`Example of ${label}`, { label, move: true }));
+    const moves = classes().map((label) => option(`Example of ${draft.nameOf(label)}`, { label, move: true }));
     select.append(group("Learn from it", moves));
     if (select.dataset.label) select.append(option("No label", { label: null }));
   }
-  select.append(option("Remove it", { drop: true }));
+  select.append(option("Remove it", { drop: true }), new Option("Start a new class…", NEW_CLASS));
 }
 
 function show() {
-  sessionStorage.setItem(episode, JSON.stringify([...pending]));
-  bar.hidden = !pending.size;
-  for (const fix of document.querySelectorAll(".finding button")) {
-    fix.dataset.confirm = pending.size ? "The fix leaves out your unsaved changes. Go on?" : "";
-  }
-  bar.querySelector("[role=status]").textContent = counted(pending.size, "change");
+  bar.hidden = !draft.size;
+  const names = [...draft.classes].map(([old, name]) => `“${old}” becomes “${name}”`);
+  const files = draft.files.size ? [counted(draft.files.size, "change")] : [];
+  bar.querySelector("[role=status]").textContent = [...files, ...names].join(", ");
   for (const select of selects) {
-    const change = pending.get(select.dataset.file);
-    if (change) fill(select);
-    select.value = change ?? "";
+    const change = draft.files.get(select.dataset.file);
+    select.replaceChildren(select[0]);
+    if (change || select === document.activeElement) fill(select);
+    select.value = change ? JSON.stringify(change) : "";
+    if (select.selectedIndex < 0) select.value = ""; // Another revision has made it already.
     select.closest("li").classList.toggle("changed", Boolean(change));
   }
 }
 
-function revision() {
-  const changes = [...pending].map(([file, change]) => ({ file, ...JSON.parse(change) }));
-  const files = (flag) => changes.filter((change) => change[flag]).map(({ file }) => file);
-  const labels = changes.filter(({ drop }) => !drop).map(({ file, label }) => [file, label]);
-  return { drop: files("drop"), move_to_support: files("move"), labels: Object.fromEntries(labels) };
+function changed() {
+  draft.store();
+  say(save);
+  show();
 }
+
+function startClass({ file, role }) {
+  const help = "This image becomes its first example. You can then give it others.";
+  askName({ title: "Start a new class", help, verb: "Start it" }, (name) => {
+    if (!name) return "Give the class a name.";
+    if (classes().some((label) => [label, draft.nameOf(label)].includes(name))) return `There is a class “${name}” already.`;
+    draft.files.set(file, role === "query" ? { label: name, move: true } : { label: name });
+    changed();
+  });
+}
+
+function renameClass({ class: old, into }) {
+  const others = [...new Set(classes().filter((label) => label !== old).map((label) => draft.nameOf(label)))];
+  const help = "To merge it into another class, give that one’s name.";
+  const value = draft.nameOf(into ?? old);
+  askName({ title: `Rename or merge “${old}”`, help, verb: into ? "Merge" : "Change it", value, suggestions: others }, (name) => {
+    if (!name) return "Give the class a name.";
+    if (others.every((other) => other === name)) return "That would leave one class, and an episode needs two.";
+    if (name === old) draft.classes.delete(old);
+    else draft.classes.set(old, name);
+    changed();
+  });
+}
+
+/** Labels on queries that were picked for being wrong must not be stored as a measurement. */
+function askAboutRest({ labelled, rest }) {
+  const shown = new Set(selects.map(({ dataset }) => dataset.file));
+  const unseen = rest.filter(({ file }) => !shown.has(file)).length;
+  const texts = {
+    rest: counted(rest.length, "image"),
+    labelled: counted(labelled.length, "image"),
+    unseen: unseen ? `This page leaves out ${unseen.toLocaleString("en")} of them.` : "",
+  };
+  for (const place of question.querySelectorAll("[data-text]")) place.textContent = texts[place.dataset.text];
+  const confirms = labelled.some(({ file, predicted }) => draft.files.get(file).label === predicted);
+  question.querySelector("[value=random]").parentElement.hidden = !confirms;
+  question.returnValue = "";
+  question.showModal();
+  return new Promise((resolve) => (question.onclose = () => resolve(question.returnValue)));
+}
+
+save.onclick = async () => {
+  if (save.ariaBusy) return;
+  save.ariaBusy = "true";
+  const { answer, problem } = await summarise(episode);
+  save.ariaBusy = null;
+  if (problem) return complain(save, problem.detail);
+  const lost = draft.keepTo(answer.images);
+  if (lost.length) {
+    changed();
+    bar.hidden = false;
+    return complain(save, `This revision has no ${lost.join(", ")}, so what you changed there is left out. Save again for the rest.`);
+  }
+  if (!draft.size) return show();
+  const unlabelled = draft.unlabelled(answer.images);
+  const choice = unlabelled.labelled.length && unlabelled.rest.length ? await askAboutRest(unlabelled) : "none";
+  if (!choice) return;
+  const carry = (newest) => {
+    draft.moveTo(newest);
+    showEpisode(newest);
+  };
+  await revise(save, episode, draft.revision(answer.images, choice), {
+    key: `${draft.key}-${choice}`,
+    saved: () => discard.onclick(),
+    newest: ["Take my changes to revision", carry],
+  });
+};
+
+discard.onclick = () => {
+  draft.clear();
+  changed();
+  selects[0]?.focus({ preventScroll: true });
+};
+
+// The second click on Save lands in the dialog that the first has opened.
+question.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
 
 for (const select of selects) {
   select.onfocus = select.onpointerdown = () => fill(select);
   select.onchange = () => {
-    if (select.value) pending.set(select.dataset.file, select.value);
-    else pending.delete(select.dataset.file);
-    show();
+    if (select.value === NEW_CLASS) startClass(select.dataset);
+    else if (select.value) draft.files.set(select.dataset.file, JSON.parse(select.value));
+    else draft.files.delete(select.dataset.file);
+    changed();
   };
 }
 
-discard.onclick = () => {
-  pending.clear();
-  show();
-  selects[0]?.focus({ preventScroll: true });
-};
+for (const button of document.querySelectorAll("[data-class]")) button.onclick = () => renameClass(button.dataset);
 
-save.onclick = async () => {
-  const { answer } = await call(save, "POST", `/v1/episodes/${episode}/revisions`, revision());
-  if (!answer) return;
-  discard.click();
-  location.assign(link(`/episodes/${answer.id}`));
-};
+// While capturing, so as to come before the control's own handler.
+document.addEventListener(
+  "click",
+  (event) => {
+    const control = event.target.closest("a, button");
+    if (!draft.size || !control?.closest("[data-saved-only]") || control.closest(".feedback")) return;
+    const warning = `“${control.textContent.trim()}” leaves out your ${counted(draft.size, "unsaved change")}.`;
+    if (confirm(`${warning} Go on all the same?`)) return;
+    event.preventDefault();
+    event.stopPropagation();
+    save.focus();
+  },
+  true,
+);
 
 show();

@@ -1,14 +1,12 @@
 // Why a query got its label: its heat map, enlarged in a dialog beside its nearest examples.
-//
-// The open dialog is an entry in the history, so that Back closes it.
 
 import { send } from "./api.js";
 import { element } from "./dom.js";
+import { showPicture, view } from "./viewer.js";
 
 const WAITING = { queued: "Waiting for a worker…", running: "Making the heat map…" };
 const dialog = document.getElementById("explanation");
 const part = (selector) => dialog.querySelector(selector);
-const buttons = [...document.querySelectorAll("[data-explain]")];
 const route = `/v1/episodes/${dialog.dataset.episode}/explanations`;
 let latest = 0;
 
@@ -31,16 +29,15 @@ function showNearest(examples) {
   part(".pictures > div").replaceChildren(part("h3"), ...figures);
 }
 
-function open(button) {
+function fill(button) {
   const { explain: file, label, confidence } = button.dataset;
   const truth = button.closest("li").querySelector("select").dataset.label;
   const verdict = truth === label ? "Correct" : "Wrong";
   write({ file, label, confidence, truth, verdict, against: "" });
   part(".truth").hidden = !truth;
   part(".truth .pill").classList.toggle("wrong", truth !== label);
-  part(".picture").src = button.querySelector("img").src;
+  showPicture(part(".picture"), button);
   showNearest([]);
-  dialog.showModal();
   explain(file);
 }
 
@@ -63,23 +60,7 @@ async function explain(file) {
   if (mine !== latest) return;
   part("[role=alert]").textContent = problem?.detail ?? "";
   showOnly(problem ? "problem" : "overlay");
-  if (problem) return;
-  write({ against: answer.against });
-  part(".picture").src = answer.picture_url;
-}
-
-function followHistory() {
-  const button = buttons.find(({ dataset }) => dataset.explain === history.state?.explain);
-  if (button) open(button);
-  else dialog.close();
-}
-
-for (const button of buttons) {
-  button.onclick = ({ detail: clicks }) => {
-    if (clicks > 1) return; // The first click closed the dialog that lay over this button.
-    history.pushState({ explain: button.dataset.explain }, "");
-    open(button);
-  };
+  if (!problem) write({ against: answer.against });
 }
 
 part(".problem button").onclick = () => {
@@ -87,18 +68,5 @@ part(".problem button").onclick = () => {
   explain(history.state.explain);
 };
 
-// The second click of two lands in the dialog that the first has opened.
-dialog.onmousedown = (event) => event.detail > 1 && event.preventDefault();
-dialog.onclick = (event) => {
-  if (event.detail > 1) event.preventDefault();
-  else if (event.target === dialog) dialog.close();
-};
-
-dialog.onclose = () => {
-  if (dialog.open) return;
-  latest++;
-  if (history.state?.explain) history.back();
-};
-
-addEventListener("popstate", followHistory);
-followHistory();
+dialog.addEventListener("close", () => dialog.open || latest++);
+view(dialog, "explain", fill);
