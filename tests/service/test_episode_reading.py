@@ -39,6 +39,8 @@ def test_a_list_is_filtered(user):
     ids = [upload(user, tiny_episode(), name=name).json()["id"] for name in "aba"]
     assert listed(name="a", status="succeeded", model=MODEL) == [ids[2], ids[0]]
     assert listed(status="failed") == listed(model="conv4-protonet") == []
+    assert listed(model=f"{MODEL}@1") == ids[::-1]
+    assert listed(model=f"{MODEL}@2") == listed(model=f"{MODEL}@{10**30}") == []
 
 
 def test_the_csv_has_a_row_a_query_and_no_formula(user):

@@ -1,12 +1,17 @@
 """Each of the dashboard's pages, as the server renders it. dashboard/ runs their scripts."""
 
 import re
+from datetime import UTC, datetime
 
 import pytest
 
+from hardshot.db.tables import JobRow
+from hardshot.errors import UnavailableError
+from hardshot.jobs.kinds import Queue
+from hardshot_worker.runtime.heartbeat import heartbeat
 from harness.images import pattern, sample, tiny_episode
-from harness.processes import MODEL, upload
-from tests.service.in_process import NoWorkers
+from harness.processes import MODEL, until, upload
+from tests.service.in_process import NoWorkers, ThreadDispatcher
 from tests.service.training import BETTER, DATASET, NAME, job_that_made
 
 
@@ -71,3 +76,51 @@ def test_the_static_files_that_a_page_names_may_be_kept_for_good(local):
     urls = re.findall(r'"(/static/[^"]+\.css)"', browser.get("/new").text)
     caching = {browser.get(url).headers["cache-control"] for url in urls}
     assert caching == {"public, max-age=31536000, immutable"}
+
+
+def test_a_page_takes_a_bearer_key(local):
+    assert "Make a key" in text_of(local.http(), "/admin/keys")
+    assert local.http(local.new_key("no admin")).get("/admin/keys").status_code == 403
+    assert local.http("wrong").get("/").status_code == 401
+
+
+def test_a_page_warns_of_an_unknown_parameter_and_explains_a_bad_one(local):
+    browser = local.signed_in()
+    for path in ("/", "/hardness"):
+        assert "Did you mean &#39;model&#39;?" in text_of(browser, f"{path}?modle=x")
+        assert "was ignored" not in text_of(browser, f"{path}?model=x&sort=name")
+    assert "&lt;b&gt;" in text_of(browser, "/models?<b>=1")
+    assert "The first day is after the last" in text_of(
+        browser, "/?since=2001-01-02&until=2001-01-01"
+    )
+    assert "since: It must be a date" in browser.get("/?since=Monday").text
+
+
+class BrokerDown(ThreadDispatcher):
+    """Its workers report in, and are never woken."""
+
+    def running(self):
+        return heartbeat(self._settings, Queue.EVALUATE)
+
+    def check(self):
+        raise UnavailableError("broker_unavailable", "It is down.")
+
+
+def test_the_workers_page_is_not_green_without_a_broker_and_lists_what_waits(fresh):
+    http, browser = fresh.listen_in_process(BrokerDown).http(), fresh.signed_in()
+    ids = [upload(http, tiny_episode(), wait=False, name=name).json()["id"] for name in "AB"]
+    with fresh.backend().db.write() as session:
+        job = session.get_one(JobRow, ids[1])
+        job.not_before, job.outages = datetime(2999, 1, 1, 12, tzinfo=UTC), 2
+    until(lambda: http.get("/v1/admin/workers").json()["items"])
+    shown = text_of(browser, "/admin/workers")
+    assert "The broker cannot be reached" in shown
+    assert "A Episode · admin just now The broker" in shown
+    assert "B Episode · admin just now Another try at 12:00:00 UTC, after 2 outages" in shown
+    assert ("Cut off just now" in shown, "Alive" in shown) == (True, False)
+    assert "2 waiting episodes have no hardness" in text_of(browser, "/hardness")
+
+    assert "hardshot worker --queue train" in shown
+    fresh.dispatcher.seconds_to_start_worker = 15
+    shown = text_of(browser, "/admin/workers")
+    assert ("hardshot serve starts its own" in shown, "hardshot worker" in shown) == (True, False)

@@ -38,3 +38,30 @@ def test_bad_parameters_are_refused(user, params, code):
 )
 def test_every_error_is_a_problem_document(user, method, path, status, code):
     assert_problem(user.request(method, path), status, code)
+
+
+@pytest.mark.parametrize(
+    ("body", "detail"),
+    [
+        ({"user": "  "}, "user: It must not be empty, or only spaces."),
+        ({"user": "a\tb"}, "user: It must be one line of text"),
+        ({"user": "a", "rate_limit": 1.5}, "rate_limit: It must be a whole number."),
+        ({"usr": "a"}, "user: It is required. usr: There is no such field."),
+    ],
+)
+def test_a_bad_field_is_named_in_plain_words(local, body, detail):
+    assert local.http().post("/v1/admin/keys", json=body).json()["detail"].startswith(detail)
+
+
+def test_an_unknown_parameter_gets_a_warning_header_of_safe_text(local):
+    def warnings(query):
+        return local.http().get(f"/v1/episodes?{query}").headers.get_list("warning")
+
+    assert warnings("limit=1&model=x&mine=true") == []
+    assert warnings("modle=x&modle=y") == [
+        "299 hardshot \"The parameter 'modle' is not known, and was ignored. "
+        "Did you mean 'model'?\""
+    ]
+    assert "'a%22??%C3%BC'" in warnings("a%22%0D%0Aü=1")[0]
+    many = warnings("&".join(f"{n}{'x' * 300}" for n in range(20)))
+    assert len("".join(many)) < 1000

@@ -126,18 +126,23 @@ def guide(name: str, x: Sequence[Any], y: Sequence[float]) -> Trace:
 def points(
     name: str, x: Sequence[float], y: Sequence[float], labels: Sequence[str], links: Sequence[str]
 ) -> Trace:
-    return {
+    trace = {
         "type": "scatter",
         "mode": "markers",
         "name": _text(name),
         "x": list(x),
         "y": list(y),
         "text": [_text(label) for label in labels],
-        "ids": list(links),
         "marker": {"color": BLUE, "size": 8, "opacity": 0.65},
         "cliponaxis": False,
         "hovertemplate": "%{text}<br>%{x}, %{y}<extra></extra>",
     }
+    return linked(trace, links)
+
+
+def linked(trace: Trace, links: Sequence[str]) -> Trace:
+    """Each bar or point leads to its link, on a page that handles the click."""
+    return trace | {"ids": list(links)}
 
 
 def losses_with_one_marked(losses: Sequence[float], loss: float, label: str) -> Figure:

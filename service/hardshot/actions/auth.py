@@ -104,6 +104,16 @@ def list_keys(backend: Backend, paging: Paging) -> Page[Key]:
         return page_of(session, select(KeyRow), order, paging, render_key, descending=True)
 
 
+def configured_key_id(backend: Backend) -> str | None:
+    with backend.db.read() as session:
+        return session.scalar(select(KeyRow.id).where(KeyRow.configured))
+
+
+def list_users(backend: Backend) -> list[str]:
+    with backend.db.read() as session:
+        return sorted(session.scalars(select(UserRow.name)), key=str.casefold)
+
+
 def revoke_key(backend: Backend, key_id: str) -> None:
     with backend.db.write() as session:
         row = session.get(KeyRow, key_id)

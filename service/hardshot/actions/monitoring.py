@@ -3,14 +3,26 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from sqlalchemy import func, select
+from sqlalchemy import case, func, select
 
+from hardshot.db.classifiers import ClassifierJobRow, ClassifierRow
 from hardshot.db.paging import Paging, page_of
-from hardshot.db.tables import UNFINISHED, JobRow, WorkerRow, now
+from hardshot.db.tables import (
+    UNFINISHED,
+    EpisodeRow,
+    ExplanationRow,
+    JobRow,
+    TrainingRow,
+    UserRow,
+    WorkerRow,
+    now,
+)
 from hardshot.jobs.kinds import Queue
 from hardshot.schemas import Page
 from hardshot.schemas.admin import Worker
 from hardshot.storage.backend import Backend
+
+_WAITING_SINCE = func.coalesce(JobRow.gave_way_at, JobRow.created_at)
 
 
 @dataclass(frozen=True)
@@ -23,12 +35,59 @@ class QueueState:
     """When the job that has waited longest was accepted, gave way or was queued again."""
 
 
+@dataclass(frozen=True)
+class WaitingJob:
+    id: str
+    """Of the episode, classifier or training job that it works on."""
+    name: str | None
+    subject: str
+    """Which of those three that is."""
+    kind: str | None
+    user: str
+    since: datetime
+    outages: int
+    not_before: datetime | None
+    """Null unless it is still to come."""
+
+
+def list_waiting(backend: Backend, most: int) -> list[WaitingJob]:
+    """Those that have waited longest first."""
+    episode_id = func.coalesce(ExplanationRow.episode_id, JobRow.id)
+    classifier_id = func.coalesce(ClassifierJobRow.classifier_id, JobRow.id)
+    query = (
+        select(
+            func.coalesce(EpisodeRow.id, ClassifierRow.id, JobRow.id),
+            func.coalesce(EpisodeRow.name, ClassifierRow.name, TrainingRow.name),
+            case(
+                (EpisodeRow.id.is_not(None), "episode"),
+                (ClassifierRow.id.is_not(None), "classifier"),
+                else_="training",
+            ),
+            JobRow.kind,
+            UserRow.name,
+            _WAITING_SINCE,
+            JobRow.outages,
+            case((JobRow.not_before > now(), JobRow.not_before)),
+        )
+        .join_from(JobRow, UserRow)
+        .outerjoin(ExplanationRow, ExplanationRow.id == JobRow.id)
+        .outerjoin(EpisodeRow, EpisodeRow.id == episode_id)
+        .outerjoin(ClassifierJobRow, ClassifierJobRow.id == JobRow.id)
+        .outerjoin(ClassifierRow, ClassifierRow.id == classifier_id)
+        .outerjoin(TrainingRow, TrainingRow.id == JobRow.id)
+        .where(JobRow.status == "queued")
+    )
+    with backend.db.read() as session:
+        rows = session.execute(query.order_by(_WAITING_SINCE).limit(most))
+        return [WaitingJob(*row) for row in rows]
+
+
 def queue_states(backend: Backend) -> dict[Queue, QueueState]:
     queued = JobRow.status == "queued"
     unfinished = select(
         func.count().filter(queued),
         func.count().filter(~queued),
-        func.min(func.coalesce(JobRow.gave_way_at, JobRow.created_at)).filter(queued),
+        func.min(_WAITING_SINCE).filter(queued),
     ).where(JobRow.status.in_(UNFINISHED))
     alive = select(func.count()).where(WorkerRow.seen_at > _lately(backend))
     states = {}

@@ -12,11 +12,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from hardshot.db.tables import new_id
 from hardshot.process.logs import log_fields
 from hardshot.process.outages import as_outage, cause
+from hardshot.schemas.parameters import unknown_parameters
 
 log = logging.getLogger("hardshot.access")
 
 _HEADER = "X-Request-ID"
 _USABLE_ID = re.compile(r"[\w.:-]{1,100}", re.ASCII)
+_SAFE_IN_WARNING = " '?,[]"
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 _PROBES = ("/healthz", "/readyz", "/metrics")
 _SECONDS = Histogram(
@@ -45,7 +47,10 @@ class ObservabilityMiddleware:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                MutableHeaders(scope=message)[_HEADER] = request_id
+                headers = MutableHeaders(scope=message)
+                headers[_HEADER] = request_id
+                for warning in _warnings(scope):
+                    headers.append("Warning", f'299 hardshot "{warning}"')
             await send(message)
 
         with log_fields(request_id=request_id):
@@ -54,6 +59,12 @@ class ObservabilityMiddleware:
             except Exception as error:  # It has been answered, and is raised only to be logged.
                 log.error("A request failed: %s", cause(error), exc_info=not as_outage(error))
             _record(scope, status, time.monotonic() - started)
+
+
+def _warnings(scope: Scope) -> list[str]:
+    """A page shows its own."""
+    notices = unknown_parameters(scope) if scope["path"].startswith("/v1/") else []
+    return [quote(notice.message, _SAFE_IN_WARNING) for notice in notices]
 
 
 def _record(scope: Scope, status: int, seconds: float) -> None:

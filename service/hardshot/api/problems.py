@@ -11,7 +11,8 @@ from starlette.requests import ClientDisconnect
 
 from hardshot.errors import InvalidError, RateLimitedError, ServiceError, listing
 from hardshot.process.outages import as_outage
-from hardshot.schemas import Problem
+from hardshot.schemas import PRINTABLE, Problem
+from hardshot.schemas.admin import PLAIN_NAME
 from hardshot.schemas.links import link
 
 MEDIA_TYPE = "application/problem+json"
@@ -27,6 +28,20 @@ _HEADERS: dict[int, dict[str, str]] = {
     HTTPStatus.REQUEST_TIMEOUT: {"Connection": "close"},
     HTTPStatus.TOO_MANY_REQUESTS: {"Retry-After": "10"},
     HTTPStatus.SERVICE_UNAVAILABLE: {"Retry-After": "10"},
+}
+_RULES = {
+    PRINTABLE: "It must be one line of text, without tabs or other control characters",
+    PLAIN_NAME: "It must be up to 64 letters, digits, dots, underscores and hyphens, and start "
+    "with a letter or a digit",
+}
+_PLAINLY = {
+    "missing": "It is required",
+    "extra_forbidden": "There is no such field",
+    "int_parsing": "It must be a whole number",
+    "int_from_float": "It must be a whole number",
+    "float_parsing": "It must be a number",
+    "bool_parsing": "It must be true or false",
+    "date_from_datetime_parsing": "It must be a date, such as 2030-01-31",
 }
 
 
@@ -66,12 +81,24 @@ def _field(location: Sequence[object]) -> str:
     return ".".join(map(str, location[1:] or location))
 
 
+def _fault(error: Mapping[str, Any]) -> str:
+    """Pydantic's message, unless that speaks of strings, patterns and parsers."""
+    kind, message = error["type"], str(error["msg"])
+    if kind == "string_pattern_mismatch":
+        rules = (rule for pattern, rule in _RULES.items() if pattern in message)
+        return next(rules, "It does not have the right form")
+    if kind == "string_too_short" and message.endswith(" 1 character"):
+        return "It must not be empty, or only spaces"
+    plain = message.removeprefix("Value error, ").replace("String should", "It should")
+    return _PLAINLY.get(kind, plain).removesuffix(".")
+
+
 def _explain(error: Exception) -> ServiceError:
     match error:
         case ServiceError():
             return error
         case RequestValidationError():
-            faults = [f"{_field(each['loc'])}: {each['msg']}." for each in error.errors()]
+            faults = [f"{_field(each['loc'])}: {_fault(each)}." for each in error.errors()]
             return InvalidError("invalid_request", listing(faults, " "))
         case ClientDisconnect():
             return InvalidError("upload_interrupted", "The connection closed during the upload.")

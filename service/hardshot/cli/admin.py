@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from hardshot.cli import promotion, retraining
-from hardshot.cli.terminal import err, out, table
+from hardshot.cli.terminal import Yes, err, out, table, warn_and_ask
 from hardshot.client import Client
 
 app = typer.Typer(help="Administer a running service.", no_args_is_help=True)
@@ -39,10 +39,17 @@ def create_key(
     rate_limit: Annotated[
         int | None, typer.Option(min=1, help="Requests a minute.", show_default="the service's")
     ] = None,
+    label: Annotated[str | None, typer.Option(help="What it is for.")] = None,
+    yes: Yes = False,
 ) -> None:
     """Print a new key for USER, who is created if new."""
     with Client() as client:
-        made = client.create_key(user, admin=admin, rate_limit=rate_limit)
+        users = {key.user for key in client.list_keys()}
+        alike = sorted(name for name in users if name.casefold().split() == user.casefold().split())
+        if alike and user.strip() not in users:
+            warning = f"'{user}' will be a new user, who cannot see the episodes of '{alike[0]}'."
+            warn_and_ask(warning, yes=yes)
+        made = client.create_key(user, admin=admin, rate_limit=rate_limit, label=label)
     err.print(f"A key for {made.user}, with the id {made.id}. It is shown only this once:")
     out.print(made.key, soft_wrap=True)
 
@@ -50,12 +57,14 @@ def create_key(
 @keys.command("list")
 def list_keys() -> None:
     """List the keys, newest first."""
-    rows = table("Id", "User", "Role", "Requests a minute", "Made")
+    rows = table("Id", "User", "Role", "Label", "Starts", "Requests a minute", "Made", "Used")
     with Client() as client:
         for key in client.list_keys():
             role = "admin" if key.admin else "user"
             limit = f"{key.rate_limit:,}" if key.rate_limit else "default"
-            rows.add_row(key.id, key.user, role, limit, f"{key.created_at:%F}")
+            made = f"{key.created_at:%F}"
+            used = f"{key.last_used_at:%F}" if key.last_used_at else ""
+            rows.add_row(key.id, key.user, role, key.label, key.prefix, limit, made, used)
     out.print(rows)
 
 

@@ -1,33 +1,49 @@
 """The table of episodes' scores. A change here needs a migration in `hardshot_migrations`."""
 
-from sqlalchemy import ForeignKey, Index
+from datetime import UTC, datetime, timedelta
+
+from sqlalchemy import BigInteger, ForeignKey, Index, false
 from sqlalchemy.orm import Mapped, mapped_column
 
 from hardshot.db.tables import Table
 
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MICROSECOND = timedelta(microseconds=1)
+
 _METRICS = ("percentile", "loss", "accuracy", "forecast")
-_KINDS = ("model", "ways", "shots")
+_KIND = ("ways", "shots", "model", "version")
+_COLUMNS = (*_METRICS, *_KIND, "uploaded", "user_id", "superseded", "title")
+
+
+def _index(name: str, *first: str) -> Index:
+    """It gives one order without sorting, and holds all that a filter reads."""
+    return Index(f"ix_episode_scores_{name}", *dict.fromkeys([*first, *_COLUMNS]))
 
 
 class ScoreRow(Table):
-    """What the overview aggregates of a succeeded episode. It is narrow, so a scan is quick."""
+    """What is searched and aggregated of a succeeded episode. It is narrow, so a scan is quick."""
 
     __tablename__ = "episode_scores"
-    __table_args__ = (  # Each answers one of the overview's questions without sorting.
-        Index("ix_episode_scores_hardness", *_METRICS, "user_id", *_KINDS, "day"),
-        Index("ix_episode_scores_day", "day", "percentile", "user_id", *_KINDS),
-        Index("ix_episode_scores_user_hardness", "user_id", *_METRICS, *_KINDS, "day"),
-        Index("ix_episode_scores_user_day", "user_id", "day", "percentile", *_KINDS),
-        Index("ix_episode_scores_shape", "ways", "shots"),
+    __table_args__ = (
+        _index("hardness"),
+        _index("uploaded", "uploaded"),
+        _index("user_hardness", "user_id"),
+        _index("user_uploaded", "user_id", "uploaded"),
+        _index("kind", *_KIND),
     )
 
     episode_id: Mapped[str] = mapped_column(
         ForeignKey("episodes.id", ondelete="CASCADE"), primary_key=True
     )
     user_id: Mapped[int]
+    title: Mapped[str] = mapped_column(server_default="")
+    """See `folded_title`."""
     model: Mapped[str]
-    day: Mapped[int]
-    """Of the upload, in UTC, as `date.toordinal` counts."""
+    version: Mapped[int] = mapped_column(server_default="0")
+    uploaded: Mapped[int] = mapped_column(BigInteger, server_default="0")
+    """See `microseconds`."""
+    superseded: Mapped[bool] = mapped_column(server_default=false())
+    """Whether a later revision has succeeded."""
     ways: Mapped[int]
     shots: Mapped[int]
     """Of its smallest class."""
@@ -36,3 +52,13 @@ class ScoreRow(Table):
     accuracy: Mapped[float | None]
     """Null unless the hardness is measured."""
     forecast: Mapped[float]
+
+
+def microseconds(moment: datetime) -> int:
+    """Since the epoch, as a number that both databases can divide into days."""
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // MICROSECOND
+
+
+def folded_title(name: str | None, episode_id: str) -> str:
+    """What pages call an episode, without case. SQLite itself folds only ASCII letters."""
+    return (name or f"Episode {episode_id[:8]}").casefold()

@@ -12,7 +12,7 @@ from hardshot.actions.models.details import get_version_detail
 from hardshot.actions.training import datasets, jobs
 from hardshot.actions.training.plans import warning_for
 from hardshot.db.paging import Paging
-from hardshot.errors import NotFoundError
+from hardshot.errors import NotFoundError, UnavailableError
 from hardshot.schemas.admin import TrainingJob
 from hardshot.web.dependencies import CurrentUser, Id, PageText, SignedInBackend, require_admin
 from hardshot.web.pages import every, render
@@ -24,6 +24,7 @@ from hardshot_models.spec.recipe import FROZEN_IMAGES_PER_CLASS
 router = APIRouter(prefix="/admin", dependencies=[Depends(require_admin)])
 
 _JOBS_A_PAGE = 20
+_WAITING_SHOWN = 50
 
 
 @router.get("")
@@ -75,15 +76,33 @@ def show_datasets(request: Request, backend: SignedInBackend) -> Response:
 
 @router.get("/workers")
 def show_workers(request: Request, backend: SignedInBackend) -> Response:
-    listed = list(every(functools.partial(monitoring.list_workers, backend)))
-    queues = monitoring.queue_states(backend).values()
-    return render(request, "admin/workers.html", workers=listed, queues=queues)
+    dispatcher, outage = request.app.state.dispatcher, False
+    try:
+        dispatcher.check()
+    except UnavailableError:
+        outage = True
+    return render(
+        request,
+        "admin/workers.html",
+        workers=list(every(functools.partial(monitoring.list_workers, backend))),
+        queues=monitoring.queue_states(backend).values(),
+        waiting=monitoring.list_waiting(backend, _WAITING_SHOWN),
+        outage=outage,
+        starts_workers=bool(dispatcher.seconds_to_start_worker),
+    )
 
 
 @router.get("/keys")
 def show_keys(request: Request, backend: SignedInBackend, cursor: PageText = "") -> Response:
-    keys = auth.list_keys(backend, Paging(100, cursor))
-    return render(request, "admin/keys.html", keys=keys, rate_limit=backend.settings.rate_limit)
+    return render(
+        request,
+        "admin/keys.html",
+        keys=auth.list_keys(backend, Paging(100, cursor)),
+        cursor=cursor,
+        users=auth.list_users(backend),
+        configured=auth.configured_key_id(backend),
+        rate_limit=backend.settings.rate_limit,
+    )
 
 
 def _charts(job: TrainingJob) -> dict[str, Figure]:

@@ -1,6 +1,10 @@
 """From a template to a response."""
 
+import functools
+import zoneinfo
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from datetime import UTC, tzinfo
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +17,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from hardshot.db.paging import Paging
 from hardshot.schemas import Page, Problem
 from hardshot.schemas.links import ROOT_PATH, link
+from hardshot.schemas.parameters import unknown_parameters
 from hardshot.web import words
 from hardshot.web.assets import asset_url
 
@@ -26,6 +31,11 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 
+_ZONE_COOKIE = "hardshot_zone"
+_ZONE = ContextVar[tzinfo]("zone")
+"""The viewer's, while a page is rendered. Macros do not see a page's values."""
+_known_zones = functools.cache(zoneinfo.available_timezones)
+
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
     autoescape=True,
@@ -33,8 +43,14 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals |= {"asset": asset_url, "root": ROOT_PATH.get, "words": words}
-_templates.filters |= words.FILTERS
+_templates.globals |= {"asset": asset_url, "root": ROOT_PATH.get, "words": words, "zip": zip}
+_templates.filters |= words.FILTERS | {"local": lambda moment: moment.astimezone(_ZONE.get())}
+
+
+def viewer_zone(request: Request) -> tzinfo:
+    """As a script has reported it, or else UTC."""
+    name = request.cookies.get(_ZONE_COOKIE)
+    return zoneinfo.ZoneInfo(name) if name and name in _known_zones() else UTC
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> Response:
@@ -45,8 +61,14 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
 
     current_user = getattr(request.state, "current_user", None)
     page = _templates.get_template(template)
+    _ZONE.set(zone := viewer_zone(request))
     content = page.render(
-        values, current_user=current_user, path=request.url.path, here_with=here_with
+        values,
+        current_user=current_user,
+        path=request.url.path,
+        here_with=here_with,
+        zone=zone,
+        ignored=unknown_parameters(request.scope) if current_user else [],
     )
     return HTMLResponse(content, status, HEADERS)
 

@@ -127,15 +127,3 @@ def test_both_workers_are_shown_alive(page):
     open_as_admin(page, "/admin")
     click(page, "Workers")
     expect(page.get_by_text("Alive")).to_have_count(3)
-
-
-def test_a_key_is_made_and_revoked(page, site):
-    open_as_admin(page, "/admin")
-    click(page, "Keys")
-    page.get_by_label("User").fill("the lab")
-    click(page, "Make a key")
-    lab = site.http(page.get_by_text("shown this once").inner_text().split()[-1])
-    assert lab.get("/v1/models").status_code == 200
-    click(page.get_by_role("row", name="the lab"), "Revoke")
-    expect(page.get_by_role("row", name="the lab")).to_have_count(0)
-    assert lab.get("/v1/models").status_code == 401

@@ -1,5 +1,8 @@
 """The overview's charts, and a study's report."""
 
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
 from playwright.sync_api import expect
 
 from harness.images import (
@@ -24,6 +27,9 @@ def test_the_overview_is_filtered(page):
     page.get_by_role("combobox", name="Shape").select_option("2x3")
     click(page, "Filter")
     expect(page.locator(".named a")).to_have_text(["three"])
+    page.go_back()
+    expect(page.locator(".named a")).to_have_count(3)
+    expect(page.get_by_role("combobox", name="Shape")).to_have_value("")
     page.get_by_label("To", exact=True).fill("2020-01-01")
     click(page, "Filter")
     click(page, "Clear the filters")
@@ -37,6 +43,27 @@ def test_a_point_shows_its_episodes_name_as_text_and_leads_to_it(page):
     expect(page.locator(".hovertext")).to_contain_text(HOSTILE)
     page.locator("#chart-loss .point").click(force=True)
     assert shown_episode(page)["name"] == HOSTILE
+
+
+def test_a_bar_and_the_viewers_day_lead_to_their_episodes(page):
+    made = datetime.fromisoformat(upload(page.api, tiny_episode(), name="one").json()["created_at"])
+    zone = "Pacific/Kiritimati" if made.hour > 10 else "Pacific/Pago_Pago"  # On another day.
+    browser = page.context.new_cdp_session(page)
+    browser.send("Emulation.setTimezoneOverride", {"timezoneId": zone})
+    for chart in ("time", "percentiles"):
+        page.goto("/hardness")
+        expect(page.get_by_text(zone)).to_be_visible()
+        expect(page.locator(".chart .main-svg .cartesianlayer")).to_have_count(4)
+        marks = page.locator(f"#chart-{chart} .point").all()
+        max(marks, key=lambda each: each.bounding_box()["height"]).click(force=True)
+        expect(page.get_by_role("heading", name="Episodes", exact=True)).to_be_visible()
+        expect(page.locator(".named a")).to_have_text(["one"])
+        if chart == "time":
+            day = made.astimezone(ZoneInfo(zone)).date()
+            expect(page.get_by_label("From", exact=True)).to_have_value(str(day))
+    page.get_by_label("Search by name").fill("two")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("No episode fits")).to_be_visible()
 
 
 def test_a_studys_report_draws_from_its_one_file(page, tmp_path):

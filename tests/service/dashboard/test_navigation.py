@@ -10,6 +10,23 @@ from harness.processes import ADMIN_KEY, MODEL
 from tests.service.dashboard.browsing import click, open_episode
 from tests.service.in_process import Service
 
+# Words of ordinary length that lie on two lines, and boxes that scroll sideways.
+CUT_OR_SCROLLING = r"""() => {
+  const found = [], texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+  for (let text; (text = texts.nextNode()); ) {
+    for (const word of text.data.matchAll(/(?<!\S)[\p{L}\d]{2,16}(?=[\s.,:-]|$)/gu)) {
+      const range = new Range();
+      range.setStart(text, word.index);
+      range.setEnd(text, word.index + word[0].length);
+      if (new Set([...range.getClientRects()].map((box) => box.top)).size > 1) found.push(word[0]);
+    }
+  }
+  for (const box of document.querySelectorAll(".scroll")) {
+    if (box.scrollWidth > box.clientWidth) found.push(box.outerHTML.slice(0, 100));
+  }
+  return found;
+}"""
+
 
 @pytest.fixture
 def site(tmp_path):
@@ -34,10 +51,11 @@ def test_signing_out_and_in_again_leads_to_the_page_that_was_asked_for(page):
     page.get_by_text("Upload Episode").wait_for()
 
 
-def test_no_page_is_wider_than_a_phone(page):
+def test_no_page_is_wider_than_a_phone_or_cuts_a_word(page, site):
     long = "a-long-name-" * 15
     files = {name.replace("cat", long): content for name, content in tiny_episode().items()}
     episode = f"/episodes/{open_episode(page, files, name=long)['id']}"
+    site.new_key("Maximiliane Oberhuber")
     page.set_viewport_size({"width": 360, "height": 720})
     page.emulate_media(color_scheme="dark")
     page.goto(f"/sign-in?key={ADMIN_KEY}")
@@ -48,6 +66,7 @@ def test_no_page_is_wider_than_a_phone(page):
         assert (response.status, response.request.redirected_from) == (200, None), path
         expect(page.locator(".chart:not(:has(svg))")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+        assert page.evaluate(CUT_OR_SCROLLING) == [], path
 
 
 def test_with_no_data_set_the_retraining_page_leads_to_the_upload(page):

@@ -9,11 +9,11 @@ import torch
 from pydantic_core import to_json
 from sqlalchemy import select, update
 
-from hardshot.db.scores import ScoreRow
+from hardshot.db.scores import ScoreRow, microseconds
 from hardshot.db.tables import EpisodeRow, ImageRow
 from hardshot.jobs import lifecycle
 from hardshot.schemas import Result
-from hardshot.storage import references
+from hardshot.storage import references, scores
 from hardshot.storage.blobs import content_key
 from hardshot_models.embedding.embedder import Embedder
 from hardshot_models.inference.examples import Example
@@ -87,7 +87,8 @@ def _score(episode: EpisodeRow, result: Result, shots: Counter[str | None]) -> S
         episode_id=episode.id,
         user_id=episode.user_id,
         model=episode.model_version.name,
-        day=episode.created_at.toordinal(),
+        version=episode.model_version.version,
+        uploaded=microseconds(episode.created_at),
         ways=len(shots),
         shots=min(shots.values()),
         percentile=hardness.percentile,
@@ -110,4 +111,4 @@ def _store(attempt: Attempt, owner: str, result: Result, score: ScoreRow, refere
         references.add(session, episode_id, [key])
         this = update(EpisodeRow).where(EpisodeRow.id == episode_id)
         session.execute(this.values(result=summary, predictions_key=key, reference_key=reference))
-        session.add(score)
+        scores.add(session, score)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import IO
 
 from pydantic_core import to_json
-from sqlalchemy import Select, select
-from sqlalchemy.orm import Session
+from sqlalchemy import ColumnElement, Select, Text, cast, select
+from sqlalchemy.orm import QueryableAttribute, Session
 
 from hardshot.actions.auth import Caller
 from hardshot.db.paging import Paging, page_of
@@ -21,7 +21,7 @@ from hardshot.schemas import (
     Progress,
     Status,
 )
-from hardshot.storage import consent, references
+from hardshot.storage import consent, references, scores
 from hardshot.storage.backend import Backend
 from hardshot.storage.blobs import thumbnail_key
 from hardshot.storage.retention import remove_episode
@@ -82,10 +82,19 @@ def list_episodes(
     if wanted.status:
         query = query.where(EpisodeRow.job.has(JobRow.status == wanted.status))
     if wanted.model:
-        query = query.where(EpisodeRow.model_version.has(ModelVersionRow.name == wanted.model))
+        model = is_model(ModelVersionRow.name, ModelVersionRow.version, wanted.model)
+        query = query.where(EpisodeRow.model_version.has(model))
     with backend.db.read() as session:
         order = (EpisodeRow.created_at, EpisodeRow.id)
         return page_of(session, query, order, paging, render_episode, descending=True)
+
+
+def is_model(
+    name: QueryableAttribute[str], version: QueryableAttribute[int], wanted: str
+) -> ColumnElement[bool]:
+    """`wanted` is NAME, for any of its versions, or NAME@VERSION."""
+    its_name, at, its_version = wanted.partition("@")
+    return (name == its_name) & (cast(version, Text) == its_version) if at else name == its_name
 
 
 def list_images(
@@ -113,7 +122,7 @@ def get_thumbnail(backend: Backend, caller: Caller, episode_id: str, position: i
 def delete_episode(backend: Backend, caller: Caller, episode_id: str) -> None:
     """Delete the episode, and every image, thumbnail and embedding that nothing else uses."""
     with backend.db.exclusive() as session:
-        find_episode(session, caller, episode_id)
+        scores.remove(session, find_episode(session, caller, episode_id))
         freed = remove_episode(session, episode_id)
     references.collect(backend, freed)
 
@@ -131,6 +140,7 @@ def update_episode(
         elif "allow_training" in given:
             freed = consent.withdraw(session, row)
         session.flush()
+        scores.rename(session, row)
         updated = render_episode(row)
     references.collect(backend, freed)
     return updated

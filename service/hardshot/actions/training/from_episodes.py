@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import Select, exists, func, select
 from sqlalchemy.orm import Session
 
-from hardshot.actions.episodes.overview import score_conditions
+from hardshot.actions.episodes.search import score_conditions
 from hardshot.actions.training.datasets import add_dataset
 from hardshot.actions.training.from_classifiers import offers
 from hardshot.actions.training.tasks import Sent, gather

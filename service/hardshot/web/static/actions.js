@@ -6,11 +6,12 @@
 //   data-then                          where to go afterwards; without it the page is refreshed
 //   data-say                           what to show afterwards
 //
-// In the last two, {field} stands for that field of the answer.
+// In the last two, {field} stands for that field of the answer. A final {key} gets a Copy button.
 
 import { call, complain, link, offer, say, unfold } from "./api.js";
-import { element } from "./dom.js";
+import { element, fieldsOf } from "./dom.js";
 import { refresh } from "./live.js";
+import { showSecret } from "./secret.js";
 
 document.addEventListener("click", ({ target, detail: clicks }) => {
   // By the second click of two, another button may have taken this one's place.
@@ -59,7 +60,9 @@ async function act(button, options, url, body) {
   } else if (answer) {
     await refresh();
     button.ariaBusy = null;
-    if (options.say) {
+    if (options.say?.endsWith("{key}")) {
+      showSecret(button, options.say.replace("{key}", ""), answer.key);
+    } else if (options.say) {
       const notice = { className: "notice succeeded", role: "status" };
       say(button, element("p", notice, filled(options.say, String)));
     }
@@ -73,15 +76,4 @@ async function trySample(button) {
   if (!response?.ok) return complain(button, "The sample could not be fetched. Reload the page.");
   const url = `/v1/episodes?${new URLSearchParams({ name, model, keep: false })}`;
   act(button, { then: "/episodes/{id}" }, url, await response.blob());
-}
-
-/** Those that are filled in. An option may stand for another field than its list does. */
-function fieldsOf(form) {
-  const fields = {};
-  for (const input of form.querySelectorAll("[name]")) {
-    const name = input.selectedOptions?.[0].dataset.name ?? input.name;
-    if (input.type === "checkbox") fields[name] = input.checked;
-    else if (input.value) fields[name] = input.type === "number" ? input.valueAsNumber : input.value;
-  }
-  return fields;
 }

@@ -28,5 +28,8 @@ async function draw(chart) {
   layout.paper_bgcolor = layout.plot_bgcolor = "transparent";
   layout.yaxis.gridcolor = getComputedStyle(chart.closest(".card")).borderTopColor;
   await Plotly.react(chart, data, layout, { displayModeBar: false, responsive: true });
-  if (first) chart.on("plotly_click", ({ points: [{ id }] }) => id && location.assign(id));
+  if (!first) return;
+  chart.on("plotly_click", ({ points: [{ id }] }) => id && location.assign(id));
+  chart.on("plotly_hover", ({ points: [{ id }] }) => chart.classList.toggle("leads", Boolean(id)));
+  chart.on("plotly_unhover", () => chart.classList.remove("leads"));
 }

@@ -1,8 +1,8 @@
 // The form that adds a webhook, whose checkboxes make one list.
 
-import { call, complain, say } from "./api.js";
-import { element } from "./dom.js";
+import { call, complain } from "./api.js";
 import { refresh } from "./live.js";
+import { showSecret } from "./secret.js";
 
 const form = document.getElementById("new-webhook");
 
@@ -15,8 +15,7 @@ form.addEventListener("submit", async (event) => {
   const { answer } = await call(button, "POST", "/v1/webhooks", { url: fields.get("url"), events });
   if (!answer) return;
   form.reset();
-  const text = "The secret that signs its requests is shown this once, so copy it now: ";
-  say(button, element("p", { className: "notice succeeded", role: "status" }, text, element("code", {}, answer.secret)));
+  showSecret(button, "The secret that signs its requests is shown this once, so copy it now: ", answer.secret);
   await refresh();
   button.ariaBusy = null;
 });

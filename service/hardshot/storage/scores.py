@@ -1,0 +1,54 @@
+"""Keeping the scores in step with their episodes, so that of revisions only the latest counts."""
+
+from sqlalchemy import ColumnElement, delete, exists, func, select, update
+from sqlalchemy.orm import Session, aliased
+
+from hardshot.db.scores import ScoreRow, folded_title
+from hardshot.db.tables import EpisodeRow
+
+
+def add(session: Session, score: ScoreRow) -> None:
+    """Call after the episode's row has been updated, so that a renaming waits for the commit."""
+    episode = session.get_one(EpisodeRow, score.episode_id)
+    score.title = folded_title(episode.name, episode.id)
+    _lock_revisions(session, episode)
+    session.add(score)
+    _mark_superseded(session, episode)
+
+
+def rename(session: Session, episode: EpisodeRow) -> None:
+    title = folded_title(episode.name, episode.id)
+    session.execute(update(ScoreRow).filter_by(episode_id=episode.id).values(title=title))
+
+
+def remove(session: Session, episode: EpisodeRow) -> None:
+    """Call before the episode is deleted. The revision before it may count again."""
+    _lock_revisions(session, episode)
+    session.execute(delete(ScoreRow).filter_by(episode_id=episode.id))
+    _mark_superseded(session, episode)
+
+
+def is_superseded() -> ColumnElement[bool]:
+    """Of the enclosing query's episode."""
+    later, score = aliased(EpisodeRow), aliased(ScoreRow)
+    return exists().where(
+        later.original_id == EpisodeRow.original_id,
+        later.revision > EpisodeRow.revision,
+        score.episode_id == later.id,
+    )
+
+
+def _lock_revisions(session: Session, episode: EpisodeRow) -> None:
+    """Or two that succeed at once would each miss the other. SQLite has one writer anyway."""
+    if session.get_bind().dialect.name == "postgresql":
+        session.execute(select(func.pg_advisory_xact_lock(func.hashtext(episode.original_id))))
+
+
+def _mark_superseded(session: Session, episode: EpisodeRow) -> None:
+    revisions = select(EpisodeRow.id).filter_by(original_id=episode.original_id)
+    scored = revisions.join(ScoreRow).order_by(EpisodeRow.revision.desc())
+    if latest := session.scalar(scored.limit(1)):
+        earlier = ScoreRow.episode_id != latest
+        wrong = (ScoreRow.episode_id.in_(revisions), ScoreRow.superseded != earlier)
+        change = update(ScoreRow).where(*wrong).values(superseded=earlier)
+        session.execute(change, execution_options={"synchronize_session": False})
