@@ -6,6 +6,7 @@ from typing import Self
 
 from hardshot.schemas import Problem
 from hardshot.schemas.bounds import shortened
+from hardshot.schemas.choices import Choice, Table
 
 _NAMED_IN_MESSAGE = 20
 _LONGEST_IN_MESSAGE = 300
@@ -21,6 +22,9 @@ class ServiceError(Exception):
         super().__init__(detail)
         self.code, self.detail, self.files = code, detail, list(files)
         self.reasons = dict(files) if isinstance(files, Mapping) else {}
+        self.choices: list[Choice] = []
+        self.folders: list[str] = []
+        self.tables: list[Table] = []
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
@@ -37,6 +41,9 @@ class ServiceError(Exception):
             detail=self.detail,
             files=self.files,
             reasons=self.reasons,
+            choices=self.choices,
+            folders=self.folders,
+            tables=self.tables,
         )
 
 
@@ -109,9 +116,10 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
 
 
-def unreadable_images(faults: Mapping[str, Exception]) -> InvalidError:
+def unreadable_images(faults: Mapping[str, Exception], *, can_skip: bool = False) -> InvalidError:
     """One error for every file that the image loader refused."""
     reasons = listing([f"{file} {fault}" for file, fault in faults.items()], "; ")
     them = "it" if len(faults) == 1 else "them"
-    detail = f"{reasons}. Replace or remove {them}, and upload again."
+    or_skip = f", or go on without {them} with skip_unreadable" if can_skip else ""
+    detail = f"{reasons}. Replace or remove {them}, and upload again{or_skip}."
     return InvalidError("unreadable_image", detail, {f: str(why) for f, why in faults.items()})

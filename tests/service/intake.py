@@ -7,17 +7,20 @@ import httpx
 
 from hardshot.intake.body import read_body
 from hardshot.intake.spool import Spool
+from hardshot.schemas.uploads import UploadOptions
 from hardshot.settings import Settings
 from harness.images import zipped
 
 
-def read(content, content_type="application/zip", parent=None, **limits):
+def read(content, content_type="application/zip", parent=None, options=None, **limits):
     with tempfile.TemporaryDirectory() as folder:
         settings = Settings(**limits)
         spool = Spool(Path(folder), settings)
         body = spool.new_path()
         body.write_bytes(content if isinstance(content, bytes) else zipped(content))
-        return read_body(body, content_type, spool, settings, parent)
+        return read_body(
+            body, content_type, spool, settings, parent, UploadOptions(**options or {})
+        )
 
 
 def form(fields, data=None):

@@ -76,7 +76,7 @@ def test_beside_class_folders_a_table_must_agree_unless_it_is_something_else():
     with pytest.raises(ServiceError, match="unlike its folder"):
         read(support | {"labels.csv": b"file,label\nx.png,y"})
     (warning,) = read(support | {"labels.csv": b"number,meaning\n0,x"}).warnings
-    assert warning.code == "skipped_file"
+    assert warning.code == "unused_table"
     assert labelled(TABLE, folder="train/images/") == (MEANT, [])
 
 
@@ -102,7 +102,7 @@ def test_in_a_revision_or_a_query_folder_a_table_labels_queries():
     [
         (TABLE + "e.png,10,query\nf.png,10,query", "line 6 names e.png, which is not.*line 7"),
         (TABLE + "a.png,10,support", "line 6 says otherwise of a.png than line 2"),
-        (TABLE.replace("10,query", "10,val"), "line 4 has the split 'val'"),
+        (TABLE.replace("10,query", "10,old"), "line 4 has the split 'old'"),
         (TABLE.replace("Äpfel", ""), "line 2 gives the support image a.png no label"),
         (TABLE + "d.png,big,red,query", "more cells than headers in line 6"),
         (TABLE + ",10,query", "line 6 names no file"),

@@ -83,7 +83,7 @@ def test_a_revision_is_a_new_episode_that_leaves_its_parent_as_it_was(user, unla
     assert response.headers["location"] == f"/v1/episodes/{child['id']}"
     assert (child["parent_id"], child["name"]) == (unlabelled["id"], "tops")
     assert child["model"] == unlabelled["model"]
-    assert finished(user, unlabelled["id"]) == unlabelled
+    assert finished(user, unlabelled["id"]) == unlabelled | {"keep": False}  # Now the child is.
 
 
 def test_every_fix_can_be_posted_as_it_is(user):
@@ -195,8 +195,9 @@ def test_a_parent_deleted_midway_gives_no_episode_without_images(service):
     )
     request = uploads.UploadRequest(caller, parent=uploads.read_parent(backend, caller, episode_id))
     delete_episode(backend, caller, episode_id)
+    request, manifest = uploads.changed(backend, request, Revision())
     with pytest.raises(NotFoundError, match=episode_id):
-        uploads.change_episode(backend, None, request, Revision())
+        uploads.create_episode(backend, None, request, uploads.admit(backend, request), manifest)
 
 
 def test_dropping_a_broken_image_mends_a_failed_episode(user):

@@ -4,7 +4,7 @@ Given a body parameter, FastAPI would read the whole body first, however large a
 """
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 
+from hardshot.api.dependencies import turn_of
 from hardshot.api.receiving import received, whole
 from hardshot.errors import TooLargeError
 from hardshot.intake import single
@@ -23,6 +24,7 @@ from hardshot.intake.manifest import Manifest
 from hardshot.intake.spool import SizeCheck, Spool, check_episode_size
 from hardshot.schemas.admin import SplitBy
 from hardshot.schemas.classifiers import ImageRequest
+from hardshot.schemas.uploads import UploadOptions
 from hardshot.settings import Settings
 from hardshot.storage.scratch import scratch_folder
 
@@ -47,12 +49,16 @@ def json_body(model: type[BaseModel]) -> dict[str, Any]:
 def upload_body(or_json: type[BaseModel] | None = None) -> dict[str, Any]:
     """The OpenAPI entry of a route that calls `read_upload`, or else `read_json`."""
     json = {_JSON: or_json.model_json_schema()} if or_json else {}
-    return _documented(json | {"multipart/form-data": _FORM, "application/zip": _FILE})
+    return _documented(
+        json | {"multipart/form-data": _FORM, "application/zip": _FILE, "application/x-tar": _FILE}
+    )
 
 
 def dataset_body(or_json: type[BaseModel]) -> dict[str, Any]:
     """The OpenAPI entry of a route that calls `read_dataset`, or else `read_json`."""
-    return _documented({"application/zip": _FILE, _JSON: _schema(or_json)})
+    return _documented(
+        {"application/zip": _FILE, "application/x-tar": _FILE, _JSON: _schema(or_json)}
+    )
 
 
 def image_body() -> dict[str, Any]:
@@ -105,24 +111,36 @@ def _parsed(content: bytes, model: type[Body]) -> Body:
 
 @contextlib.asynccontextmanager
 async def read_upload(
-    request: Request, settings: Settings, parent: Inheritance | None = None
+    request: Request,
+    settings: Settings,
+    options: UploadOptions,
+    read_parent: Callable[[], Inheritance] | None = None,
 ) -> AsyncIterator[Manifest]:
     """Stream an episode to disk and read it. Its files are there until the block ends."""
     content_type = request.headers.get("content-type", "")
-    check_content_type(content_type, revision=parent is not None)
-    async with _spooled(request, settings, check_episode_size) as (body, spool):
-        yield await run_in_threadpool(read_body, body, content_type, spool, settings, parent)
+    check_content_type(content_type, revision=read_parent is not None)
+    is_heavy = read_parent is not None or options.skip_unreadable  # Which decodes every image.
+    async with (
+        _spooled(request, settings, check_episode_size) as (body, spool),
+        turn_of(request).heavy() if is_heavy else contextlib.nullcontext(),
+    ):
+        parent = await run_in_threadpool(read_parent) if read_parent else None
+        yield await run_in_threadpool(
+            read_body, body, content_type, spool, settings, parent, options
+        )
 
 
 @contextlib.asynccontextmanager
 async def read_dataset(
-    request: Request, settings: Settings, by: SplitBy | None
+    request: Request, settings: Settings, by: SplitBy | None, options: UploadOptions
 ) -> AsyncIterator[ClassImages]:
     """The same for a data set."""
     content_type = request.headers.get("content-type", "")
     check_content_type(content_type)
     async with _spooled(request, settings, check_dataset_size) as (body, spool):
-        yield await run_in_threadpool(read_dataset_body, body, content_type, spool, settings, by)
+        yield await run_in_threadpool(
+            read_dataset_body, body, content_type, spool, settings, by, options
+        )
 
 
 @contextlib.asynccontextmanager

@@ -11,6 +11,7 @@ from hardshot.actions.training.from_episodes import create_from_episodes
 from hardshot.api.bodies import dataset_body, is_json, json_body, read_dataset, read_json
 from hardshot.api.dependencies import Id, Position, TheBackend, TheCaller, ThePaging, require_admin
 from hardshot.api.downloads import JPEG
+from hardshot.api.upload_options import DRY_RUN, DryRun, TheOptions, shown
 from hardshot.errors import InvalidError
 from hardshot.schemas import PRINTABLE, ModelVersion, Page
 from hardshot.schemas.admin import (
@@ -28,20 +29,31 @@ router = APIRouter(prefix="/v1/admin", tags=["training"], dependencies=[Depends(
 Version = Annotated[int, Path(ge=0, lt=10**9)]
 
 
-@router.post("/datasets", status_code=201, openapi_extra=dataset_body(DatasetRequest))
+@router.post(
+    "/datasets",
+    status_code=201,
+    response_model=Dataset,
+    responses=DRY_RUN,
+    openapi_extra=dataset_body(DatasetRequest),
+)
 async def upload_dataset(
     request: Request,
     backend: TheBackend,
+    options: TheOptions,
     name: Annotated[str | None, Query(pattern=PRINTABLE, description="Needed for a zip.")] = None,
     split: Annotated[
         SplitBy | None, Query(description="The default is by images for under six classes.")
     ] = None,
-) -> Dataset:
-    """Upload a zip of class folders, perhaps within train, val and test or with a split.json. Or
-    send JSON, to take the labelled images of episodes whose owners allow training.
+    dry_run: DryRun = False,
+) -> Dataset | Response:
+    """Upload a zip or tar of class folders or with a label table, perhaps in train, val and test
+    or with a split.json. Or send JSON, to take the labelled images of episodes whose owners allow
+    training.
     """
     if is_json(request):
         wanted = (await read_json(request, DatasetRequest)).from_episodes
+        if dry_run:
+            raise InvalidError("invalid_request", "A dry run is for an upload, and this is none.")
         if split == "classes":
             raise InvalidError("invalid_split", "A data set of episodes is split by images.")
         name = name or await run_in_threadpool(datasets.free_name, backend)
@@ -50,7 +62,9 @@ async def upload_dataset(
     if name is None:
         raise InvalidError("invalid_request", "Name the data set, as in ?name=parts.")
     await run_in_threadpool(datasets.admit_dataset, backend, name)
-    async with read_dataset(request, backend.settings, split) as content:
+    async with read_dataset(request, backend.settings, split, options) as content:
+        if dry_run:
+            return shown(await run_in_threadpool(datasets.rehearse_dataset, backend, name, content))
         return await run_in_threadpool(datasets.create_dataset, backend, name, content)
 
 

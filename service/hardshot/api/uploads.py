@@ -9,6 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from hardshot.actions.auth import Caller
 from hardshot.actions.episodes import uploads
+from hardshot.actions.models.registry import ModelChoice
 from hardshot.api.bodies import is_json, read_json, read_upload, upload_body
 from hardshot.api.dependencies import (
     Id,
@@ -19,9 +20,12 @@ from hardshot.api.dependencies import (
     turn_of,
 )
 from hardshot.api.episodes import answer_when_ended
+from hardshot.api.upload_options import DRY_RUN, DryRun, TheOptions, shown
 from hardshot.errors import NotFoundError
 from hardshot.intake.files import Inheritance
+from hardshot.intake.manifest import Manifest
 from hardshot.schemas import Episode, Revision
+from hardshot.schemas.uploads import Reading, UploadOptions
 from hardshot.storage.backend import Backend
 
 router = APIRouter(prefix="/v1/episodes", tags=["episodes"])
@@ -46,6 +50,7 @@ def _upload_request(
             "as its parent, and a named episode stays until a newer one of that name succeeds."
         ),
     ] = None,
+    dry_run: DryRun = False,
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
 ) -> uploads.UploadRequest:
     return uploads.UploadRequest(
@@ -56,33 +61,44 @@ def _upload_request(
         idempotency_key or None,
         allow_training,
         keep,
+        dry_run=dry_run,
     )
 
 
 UploadParameters = Annotated[uploads.UploadRequest, Depends(_upload_request)]
 
 
-@router.post("", status_code=201, response_model=Episode, openapi_extra=upload_body())
+@router.post(
+    "", status_code=201, response_model=Episode, responses=DRY_RUN, openapi_extra=upload_body()
+)
 async def upload_episode(
-    request: Request, backend: TheBackend, parameters: UploadParameters, wait: WaitSeconds
+    request: Request,
+    backend: TheBackend,
+    parameters: UploadParameters,
+    options: TheOptions,
+    wait: WaitSeconds,
 ) -> Response:
     """Upload a zip of `support/<class>/…` and `query/<class>/…` or unlabelled `query/…`; or a form
     with that zip as `archive`, or with images in `support[<class>]`, `query[<class>]` and `query`.
     """
-    episode_id = await _accept_upload(request, backend, parameters)
-    return await _created(request, backend, parameters.caller, episode_id, wait)
+    choice = await run_in_threadpool(uploads.admit, backend, parameters)
+    async with read_upload(request, backend.settings, options) as manifest:
+        made = await _accept(request, backend, parameters, choice, manifest)
+    return await _answer(request, backend, parameters.caller, made, wait)
 
 
 @router.post(
     "/{episode_id}/revisions",
     status_code=201,
     response_model=Episode,
+    responses=DRY_RUN,
     openapi_extra=upload_body(Revision),
 )
 async def revise_episode(
     request: Request,
     backend: TheBackend,
     parameters: UploadParameters,
+    options: TheOptions,
     episode_id: Id,
     wait: WaitSeconds,
     queries: Literal["replace", "append"] = "replace",
@@ -95,60 +111,69 @@ async def revise_episode(
     it has any, replace the old ones.
     """
     parameters = replace(parameters, if_newest=if_newest)
+    append = queries == "append"
     try:
-        new = await _revise(request, backend, parameters, episode_id, append=queries == "append")
+        new = await _revise(request, backend, parameters, options, episode_id, append=append)
     except NotFoundError:
         made = await run_in_threadpool(uploads.made_from_deleted, backend, parameters, episode_id)
-        if made is None:
+        if made is None or parameters.dry_run:
             raise
         new = made
-    return await _created(request, backend, parameters.caller, new, wait)
+    return await _answer(request, backend, parameters.caller, new, wait)
 
 
 async def _revise(
     request: Request,
     backend: Backend,
     parameters: uploads.UploadRequest,
+    options: UploadOptions,
     parent_id: str,
     *,
     append: bool,
-) -> str:
+) -> str | Reading:
+    """The parent's images may be thousands, so they are read once the body is in."""
     read_parent = functools.partial(uploads.read_parent, backend, parameters.caller, parent_id)
-    if not is_json(request):
-        parent = await run_in_threadpool(read_parent)
-        inheritance = Inheritance(parent.images, append_queries=append)
-        return await _accept_upload(
-            request, backend, replace(parameters, parent=parent), inheritance
-        )
-    changes, dispatcher = await read_json(request, Revision), request.app.state.dispatcher
-    async with turn_of(request).heavy():
-        parameters = replace(parameters, parent=await run_in_threadpool(read_parent))
-        return await run_in_threadpool(
-            uploads.change_episode, backend, dispatcher, parameters, changes
-        )
+    if is_json(request):
+        changes = await read_json(request, Revision)
+        async with turn_of(request).heavy():
+            parameters = replace(parameters, parent=await run_in_threadpool(read_parent))
+            parameters, manifest = await run_in_threadpool(
+                uploads.changed, backend, parameters, changes
+            )
+            choice = await run_in_threadpool(uploads.admit, backend, parameters)
+            return await _accept(request, backend, parameters, choice, manifest)
+
+    def inherit() -> Inheritance:
+        nonlocal parameters
+        parameters = replace(parameters, parent=(parent := read_parent()))
+        return Inheritance(parent.images, append, parent.sample_range)
+
+    parameters = replace(parameters, parent=await run_in_threadpool(read_parent, images=False))
+    choice = await run_in_threadpool(uploads.admit, backend, parameters)
+    async with read_upload(request, backend.settings, options, inherit) as manifest:
+        return await _accept(request, backend, parameters, choice, manifest)
 
 
-async def _accept_upload(
+async def _accept(
     request: Request,
     backend: Backend,
     parameters: uploads.UploadRequest,
-    parent: Inheritance | None = None,
-) -> str:
-    choice = await run_in_threadpool(uploads.admit, backend, parameters)
-    async with read_upload(request, backend.settings, parent) as manifest:
-        return await run_in_threadpool(
-            uploads.create_episode,
-            backend,
-            request.app.state.dispatcher,
-            parameters,
-            choice,
-            manifest,
-        )
+    choice: ModelChoice,
+    manifest: Manifest,
+) -> str | Reading:
+    if parameters.dry_run:
+        return await run_in_threadpool(uploads.rehearse, backend, parameters, manifest)
+    dispatcher = request.app.state.dispatcher
+    return await run_in_threadpool(
+        uploads.create_episode, backend, dispatcher, parameters, choice, manifest
+    )
 
 
-async def _created(
-    request: Request, backend: Backend, caller: Caller, episode_id: str, wait: float
+async def _answer(
+    request: Request, backend: Backend, caller: Caller, made: str | Reading, wait: float
 ) -> Response:
-    response = await answer_when_ended(request, backend, caller, episode_id, wait, predictions=True)
-    response.status_code, response.headers["Location"] = 201, f"{router.prefix}/{episode_id}"
+    if isinstance(made, Reading):
+        return shown(made)
+    response = await answer_when_ended(request, backend, caller, made, wait, predictions=True)
+    response.status_code, response.headers["Location"] = 201, f"{router.prefix}/{made}"
     return response

@@ -1,34 +1,28 @@
 """Changes to a stored episode, from the command line's words."""
 
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import typer
 
 from hardshot.cli.terminal import complain
-from hardshot.client import Episode, EpisodeImage, Fix
-from hardshot.intake.encodings import encoding_warnings
-from hardshot.intake.spreadsheet import decode, read_rows
-from hardshot_models.spec.image_files import SUFFIXES
+from hardshot.client import Episode, Fix, UploadOptions
+from hardshot.intake.entries import file_chunks
+from hardshot.intake.tables.matching import Finder, NotThereError
+from hardshot.intake.tables.search import read_alone
 
 
-def file_finder(images: Iterable[EpisodeImage]) -> Callable[[str], str]:
-    """Finds a file by its name in the episode, or by an end of it that no other file has."""
-    endings: dict[str, list[str]] = {}
-    for image in images:
-        parts = image.file.split("/")
-        for start in range(len(parts)):
-            endings.setdefault("/".join(parts[start:]), []).append(image.file)
+def file_finder(files: Iterable[str]) -> Callable[[str], str]:
+    """Finds a file as a label table's cell does."""
+    finder = Finder(files)
 
     def find(given: str) -> str:
-        name = unicodedata.normalize("NFC", given)
-        matches = endings.get(name, [name])  # The service says what is wrong with an unknown one.
-        if name in matches:
-            return name
-        if len(matches) > 1:
-            raise typer.BadParameter(f"{name} could be {' or '.join(matches[:3])}. Say which.")
-        return matches[0]
+        try:
+            return finder.find(given)
+        except NotThereError:
+            return given  # The service says what is wrong with it.
+        except ValueError as fault:
+            raise typer.BadParameter(f"The command {fault}. Say which.") from None
 
     return find
 
@@ -44,10 +38,8 @@ def chosen_fixes(episode: Episode, numbers: list[str]) -> list[Fix]:
     return [fix for number, fix in fixes.items() if number in numbers or "all" in numbers]
 
 
-def given_labels(pairs: list[str], table: Path | None) -> Iterator[tuple[str, str | None]]:
-    """Files and their classes: from a table, and then from FILE=CLASS, where no class unlabels."""
-    if table:
-        yield from _table_labels(table)
+def given_labels(pairs: list[str]) -> Iterator[tuple[str, str | None]]:
+    """From FILE=CLASS, where no class unlabels."""
     for pair in pairs:
         file, _, label = pair.rpartition("=")
         if not file:
@@ -55,12 +47,13 @@ def given_labels(pairs: list[str], table: Path | None) -> Iterator[tuple[str, st
         yield file, label.strip() or None
 
 
-def _table_labels(table: Path) -> list[tuple[str, str]]:
+def table_labels(table: Path, files: list[str], options: UploadOptions) -> dict[str, str]:
     """From a label table, such as what --csv printed once `true_label` has been filled in."""
-    text, encoding = decode(table.read_bytes())
-    for warning in encoding_warnings(encoding, [table.name]):
-        complain(warning.message, "Warning")
-    rows = read_rows(text, table.name, lambda cell: Path(cell).suffix.lower() in SUFFIXES)
-    if labels := [(row.file, row.label) for row in rows if row.label]:
+    labels = dict[str, str]()
+    for listed in read_alone(table.name, file_chunks(table), files, options):
+        for warning in listed.warnings:
+            complain(warning.message, "Warning")
+        labels |= {file: row.label for file, row in listed.rows.items() if row.label}
+    if labels:
         return labels
     raise typer.BadParameter(f"{table} has no label filled in.", param_hint="--labels")

@@ -12,7 +12,8 @@ import typer
 
 from hardshot.cli import classifier_report as report
 from hardshot.cli.terminal import Yes, complain, err, out, progress_bar, table, warn_and_ask
-from hardshot.client import ClassifierClient, Client
+from hardshot.cli.upload_flags import UploadFlags, print_reading, with_upload_flags
+from hardshot.client import ClassifierClient, Client, Reading
 from hardshot.schemas.classifiers import MemberRole
 
 app = typer.Typer(help="Keep a classifier that learns from its users.", no_args_is_help=True)
@@ -31,18 +32,30 @@ def _opened(name: str) -> Iterator[ClassifierClient]:
 
 
 @app.command()
+@with_upload_flags
 def create(
     name: str,
     folder: Annotated[
-        Path | None, typer.Argument(exists=True, help="A folder or zip of class folders.")
+        Path | None, typer.Argument(exists=True, help="A folder, zip or tar of labelled images.")
     ] = None,
     episode: Annotated[str | None, typer.Option(help="Instead, an episode's name or id.")] = None,
     model: Model = None,
     allow_training: Consent = None,
+    *,
+    flags: UploadFlags,
 ) -> None:
     """Make a classifier from labelled images, or from an episode."""
     if (folder is None) == (episode is None):
         raise typer.BadParameter("Give either a folder or --episode.")
+    if flags.dry_run:
+        if folder is None:
+            raise typer.BadParameter("--dry-run needs a folder.")
+        with Client() as client, progress_bar() as bar:
+            reading = client.classifiers.preview(
+                folder, name=name, model=model, options=flags.options, progress=bar
+            )
+        print_reading(reading)
+        return
     with Client() as client, progress_bar() as bar:
         if episode and not _EPISODE_ID.fullmatch(episode):
             episode = client.newest_episode(episode).id
@@ -52,6 +65,7 @@ def create(
             name=name,
             model=model,
             allow_training=allow_training,
+            options=flags.options,
             progress=bar,
         ).get()
     for warning in made.warnings:
@@ -93,11 +107,18 @@ def predict(
 
 
 @app.command()
-def upload(name: Named, folder: Annotated[Path, typer.Argument(exists=True)]) -> None:
+@with_upload_flags
+def upload(
+    name: Named, folder: Annotated[Path, typer.Argument(exists=True)], *, flags: UploadFlags
+) -> None:
     """Send many images. Those in support/<class>/ are learned, and loose ones classified."""
     with _opened(name) as classifier, progress_bar() as bar:
-        made = classifier.upload(folder, progress=bar)
-    report.print_samples(made)
+        send = classifier.preview if flags.dry_run else classifier.upload
+        made = send(folder, options=flags.options, progress=bar)
+    if isinstance(made, Reading):
+        print_reading(made)
+    else:
+        report.print_samples(made)
 
 
 @app.command()

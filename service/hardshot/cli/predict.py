@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal, TypedDict
 
 import typer
 
-from hardshot.cli.changes import chosen_fixes, file_finder, given_labels
+from hardshot.cli.changes import chosen_fixes, file_finder, given_labels, table_labels
 from hardshot.cli.report import print_episode, print_next_steps
 from hardshot.cli.terminal import complain, out, progress_bar
+from hardshot.cli.upload_flags import UploadFlags, print_reading, with_upload_flags
 from hardshot.client import Client, Episode, HardshotError
 from hardshot_models.spec.progress import ProgressCallback
 
@@ -21,6 +22,7 @@ class _Options(TypedDict):
     benchmark: str | None
     name: str | None
     allow_training: bool | None
+    keep: bool | None
     progress: ProgressCallback
 
 
@@ -28,14 +30,15 @@ def _change(text: str, metavar: str) -> Any:
     return typer.Option(help=text, metavar=metavar, rich_help_panel=_STORED)
 
 
+@with_upload_flags
 def predict(
     folder: Annotated[
         Path | None,
         typer.Argument(
             exists=True,
-            metavar="FOLDER_OR_ZIP",
-            help="Holds support/<class>/, and query/ or query/<class>/. With --support, plain "
-            "images will do.",
+            metavar="FOLDER_OR_ARCHIVE",
+            help="Holds support/<class>/ and query/, train and test folders, or a label table. "
+            "With --support, plain images will do.",
         ),
     ] = None,
     support: Annotated[
@@ -53,18 +56,24 @@ def predict(
         bool | None,
         typer.Option(help="Let admins train on its labelled images.", show_default="your default"),
     ] = None,
+    keep: Annotated[
+        bool | None,
+        typer.Option(help="Spare it when old episodes are removed.", show_default="if named"),
+    ] = None,
     append: Annotated[
         bool, typer.Option("--append", help="Keep the old queries too.", rich_help_panel=_STORED)
     ] = False,
     fix: Annotated[list[str] | None, _change("Apply a finding's fix.", "NUMBER|all")] = None,
     label: Annotated[list[str] | None, _change("Label an image.", "FILE=CLASS")] = None,
-    labels: Annotated[Path | None, _change("The same from --csv's true_label.", "CSV")] = None,
+    labels: Annotated[Path | None, _change("The same from a label table.", "TABLE")] = None,
     drop: Annotated[list[str] | None, _change("Leave an image out.", "FILE")] = None,
     move_to_support: Annotated[list[str] | None, _change("Learn from a query.", "FILE")] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the whole episode as JSON.")
     ] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the predictions as CSV.")] = False,
+    *,
+    flags: UploadFlags,
 ) -> None:
     """Classify images, and say how hard the task is, why, and what to do."""
     changes = any([fix, label, labels, drop, move_to_support])
@@ -76,38 +85,64 @@ def predict(
             "Change a stored episode with --support NAME, and no folder.",
         ),
         (append and not (folder and support), "--append needs a folder and --support NAME."),
+        (flags.dry_run and (as_csv or not folder), "--dry-run needs a folder, and has no --csv."),
     ):
         if wrong:
             raise typer.BadParameter(advice)
 
     with Client() as client:
+        parent = _stored(client, support) if support else None
+        if folder and flags.dry_run:
+            with progress_bar() as bar:
+                reading = client.preview(
+                    folder,
+                    episode_id=parent.id if parent else None,
+                    append=append,
+                    model=model,
+                    benchmark=benchmark,
+                    options=flags.options,
+                    progress=bar,
+                )
+            print_reading(reading, as_json=as_json)
+            return
+        by_name = parent is not None and parent.id != support
         with progress_bar() as bar:
             options = _Options(
                 model=model,
                 benchmark=benchmark,
                 name=name,
                 allow_training=allow_training,
+                keep=keep,
                 progress=bar,
             )
-            parent = _stored(client, support) if support else None
             if folder and parent:
-                done = client.add_images(parent.id, folder, append=append, **options)
+                done = client.add_images(
+                    parent.id,
+                    folder,
+                    append=append,
+                    if_newest=by_name,
+                    options=flags.options,
+                    **options,
+                )
             elif folder:
-                done = client.predict(folder, **options)
+                done = client.predict(folder, options=flags.options, **options)
             elif parent and (changes or model or benchmark or name):
-                find = file_finder(client.list_images(parent.id))
+                files = [image.file for image in client.list_images(parent.id)]
+                find = file_finder(files)
+                listed = table_labels(labels, files, flags.options) if labels else {}
                 done = client.revise(
                     parent.id,
                     fixes=chosen_fixes(parent, fix or []),
-                    labels={find(file): to for file, to in given_labels(label or [], labels)},
+                    labels={**listed, **{find(file): to for file, to in given_labels(label or [])}},
                     drop=map(find, drop or []),
                     move_to_support=map(find, move_to_support or []),
+                    if_newest=by_name,
                     **options,
                 )
             else:
                 assert parent is not None
-                if allow_training is not None:
-                    client.update_episode(parent.id, allow_training=allow_training)
+                if allow_training is not None or keep is not None:
+                    client.update_episode(parent.id, allow_training=allow_training, keep=keep)
                 done, parent = client.wait(parent.id, progress=bar), None
                 if done.error:
                     raise HardshotError(done.error.code, done.error.detail, done.error)

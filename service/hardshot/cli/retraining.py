@@ -8,7 +8,9 @@ import typer
 
 from hardshot.cli.terminal import Yes, complain, err, out, progress_bar, table, warn_and_ask
 from hardshot.cli.training_report import describe_dataset, print_job
-from hardshot.client import Client, HardshotError
+from hardshot.cli.upload_flags import UploadFlags, print_reading, with_upload_flags
+from hardshot.client import Client, HardshotError, Reading
+from hardshot.errors import listing
 from hardshot.schemas.admin import SplitBy
 from hardshot_models.spec.recipe import Strategy
 
@@ -20,21 +22,27 @@ Wait = Annotated[bool, typer.Option(help="Follow the job to its end. Ctrl-C leav
 
 
 @datasets.command("upload")
+@with_upload_flags
 def upload_dataset(
-    folder: Annotated[Path, typer.Argument(exists=True, metavar="FOLDER_OR_ZIP")],
+    folder: Annotated[Path, typer.Argument(exists=True, metavar="FOLDER_OR_ARCHIVE")],
     name: Annotated[str | None, typer.Option(show_default="the folder's")] = None,
     split: Annotated[
         SplitBy | None,
         typer.Option(help="What to hold out.", show_default="images if under six classes"),
     ] = None,
+    *,
+    flags: UploadFlags,
 ) -> None:
-    """Upload a folder of class folders."""
+    """Upload class folders, or images with a label table."""
+    name = name or folder.resolve().stem.removesuffix(".tar")
     with Client() as client, progress_bar() as bar:
-        dataset = client.upload_dataset(
-            folder, name or folder.resolve().stem, split=split, progress=bar
-        )
+        send = client.preview_dataset if flags.dry_run else client.upload_dataset
+        dataset = send(folder, name, split=split, options=flags.options, progress=bar)
+    if isinstance(dataset, Reading):
+        print_reading(dataset)
+        return
     if dataset.skipped:
-        complain(f"Skipped {len(dataset.skipped)} files, such as {dataset.skipped[0]}.", "Warning")
+        complain(f"Skipped {listing(dataset.skipped)}.", "Warning")
     out.print(describe_dataset(dataset), *dataset.notes, sep="\n")
 
 

@@ -11,6 +11,7 @@ import typer
 
 from hardshot.cli.terminal import out
 from hardshot.cli.training_report import describe_dataset
+from hardshot.cli.upload_flags import UploadFlags, print_reading, with_upload_flags
 from hardshot.settings import load_settings
 
 if TYPE_CHECKING:
@@ -24,21 +25,31 @@ NameOption = Annotated[str | None, typer.Option(show_default="the folder's")]
 
 
 @dataset.command("add")
+@with_upload_flags
 def add_dataset(
     folder: Folder,
     name: NameOption = None,
     split: Annotated[
         str | None, typer.Option(help="A split file, a published split, or 'images'.")
     ] = None,
+    *,
+    flags: UploadFlags,
 ) -> None:
-    """Copy a folder of class folders into the service's store, to train on."""
-    from hardshot.actions.training.datasets import admit_dataset, create_dataset
+    """Copy a folder of labelled images into the service's store, to train on."""
+    from hardshot.actions.training.datasets import admit_dataset, create_dataset, rehearse_dataset
     from hardshot.intake.dataset import read_dataset_folder
+    from hardshot.intake.spool import Spool
+    from hardshot.storage.scratch import scratch_folder
 
     backend, name = _backend(), name or folder.resolve().name
     admit_dataset(backend, name)
-    content = read_dataset_folder(folder, split, backend.settings)
-    added = create_dataset(backend, name, content)
+    with scratch_folder() as scratch:
+        spool = Spool(scratch, backend.settings)
+        content = read_dataset_folder(folder, split, spool, backend.settings, flags.options)
+        if flags.dry_run:
+            print_reading(rehearse_dataset(backend, name, content))
+            return
+        added = create_dataset(backend, name, content)
     out.print(describe_dataset(added), *added.notes, sep="\n")
 
 

@@ -18,6 +18,7 @@ from hardshot.client._admin import AdminClient
 from hardshot.client._classifiers import ClassifierClient, Classifiers
 from hardshot.client._connection import Connection, HardshotError
 from hardshot.client._fixes import combined
+from hardshot.client._uploads import as_parameters, dry_run
 from hardshot.client._webhooks import Webhooks
 from hardshot.schemas import (
     Episode,
@@ -45,6 +46,7 @@ from hardshot.schemas.classifiers import (
     Trial,
 )
 from hardshot.schemas.explanations import Explanation
+from hardshot.schemas.uploads import Reading, UploadOptions
 from hardshot.schemas.webhooks import Delivery, NewWebhook, Webhook
 from hardshot_models.spec.progress import ProgressCallback, silent
 
@@ -72,11 +74,13 @@ __all__ = [
     "Plan",
     "Prediction",
     "Problem",
+    "Reading",
     "Result",
     "ReviewItem",
     "Sample",
     "TrainingJob",
     "Trial",
+    "UploadOptions",
     "Webhook",
     "Worker",
 ]
@@ -96,7 +100,7 @@ class Client(AdminClient):
         timeout: The seconds to wait for any one answer.
 
     Attributes:
-        classifiers: Has `create` and `list`, and gives a `ClassifierClient` for `[name]`.
+        classifiers: Has `create`, `preview` and `list`, and a `ClassifierClient` for `[name]`.
         webhooks: Has `create`, `list`, `delete` and `deliveries`.
 
     Example:
@@ -134,17 +138,22 @@ class Client(AdminClient):
         benchmark: str | None = None,
         name: str | None = None,
         allow_training: bool | None = None,
+        keep: bool | None = None,
+        options: UploadOptions | None = None,
         progress: ProgressCallback = silent,
     ) -> Episode:
         """Upload an episode and wait for its result.
 
         Args:
-            path: A folder or zip with `support/<class>/`, and `query/` or `query/<class>/`.
+            path: A folder, zip or tar: with `support/<class>/` and `query/`, for one.
             model: `NAME` or `NAME@VERSION`. The default is the service's.
             benchmark: Which of the model's benchmarks to rank the episode in.
             name: A name to find the episode by.
             allow_training: Whether admins may train on its labelled images. The default is your
                 account's.
+            keep: Whether it stays when the service removes old episodes. By default a named
+                episode does, until a newer one of that name succeeds.
+            options: Overrules how the upload is read.
             progress: Called with the name of the current task, how much is done, and the total.
 
         Returns:
@@ -159,6 +168,8 @@ class Client(AdminClient):
             benchmark=benchmark,
             name=name,
             allow_training=allow_training,
+            keep=keep,
+            options=options,
             progress=progress,
         )
         return self._result_of(queued, progress)
@@ -172,18 +183,23 @@ class Client(AdminClient):
         name: str | None = None,
         allow_training: bool | None = None,
         idempotency_key: str | None = None,
+        keep: bool | None = None,
+        options: UploadOptions | None = None,
         progress: ProgressCallback = silent,
     ) -> Episode:
         """Upload an episode, without waiting for its result.
 
         Args:
-            path: A folder or zip, as for `predict`.
+            path: A folder, zip or tar, as for `predict`.
             model: `NAME` or `NAME@VERSION`. The default is the service's.
             benchmark: Which of the model's benchmarks to rank the episode in.
             name: A name to find the episode by.
             allow_training: Whether admins may train on its labelled images. The default is your
                 account's.
             idempotency_key: The same upload under the same key gives the same episode again.
+            keep: Whether it stays when the service removes old episodes. By default a named
+                episode does, until a newer one of that name succeeds.
+            options: Overrules how the upload is read.
             progress: Called with the name of the current task, how much is done, and the total.
 
         Returns:
@@ -194,8 +210,49 @@ class Client(AdminClient):
             "benchmark": benchmark,
             "name": name,
             "allow_training": allow_training,
+            "keep": keep,
+            **as_parameters(options),
         }
         return self._upload("/v1/episodes", Path(path), params, progress, idempotency_key)
+
+    def preview(
+        self,
+        path: str | Path,
+        *,
+        episode_id: str | None = None,
+        append: bool = False,
+        model: str | None = None,
+        benchmark: str | None = None,
+        options: UploadOptions | None = None,
+        progress: ProgressCallback = silent,
+    ) -> Reading:
+        """See how an upload is read, and store nothing.
+
+        Args:
+            path: A folder, zip or tar, as for `predict`.
+            episode_id: The episode that it would be added to, as for `add_images`.
+            append: Whether that episode would keep its old queries too.
+            model: `NAME` or `NAME@VERSION`.
+            benchmark: Which of the model's benchmarks to rank the episode in.
+            options: Overrules how the upload is read.
+            progress: Called with the name of the current task, how much is done, and the total.
+
+        Returns:
+            Its classes, each image's role and label, and the warnings.
+
+        Raises:
+            HardshotError: It would be refused. If it is ambiguous, the error's `problem` has
+                `choices`, and `UploadOptions(**choice.parameters)` makes one.
+
+        Example:
+            >>> with Client() as client:
+            ...     reading = client.preview("my-episode", options=UploadOptions(table=["none"]))
+            >>> list(reading.support) == reading.classes
+            True
+        """
+        route = f"{_episode(episode_id)}/revisions" if episode_id else "/v1/episodes"
+        params = {"model": model, "benchmark": benchmark, "queries": "append" if append else None}
+        return dry_run(self._connection, route, path, params, options, progress)
 
     def add_images(
         self,
@@ -207,19 +264,25 @@ class Client(AdminClient):
         benchmark: str | None = None,
         name: str | None = None,
         allow_training: bool | None = None,
+        keep: bool | None = None,
+        if_newest: bool = False,
+        options: UploadOptions | None = None,
         progress: ProgressCallback = silent,
     ) -> Episode:
         """Revise an episode with more images, and wait for the result.
 
         Args:
             episode_id: The episode to start from. It stays as it is.
-            path: An image, a folder or a zip. Its `support/` is added. Its `query/`, or all of it
-                if it has neither, replaces the old queries.
+            path: An image, a folder or an archive. Its `support/` is added. Its `query/`, or all
+                of it if it has neither, replaces the old queries.
             append: Whether to keep the old queries too.
             model: Another model than the episode's.
             benchmark: Another benchmark than the episode's.
             name: Another name than the episode's.
             allow_training: Other consent than the episode's.
+            keep: Whether it stays when old episodes are removed. The default is as the episode.
+            if_newest: Whether to refuse, with `newer_revision`, if it has been revised since.
+            options: Overrules how the upload is read.
             progress: Called with the name of the current task, how much is done, and the total.
 
         Returns:
@@ -231,6 +294,9 @@ class Client(AdminClient):
             "benchmark": benchmark,
             "name": name,
             "allow_training": allow_training,
+            "keep": keep,
+            "if_newest": if_newest or None,
+            **as_parameters(options),
             "queries": queries,
         }
         queued = self._upload(f"{_episode(episode_id)}/revisions", Path(path), params, progress)
@@ -248,6 +314,8 @@ class Client(AdminClient):
         benchmark: str | None = None,
         name: str | None = None,
         allow_training: bool | None = None,
+        keep: bool | None = None,
+        if_newest: bool = False,
         progress: ProgressCallback = silent,
     ) -> Episode:
         """Revise an episode without uploading anything, and wait for the result.
@@ -263,6 +331,8 @@ class Client(AdminClient):
             benchmark: Another benchmark than the episode's.
             name: Another name than the episode's.
             allow_training: Other consent than the episode's.
+            keep: Whether it stays when old episodes are removed. The default is as the episode.
+            if_newest: Whether to refuse, with `newer_revision`, if it has been revised since.
             progress: Called with the name of the current task, how much is done, and the total.
 
         Returns:
@@ -277,6 +347,8 @@ class Client(AdminClient):
                 "benchmark": benchmark,
                 "name": name,
                 "allow_training": allow_training,
+                "keep": keep,
+                "if_newest": if_newest or None,
             },
             headers=_once(),
             json=changes,

@@ -8,8 +8,10 @@ from typing import Any
 from urllib.parse import quote
 
 from hardshot.client._connection import Connection
+from hardshot.client._uploads import as_parameters, dry_run
 from hardshot.schemas import Key, ModelVersion, NewKey, Page
 from hardshot.schemas.admin import Dataset, Estimate, SplitBy, TrainingJob, Worker
+from hardshot.schemas.uploads import Reading, UploadOptions
 from hardshot_models.spec.progress import ProgressCallback, silent
 
 _DATASETS = "/v1/admin/datasets"
@@ -66,24 +68,53 @@ class AdminClient:
         name: str,
         *,
         split: SplitBy | None = None,
+        options: UploadOptions | None = None,
         progress: ProgressCallback = silent,
     ) -> Dataset:
         """Upload a data set to train on.
 
         Args:
-            path: A folder of class folders, or a zip of one.
+            path: A folder, zip or tar of class folders, or with a label table.
             name: Up to 64 letters, digits, `.`, `_` and `-`.
             split: What to hold out: `images` if users will send these same classes, or else
                 `classes`. The default is `images` for under six classes.
+            options: Overrules how the upload is read.
             progress: Called with the name of the current task, how much is done, and the total.
 
         Returns:
             The data set, with its classes and their split.
         """
         response = self._connection.send_zip(
-            _DATASETS, Path(path), {"name": name, "split": split}, {}, progress
+            _DATASETS,
+            Path(path),
+            {"name": name, "split": split, **as_parameters(options)},
+            {},
+            progress,
         )
         return Dataset.model_validate_json(response.content)
+
+    def preview_dataset(
+        self,
+        path: str | Path,
+        name: str,
+        *,
+        split: SplitBy | None = None,
+        options: UploadOptions | None = None,
+        progress: ProgressCallback = silent,
+    ) -> Reading:
+        """See how `upload_dataset` would read a data set, and store nothing.
+
+        Its training images count as support, and those that are held out as queries.
+
+        Args:
+            path: As for `upload_dataset`.
+            name: The name that it would have.
+            split: What to hold out.
+            options: Overrules how the upload is read.
+            progress: Called with the name of the current task, how much is done, and the total.
+        """
+        params = {"name": name, "split": split}
+        return dry_run(self._connection, _DATASETS, path, params, options, progress)
 
     def dataset_from_episodes(
         self,

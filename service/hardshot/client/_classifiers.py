@@ -8,6 +8,7 @@ from urllib.parse import quote
 from pydantic import BaseModel
 
 from hardshot.client._connection import Connection, HardshotError
+from hardshot.client._uploads import as_parameters, dry_run
 from hardshot.schemas import Key, NewKey, Page
 from hardshot.schemas.classifiers import (
     Answer,
@@ -22,6 +23,7 @@ from hardshot.schemas.classifiers import (
     Trial,
     Version,
 )
+from hardshot.schemas.uploads import Reading, UploadOptions
 from hardshot_models.spec.progress import ProgressCallback, silent
 
 _Body = TypeVar("_Body", bound=BaseModel)
@@ -60,17 +62,19 @@ class Classifiers:
         model: str | None = None,
         benchmark: str | None = None,
         allow_training: bool | None = None,
+        options: UploadOptions | None = None,
         progress: ProgressCallback = silent,
     ) -> "ClassifierClient":
         """Make a classifier, and wait until it is ready.
 
         Args:
-            path: A folder or zip of class folders, or laid out as an episode.
+            path: A folder, zip or tar of class folders, or laid out as an episode.
             episode: Instead of a path, the id of the episode whose images and labels to take.
             name: A name to find it by. The default is the episode's, or one that is made up.
             model: `NAME` or `NAME@VERSION`. The default is the episode's, or the service's.
             benchmark: Which of the model's benchmarks to rank it in.
             allow_training: Whether admins may train on its labelled images. The default is not.
+            options: Overrules how the upload is read.
             progress: Called with the name of the current task, how much is done, and the total.
 
         Raises:
@@ -83,6 +87,7 @@ class Classifiers:
             "model": model,
             "benchmark": benchmark,
             "allow_training": allow_training,
+            **as_parameters(options),
         }
         response = (
             self._connection.send("POST", _CLASSIFIERS, params=params, json={"episode": episode})
@@ -92,6 +97,27 @@ class Classifiers:
         made = self[Classifier.model_validate_json(response.content).id]
         made._finish(Classifier, "", progress)
         return made
+
+    def preview(
+        self,
+        path: str | Path,
+        *,
+        name: str | None = None,
+        model: str | None = None,
+        options: UploadOptions | None = None,
+        progress: ProgressCallback = silent,
+    ) -> Reading:
+        """See how `create` would read an upload, and store nothing.
+
+        Args:
+            path: As for `create`.
+            name: The name that it would have.
+            model: `NAME` or `NAME@VERSION`.
+            options: Overrules how the upload is read.
+            progress: Called with the name of the current task, how much is done, and the total.
+        """
+        params = {"name": name, "model": model}
+        return dry_run(self._connection, _CLASSIFIERS, path, params, options, progress)
 
     def list(self, *, mine: bool = False) -> list[Classifier]:
         """List them, newest first.
@@ -124,19 +150,44 @@ class ClassifierClient:
         content = image if isinstance(image, bytes) else Path(image).read_bytes()
         return self._call(Answer, "POST", "/predict", params=params, content=content)
 
-    def upload(self, path: str | Path, *, progress: ProgressCallback = silent) -> list[Sample]:
+    def upload(
+        self,
+        path: str | Path,
+        *,
+        options: UploadOptions | None = None,
+        progress: ProgressCallback = silent,
+    ) -> list[Sample]:
         """Send many images, and wait for their samples.
 
         Args:
             path: An image, a folder or a zip. Images in `support/<class>/`, or in a folder that is
                 named after a class, are learned. The others are classified.
+            options: Overrules how the upload is read.
             progress: Called with the name of the current task, how much is done, and the total.
         """
-        response = self._connection.send_zip(f"{self._url}/samples", Path(path), {}, {}, progress)
+        response = self._connection.send_zip(
+            f"{self._url}/samples", Path(path), as_parameters(options), {}, progress
+        )
         batch = Batch.model_validate_json(response.content)
         self._finish(Batch, f"/batches/{batch.id}", progress)
         self._learned(self.get())
         return list(self.samples(batch=batch.id))
+
+    def preview(
+        self,
+        path: str | Path,
+        *,
+        options: UploadOptions | None = None,
+        progress: ProgressCallback = silent,
+    ) -> Reading:
+        """See how `upload` would read its images, and store nothing.
+
+        Args:
+            path: As for `upload`.
+            options: Overrules how the upload is read.
+            progress: Called with the name of the current task, how much is done, and the total.
+        """
+        return dry_run(self._connection, f"{self._url}/samples", path, {}, options, progress)
 
     def samples(self, **filters: str | bool | int | None) -> Iterator[Sample]:
         """Go through its samples, newest first.

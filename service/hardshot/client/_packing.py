@@ -1,4 +1,4 @@
-"""A folder or zip as a request's body."""
+"""A folder or an archive as a request's body."""
 
 import contextlib
 import os
@@ -9,7 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from hardshot_models.spec.image_files import SUFFIXES, is_clutter, is_hidden_image
+from hardshot_models.spec.image_files import (
+    SNIFF_BYTES,
+    is_clutter,
+    is_hidden_image,
+    is_meant_as_image,
+)
 from hardshot_models.spec.progress import ProgressCallback
 
 _CHUNK_BYTES = 2**18
@@ -17,11 +22,12 @@ _CHUNK_BYTES = 2**18
 
 @contextlib.contextmanager
 def as_zip(path: Path) -> Iterator[IO[bytes]]:
-    """A zip as it is, or a new one of a folder or a single image."""
-    if not path.is_dir() and path.suffix.lower() not in SUFFIXES:
-        with path.open("rb") as file:
-            yield file
-        return
+    """A zip or tar as it is, or a new zip of a folder or a single image."""
+    if not path.is_dir():
+        with path.open("rb") as sent:
+            if not is_meant_as_image(path.name, lambda: sent.read(SNIFF_BYTES)):
+                yield sent
+                return
     root, members = (path, _walk(path)) if path.is_dir() else (path.parent, iter([path]))
     with tempfile.TemporaryFile() as file:
         # Stored, not deflated: images are compressed already.

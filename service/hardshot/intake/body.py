@@ -1,12 +1,15 @@
 """Reading a request's body in whichever form its Content-Type names."""
 
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from hardshot.errors import InvalidError, UnsupportedMediaError
-from hardshot.intake.archive import read_archive
-from hardshot.intake.dataset import ClassImages, read_dataset_zip
-from hardshot.intake.files import Inheritance, read_files
-from hardshot.intake.layout import arrange
+from hardshot.intake.archives import read_archive
+from hardshot.intake.dataset import ClassImages, check_entry_count, read_dataset
+from hardshot.intake.entries import Tree, check_file_count
+from hardshot.intake.files import Inheritance, read_form, read_tree
 from hardshot.intake.manifest import Manifest
 from hardshot.intake.multipart import (
     ARCHIVE_FIELD,
@@ -18,19 +21,24 @@ from hardshot.intake.multipart import (
 )
 from hardshot.intake.spool import Spool
 from hardshot.schemas.admin import SplitBy
+from hardshot.schemas.uploads import UploadOptions
 from hardshot.settings import Settings
 
 _MULTIPART = "multipart/form-data"
-_ZIP = ("application/zip", "application/x-zip-compressed", "application/octet-stream")
+_ARCHIVES = (
+    "zip x-zip-compressed octet-stream tar x-tar x-gtar gzip x-gzip x-tgz x-compressed "
+    "x-compressed-tar x-bzip2 x-bzip-compressed-tar x-bzip2-compressed-tar x-xz x-xz-compressed-tar"
+)
+_TYPES = (_MULTIPART, *(f"application/{subtype}" for subtype in _ARCHIVES.split()))
 
 
 def check_content_type(content_type: str, *, revision: bool = False) -> None:
-    if media_type(content_type) not in (_MULTIPART, *_ZIP):
+    if media_type(content_type) not in _TYPES:
         changes = " Send changes as application/json." if revision else ""
         raise UnsupportedMediaError(
             "unsupported_media_type",
-            f"Send a zip with 'Content-Type: application/zip', or a {_MULTIPART} form.{changes} "
-            f"This upload's type is '{media_type(content_type)}'.",
+            "Send a zip with 'Content-Type: application/zip', a tar as application/x-tar, or a "
+            f"{_MULTIPART} form.{changes} This upload's type is '{media_type(content_type)}'.",
         )
 
 
@@ -39,16 +47,48 @@ def read_body(
     content_type: str,
     spool: Spool,
     settings: Settings,
-    parent: Inheritance | None = None,
+    parent: Inheritance | None,
+    options: UploadOptions,
 ) -> Manifest:
-    classes = {image.label for image in parent.images if image.label} if parent else None
+    check_count = functools.partial(check_file_count, settings=settings)
+    with _opened(body, content_type, spool, check_count) as sent:
+        if isinstance(sent, Tree):
+            return read_tree(sent, spool, settings, parent, options)
+        return read_form(read_fields(sent), spool, settings, parent, options)
+
+
+def read_dataset_body(
+    body: Path,
+    content_type: str,
+    spool: Spool,
+    settings: Settings,
+    by: SplitBy | None,
+    options: UploadOptions,
+) -> ClassImages:
+    check_count = functools.partial(check_entry_count, settings=settings)
+    with _opened(body, content_type, spool, check_count) as sent:
+        if not isinstance(sent, Tree):
+            detail = (
+                f"A data set's form is one archive in '{ARCHIVE_FIELD}', or files named by their "
+                f"paths in '{FOLDER_FIELD}'."
+            )
+            raise InvalidError("unknown_field", detail)
+        return read_dataset(sent, spool, settings, by, options)
+
+
+@contextlib.contextmanager
+def _opened(
+    body: Path, content_type: str, spool: Spool, check_count: Callable[[int], None]
+) -> Iterator[Tree | list[FormPart]]:
+    """The files of an archive or a folder, or else a form's other fields."""
     if media_type(content_type) == _MULTIPART:
-        parts = _parts(body, content_type, spool, settings)
+        with body.open("rb") as file:
+            parts = split_parts(file, content_type, spool, check_count)
+        body.unlink()
         fields = {part.field for part in parts}
-        if fields == {FOLDER_FIELD}:
-            return read_files(arrange(read_folder(parts), classes), spool, settings, parent)
-        if fields.isdisjoint((ARCHIVE_FIELD, FOLDER_FIELD)):
-            return read_files(read_fields(parts), spool, settings, parent)
+        if fields == {FOLDER_FIELD} or fields.isdisjoint((ARCHIVE_FIELD, FOLDER_FIELD)):
+            yield read_folder(parts) if FOLDER_FIELD in fields else parts
+            return
         if len(parts) > 1:
             raise InvalidError(
                 "unknown_field",
@@ -57,28 +97,7 @@ def read_body(
             )
         body = parts[0].path
     with body.open("rb") as file:
-        return read_files(arrange(read_archive(file, settings), classes), spool, settings, parent)
-
-
-def read_dataset_body(
-    body: Path, content_type: str, spool: Spool, settings: Settings, by: SplitBy | None
-) -> ClassImages:
-    if media_type(content_type) == _MULTIPART:
-        parts = _parts(body, content_type, spool, settings)
-        if [part.field for part in parts] != [ARCHIVE_FIELD]:
-            raise InvalidError(
-                "unknown_field", f"A data set's form is one zip in '{ARCHIVE_FIELD}'."
-            )
-        body = parts[0].path
-    with body.open("rb") as file:
-        return read_dataset_zip(file, spool, settings, by)
-
-
-def _parts(body: Path, content_type: str, spool: Spool, settings: Settings) -> list[FormPart]:
-    with body.open("rb") as file:
-        parts = split_parts(file, content_type, spool, settings)
-    body.unlink()
-    return parts
+        yield read_archive(file, spool, check_count)
 
 
 def media_type(content_type: str) -> str:

@@ -1,28 +1,43 @@
-"""A data set of class folders, from a zip or from a folder on this machine."""
+"""A data set, from an upload or from a folder on this machine."""
 
+import functools
 import hashlib
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple
+from pathlib import Path
 
 from hardshot.errors import InvalidError, TooLargeError, listing
-from hardshot.intake.archive import open_archive
-from hardshot.intake.entries import Entry, clean_name, wrapper
-from hardshot.intake.files import check_headers
+from hardshot.intake.arrangement import Purpose, arrange
+from hardshot.intake.entries import (
+    Entry,
+    Layout,
+    Tree,
+    Upload,
+    clean_name,
+    file_chunks,
+    notices,
+    role_of,
+)
+from hardshot.intake.files import check_places, skipped_files, unpack
+from hardshot.intake.reading import reading
+from hardshot.intake.screening import DECODED_SIZE, screen, skipped_unreadable
 from hardshot.intake.spool import Spool, Spooled
+from hardshot.intake.tables.formats import is_surely_table, read_content
+from hardshot.intake.tables.sheet import TableLimits
+from hardshot.schemas import Notice, Role
 from hardshot.schemas.admin import SplitBy
+from hardshot.schemas.uploads import Reading, UploadOptions
 from hardshot.settings import Settings
 from hardshot_models.images import fingerprint, load_image
 from hardshot_models.spec.card import Part
-from hardshot_models.spec.datasets import open_dataset, shuffle_key
+from hardshot_models.spec.datasets import ImageDataset, shuffle_key
 from hardshot_models.spec.errors import DataError, ImageError
+from hardshot_models.spec.image_files import is_clutter
 from hardshot_models.spec.image_splits import SplitImage, split_images, unsettled
 from hardshot_models.spec.splits import (
     BY_IMAGES,
     FEWEST_CLASSES,
-    PART_FOLDERS,
     PARTS,
     SPLIT_FILE,
     Split,
@@ -30,10 +45,13 @@ from hardshot_models.spec.splits import (
     layout_of,
     natural_split,
     parse_split,
+    read_split,
 )
 
 _LAYOUT = "Put each class's images in a folder of its own, or those in train, val and test folders."
-_DECODED_SIZE = 32
+_TABLE_BYTES = 16 * 10**6
+
+_Unpack = Callable[[Sequence[Entry]], tuple[list[tuple[Entry, Spooled]], dict[str, ImageError]]]
 
 
 @dataclass(frozen=True)
@@ -44,6 +62,10 @@ class ClassImage:
     part: Part | None = None
     """In a split by images."""
 
+    @property
+    def role(self) -> Role:
+        return role_of(self.part or "train")
+
 
 @dataclass(frozen=True)
 class ClassImages:
@@ -53,67 +75,160 @@ class ClassImages:
     """In a split by images, it only gives the credit."""
     skipped: list[str]
     notes: list[str]
+    """What was done to make it fit for training."""
+    warnings: list[Notice]
+    layout: Layout
+
+    def for_training(self, name: str) -> ImageDataset:
+        files, parts = defaultdict(list), defaultdict(list)
+        for image in self.images:
+            files[image.label].append(image.content.path)
+            if image.part:
+                parts[image.label].append(image.part)
+        return ImageDataset(name, dict(files), self.split, dict(parts) or None)
+
+    def reading(self, notes: list[str]) -> Reading:
+        """Its training images count as support, and those that are held out as queries."""
+        held_out = {*self.split.val, *self.split.test}
+        images = [
+            replace(i, part="test") if not i.part and i.label in held_out else i
+            for i in self.images
+        ]
+        noted = [Notice(code="dataset_note", message=note, files=[]) for note in notes]
+        classes = sorted({image.label for image in images})
+        return reading(images, classes, self.layout, self.warnings + noted)
 
 
-def read_dataset_zip(
-    file: IO[bytes], spool: Spool, settings: Settings, by: SplitBy | None
+def read_dataset(
+    tree: Tree, spool: Spool, settings: Settings, by: SplitBy | None, options: UploadOptions
 ) -> ClassImages:
-    entries = open_archive(file, lambda count: _check_count(count // 2, settings)).files
-    pictures = [entry for entry in entries if entry.is_image()]
-    if not pictures:
-        raise InvalidError("no_images", f"The zip has no images. {_LAYOUT}")
-    _check_count(len(pictures), settings)
-    check_dataset_size(sum(entry.size for entry in pictures), settings)
-    root = wrapper(pictures)
-    placed = _place(pictures, root)
-    classes = {place.label for place in placed.values()}
-    layout = layout_of((place.part, place.label) for place in placed.values())
-    parts_share_classes = layout is not None and len(layout.classes) > len(classes)
-    stated = [entry for entry in entries if entry.file == "/".join([*root, SPLIT_FILE])]
-    split = _stated_split(stated[0], classes, spool) if stated else natural_split(classes, layout)
+    def unpacked(
+        entries: Sequence[Entry],
+    ) -> tuple[list[tuple[Entry, Spooled]], dict[str, ImageError]]:
+        _check_count(len(entries), settings)
+        check_dataset_size(sum(entry.size for entry in entries), settings)
+        return unpack(entries, spool, settings, options)
 
-    listed, images = set(split.classes), []
-    used = [entry for entry in pictures if placed[entry.file].label in listed]
-    used.sort(key=lambda entry: (placed[entry.file].label, shuffle_key(placed[entry.file].name)))
-    for entry in used:
-        place, content = placed[entry.file], spool.add(entry.file, entry.chunks())
-        part = place.part if parts_share_classes and not stated else None
-        images.append(ClassImage(entry.file, place.label, content, part))
-    kept = {entry.file for entry in (*used, *stated)}
-    skipped = [entry.file for entry in entries if entry.file not in kept]
-    return _made_trainable(ClassImages(images, split, skipped, []), settings, by)
+    return _made_trainable(_read(tree, unpacked, None, spool, settings, options), settings, by)
 
 
-def read_dataset_folder(folder: Path, split: str | None, settings: Settings) -> ClassImages:
-    """As `hardshot train` would read it."""
+def read_dataset_folder(
+    folder: Path, split: str | None, spool: Spool, settings: Settings, options: UploadOptions
+) -> ClassImages:
+    """As an upload of it would be read, but with no copies and no limits on its size."""
     by: SplitBy | None = "images" if split == BY_IMAGES else None
-    dataset, images = open_dataset(folder, None if by else split), []
-    for label, paths in dataset.files.items():
-        for number, path in enumerate(map(Path, map(str, paths))):
-            with path.open("rb") as file:
-                content = Spooled(
-                    path, hashlib.file_digest(file, "sha256").hexdigest(), file.tell()
-                )
-            name = clean_name(path.relative_to(folder).as_posix())
-            part = dataset.image_parts[label][number] if dataset.image_parts else None
-            images.append(ClassImage(name, clean_name(label), content, part))
-    parts: dict[str, object] = {
-        part: tuple(map(clean_name, dataset.split.part(part))) for part in PARTS
-    }
-    found = ClassImages(images, dataset.split.model_copy(update=parts), [], [])
+    paths = {clean_name(path.relative_to(folder).as_posix()): path for path in _files_in(folder)}
+    entries = [
+        Entry(name, None, None, functools.partial(file_chunks, path), path.stat().st_size)
+        for name, path in paths.items()
+    ]
+
+    def in_place(
+        entries: Sequence[Entry],
+    ) -> tuple[list[tuple[Entry, Spooled]], dict[str, ImageError]]:
+        return [(entry, _hashed(paths[entry.file])) for entry in entries], {}
+
+    given = read_split(split) if split and not by else None
+    found = _read(_without_strays(entries), in_place, given, spool, settings, options)
     return _made_trainable(found, settings, by)
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    for path in sorted(folder.iterdir()):
+        if not is_clutter(path.name):
+            yield from _files_in(path) if path.is_dir() else [path] * path.is_file()
+
+
+def _without_strays(entries: list[Entry]) -> Tree:
+    """As `hardshot train` does, it passes over images that lie beside the class folders."""
+    strays = [entry.file for entry in entries if "/" not in entry.file and entry.is_image()]
+    if len(strays) * 2 > len(entries) or any(is_surely_table(entry.file) for entry in entries):
+        return Tree(entries)
+    warnings = notices({"unused_folder": ("Skipped images that are in no class folder", strays)})
+    return Tree([entry for entry in entries if entry.file not in strays], warnings)
+
+
+def _hashed(path: Path) -> Spooled:
+    with path.open("rb") as file:
+        return Spooled(path, hashlib.file_digest(file, "sha256").hexdigest(), file.tell())
+
+
+def _read(
+    tree: Tree,
+    unpack: _Unpack,
+    given: Split | None,
+    spool: Spool,
+    settings: Settings,
+    options: UploadOptions,
+) -> ClassImages:
+    stated = _split_file(tree.files)
+    limits = TableLimits(_TABLE_BYTES, max(settings.max_dataset_images, TableLimits().rows))
+    purpose = Purpose(_check, _LAYOUT, is_dataset=True, table_limits=limits)
+    upload = arrange(
+        replace(tree, files=[e for e in tree.files if e is not stated]), purpose, options
+    )
+    labelled = {e.file: (_part(e), e.label) for e in upload.entries if e.label}
+    classes = {label for _, label in labelled.values()}
+    has_parts = len({part for part, _ in labelled.values()}) > 1
+    layout = layout_of(labelled.values()) if has_parts else None
+    if source := given or stated:
+        given = _checked_split(source, classes)
+    split = given or natural_split(classes, layout)
+    parts_share_classes = not given and layout is not None and len(layout.classes) > len(classes)
+
+    listed = set(split.classes)
+    used = sorted((entry for entry in upload.entries if entry.label in listed), key=_shuffled)
+    unpacked, faults = unpack(used)
+    screened = screen({e.file: content for e, content in unpacked}, spool, settings, options)
+    images = [
+        ClassImage(
+            file, labelled[file][1], content, labelled[file][0] if parts_share_classes else None
+        )
+        for file, content in screened.files.items()
+    ]
+    why = "Skipped images that have no label, since nothing can be learned from them"
+    warnings = [
+        *skipped_files(upload.skipped),
+        *skipped_unreadable(faults | screened.faults),
+        *notices({"unlabelled_file": (why, [e.file for e in upload.entries if not e.label])}),
+        *(w for w in upload.warnings if w.code not in ("unlisted_file", "unlabelled_folder")),
+        *screened.warnings,
+    ]
+    tables = {table.file.partition("#")[0] for table in upload.layout.tables if table.used}
+    kept = {*screened.files, *tables}
+    skipped = [e.file for e in tree.files if e.file not in kept and e is not stated]
+    return ClassImages(images, split, skipped, [], warnings, upload.layout)
+
+
+def _check(upload: Upload) -> None:
+    check_places(upload, "class")
+    sizes = Counter(entry.label for entry in upload.entries if entry.label)
+    _check_classes(sizes, upload.advice)
+
+
+def _check_classes(sizes: Mapping[str, int], advice: str) -> None:
+    if len(sizes) < 2:
+        detail = f"Training needs two classes or more, and this has {describe_classes(sizes)}."
+        raise InvalidError("too_few_classes", f"{detail} {advice}")
+
+
+def _part(entry: Entry) -> Part:
+    return entry.part or "train"
+
+
+def _shuffled(entry: Entry) -> tuple[str | None, object]:
+    """By its name below its class's folder, as `hardshot train` shuffles."""
+    name = f"/{entry.file}".partition(f"/{entry.label}/")[2] or entry.file
+    return entry.label, shuffle_key(name)
 
 
 def _made_trainable(found: ClassImages, settings: Settings, by: SplitBy | None) -> ClassImages:
     """Without its damaged images, and with all three parts."""
-    check_headers(((image.file, image.content.path) for image in found.images), settings)
     fingerprints, damaged = _decode(found.images, settings)
     images, split = [image for image in found.images if image.file in fingerprints], found.split
     notes = [f"Skipped what could not be decoded: {listing(damaged)}."] if damaged else []
     sizes = Counter(image.label for image in images)
-    if len(sizes) < 2:
-        detail = f"Training needs two classes or more, and this has {describe_classes(sizes)}."
-        raise InvalidError("too_few_classes", f"{detail} {_LAYOUT}")
+    _check_classes(sizes, _LAYOUT)
 
     by_folders = any(image.part for image in images)
     if by_folders and by == "classes":
@@ -136,7 +251,9 @@ def _made_trainable(found: ClassImages, settings: Settings, by: SplitBy | None) 
             notes.append(
                 f"It lacked a part, so these training classes are held out: {listing(moved)}."
             )
-    return ClassImages(images, split, [*found.skipped, *damaged], notes)
+    return replace(
+        found, images=images, split=split, skipped=[*found.skipped, *damaged], notes=notes
+    )
 
 
 def describe_classes(sizes: Mapping[str, int]) -> str:
@@ -148,7 +265,7 @@ def _decode(images: list[ClassImage], settings: Settings) -> tuple[dict[str, byt
     fingerprints, damaged = {}, []
     for image in images:
         try:
-            pixels = load_image(image.content.path, _DECODED_SIZE, settings.pixel_limits)
+            pixels = load_image(image.content.path, DECODED_SIZE, settings.pixel_limits)
             fingerprints[image.file] = fingerprint(pixels)
         except ImageError:
             damaged.append(image.file)
@@ -159,7 +276,7 @@ def check_dataset_size(size: int, settings: Settings) -> None:
     if size > settings.max_dataset_bytes:
         raise TooLargeError(
             "dataset_too_large",
-            f"A data set's zip may be {settings.limit('max_dataset_bytes')}, packed or unpacked. "
+            f"A data set may be {settings.limit('max_dataset_bytes')}, packed or unpacked. "
             "Send smaller images, or use `hardshot dataset add` on the service's machine.",
         )
 
@@ -170,35 +287,31 @@ def _check_count(count: int, settings: Settings) -> None:
         raise TooLargeError("too_many_images", detail)
 
 
-class _Place(NamedTuple):
-    part: Part | None
-    label: str
-    name: str
-    """Below its class's folder."""
+def check_entry_count(count: int, settings: Settings) -> None:
+    """The margin is for folders and system clutter."""
+    _check_count(count // 2, settings)
 
 
-def _place(entries: list[Entry], root: list[str]) -> dict[str, _Place]:
-    paths = {entry.file: PurePosixPath(entry.file).parts[len(root) :] for entry in entries}
-    depth = int(all(path[0].lower() in PART_FOLDERS for path in paths.values()))
-    if lost := [file for file, path in paths.items() if len(path) < depth + 2]:
-        detail = f"These images are in no class folder: {listing(lost)}. {_LAYOUT}"
-        raise InvalidError("misplaced_image", detail, lost)
-    return {
-        file: _Place(
-            PART_FOLDERS[path[0].lower()] if depth else None,
-            path[depth],
-            "/".join(path[depth + 1 :]),
-        )
-        for file, path in paths.items()
-    }
+def _split_file(files: Sequence[Entry]) -> Entry | None:
+    """The one that lies beside the class folders, or further out."""
+    found = [entry for entry in files if entry.file.rpartition("/")[2] == SPLIT_FILE]
+    outermost = min(found, key=lambda entry: len(entry.file), default=None)
+    folder = outermost.file.removesuffix(SPLIT_FILE) if outermost else ""
+    is_around_all = all(e.file.startswith(folder) or not e.is_image() for e in files)
+    return outermost if is_around_all else None
 
 
-def _stated_split(entry: Entry, classes: set[str], spool: Spool) -> Split:
-    try:
-        split = parse_split(spool.add(entry.file, entry.chunks()).path.read_bytes(), entry.file)
-    except DataError as error:
-        raise InvalidError("invalid_split", str(error), [entry.file]) from None
+def _checked_split(given: Split | Entry, classes: set[str]) -> Split:
+    if isinstance(given, Split):
+        parts: dict[str, object] = {p: tuple(map(clean_name, given.part(p))) for p in PARTS}
+        split, file = given.model_copy(update=parts), "The split"
+    else:
+        file = given.file
+        try:
+            split = parse_split(read_content(file, given.chunks(), TableLimits()), file)
+        except DataError as error:
+            raise InvalidError("invalid_split", str(error), [file]) from None
     if not split.classes or (missing := sorted(set(split.classes) - classes)):
         fault = f"classes that have no images: {listing(missing)}" if split.classes else "no class"
-        raise InvalidError("invalid_split", f"{entry.file} lists {fault}.", [entry.file])
+        raise InvalidError("invalid_split", f"{file} lists {fault}.", [file])
     return split

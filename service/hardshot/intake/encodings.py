@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 
 import chardet
 
@@ -10,12 +11,14 @@ from hardshot.schemas import Notice
 
 _CANDIDATES = ("utf-8", "utf-8-sig", "utf-16", "gbk", "big5", "cp949", "cp932", "cp1251", "cp866")
 _WORD = re.compile(rb"[\x40-\xff]+")
+_MOST_WORDS = 100_000
 
 
 def detect_encoding(content: bytes, western: str) -> str:
     """`western` is the code page in which a Western European Windows writes this format."""
     # Each telling word once: ASCII file names and repeated labels would drown out a short label.
-    words = b"\n".join(word for word in dict.fromkeys(_WORD.findall(content)) if not word.isascii())
+    telling = (match[0] for match in _WORD.finditer(content) if not match[0].isascii())
+    words = b"\n".join(() if content.isascii() else dict.fromkeys(islice(telling, _MOST_WORDS)))
     found = chardet.detect(
         words,
         include_encodings=(*_CANDIDATES, western),

@@ -1,29 +1,29 @@
 """What every form of upload is first reduced to."""
 
+import functools
+import posixpath
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from hardshot.errors import TooLargeError, listing
+from hardshot.errors import InvalidError, TooLargeError, listing
 from hardshot.schemas import Notice, Role
+from hardshot.schemas.choices import Choice, Table
 from hardshot.settings import Settings
 from hardshot_models.spec import image_files
+from hardshot_models.spec.card import Part
 
 CHUNK_BYTES = 2**18
 _ENTRIES_AN_IMAGE = 4
-ROLES: dict[str, Role] = {
-    "support": "support",
-    "train": "support",
-    "training": "support",
-    "query": "query",
-    "queries": "query",
-    "test": "query",
-    "testing": "query",
-}
+GENEROUS_ENTRY_BYTES = 400
+"""For a file's name and what else an archive says of it."""
+_LONGEST_NAME = 1024
+_ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".7z", ".rar")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Entry:
     """One uploaded file, not yet read. Without a `role` it lay outside the expected folders."""
 
@@ -33,6 +33,8 @@ class Entry:
     chunks: Callable[[], Iterator[bytes]]
     size: int
     """As stated: too much is refused at once, but the bytes are still counted as they come."""
+    part: Part | None = None
+    """Its split, if a folder or a table states one."""
 
     def is_image(self) -> bool:
         return image_files.is_meant_as_image(self.file, lambda: next(self.chunks(), b""))
@@ -49,6 +51,16 @@ class Tree:
 
 
 @dataclass(frozen=True)
+class Layout:
+    """How an upload was read, and what its sender could name to read it otherwise."""
+
+    description: str
+    folders: Sequence[str] = ()
+    tables: Sequence[Table] = ()
+    choices: Sequence[Choice] = ()
+
+
+@dataclass(frozen=True)
 class Upload:
     entries: list[Entry]
     class_folders: frozenset[str] = frozenset()
@@ -56,6 +68,9 @@ class Upload:
     skipped: Sequence[str] = ()
     """The files that are not images."""
     warnings: Sequence[Notice] = ()
+    layout: Layout = Layout("Each image has the role and the class of its field in the form.")
+    advice: str = ""
+    """How to lay it out, should it be refused."""
 
 
 def clean_name(name: str) -> str:
@@ -68,20 +83,34 @@ def clean_path(path: str) -> str:
     return "/".join([*(folder for folder in folders if folder not in ("", ".")), last])
 
 
+def file_chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from iter(functools.partial(file.read, CHUNK_BYTES), b"")
+
+
 def sift(entries: Sequence[Entry]) -> tuple[list[Entry], list[Entry]]:
     """The images, and the other files."""
     kinds = [(entry, entry.is_image()) for entry in entries]
     return [e for e, image in kinds if image], [e for e, image in kinds if not image]
 
 
-def wrapper(entries: Sequence[Entry]) -> list[str]:
-    """The folders around all the files, short of the last, which may be a class."""
-    paths, root = [entry.file.split("/")[:-1] for entry in entries], list[str]()
-    for folders in zip(*paths, strict=False):
-        if len(set(folders)) > 1 or all(len(path) == len(root) + 1 for path in paths):
-            break
-        root.append(folders[0])
-    return root
+def check_names(entries: Iterable[Entry]) -> None:
+    if long := [entry.file for entry in entries if len(entry.file) > _LONGEST_NAME]:
+        detail = f"A file's name with its folders may have {_LONGEST_NAME} characters."
+        raise InvalidError("name_too_long", detail, long)
+
+
+def stem(path: str) -> str:
+    """Without its suffix."""
+    return posixpath.splitext(path)[0]
+
+
+def is_archive(file: str) -> bool:
+    return file.lower().endswith(_ARCHIVES)
+
+
+def role_of(part: Part) -> Role:
+    return "support" if part == "train" else "query"
 
 
 def notices(by_code: Mapping[str, tuple[str, Sequence[str]]]) -> list[Notice]:

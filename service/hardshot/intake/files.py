@@ -1,21 +1,29 @@
 """Reading an upload's files into a manifest: a new episode's, or on top of a parent's images."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
-from typing import IO
+from pathlib import PurePosixPath
 
-from hardshot.errors import InvalidError, TooLargeError, listing, unreadable_images
-from hardshot.intake.entries import Entry, Upload, notices
-from hardshot.intake.manifest import LAYOUT, Image, Manifest, check_episode, new_classes
-from hardshot.intake.spool import Spool
+from hardshot.errors import InvalidError, listing
+from hardshot.intake.arrangement import Purpose, arrange
+from hardshot.intake.entries import Entry, Tree, Upload, check_names, is_archive, notices
+from hardshot.intake.layouts.doubts import similar_labels
+from hardshot.intake.manifest import Image, Manifest, check_episode, new_classes
+from hardshot.intake.screening import refusal, screen, skipped_unreadable
+from hardshot.intake.spool import Spool, Spooled, check_image_sizes
+from hardshot.schemas import Notice
+from hardshot.schemas.uploads import UploadOptions
 from hardshot.settings import Settings
-from hardshot_models import images
-from hardshot_models.spec.errors import ImageError, ImageTooLargeError
-from hardshot_models.spec.image_files import FORMAT_NAMES
+from hardshot_models.spec import image_files
+from hardshot_models.spec.errors import ImageError
 
-_MAX_NAME_LENGTH = 1024
+_ADVICE = (
+    "Put each class's labelled images in support/<class>/, and the images to classify in "
+    "query/ or, if you know their classes, in query/<class>/. Folders named train, val and test "
+    "do too. Or label the images in a table such as labels.csv."
+)
 
 
 @dataclass(frozen=True)
@@ -24,72 +32,150 @@ class Inheritance:
 
     images: Sequence[Image]
     append_queries: bool
+    sample_range: tuple[float, float] | None = None
 
-    def beside(self, entries: Sequence[Entry]) -> list[Image]:
+    def beside(self, entries: Sequence[Entry | Image]) -> list[Image]:
         """The images that stay: uploaded queries replace the old ones."""
         replaced = not self.append_queries and any(entry.role == "query" for entry in entries)
         return [image for image in self.images if not (replaced and image.role == "query")]
 
 
-def read_files(
-    upload: Upload, spool: Spool, settings: Settings, parent: Inheritance | None = None
+def read_tree(
+    tree: Tree, spool: Spool, settings: Settings, parent: Inheritance | None, options: UploadOptions
 ) -> Manifest:
+    classes = {image.label for image in parent.images if image.label} if parent else None
+    purpose = Purpose(lambda upload: _check(upload, settings, parent), _ADVICE, classes)
+    return _read(arrange(tree, purpose, options), spool, settings, parent, options)
+
+
+def read_form(
+    upload: Upload,
+    spool: Spool,
+    settings: Settings,
+    parent: Inheritance | None,
+    options: UploadOptions,
+) -> Manifest:
+    check_names(upload.entries)
+    _check(upload, settings, parent)
+    upload = replace(upload, warnings=[*upload.warnings, *similar_labels(upload.entries)])
+    return _read(upload, spool, settings, parent, options)
+
+
+def check_places(upload: Upload, where: str) -> None:
     entries = upload.entries
-    _check_places(entries)
-    inherited = parent.beside(entries) if parent else []
-    check_episode([*inherited, *entries], settings, upload.class_folders)  # Before any is unpacked.
-
-    received, paths = [], {}
-    for entry in sorted(entries, key=lambda entry: (entry.role != "support", entry.file)):
-        assert entry.role is not None
-        content = spool.add(entry.file, entry.chunks())
-        received.append(Image(entry.file, entry.role, entry.label, content.key, content.size))
-        paths[content.key] = content.path
-    already = set(inherited)
-    new = [image for image in received if image not in already]
-    named = list(_unique(new, {image.file for image in inherited}))
-    check_headers(((image.file, paths[image.key]) for image in named), settings)
-    check_episode([*inherited, *named], settings)
-
-    repeated = [image.file for image in received if image in already]
-    renamed = [after.file for before, after in zip(new, named, strict=True) if before != after]
-    warnings = notices(
-        {
-            "skipped_file": (f"Skipped what is not a {FORMAT_NAMES} image", upload.skipped),
-            "repeated_file": ("Skipped what the episode has already", repeated),
-            "renamed_file": ("Files with the same name were given a suffix", renamed),
-        }
-    )
-    warnings += upload.warnings
-    if parent:
-        warnings += new_classes(parent.images, named)
-    return Manifest([*inherited, *named], warnings, paths)
-
-
-def _check_places(entries: list[Entry]) -> None:
     if not entries:
-        raise InvalidError("no_images", f"The upload has no images. {LAYOUT}")
+        said = [notice.message for notice in skipped_files(upload.skipped)]
+        said = [upload.advice] if any(map(is_archive, upload.skipped)) else [*said, upload.advice]
+        raise InvalidError("no_images", " ".join(["The upload has no images.", *said]).strip())
     lost = [e.file for e in entries if e.role is None or (e.role == "support" and not e.label)]
     if lost:
-        detail = f"These images are in no class or query folder: {listing(lost)}. {LAYOUT}"
+        detail = f"These images are in no {where} folder: {listing(lost)}. {upload.advice}"
         raise InvalidError("misplaced_image", detail, dict.fromkeys(lost, "is in no class folder"))
-    if long := [entry.file for entry in entries if len(entry.file) > _MAX_NAME_LENGTH]:
-        detail = f"A file's name with its folders may have {_MAX_NAME_LENGTH} characters."
-        raise InvalidError("name_too_long", detail, long)
 
 
-def check_headers(files: Iterable[tuple[str, Path | IO[bytes]]], settings: Settings) -> None:
-    faults: dict[str, ImageError] = {}
-    for file, path in files:
+def skipped_files(files: Sequence[str]) -> list[Notice]:
+    """A format that is known but not read is named."""
+    kinds = defaultdict(list)
+    for file in files:
+        kind = "an archive" if is_archive(file) else image_files.other_format(b"", file)
+        kinds[kind].append(file)
+    named = "".join(f"; {found[0]} is {kind}" for kind, found in kinds.items() if kind)
+    why = f"Skipped what is not a {image_files.FORMAT_NAMES} image"
+    message = f"{why}: {listing(files)}{named}."
+    return [Notice(code="skipped_file", message=message, files=list(files))] if files else []
+
+
+def unpack(
+    entries: Sequence[Entry], spool: Spool, settings: Settings, options: UploadOptions
+) -> tuple[list[tuple[Entry, Spooled]], dict[str, ImageError]]:
+    """Each with its content, and the faults of those that were skipped."""
+    if not options.skip_unreadable:
+        check_image_sizes({entry.file: entry.size for entry in entries}, settings)
+    unpacked, faults = [], {}
+    for entry in entries:
+        if entry.size > settings.max_image_bytes:
+            faults[entry.file] = ImageError(f"is larger than {settings.limit('max_image_bytes')}")
+            continue
         try:
-            images.check_image(path, settings.pixel_limits)
-        except ImageError as error:
-            faults[file] = error
-    if faults:
-        problem = unreadable_images(faults)
-        if all(isinstance(fault, ImageTooLargeError) for fault in faults.values()):
-            raise TooLargeError("image_too_large", problem.detail, problem.reasons)
-        raise problem
+            unpacked.append((entry, spool.add(entry.file, entry.chunks())))
+        except InvalidError:
+            if not options.skip_unreadable:
+                raise
+            faults[entry.file] = ImageError("is damaged inside the archive")
+    return unpacked, faults
+
+
+def _check(upload: Upload, settings: Settings, parent: Inheritance | None) -> None:
+    """Before any image is unpacked."""
+    check_places(upload, "class or query")
+    inherited = parent.beside(upload.entries) if parent else []
+    check_episode([*inherited, *upload.entries], settings, upload.class_folders, upload.advice)
+
+
+def _read(
+    upload: Upload,
+    spool: Spool,
+    settings: Settings,
+    parent: Inheritance | None,
+    options: UploadOptions,
+) -> Manifest:
+    entries = sorted(upload.entries, key=lambda entry: (entry.role != "support", entry.file))
+    unpacked, faults = unpack(entries, spool, settings, options)
+    received = [Image(e.file, e.role or "query", e.label, c.key, c.size) for e, c in unpacked]
+    apart = list(_unique(received, set()))  # A form may have several files of one name.
+    contents = {image.file: content for image, (_, content) in zip(apart, unpacked, strict=True)}
+    screened = screen(contents, spool, settings, options, parent.sample_range if parent else None)
+    faults |= screened.faults
+    readable = [
+        (sent, replace(sent, key=content.key, size=content.size))
+        for sent, image in zip(received, apart, strict=True)
+        if (content := screened.files.get(image.file))
+    ]
+    if not readable:
+        raise refusal(faults, can_skip=False)
+
+    inherited = parent.beside([image for image, _ in readable]) if parent else []
+    # One that has been given a label since, or another, must not come back as it was.
+    already = {*inherited, *((image.file, image.key) for image in inherited if image.label)}
+    new, repeated = list[Image](), list[str]()
+    for sent, image in readable:
+        if already.isdisjoint((sent, image, (sent.file, sent.key), (image.file, image.key))):
+            new.append(image)
+        else:
+            repeated.append(image.file)
+    named = list(_unique(new, {image.file for image in inherited}))
+    _check_what_is_left([*inherited, *named], upload, faults, settings)
+
+    renamed = [after.file for before, after in zip(new, named, strict=True) if before != after]
+    found = {
+        "repeated_file": ("Skipped what the episode has already", repeated),
+        "renamed_file": ("Files with the same name were given a suffix", renamed),
+    }
+    warnings = [
+        *skipped_files(upload.skipped),
+        *skipped_unreadable(faults),
+        *notices(found),
+        *upload.warnings,
+        *screened.warnings,
+        *(new_classes(parent.images, named) if parent else ()),
+    ]
+    keys = {image.key for image in named}
+    paths = {
+        content.key: content.path for content in screened.files.values() if content.key in keys
+    }
+    images = [*inherited, *named]
+    return Manifest(images, warnings, paths, upload.layout, named, screened.sample_range)
+
+
+def _check_what_is_left(
+    images: list[Image], upload: Upload, faults: dict[str, ImageError], settings: Settings
+) -> None:
+    classes = frozenset(e.label for e in upload.entries if e.role == "support" and e.label)
+    try:
+        check_episode(images, settings, classes if faults else frozenset())
+    except InvalidError as error:
+        error.detail += "".join(f" {notice.message}" for notice in skipped_unreadable(faults))
+        raise
 
 
 def _unique(new: list[Image], earlier: set[str]) -> Iterator[Image]:

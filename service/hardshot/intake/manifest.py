@@ -8,16 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hardshot.errors import InvalidError, TooLargeError, listing
-from hardshot.intake.entries import Entry
-from hardshot.intake.spool import check_episode_size, check_image_sizes
+from hardshot.intake.entries import Entry, Layout
+from hardshot.intake.reading import reading
+from hardshot.intake.spool import check_episode_size
 from hardshot.schemas import Notice, Role
+from hardshot.schemas.uploads import Reading
 from hardshot.settings import Settings
 
-LAYOUT = (
-    "Put each class's labelled images in support/<class>/, and the images to classify in "
-    "query/ or, if you know their classes, in query/<class>/. A folder named train or test is "
-    "taken for one of those two. Or label the images in a table named labels.csv."
-)
+_INHERITED = Layout("The images are those of the episode.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +35,14 @@ class Manifest:
     warnings: list[Notice] = field(default_factory=list)
     uploaded: Mapping[str, Path] = field(default_factory=dict)
     """By key, the images that came with the request. Any others are in the store already."""
+    layout: Layout = _INHERITED
+    added: Sequence[Image] | None = None
+    """Those that an upload brought."""
+    sample_range: tuple[float, float] | None = None
+
+    def reading(self) -> Reading:
+        images = self.images if self.added is None else self.added
+        return reading(images, self.classes, self.layout, self.warnings)
 
     @property
     def classes(self) -> list[str]:
@@ -54,12 +60,14 @@ class Manifest:
 
 
 def check_episode(
-    images: Sequence[Entry | Image], settings: Settings, named: frozenset[str] = frozenset()
+    images: Sequence[Entry | Image],
+    settings: Settings,
+    named: frozenset[str] = frozenset(),
+    advice: str = "",
 ) -> None:
     """Refuse what is no episode. `named` are classes that must have support images."""
-    _check_classes(images, named, settings)
+    _check_classes(images, named, settings, advice)
     _check_counts(images, settings)
-    check_image_sizes({e.file: e.size for e in images if isinstance(e, Entry)}, settings)
     check_episode_size(sum(each.size for each in images), settings)
 
 
@@ -78,7 +86,7 @@ def _classes(images: Iterable[Entry | Image]) -> list[str]:
 
 
 def _check_classes(
-    images: Sequence[Entry | Image], named: frozenset[str], settings: Settings
+    images: Sequence[Entry | Image], named: frozenset[str], settings: Settings, advice: str
 ) -> None:
     classes = _classes(images)
     if empty := sorted(named.difference(classes)):
@@ -88,10 +96,13 @@ def _check_classes(
         raise InvalidError("empty_class", detail)
     if len(classes) < 2:
         found = f"only one, {classes[0]}" if classes else "none"
-        detail = (
-            f"An episode needs support images of two or more classes, and has {found}. {LAYOUT}"
-        )
-        raise InvalidError("too_few_classes", detail)
+        if classes and (lacking := sorted({e.label for e in images if e.label} - {*classes})):
+            advice = (
+                f"There are no examples of {listing(lacking)} to learn from, as in a data set for "
+                "anomaly detection. Move a few images of each from the queries to the support."
+            )
+        detail = f"An episode needs support images of two or more classes, and has {found}."
+        raise InvalidError("too_few_classes", f"{detail} {advice}".strip())
     if len(classes) > settings.max_classes:
         detail = (
             f"The episode has {len(classes)} classes; the limit is {settings.limit('max_classes')}."

@@ -1,12 +1,15 @@
 """Form uploads: an `archive`, a `folder`, or `support[<class>]`, `query[<class>]` and `query`."""
 
 import contextlib
+import email.errors
+import email.header
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
+from urllib.parse import unquote_to_bytes
 
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
@@ -14,23 +17,27 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from hardshot.errors import InvalidError
 from hardshot.intake.entries import (
     CHUNK_BYTES,
+    GENEROUS_ENTRY_BYTES,
     Entry,
     Tree,
     Upload,
-    check_file_count,
     clean_name,
     clean_path,
+    file_chunks,
     hidden_images,
     sift,
 )
 from hardshot.intake.spool import Spool
 from hardshot.schemas import Role
-from hardshot.settings import Settings
 from hardshot_models.spec.image_files import is_clutter
 
 ARCHIVE_FIELD = "archive"
 FOLDER_FIELD = "folder"
 _FIELD = re.compile(r"(support|query)\[(.+)\]|query(?:\[\])?")
+_ENCODED_WORDS = re.compile(r"(=\?[\w-]+\?[bq]\?[^?]*\?=\s*)+", re.IGNORECASE)
+_EXTENDED_NAME = re.compile(
+    rb";\s*filename\*=\"?(utf-8|iso-8859-1)'[\w-]*'([^;\"\s]+)", re.IGNORECASE
+)
 _FIELDS = "Send a zip in 'archive', or images in 'support[<class>]', 'query[<class>]' and 'query'."
 
 
@@ -42,12 +49,12 @@ class FormPart:
 
 
 def split_parts(
-    body: IO[bytes], content_type: str, spool: Spool, settings: Settings
+    body: IO[bytes], content_type: str, spool: Spool, check_count: Callable[[int], None]
 ) -> list[FormPart]:
     boundary = parse_options_header(content_type)[1].get(b"boundary")
     if not boundary:
         raise InvalidError("bad_multipart", "The Content-Type header names no multipart boundary.")
-    with contextlib.closing(_Splitter(spool, settings)) as splitter:
+    with contextlib.closing(_Splitter(spool, check_count)) as splitter:
         try:
             parser = splitter.parser(boundary)
             while chunk := body.read(CHUNK_BYTES):
@@ -88,21 +95,17 @@ def read_folder(parts: list[FormPart]) -> Tree:
 
 
 def _entry(file: str, role: Role | None, label: str | None, path: Path) -> Entry:
-    return Entry(file, role, label, functools.partial(_chunks, path), path.stat().st_size)
-
-
-def _chunks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        yield from iter(functools.partial(file.read, CHUNK_BYTES), b"")
+    return Entry(file, role, label, functools.partial(file_chunks, path), path.stat().st_size)
 
 
 class _Splitter:
     """Writes each part to a file of its own, with one file open at a time."""
 
-    def __init__(self, spool: Spool, settings: Settings) -> None:
+    def __init__(self, spool: Spool, check_count: Callable[[int], None]) -> None:
         self.parts: list[FormPart] = []
         self.ended = False
-        self._spool, self._settings = spool, settings
+        self._spool, self._check_count = spool, check_count
+        self._name_bytes = 0
         self._header = self._disposition = b""
         self._file: IO[bytes] | None = None
 
@@ -134,10 +137,13 @@ class _Splitter:
         self._header = b""
 
     def _begin(self) -> None:
-        check_file_count(len(self.parts) + 1, self._settings)
+        self._name_bytes += len(self._disposition)
+        self._check_count(max(len(self.parts) + 1, self._name_bytes // GENEROUS_ENTRY_BYTES))
         options = parse_options_header(self._disposition)[1]
+        filename = _extended_name(self._disposition)
+        if filename is None and b"filename" in options:
+            filename = _text(options[b"filename"])
         self._disposition = b""
-        filename = _text(options[b"filename"]) if b"filename" in options else None
         part = FormPart(_text(options.get(b"name", b"")), filename, self._spool.new_path())
         self.parts.append(part)
         self._file = part.path.open("wb")
@@ -150,5 +156,17 @@ class _Splitter:
         self.ended = True
 
 
+def _extended_name(disposition: bytes) -> str | None:
+    """The `filename*` of RFC 5987, which .NET sends."""
+    if match := _EXTENDED_NAME.search(disposition):
+        return clean_name(unquote_to_bytes(match[2]).decode(match[1].decode(), "replace"))
+    return None
+
+
 def _text(value: bytes) -> str:
-    return clean_name(value.decode(errors="replace").replace("%22", '"'))
+    """.NET encodes a name that is not ASCII as RFC 2047 does a mail's subject."""
+    text = value.decode(errors="replace").replace("%22", '"')
+    if _ENCODED_WORDS.fullmatch(text):
+        with contextlib.suppress(email.errors.MessageError, LookupError, ValueError):
+            text = str(email.header.make_header(email.header.decode_header(text)))
+    return clean_name(text)

@@ -2,18 +2,22 @@
 
 import base64
 import binascii
+import functools
 import io
 import re
 from dataclasses import dataclass
 
 from hardshot.errors import InvalidError, UnsupportedMediaError
 from hardshot.intake.body import media_type
-from hardshot.intake.entries import clean_name
-from hardshot.intake.files import check_headers
+from hardshot.intake.depth import one_on_scale
+from hardshot.intake.entries import check_file_count, clean_name
 from hardshot.intake.multipart import split_parts
+from hardshot.intake.screening import refusal
 from hardshot.intake.spool import Spool, check_image_sizes
 from hardshot.settings import Settings
 from hardshot.storage.scratch import scratch_folder
+from hardshot_models import images
+from hardshot_models.spec.errors import ImageError
 
 UNNAMED = "image"
 _LONGEST_NAME = 200
@@ -26,6 +30,17 @@ _RAW = ("", "application/octet-stream", "application/x-www-form-urlencoded")
 class SingleImage:
     file: str
     content: bytes
+    needs_range: bool
+
+
+def on_scale(
+    image: SingleImage, settings: Settings, depth: int | None, inherited: images.SampleRange | None
+) -> SingleImage:
+    """A deep image gets the scale of brightness of those that its classifier learned from."""
+    if not image.needs_range:
+        return image
+    content, _ = one_on_scale(image.file, image.content, settings, depth=depth, inherited=inherited)
+    return SingleImage(image.file, content, needs_range=False)
 
 
 def check_body_size(size: int, settings: Settings) -> None:
@@ -59,7 +74,8 @@ def from_base64(text: str, file: str | None, settings: Settings) -> SingleImage:
 
 def _from_form(body: bytes, content_type: str, file: str | None, settings: Settings) -> SingleImage:
     with scratch_folder() as folder:
-        parts = split_parts(io.BytesIO(body), content_type, Spool(folder, settings), settings)
+        check_count = functools.partial(check_file_count, settings=settings)
+        parts = split_parts(io.BytesIO(body), content_type, Spool(folder, settings), check_count)
         if len(parts) != 1:
             raise InvalidError(
                 "not_one_image",
@@ -73,5 +89,8 @@ def _from_form(body: bytes, content_type: str, file: str | None, settings: Setti
 def _checked(file: str | None, content: bytes, settings: Settings) -> SingleImage:
     name = clean_name(file or UNNAMED)[-_LONGEST_NAME:]
     check_image_sizes({name: len(content)}, settings)
-    check_headers([(name, io.BytesIO(content))], settings)
-    return SingleImage(name, content)
+    try:
+        header = images.check_image(io.BytesIO(content), settings.pixel_limits)
+    except ImageError as error:
+        raise refusal({name: error}, can_skip=False) from None
+    return SingleImage(name, content, header.needs_range)

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hardshot.errors import TooLargeError, listing
+from hardshot.process import space
 from hardshot.settings import Settings
 
 SizeCheck = Callable[[int, Settings], None]
+_BYTES_BETWEEN_CHECKS = 2**20
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,12 @@ class Spool:
                 digest.update(chunk)
                 file.write(chunk)
         return Spooled(path, digest.hexdigest(), size)
+
+    def check_room(self, written: int, size: int) -> None:
+        """For more of an archive's bytes, before they are unpacked."""
+        self._check_total(written + size, self._settings)
+        if (written + size) // _BYTES_BETWEEN_CHECKS > written // _BYTES_BETWEEN_CHECKS:
+            space.check_temporary(size + _BYTES_BETWEEN_CHECKS)
 
     def _check(self, name: str, size: int) -> None:
         check_image_sizes({name: size}, self._settings)

@@ -6,6 +6,7 @@ from typing import Annotated, Generic, Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from hardshot.schemas.bounds import LONGEST_TEXT, first_files, shortened
+from hardshot.schemas.choices import Choice, Table
 from hardshot.schemas.links import Link
 
 Status = Literal["queued", "running", "succeeded", "failed"]
@@ -34,6 +35,9 @@ class Problem(BaseModel):
     files: list[str] = Field(default=[], description="The files at fault, if any.")
     reasons: dict[str, str] = Field(default={}, description="By file, where each has its own.")
     more_files: int = Field(default=0, description="How many did not fit in `files`.")
+    choices: list[Choice] = Field(default=[], description="Ways in which the upload can be read.")
+    folders: list[str] = Field(default=[], description="What `support` and `query` could name.")
+    tables: list[Table] = Field(default=[], description="What `table` could name.")
 
     @model_validator(mode="after")
     def _bounded(self) -> Self:

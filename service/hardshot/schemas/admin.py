@@ -24,7 +24,7 @@ class Dataset(BaseModel):
     images: int
     classes: dict[str, int] = Field(description="How many images each has.")
     split: dict[str, list[str]] = Field(description="The train, val and test classes.")
-    skipped: list[str] = Field(description="The files that were not images, or were damaged.")
+    skipped: list[str] = Field(description="The first files that were not used.")
     split_by: SplitBy = "classes"
     part_images: dict[str, int] = Field(default={}, description="How many images each part has.")
     episodes: int = Field(default=0, description="How many it was made from.")

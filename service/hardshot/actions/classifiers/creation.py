@@ -17,6 +17,7 @@ from hardshot.errors import ConflictError, InvalidError, counted
 from hardshot.intake.manifest import Manifest
 from hardshot.jobs.dispatch import Dispatcher
 from hardshot.jobs.kinds import UPKEEP, Queue
+from hardshot.schemas.uploads import Reading
 from hardshot.settings import Settings
 from hardshot.storage import consent, labels, quota, references
 from hardshot.storage.backend import Backend
@@ -36,14 +37,32 @@ class Request:
     allow_training: bool
 
 
-def create_from_episode(
-    backend: Backend, dispatcher: Dispatcher, request: Request, episode_id: str
-) -> str:
+def from_episode(
+    backend: Backend, request: Request, episode_id: str
+) -> tuple[ModelChoice, Manifest, Parent]:
     """With all of its labels, its queries' too, and by default its name and model version."""
     episode, caller = read_parent(backend, request.caller, episode_id), request.caller
     model = request.model or episode.model
     choice = choose_model(backend, caller, model, request.benchmark, episode.benchmark)
-    return create(backend, dispatcher, request, choice, Manifest(episode.images), episode)
+    return choice, Manifest(episode.images, sample_range=episode.sample_range), episode
+
+
+def rehearse(
+    backend: Backend,
+    request: Request,
+    choice: ModelChoice,
+    manifest: Manifest,
+    episode: Parent | None = None,
+) -> Reading:
+    """Refuse what `create` would, and store nothing."""
+    user_id, digest = request.caller.user_id, _checked_digest(backend.settings, choice, manifest)
+    check_may_consent(borrowed=request.allow_training and bool(episode and episode.borrowed))
+    with backend.db.read() as session:
+        name = request.name or _suggested_name(session, user_id, episode, digest)
+        if _earlier(session, user_id, name, digest) is None:
+            _check_count(session, backend.settings, user_id)
+        quota.check_room(session, backend.settings, user_id, manifest.sizes)
+    return manifest.reading()
 
 
 def create(
@@ -57,8 +76,7 @@ def create(
     """Returns the id of the new classifier, or of the one that this request made before."""
     settings, user_id = backend.settings, request.caller.user_id
     images = sorted(manifest.images, key=lambda image: image.file)
-    labels.check_sizes(Counter(i.label for i in images if i.label), settings, before=Counter())
-    digest = hashlib.sha256(f"{manifest.digest} {choice}".encode()).hexdigest()
+    digest = _checked_digest(settings, choice, manifest)
     with references.temporary(backend, manifest.sizes) as classifier_id:
         backend.blobs.put_files(manifest.uploaded)
         with backend.db.write() as session:
@@ -67,15 +85,10 @@ def create(
                 find_episode(session, request.caller, episode.id)
             name = request.name or _suggested_name(session, user_id, episode, digest)
             freed = list[str]()
-            if earlier := session.scalar(
-                select(ClassifierRow).filter_by(user_id=user_id, name=name)
-            ):
-                if earlier.job.status == "failed" and not earlier.version:
-                    freed = remove_classifier(session, earlier.id)
-                elif earlier.request_digest == digest:
+            if earlier := _earlier(session, user_id, name, digest):
+                if not _never_learned(earlier):
                     return earlier.id
-                else:
-                    raise name_taken(name)
+                freed = remove_classifier(session, earlier.id)
             _check_count(session, settings, user_id)
             quota.check_room(session, settings, user_id, manifest.sizes)
             references.make_permanent(session, classifier_id)
@@ -86,6 +99,7 @@ def create(
                 model_version_id=choice.version_id,
                 benchmark=choice.benchmark,
                 warnings=[warning.model_dump() for warning in manifest.warnings],
+                sample_range=manifest.sample_range and list(manifest.sample_range),
                 request_digest=digest,
                 borrowed=bool(episode and episode.borrowed),
             )
@@ -105,6 +119,24 @@ def create(
     references.collect(backend, freed)
     dispatcher.wake(Queue.EVALUATE)
     return classifier_id
+
+
+def _checked_digest(settings: Settings, choice: ModelChoice, manifest: Manifest) -> str:
+    sizes = Counter(image.label for image in manifest.images if image.label)
+    labels.check_sizes(sizes, settings, before=Counter())
+    return hashlib.sha256(f"{manifest.digest} {choice}".encode()).hexdigest()
+
+
+def _earlier(session: Session, user_id: int, name: str, digest: str) -> ClassifierRow | None:
+    """The classifier of that name, if this request made it or may replace it."""
+    earlier = session.scalar(select(ClassifierRow).filter_by(user_id=user_id, name=name))
+    if earlier and earlier.request_digest != digest and not _never_learned(earlier):
+        raise name_taken(name)
+    return earlier
+
+
+def _never_learned(row: ClassifierRow) -> bool:
+    return row.job.status == "failed" and not row.version
 
 
 def _suggested_name(session: Session, user_id: int, episode: Parent | None, digest: str) -> str:

@@ -10,7 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from hardshot.actions.classifiers.access import Access, check_ready
-from hardshot.actions.episodes.uploads import check_waiting, new_job
+from hardshot.actions.episodes.uploads import check_waiting, new_job, stored_range
 from hardshot.actions.models.registry import choose_model
 from hardshot.db.classifiers import ClassifierJobRow, ClassifierRow
 from hardshot.db.tables import UNFINISHED, BlobOwnerRow, JobRow, ModelVersionRow, UserRow, new_id
@@ -20,6 +20,7 @@ from hardshot.intake.manifest import Image, Manifest
 from hardshot.jobs.kinds import BATCH, EXPORT, TRIAL, BatchPayload, ExportPayload, TrialPayload
 from hardshot.schemas import Notice, Problem, Progress
 from hardshot.schemas.classifiers import Batch, Trial
+from hardshot.schemas.uploads import Reading
 from hardshot.storage import labels, quota, references
 from hardshot.storage.measurement import threshold
 
@@ -32,7 +33,26 @@ def admit_batch(access: Access) -> Inheritance:
         check_waiting(session, access.backend.settings, access.caller, BATCH)
         classes = labels.class_sizes(session, row.id)
     stand_ins = [Image(f"support/{name}/", "support", name, "", 0) for name in classes]
-    return Inheritance(stand_ins, append_queries=True)
+    return Inheritance(stand_ins, append_queries=True, sample_range=stored_range(row.sample_range))
+
+
+def rehearse_batch(access: Access, manifest: Manifest) -> Reading:
+    """Refuse what `start_batch` would, and store nothing."""
+    images = [image for image in manifest.images if image.key]
+    owner, sizes = _check_labels(access, images), {image.key: image.size for image in images}
+    with access.backend.db.read() as session:
+        quota.check_room(session, access.backend.settings, owner, sizes)
+    return manifest.reading()
+
+
+def _check_labels(access: Access, images: Sequence[Image]) -> int:
+    """Returns the id of the classifier's owner."""
+    with access.reading("label" if any(i.label for i in images) else "predict") as (session, row):
+        known = {sample.key for sample in labels.labelled(session, row.id)}
+        given = Counter(image.label for image in images if image.label and image.key not in known)
+        owner, before = row.user_id, labels.class_sizes(session, row.id)
+    labels.check_sizes(before + given, access.backend.settings, before)
+    return owner
 
 
 def start_batch(access: Access, manifest: Manifest) -> str:
@@ -41,11 +61,7 @@ def start_batch(access: Access, manifest: Manifest) -> str:
     payload = BatchPayload.model_validate(
         {"images": [vars(image) for image in sorted(images, key=lambda image: image.file)]}
     )
-    with access.reading("label" if any(i.label for i in images) else "predict") as (session, row):
-        known = {sample.key for sample in labels.labelled(session, row.id)}
-        given = Counter(image.label for image in images if image.label and image.key not in known)
-        owner, before = row.user_id, labels.class_sizes(session, row.id)
-    labels.check_sizes(before + given, backend.settings, before)
+    owner = _check_labels(access, images)
     with references.temporary(backend, sizes) as job_id:
         backend.blobs.put_files(manifest.uploaded)
         with backend.db.write() as session:
@@ -55,6 +71,8 @@ def start_batch(access: Access, manifest: Manifest) -> str:
                 return earlier
             quota.check_room(session, backend.settings, owner, sizes)
             references.make_permanent(session, job_id)
+            if manifest.sample_range and not row.sample_range and any(i.label for i in images):
+                row.sample_range = list(manifest.sample_range)
             _add(session, access, row, (job_id, BATCH, len(sizes)), payload, manifest.warnings)
     access.wake()
     return job_id

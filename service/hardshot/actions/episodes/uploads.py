@@ -23,6 +23,7 @@ from hardshot.jobs.dispatch import Dispatcher
 from hardshot.jobs.kinds import Queue
 from hardshot.process.logs import request_id
 from hardshot.schemas import Revision
+from hardshot.schemas.uploads import Reading
 from hardshot.settings import Settings
 from hardshot.storage import consent, quota, references
 from hardshot.storage.backend import Backend
@@ -39,6 +40,7 @@ class Parent:
     images: list[Image]
     borrowed: bool
     """Whether any of its images are another user's than the caller's."""
+    sample_range: tuple[float, float] | None
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class UploadRequest:
     keep: bool | None = None
     parent: Parent | None = None
     if_newest: bool = False
+    dry_run: bool = False
 
 
 def admit(backend: Backend, request: UploadRequest) -> ModelChoice:
@@ -68,6 +71,16 @@ def admit(backend: Backend, request: UploadRequest) -> ModelChoice:
     return choice
 
 
+def rehearse(backend: Backend, request: UploadRequest, manifest: Manifest) -> Reading:
+    """Refuse what `create_episode` would, and store nothing."""
+    with backend.db.read() as session:
+        if request.parent and request.if_newest:
+            before = find_episode(session, request.caller, request.parent.id)
+            lineage.check_newest(session, before, request.name or before.name)
+        quota.check_room(session, backend.settings, request.caller.user_id, manifest.sizes)
+    return manifest.reading()
+
+
 def create_episode(
     backend: Backend,
     dispatcher: Dispatcher,
@@ -79,6 +92,8 @@ def create_episode(
     sizes, parent = manifest.sizes, request.parent
     digest = _request_digest(request, manifest)
     changes = parent and _changes(backend, parent, choice, manifest)
+    ordered = sorted(manifest.images, key=lambda image: (image.role != "support", image.file))
+    classes, images_digest = manifest.classes, manifest.digest  # Before others must wait for it.
     with references.temporary(backend, sizes) as episode_id:
         backend.blobs.put_files(manifest.uploaded)
         with backend.db.write() as session:
@@ -112,18 +127,19 @@ def create_episode(
                 changes=changes,
                 model_version_id=choice.version_id,
                 benchmark=choice.benchmark,
-                classes=manifest.classes,
+                classes=classes,
                 warnings=[warning.model_dump() for warning in manifest.warnings],
                 stored_bytes=sum(sizes.values()),
                 idempotency_key=request.idempotency_key,
                 request_digest=digest,
-                images_digest=manifest.digest,
+                images_digest=images_digest,
+                sample_range=manifest.sample_range and list(manifest.sample_range),
                 allow_training=usual and request.allow_training is None,
                 borrowed=bool(parent and parent.borrowed),
             )
             session.add(episode)
             session.flush()
-            _add_images(session, episode, manifest)
+            _add_images(session, episode, ordered)
             if request.allow_training:
                 consent.give(session, episode)
     dispatcher.wake(Queue.EVALUATE)
@@ -153,8 +169,7 @@ def _changes(backend: Backend, parent: Parent, choice: ModelChoice, manifest: Ma
     return lineage.describe(parent.images, manifest.images, other)
 
 
-def _add_images(session: Session, episode: EpisodeRow, manifest: Manifest) -> None:
-    ordered = sorted(manifest.images, key=lambda image: (image.role != "support", image.file))
+def _add_images(session: Session, episode: EpisodeRow, ordered: list[Image]) -> None:
     rows = [
         {
             "episode_id": episode.id,
@@ -217,25 +232,35 @@ def made_from_deleted(backend: Backend, request: UploadRequest, parent_id: str) 
     return earlier.id if earlier and earlier.parent_id == parent_id else None
 
 
-def read_parent(backend: Backend, caller: Caller, episode_id: str) -> Parent:
+def read_parent(
+    backend: Backend, caller: Caller, episode_id: str, *, images: bool = True
+) -> Parent:
     with backend.db.read() as session:
         columns = (getattr(ImageRow, field.name) for field in fields(Image))
-        rows = session.execute(select(*columns).where(ImageRow.episode_id == episode_id)).all()
+        its_images = select(*columns).where(ImageRow.episode_id == episode_id)
+        rows = session.execute(its_images).all() if images else []
         row = find_episode(session, caller, episode_id)  # Still there, so those were all of them.
     return Parent(
         id=row.id,
         name=row.name,
         model=f"{row.model_version.name}@{row.model_version.version}",
         benchmark=row.benchmark,
-        images=[Image(*values, added_in=added_in or 1) for *values, added_in in rows],
+        images=[
+            Image(file, role, label, key, size, n or 1) for file, role, label, key, size, n in rows
+        ],
         borrowed=not row.has_only_images_of(caller.user_id),
+        sample_range=stored_range(row.sample_range),
     )
 
 
-def change_episode(
-    backend: Backend, dispatcher: Dispatcher, request: UploadRequest, changes: Revision
-) -> str:
-    """Returns the id of the revision."""
+def stored_range(column: list[float] | None) -> tuple[float, float] | None:
+    return (column[0], column[1]) if column else None
+
+
+def changed(
+    backend: Backend, request: UploadRequest, changes: Revision
+) -> tuple[UploadRequest, Manifest]:
+    """The request and the images of a revision that uploads nothing."""
     assert request.parent is not None
     if request.model and changes.model and request.model != changes.model:
         raise InvalidError(
@@ -243,5 +268,5 @@ def change_episode(
             f"The URL names the model {request.model} and the body {changes.model}. Name one.",
         )
     manifest = apply_changes(request.parent.images, changes, backend.settings)
-    request = replace(request, model=request.model or changes.model)
-    return create_episode(backend, dispatcher, request, admit(backend, request), manifest)
+    manifest = replace(manifest, sample_range=request.parent.sample_range)
+    return replace(request, model=request.model or changes.model), manifest

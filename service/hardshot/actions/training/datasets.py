@@ -23,12 +23,16 @@ from hardshot.errors import ConflictError, InvalidError, NotFoundError
 from hardshot.intake.dataset import ClassImages
 from hardshot.schemas import Page
 from hardshot.schemas.admin import PLAIN_NAME, Dataset
+from hardshot.schemas.bounds import first_files
+from hardshot.schemas.uploads import Reading
 from hardshot.storage import references
 from hardshot.storage.backend import Backend
 from hardshot.storage.blobs import thumbnail_key
 from hardshot.storage.datasets import count_images, open_tasks
 from hardshot_models.spec.card import MIXED
 from hardshot_models.spec.splits import PARTS
+
+_CHARACTERS_OF_SKIPPED_FILES = 8_000
 
 
 def admit_dataset(backend: Backend, name: str) -> None:
@@ -42,17 +46,23 @@ def admit_dataset(backend: Backend, name: str) -> None:
         _check_free(session, name)
 
 
+def rehearse_dataset(backend: Backend, name: str, content: ClassImages) -> Reading:
+    """Refuse what `create_dataset` would, and store nothing."""
+    return content.reading([*content.notes, *check_trainable(name, [content.for_training(name)])])
+
+
 def create_dataset(backend: Backend, name: str, content: ClassImages) -> Dataset:
     paths = {image.content.key: image.content.path for image in content.images}
     images = [
         DatasetImageRow(file=each.file, label=each.label, key=each.content.key, part=each.part)
         for each in content.images
     ]
+    skipped = first_files(content.skipped, _CHARACTERS_OF_SKIPPED_FILES)
+    notes = [*content.notes, *(w.message for w in content.warnings if w.code != "skipped_file")]
+    if len(skipped) < len(content.skipped):
+        notes.append(f"{len(content.skipped):,} files were skipped. Only the first are listed.")
     row = DatasetRow(
-        name=name,
-        split=content.split.model_dump(mode="json"),
-        skipped=content.skipped,
-        notes=content.notes,
+        name=name, split=content.split.model_dump(mode="json"), skipped=skipped, notes=notes
     )
     with references.temporary(backend, paths) as row.id:
         backend.blobs.put_files(paths)

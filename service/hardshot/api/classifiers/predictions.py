@@ -12,11 +12,14 @@ from fastapi.concurrency import run_in_threadpool
 
 from hardshot.actions.classifiers import jobs
 from hardshot.actions.classifiers.access import Access, check_ready
+from hardshot.actions.episodes.uploads import stored_range
 from hardshot.api.bodies import image_body, read_image, read_upload, upload_body
 from hardshot.api.classifiers.dependencies import ONE, PREFIX, PredictAccess, TheAccess, wait_until
 from hardshot.api.dependencies import MAX_WAIT_SECONDS, Id, Text, WaitSeconds, turn_of
+from hardshot.api.upload_options import DRY_RUN, DepthParameter, DryRun, TheOptions, shown
 from hardshot.db.tables import new_id, now
 from hardshot.errors import ServiceError, UnavailableError
+from hardshot.intake.single import on_scale
 from hardshot.jobs.dispatch import Dispatcher
 from hardshot.jobs.predictions import Question, Reply, no_worker
 from hardshot.process.logs import request_id
@@ -35,10 +38,15 @@ async def predict(
     access: PredictAccess,
     store: Annotated[bool, Query(description="If false, nothing of it is kept.")] = True,
     file: Text = None,
+    depth: DepthParameter = None,
 ) -> Answer:
     """One image: the body itself, the only field of a form, or base64 in JSON."""
-    classifier_id = await run_in_threadpool(_ready, access)
+    classifier_id, sample_range = await run_in_threadpool(_ready, access)
     image = await read_image(request, access.backend.settings, file)
+    if image.needs_range:
+        image = await run_in_threadpool(
+            on_scale, image, access.backend.settings, depth, sample_range
+        )
     question = Question(
         id=new_id(),
         classifier_id=classifier_id,
@@ -59,15 +67,28 @@ async def predict(
     return reply.answer
 
 
-@router.post("/samples", status_code=201, openapi_extra=upload_body())
+@router.post(
+    "/samples",
+    status_code=201,
+    response_model=Batch,
+    responses=DRY_RUN,
+    openapi_extra=upload_body(),
+)
 async def upload_samples(
-    request: Request, response: Response, access: TheAccess, wait: WaitSeconds
-) -> Batch:
+    request: Request,
+    response: Response,
+    access: TheAccess,
+    wait: WaitSeconds,
+    options: TheOptions,
+    dry_run: DryRun = False,
+) -> Batch | Response:
     """Many images, as for an episode's revision. Those in `support/<class>/`, in a folder that is
     named after a class, or in a label table are learned. The others are classified.
     """
     classes = await run_in_threadpool(jobs.admit_batch, access)
-    async with read_upload(request, access.backend.settings, classes) as manifest:
+    async with read_upload(request, access.backend.settings, options, lambda: classes) as manifest:
+        if dry_run:
+            return shown(await run_in_threadpool(jobs.rehearse_batch, access, manifest))
         batch_id = await run_in_threadpool(jobs.start_batch, access, manifest)
     response.headers["Location"] = f"{PREFIX}/{quote(access.named)}/batches/{batch_id}"
     return await get_batch(request, access, batch_id, wait)
@@ -80,10 +101,10 @@ async def get_batch(request: Request, access: TheAccess, batch_id: Id, wait: Wai
     return await run_in_threadpool(jobs.get_batch, access, batch_id)
 
 
-def _ready(access: Access) -> str:
+def _ready(access: Access) -> tuple[str, tuple[float, float] | None]:
     with access.reading("predict") as (_, row):
         check_ready(row)
-        return row.id
+        return row.id, stored_range(row.sample_range)
 
 
 async def _ask(dispatcher: Dispatcher, question: Question) -> Reply:

@@ -1,5 +1,6 @@
 """Making, reading, changing and deleting classifiers, and trying other models."""
 
+import contextlib
 import functools
 from dataclasses import replace
 from typing import Annotated
@@ -12,7 +13,16 @@ from hardshot.actions.classifiers.access import Access
 from hardshot.actions.models.registry import choose_model
 from hardshot.api.bodies import is_json, json_body, read_json, read_upload, upload_body
 from hardshot.api.classifiers.dependencies import ONE, PREFIX, TheAccess, wait_until
-from hardshot.api.dependencies import Id, Text, TheBackend, TheCaller, ThePaging, WaitSeconds
+from hardshot.api.dependencies import (
+    Id,
+    Text,
+    TheBackend,
+    TheCaller,
+    ThePaging,
+    WaitSeconds,
+    turn_of,
+)
+from hardshot.api.upload_options import DRY_RUN, DryRun, TheOptions, shown
 from hardshot.schemas import Page
 from hardshot.schemas.classifiers import (
     CLASSIFIER_NAME,
@@ -26,38 +36,54 @@ from hardshot.schemas.classifiers import (
 router = APIRouter()
 
 
-@router.post(PREFIX, status_code=201, openapi_extra=upload_body(FromEpisode))
+@router.post(
+    PREFIX,
+    status_code=201,
+    response_model=Classifier,
+    responses=DRY_RUN,
+    openapi_extra=upload_body(FromEpisode),
+)
 async def create_classifier(
     request: Request,
     response: Response,
     backend: TheBackend,
     caller: TheCaller,
     wait: WaitSeconds,
+    options: TheOptions,
     name: Annotated[str | None, Query(max_length=200, pattern=rf"^$|{CLASSIFIER_NAME}")] = None,
     model: Text = None,
     benchmark: Text = None,
     allow_training: Annotated[
         bool, Query(description="Whether admins may train on its labelled images.")
     ] = False,
-) -> Classifier:
+    dry_run: DryRun = False,
+) -> Classifier | Response:
     """From an upload, as for an episode, or from an episode. Every labelled image teaches it, and
     the others become its first samples. The same request again gives the same classifier.
     """
     wanted = creation.Request(
         caller, (name or "").strip(), model or None, benchmark or None, allow_training
     )
-    given = (backend, request.app.state.dispatcher, wanted)
-    if is_json(request):
-        source = await read_json(request, FromEpisode)
-        made = await run_in_threadpool(creation.create_from_episode, *given, source.episode)
-    else:
-        choice = await run_in_threadpool(
-            choose_model, backend, caller, wanted.model, wanted.benchmark
-        )
-        async with read_upload(request, backend.settings) as manifest:
-            made = await run_in_threadpool(creation.create, *given, choice, manifest)
+    dispatcher, episode = request.app.state.dispatcher, None
+    async with contextlib.AsyncExitStack() as files:
+        if is_json(request):
+            source = await read_json(request, FromEpisode)
+            await files.enter_async_context(turn_of(request).heavy())
+            choice, manifest, episode = await run_in_threadpool(
+                creation.from_episode, backend, wanted, source.episode
+            )
+        else:
+            choice = await run_in_threadpool(
+                choose_model, backend, caller, wanted.model, wanted.benchmark
+            )
+            upload = read_upload(request, backend.settings, options)
+            manifest = await files.enter_async_context(upload)
+        given = (wanted, choice, manifest, episode)
+        if dry_run:
+            return shown(await run_in_threadpool(creation.rehearse, backend, *given))
+        made = await run_in_threadpool(creation.create, backend, dispatcher, *given)
     response.headers["Location"] = f"{PREFIX}/{made}"
-    return await get_classifier(request, Access(*given[:2], caller, made), wait)
+    return await get_classifier(request, Access(backend, dispatcher, caller, made), wait)
 
 
 @router.get(PREFIX)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -11,32 +12,28 @@ from hardshot.errors import InvalidError, listing
 from hardshot.intake.encodings import detect_encoding, encoding_warnings
 from hardshot.intake.entries import (
     CHUNK_BYTES,
+    GENEROUS_ENTRY_BYTES,
     Entry,
     Tree,
-    check_file_count,
     clean_path,
     hidden_images,
 )
-from hardshot.settings import Settings
 from hardshot_models.spec.image_files import is_clutter
 
 _ENCRYPTED_FLAG = 0x1
 _UTF8_FLAG = 0x800
-_GENEROUS_ENTRY_BYTES = 400
+_UNICODE_PATH = 0x7075
+_METHODS = {9: "Deflate64", 12: "bzip2", 14: "LZMA", 93: "Zstandard", 95: "XZ", 98: "PPMd"}
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError)
 
 
-def read_archive(file: IO[bytes], settings: Settings) -> Tree:
-    return open_archive(file, lambda count: check_file_count(count, settings))
-
-
-def open_archive(file: IO[bytes], check_count: Callable[[int], None]) -> Tree:
+def read_zip(file: IO[bytes], check_count: Callable[[int], None]) -> Tree:
     try:
-        check_count(_directory_bytes(file) // _GENEROUS_ENTRY_BYTES)
+        check_count(_directory_bytes(file) // GENEROUS_ENTRY_BYTES)
         archive = zipfile.ZipFile(file)
     except _ZIP_ERRORS as error:
         raise InvalidError(
-            "bad_archive", f"The upload is not a zip file, or is cut short ({error})."
+            "bad_archive", f"The upload is not a zip or tar file, or is cut short ({error})."
         ) from None
     check_count(len(archive.infolist()))
     names, encoding = _names(archive.infolist())
@@ -48,7 +45,9 @@ def open_archive(file: IO[bytes], check_count: Callable[[int], None]) -> Tree:
         Entry(name, None, None, functools.partial(_chunks, archive, member, name), member.file_size)
         for name, member in files
     ]
-    guessed = encoding_warnings(encoding, [name for name, _ in files if not name.isascii()])
+    guessed = encoding_warnings(
+        encoding, [name for name, m in files if not (name.isascii() or _unicode_path(m))]
+    )
     return Tree(
         entries, guessed + hidden_images(names), [name for name, _ in members if name.endswith("/")]
     )
@@ -64,18 +63,37 @@ def _directory_bytes(file: IO[bytes]) -> int:
 def _names(members: list[zipfile.ZipInfo]) -> tuple[list[str], str]:
     """A zip only says whether a name is UTF-8. macOS and Linux do not even say that, and Windows
     writes its own code page: one encoding is chosen for all such names."""
+    stated = {member: name for member in members if (name := _unicode_path(member))}
     unstated = {
         member: member.filename.encode("cp437")
         for member in members
-        if not member.flag_bits & _UTF8_FLAG and member.filename == _as_stored(member)
+        if not member.flag_bits & _UTF8_FLAG
+        and member.filename == _as_stored(member)
+        and member not in stated
     }
     encoding = detect_encoding(b"\n".join(unstated.values()), "cp437")
     return [
         clean_path(
-            unstated[each].decode(encoding, "replace") if each in unstated else each.filename
+            unstated[each].decode(encoding, "replace")
+            if each in unstated
+            else stated.get(each, each.filename)
         )
         for each in members
     ], encoding
+
+
+def _unicode_path(member: zipfile.ZipInfo) -> str | None:
+    """WinZip, WinRAR and Info-ZIP add the name in UTF-8. Its checksum is of the name that it
+    stands for, and is wrong if another program has renamed the file since."""
+    extra = member.extra
+    while len(extra) >= 4:
+        kind, size = struct.unpack("<HH", extra[:4])
+        field, extra = extra[4 : 4 + size], extra[4 + size :]
+        if kind == _UNICODE_PATH and not member.flag_bits & _UTF8_FLAG:
+            checksum = zlib.crc32(member.orig_filename.encode("cp437"))
+            if field.startswith(struct.pack("<BL", 1, checksum)):
+                return field[5:].decode(errors="replace")
+    return None
 
 
 def _as_stored(member: zipfile.ZipInfo) -> str:
@@ -90,8 +108,10 @@ def _check_readable(files: list[tuple[str, zipfile.ZipInfo]]) -> None:
     # Other methods can unpack gigabytes in one call, before any limit is checked.
     allowed = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
     if exotic := [name for name, member in files if member.compress_type not in allowed]:
+        method = next(m.compress_type for _, m in files if m.compress_type not in allowed)
         detail = (
-            f"Only the usual Deflate compression is read; zip again with it: {listing(exotic)}."
+            f"The zip uses {_METHODS.get(method, 'an unusual')} compression. Only the usual "
+            f"Deflate is read; zip again with it, or make a tar.gz: {listing(exotic)}."
         )
         raise InvalidError("unsupported_compression", detail, exotic)
 

@@ -1,0 +1,52 @@
+"""The query parameters of every route that takes an upload."""
+
+from typing import Annotated, Any
+
+from fastapi import Depends, Query, Response
+
+from hardshot.schemas.uploads import Depth, Paths, Reading, Text, UploadOptions
+
+DRY_RUN: dict[int | str, dict[str, Any]] = {200: {"model": Reading, "description": "A dry run."}}
+
+DryRun = Annotated[
+    bool, Query(description="Store nothing, and answer 200 with how the upload is read.")
+]
+DepthParameter = Annotated[
+    Depth | None, Query(description="The sensor's bits, for deep images that do not state them.")
+]
+
+
+async def _options(
+    *,
+    support: Annotated[Paths | None, Query(description="A folder of support images.")] = None,
+    query: Annotated[Paths | None, Query(description="A folder of queries.")] = None,
+    table: Annotated[Paths | None, Query(description="A label table, or `none`.")] = None,
+    file_column: Text | None = None,
+    label_column: Text | None = None,
+    role_column: Annotated[Text | None, Query(description="A column, or `none`.")] = None,
+    skip_missing: Annotated[
+        bool, Query(description="Go on without a table's rows whose images are absent.")
+    ] = False,
+    skip_unreadable: Annotated[
+        bool, Query(description="Go on without the images that cannot be read.")
+    ] = False,
+    depth: DepthParameter = None,
+) -> UploadOptions:
+    return UploadOptions(
+        support=[path for path in support or () if path],
+        query=[path for path in query or () if path],
+        table=[path for path in table or () if path],
+        file_column=file_column or None,
+        label_column=label_column or None,
+        role_column=role_column or None,
+        skip_missing=skip_missing,
+        skip_unreadable=skip_unreadable,
+        depth=depth,
+    )
+
+
+TheOptions = Annotated[UploadOptions, Depends(_options)]
+
+
+def shown(reading: Reading) -> Response:
+    return Response(reading.model_dump_json(), media_type="application/json")

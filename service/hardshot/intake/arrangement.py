@@ -1,0 +1,233 @@
+"""From a tree of files to an upload: by its folders, by its tables, and as its sender says."""
+
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from pydantic import ValidationError
+
+from hardshot.errors import InvalidError, ServiceError, listing
+from hardshot.intake.entries import Entry, Layout, Tree, Upload, check_names, notices, sift
+from hardshot.intake.layouts import dead_ends, doubts, names
+from hardshot.intake.layouts.folders import Folder
+from hardshot.intake.layouts.masks import find_masks
+from hardshot.intake.layouts.named import find_folders, own_images, place_named
+from hardshot.intake.layouts.rules import Context, outer_and_inner, place
+from hardshot.intake.layouts.splits import Placement, splits_in
+from hardshot.intake.tables import labelling, search
+from hardshot.intake.tables.matching import Finder
+from hardshot.intake.tables.rows import RowReader
+from hardshot.intake.tables.sheet import TableLimits
+from hardshot.schemas import Notice
+from hardshot.schemas.bounds import LONGEST_TEXT, first_files, shortened
+from hardshot.schemas.choices import Choice, Table
+from hardshot.schemas.uploads import UploadOptions
+
+_MOST_TRIALS = 16
+_BYTES_OF_TRIALS = 8 * 10**6
+_LONGEST_CHOICE = 4_000  # It must fit in a URL.
+_LONGEST_DESCRIPTION = 500
+_CHARACTERS_OF_FOLDERS = 16_000
+_TABLES_SHOWN = 30
+
+
+@dataclass(frozen=True)
+class Purpose:
+    """What the upload is for."""
+
+    check: Callable[[Upload], None]
+    """Refuses a reading that would not do, before any image is unpacked."""
+    advice: str
+    """How to lay it out."""
+    classes: Collection[str] | None = None
+    """Those of what it is added to, if anything."""
+    is_dataset: bool = False
+    table_limits: TableLimits = field(default_factory=TableLimits)
+
+
+def arrange(tree: Tree, purpose: Purpose, options: UploadOptions) -> Upload:
+    """Each choice that it offers, with a refusal or with a warning, has been tried."""
+    images, others = sift(tree.files)
+    check_names(images)
+    arranger = _Arranger(tree, Folder("", images), others, purpose)
+    try:
+        upload = arranger.read(options)
+    except ServiceError as error:
+        error.folders, error.tables = arranger.folders(), arranger.tables
+        error.choices = arranger.working(error.choices, options)
+        raise
+    layout = replace(upload.layout, folders=arranger.folders(), tables=arranger.tables)
+    return replace(
+        upload, layout=replace(layout, choices=arranger.working(layout.choices, options))
+    )
+
+
+@dataclass
+class _Arranger:
+    tree: Tree
+    top: Folder
+    others: list[Entry]
+    purpose: Purpose
+    tables: list[Table] = field(default_factory=list)
+    """As the last reading found them."""
+
+    def __post_init__(self) -> None:
+        self._finder = Finder(image.file for image in self.top.images)
+        self._candidates = search.candidates(self.top.images, self.others)
+
+    def folders(self) -> list[str]:
+        paths = [folder.path for folder in self.top.walk() if folder.prefix]
+        return sorted(first_files(paths, _CHARACTERS_OF_FOLDERS))
+
+    def read(self, options: UploadOptions) -> Upload:
+        placement, masks, found = self._survey(options)
+        selection = labelling.select(found, placement, self.purpose.classes)
+        self._show(found, selection.used)
+        why = "Skipped images that are in none of the named folders"
+        warnings = notices(
+            {
+                "skipped_mask": ("Skipped what look like segmentation masks", _files(masks)),
+                "unused_folder": (why, _files(placement.left_out)),
+            }
+        )
+        upload = self._labelled(placement, selection, options)
+        unused = _unused_tables(selection.unused)
+        sources = {table.source for table in found}
+        upload = replace(
+            upload,
+            skipped=[entry.file for entry in self.others if entry.file not in sources],
+            warnings=[*self.tree.warnings, *warnings, *upload.warnings, *unused],
+            advice=dead_ends.cause(upload.entries, self.others) or self.purpose.advice,
+        )
+        try:
+            self.purpose.check(upload)
+        except InvalidError as error:
+            error.detail += "".join(f" {warning.message}" for warning in unused)
+            readings = dead_ends.other_readings(self.top.without(masks), placement, error.code)
+            error.choices = [*selection.choices, *readings]
+            raise
+        return upload
+
+    def working(self, choices: Sequence[Choice], options: UploadOptions) -> list[Choice]:
+        """With all the parameters to send. One that leads to more choices gives way to those."""
+        size = sum(entry.size for entry in self._candidates) + 100 * len(self.top.images)
+        found, waiting = list[Choice](), deque(("", choice, options) for choice in choices)
+        seen, trial = [options], replace(self)
+        for _ in range(max(2, min(_MOST_TRIALS, _BYTES_OF_TRIALS // (size + 1)))):
+            if not waiting:
+                break
+            before, choice, given = waiting.popleft()
+            description = shortened(f"{before} {choice.description}".strip(), _LONGEST_DESCRIPTION)
+            try:
+                tried = UploadOptions.model_validate(given.parameters() | choice.parameters)
+                if tried in seen or len(str(tried.parameters())) > _LONGEST_CHOICE:
+                    continue
+                seen.append(tried)
+                trial.read(tried)
+                found.append(Choice(description=description, parameters=tried.parameters()))
+            except ValidationError:
+                continue
+            except ServiceError as error:
+                if not before and error.code in ("ambiguous_layout", "invalid_label_table"):
+                    waiting += ((description, each, tried) for each in error.choices)
+        return found
+
+    def _survey(self, options: UploadOptions) -> tuple[Placement, list[Entry], list[search.Found]]:
+        """Folders are read otherwise beside a table, so without one they are read again."""
+        placement, masks = self._place(options, has_tables=bool(self._candidates))
+        reader = RowReader(
+            self._finder,
+            options,
+            self.purpose.table_limits,
+            {entry.file: entry.part for entry in placement.entries},
+            may_guess=labelling.needs_table(placement, self.purpose.classes),
+        )
+        found = search.search(self._candidates, reader)
+        self._show(found, [])
+        if self._candidates and not any(table.about for table in found):
+            placement, masks = self._place(options, has_tables=False)
+        return placement, masks, found
+
+    def _place(self, options: UploadOptions, *, has_tables: bool) -> tuple[Placement, list[Entry]]:
+        context = Context(self.purpose.classes, has_tables, self.purpose.is_dataset)
+        support, queries = (find_folders(self.top, p) for p in (options.support, options.query))
+        named = [*support, *queries]
+        wanted = tuple(folder.prefix for folder in named if names.is_masks(folder.name))
+        masks = [image for image in find_masks(self.top) if not image.file.startswith(wanted)]
+        top = self.top.without(masks)
+        if not named:
+            return place(top, context), masks
+        own = own_images(named, top.images)
+        support, queries = ([own[f.prefix] for f in folders] for folders in (support, queries))
+        rest = top.without([image for folder in own.values() for image in folder.images])
+        return place_named(support, queries, rest, context), masks
+
+    def _labelled(
+        self, placement: Placement, selection: labelling.Selection, options: UploadOptions
+    ) -> Upload:
+        known, choices = self.purpose.classes, list(selection.choices)
+        if selection.used:
+            entries, warnings = labelling.label(
+                selection.used, placement, revision=known is not None
+            )
+            tables = listing([t.listed.how for t in selection.used if t.listed], "; ")
+            folders = (
+                placement.description
+                if any(e.part for e in placement.entries) and not placement.presumed
+                else ""
+            )
+            description, classes = f"{folders} Labels are from {tables}.".strip(), frozenset[str]()
+        else:
+            entries, description = placement.entries, placement.description
+            classes = self._class_folders(placement)
+            warnings = doubts.unlabelled_folders(placement, known)
+            if not options.support:
+                warnings += doubts.split_like_classes(placement, known or ())
+                if nested := doubts.nested_classes(placement):
+                    warnings += nested
+                    choices += outer_and_inner(placement.support, self._queries(placement))[1:]
+        warnings += doubts.similar_labels(entries)
+        layout = Layout(shortened(description, LONGEST_TEXT), choices=choices)
+        return Upload(entries, classes, warnings=warnings, layout=layout)
+
+    def _queries(self, placement: Placement) -> list[str]:
+        """The query splits beside its support."""
+        parents = (
+            f
+            for f in self.top.walk()
+            if any(s.prefix.startswith(f.prefix) for s in placement.support)
+        )
+        return [
+            f.path for parent in parents for f, part in splits_in(parent).items() if part != "train"
+        ]
+
+    def _class_folders(self, placement: Placement) -> frozenset[str]:
+        """Those that have no image at all."""
+        listed = {
+            name
+            for holder in placement.support
+            for path in self.tree.folders
+            if path.startswith(holder.prefix)
+            and (name := path[len(holder.prefix) :].partition("/")[0])
+            and not any(meaning(name) for meaning in _NO_CLASSES)
+        }
+        full = {name for f in self.top.walk() for name in f.children} if listed else set()
+        return frozenset(listed - full - {e.label for e in placement.entries})
+
+    def _show(self, found: list[search.Found], used: list[search.Found]) -> None:
+        self.tables = [
+            Table(file=shortened(table.file, 1024), columns=table.columns, used=table in used)
+            for table in sorted(found, key=lambda table: table not in used)[:_TABLES_SHOWN]
+        ]
+
+
+_NO_CLASSES = (names.is_annotations, names.is_masks, names.is_unlabelled, names.plain_part)
+
+
+def _unused_tables(reasons: dict[str, str]) -> list[Notice]:
+    message = f"Not every table was used. {listing(list(reasons.values()), ' ')}"
+    return [Notice(code="unused_table", message=message, files=list(reasons))] if reasons else []
+
+
+def _files(entries: Iterable[Entry]) -> list[str]:
+    return [entry.file for entry in entries]

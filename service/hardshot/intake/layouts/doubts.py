@@ -1,0 +1,81 @@
+"""Warnings about a reading that may not be what its sender meant."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from hardshot.errors import listing
+from hardshot.intake.entries import Entry, notices
+from hardshot.intake.layouts import names
+from hardshot.intake.layouts.splits import Placement, inside
+from hardshot.schemas import Notice
+
+
+def similar_labels(entries: Sequence[Entry]) -> list[Notice]:
+    """Of each spelling but a label's commonest."""
+    spellings: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for entry in entries:
+        if entry.label:
+            spellings["".join(entry.label.casefold().split())][entry.label].append(entry.file)
+    alike = [each for each in spellings.values() if len(each) > 1]
+    files = [f for each in alike for group in sorted(each.values(), key=len)[:-1] for f in group]
+    pairs = listing([" and ".join(f"'{name}'" for name in list(each)[:3]) for each in alike], "; ")
+    why = (
+        f"These class names are alike but for letter case or white space, and are kept as "
+        f"separate classes: {pairs}. The rarer spellings label"
+    )
+    return notices({"similar_labels": (why, files)})
+
+
+def split_like_classes(placement: Placement, known: Collection[str]) -> list[Notice]:
+    labels = {e.label for e in placement.entries if e.label and e.role == "support"} - {*known}
+    is_split = names.part_in if placement.presumed else names.plain_part
+    has_masked_faces = sum("mask" in label.lower() for label in labels) > 1
+    odd = {
+        label
+        for label in labels
+        if is_split(label) or (names.is_masks(label) and not has_masked_faces)
+    }
+    why = (
+        f"These folders are named like a split or like masks, but were read as classes: "
+        f"{listing(sorted(odd))}. If that is wrong, name the support and query folders. They hold"
+    )
+    return notices({"doubtful_class": (why, [e.file for e in placement.entries if e.label in odd])})
+
+
+def nested_classes(placement: Placement) -> list[Notice]:
+    """Where the classes hold nothing but folders, and one of them several."""
+    classes = [inside(child) for folder in placement.support for child in folder.children.values()]
+    if any(c.loose for c in classes) or all(len(c.children) < 2 for c in classes):
+        return []
+    inner = sorted({name for folder in classes for name in folder.children})
+    meant = listing([f"{folder.path}/*" for folder in placement.support])
+    message = (
+        f"The classes have folders that may be the real classes: {listing(inner)}. "
+        f"If they are, name {meant} as the support, and the query folders likewise."
+    )
+    return [Notice(code="nested_classes", message=message, files=[])]
+
+
+def unlabelled_folders(placement: Placement, known: Collection[str] | None) -> list[Notice]:
+    bare = [e for e in placement.entries if e.label is None and e.role == "query"]
+    if known is not None and placement.presumed and not placement.support:
+        why = "These are unlabelled, because their folders are not named exactly as a class is"
+        files = _astray(placement.entries)
+    else:
+        why = "These are unlabelled queries, because their folder's name is not that of a class"
+        holders = tuple(folder.prefix for folder in placement.support)
+        files = [e.file for e in bare if e.file.startswith(holders) or placement.presumed]
+    return notices({"unlabelled_folder": (why, files)})
+
+
+def _astray(entries: list[Entry]) -> list[str]:
+    """The unlabelled files in folders, unless one folder merely wraps them all."""
+    folders = {entry.file.rpartition("/")[0] for entry in entries}
+    outermost = min(folders, key=len) if folders else ""
+    alone = all(f"{folder}/".startswith(f"{outermost}/") for folder in folders)
+    loose = ("", outermost) if alone else ("",)
+    return [
+        entry.file
+        for entry in entries
+        if not (entry.label or entry.part) and entry.file.rpartition("/")[0] not in loose
+    ]

@@ -1,0 +1,53 @@
+"""Segmentation masks, which lie beside the images of many data sets."""
+
+import re
+from collections.abc import Iterator
+
+from hardshot.intake.entries import Entry, stem
+from hardshot.intake.layouts import names
+from hardshot.intake.layouts.folders import Folder
+
+_SUFFIX = re.compile(r"[ _.-](mask|gt|seg|segmentation)([_-]?\d+)?$", re.IGNORECASE)
+
+
+def find_masks(top: Folder) -> list[Entry]:
+    found = {image.file: image for image in _beside_their_images(top)}
+    for parent in top.walk():
+        for name, folder in parent.children.items():
+            if (names.is_masks(name) or names.is_annotations(name)) and _is_no_class(
+                folder, parent
+            ):
+                found |= {image.file: image for image in folder.images}
+    return list(found.values()) if len(found) < len(top.images) else []
+
+
+def _beside_their_images(top: Folder) -> Iterator[Entry]:
+    """Such as `7_mask.png` beside `7.jpg`."""
+    paths = {stem(image.file) for image in top.images}
+    for image in top.images:
+        if (suffix := _SUFFIX.search(path := stem(image.file))) and path[: suffix.start()] in paths:
+            yield image
+
+
+def _is_no_class(folder: Folder, parent: Folder) -> bool:
+    """`mask` is also a class of faces, so its place or its files must tell."""
+    others = {name: child for name, child in parent.children.items() if child is not folder}
+    if any(name.lower() in ("support", "query") for name in folder.children):
+        return False
+    if any(names.is_container(name) for name in others):
+        return True
+    if any(names.part_in(name) == "train" and child.children for name, child in others.items()):
+        return True
+    if any("mask" in name.lower() and not names.is_masks(name) for name in others):
+        return False
+    if folder.children.keys() & others.keys():
+        return True
+    # Each has one image of its name. Classes that are all numbered from 1 have several.
+    theirs = [_name(image) for image in parent.without(folder.images).images]
+    own = {_SUFFIX.sub("", _name(image)) for image in folder.images}
+    is_beside_classes = len(others) > 1 or bool(parent.loose)
+    return is_beside_classes and len(set(theirs)) == len(theirs) and own <= set(theirs)
+
+
+def _name(image: Entry) -> str:
+    return stem(image.file).rpartition("/")[2]

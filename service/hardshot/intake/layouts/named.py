@@ -1,0 +1,78 @@
+"""The support and query folders that the sender names, in place of any rule."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from hardshot.errors import InvalidError
+from hardshot.intake.entries import Entry, clean_path
+from hardshot.intake.layouts import names
+from hardshot.intake.layouts.folders import Folder
+from hardshot.intake.layouts.rules import Context, describe, place
+from hardshot.intake.layouts.splits import Placement, by_class, inside, placed
+from hardshot_models.spec.card import Part
+
+
+def find_folders(top: Folder, paths: Sequence[str]) -> list[Folder]:
+    found = list[Folder]()
+    for path in paths:
+        level = [top]
+        for name in filter(None, clean_path(f"{path}/").split("/")):
+            level = [
+                child
+                for folder in level
+                for child in folder.children.values()
+                if child.name == name or (name == "*" and name not in folder.children)
+            ]
+        if not level:
+            raise InvalidError("unknown_folder", f"The upload has no images in a folder {path}.")
+        found += level
+    return list(dict.fromkeys(found))
+
+
+def place_named(
+    support: list[Folder], queries: list[Folder], rest: Folder, context: Context
+) -> Placement:
+    """`rest` has the images in none of them. The rules read those, unless support is named."""
+    if both := set(support) & set(queries):
+        detail = f"{min(folder.path for folder in both)} is named as both support and query."
+        raise InvalidError("invalid_request", detail)
+    known = set(context.classes or ())
+    if support:
+        found = _support(support, known)
+        found = replace(found, left_out=list(rest.images))
+    else:
+        found = place(rest, context) if rest.images else Placement([], "")
+    known |= {entry.label for entry in found.entries if entry.label and entry.role == "support"}
+    entries = list(found.entries)
+    for folder in queries:
+        part: Part = "val" if names.part_in(folder.name) == "val" else "test"
+        if folder.name in known and not folder.children:
+            entries += placed(folder.images, part, folder.name)
+        else:
+            entries += by_class(inside(folder, known), part, known)
+    description = f"{found.description} {describe([], queries)}".strip()
+    return replace(found, entries=entries, description=description)
+
+
+def own_images(folders: Sequence[Folder], images: Sequence[Entry]) -> dict[str, Folder]:
+    """By prefix, each folder with the images for which it is the innermost of them."""
+    own: dict[str, list[Entry]] = {folder.prefix: [] for folder in folders}
+    lengths = sorted({len(prefix) for prefix in own}, reverse=True)
+    for image in images:
+        prefix = next((p for n in lengths if (p := image.file[:n]) in own), None)
+        if prefix is not None:
+            own[prefix].append(image)
+    return {prefix: Folder(prefix, found) for prefix, found in own.items()}
+
+
+def _support(folders: list[Folder], known: set[str]) -> Placement:
+    """One that has no folders of its own is itself a class."""
+    entries, holders, presumed = list[Entry](), list[Folder](), False
+    for folder in folders:
+        if (inner := inside(folder, known)).children:
+            entries += by_class(inner, "train", known)
+            holders.append(inner)
+        else:
+            entries += placed(folder.images, "train", folder.name or None)
+            presumed = True
+    return Placement(entries, describe(folders, []), holders, presumed)

@@ -1,0 +1,64 @@
+"""What a folder's name may mean, other than a class."""
+
+import re
+
+from hardshot_models.spec.card import Part
+
+QUERY_FOLDERS = frozenset({"query", "queries", "test", "testing"})
+"""These hold queries wherever they stand."""
+_PARTS: dict[str, Part] = {
+    **dict.fromkeys(("support", "train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
+    **dict.fromkeys((*QUERY_FOLDERS, "eval", "evaluation", "holdout", "inference"), "test"),
+    **dict.fromkeys(("pred", "predict", "prediction", "predictions"), "test"),
+}
+_CONTAINERS = "images image imgs img jpegimages photos pictures pics data dataset files all"
+_FILLERS = frozenset(f"{_CONTAINERS} set split folder dir samples classes labels to for v".split())
+_UNLABELLED = "nolabel nolabels unlabelled unlabeled unannotated unclassified unsorted tolabel"
+_ANNOTATIONS = "labels label annotations annotation meta metadata"
+_MASKS = "mask masks gt groundtruth groundtruths segmentation segmentations trimaps"
+_VOC_MASKS = ("segmentationclass", "segmentationobject")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
+_JOINED = re.compile(rf"({'|'.join(_PARTS)})({'|'.join(_FILLERS)})")
+
+
+def words(name: str) -> list[str]:
+    """`seg_train`, `SegTrain` and `seg train` have the same; `trainset` has two."""
+    found = list[str]()
+    for word in map(str.lower, _WORD.findall(name)):
+        found += joined.groups() if (joined := _JOINED.fullmatch(word)) else [word]
+    return found
+
+
+def part_in(name: str) -> Part | None:
+    """The split that any of its words names, as in `seg_train`, but also in `train_station`."""
+    parts = {_PARTS[word] for word in words(name) if word in _PARTS}
+    return "train" if parts == {"train", "val"} else parts.pop() if len(parts) == 1 else None
+
+
+def affix(name: str) -> list[str]:
+    """Its words that say something other than a split."""
+    return [w for w in words(name) if w not in _PARTS and w not in _FILLERS and not w.isdigit()]
+
+
+def plain_part(name: str) -> Part | None:
+    """The split of a name that says nothing else, such as `Training Data` or `val2017`."""
+    return None if affix(name) else part_in(name)
+
+
+def is_container(name: str) -> bool:
+    found = words(name)
+    return any(word in _CONTAINERS.split() for word in found) and _FILLERS.issuperset(found)
+
+
+def is_unlabelled(name: str) -> bool:
+    said = "".join(word for word in words(name) if word not in _CONTAINERS.split())
+    return said in (*_UNLABELLED.split(), "toclassify", "topredict")
+
+
+def is_annotations(name: str) -> bool:
+    return name.lower() in _ANNOTATIONS.split()
+
+
+def is_masks(name: str) -> bool:
+    return "".join(affix(name)) in (*_MASKS.split(), *_VOC_MASKS)

@@ -1,0 +1,1 @@
+"""Label tables: reading their formats, finding their columns, and labelling images from them."""

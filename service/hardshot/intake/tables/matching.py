@@ -1,0 +1,116 @@
+"""Finding the image that a table's cell means."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from pathlib import PureWindowsPath
+from urllib.parse import unquote
+
+from hardshot.intake.entries import clean_path, stem
+
+_DEEPEST = 8
+_MOST_NAMESAKES = 20
+_URL = re.compile(r"[a-z][a-z0-9+]+://|/data/(upload|local-files)/", re.IGNORECASE)
+_LABEL_STUDIO_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+_NUMBER = re.compile(r"0*([0-9]+?)(\.0)?")
+
+
+class NotThereError(ValueError):
+    pass
+
+
+class Finder:
+    """By its path from the table, or else by the longest end that the two have in common, in any
+    letter case and with or without the suffix. Failing that, as tools change a name."""
+
+    def __init__(self, files: Iterable[str]) -> None:
+        self._files = dict.fromkeys(files)
+        self._by_end: dict[int, dict[str, list[str]]] = {}
+
+    def knows(self, cell: str) -> bool:
+        return bool(cell) and bool(self._named(_path(cell)))
+
+    def find(
+        self, cell: str, folder: str = "", prefer: Callable[[str], bool] = lambda file: False
+    ) -> str:
+        """`folder` is the table's. `prefer` settles a name that fits several images."""
+        path = _path(cell)
+        if (exact := folder + path) in self._files:
+            return exact
+        if not cell:
+            raise ValueError("names no file")
+        if not (found := self._named(path)):
+            raise NotThereError(f"names {cell}, which is not in the upload")
+        # An absolute path says nothing about the upload's folders, but a relative one does.
+        is_relative = "/" in path and not (PureWindowsPath(cell).anchor or _URL.match(cell))
+        closer = self._in_folders(found, path) if len(found) > 1 or is_relative else ()
+        found = closer or found
+        for narrower in (lambda file: file.startswith(folder), prefer):
+            if 1 < len(found) <= _MOST_NAMESAKES:
+                found = list(filter(narrower, found)) or found
+        first, *others = found[:2]
+        if others:
+            raise ValueError(f"names {cell}, which could be {first} or {others[0]}")
+        if is_relative and not closer and "/" in first.removeprefix(folder):
+            raise NotThereError(f"names {cell}, but the upload only has {first}")
+        return first
+
+    def _named(self, path: str) -> Sequence[str]:
+        name = path.rpartition("/")[2].casefold()
+        return (
+            self._by_name.get(name)
+            or self._by_name.get(_LABEL_STUDIO_PREFIX.sub("", name))
+            or self._by_loose_name.get(_loosely(name), ())
+        )
+
+    def _in_folders(self, namesakes: Sequence[str], path: str) -> Sequence[str]:
+        """Those whose folders have the longest end in common with the path's."""
+        if not (ends := _ends(path)):
+            return ()
+        by_end = self._by_end.get(id(namesakes))
+        if by_end is None:
+            by_end = defaultdict(list)
+            for file in namesakes:
+                for end in _ends(file):
+                    by_end[end].append(file)
+            if len(namesakes) > _MOST_NAMESAKES:
+                self._by_end[id(namesakes)] = by_end
+        return next((by_end[end] for end in ends if end in by_end), ())
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        return self._index(lambda name: name)
+
+    @cached_property
+    def _by_loose_name(self) -> dict[str, list[str]]:
+        return self._index(_loosely)
+
+    def _index(self, key: Callable[[str], str]) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for file in self._files:
+            name = file.rpartition("/")[2].casefold()
+            for each in {key(name), key(stem(name))}:
+                index[each].append(file)
+        return dict(index)
+
+
+def _path(cell: str) -> str:
+    if _URL.match(cell):
+        address, _, query = cell.partition("?")
+        cell = unquote(query.removeprefix("d=") if query.startswith("d=") else address)
+    return clean_path(cell)
+
+
+def _loosely(name: str) -> str:
+    """A spreadsheet drops a number's leading zeros. Label Studio adds a prefix, puts underscores
+    for spaces, and drops other signs."""
+    if number := _NUMBER.fullmatch(name):
+        return number[1]
+    return re.sub(r"[^-\w.]", "", _LABEL_STUDIO_PREFIX.sub("", name).replace(" ", "_"))
+
+
+def _ends(path: str) -> list[str]:
+    """Of its folders, the longest first."""
+    folders = path.casefold().split("/")[-_DEEPEST:-1]
+    return ["/".join(folders[start:]) for start in range(len(folders))]

@@ -1,0 +1,137 @@
+"""Tables in JSON, JSON Lines and XML, with the exports of Label Studio and CVAT."""
+
+import io
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+from xml.etree import ElementTree as ET
+
+from hardshot.intake.tables.sheet import MOST_COLUMNS, Line, Sheet, as_text, refusal, too_large
+from hardshot_models.spec.image_files import SUFFIXES
+
+# Parsed, a value takes up to a hundred bytes, however short its text.
+_MOST_VALUES = 600_000
+_MOST_TAGS = 150_000
+_IMAGE_ENDS = tuple(SUFFIXES)
+
+
+def read_json(file: str, content: bytes) -> list[Sheet]:
+    """None, if it is JSON of some other kind."""
+    if sum(map(content.count, (b",", b"[", b"{", b"\n"))) > _MOST_VALUES:
+        raise too_large(file, f"may hold {_MOST_VALUES:,} values at most. Export it as CSV")
+    try:
+        return _sheet(file, _records(file, _parsed(content)))
+    except (ValueError, RecursionError) as error:
+        raise refusal(file, f"is not valid JSON ({error})") from None
+
+
+def read_cvat(file: str, content: bytes) -> list[Sheet]:
+    if content.count(b"<") + content.count(b"=") > _MOST_TAGS * 3 or declares_entities(content):
+        raise too_large(file, "is too large to read. Export it as folders of classes")
+    try:
+        images = ET.fromstring(content).iter("image")
+    except (ET.ParseError, ValueError, LookupError) as error:
+        raise refusal(file, f"is not valid XML ({error})") from None
+    records = [
+        {"file": image.get("name"), "label": [tag.get("label") for tag in image.findall("tag")]}
+        for image in images
+    ]
+    if records and not any(record["label"] for record in records):
+        raise refusal(file, "has no tags. Boxes and outlines are not read")
+    return _sheet(file, records)
+
+
+def declares_entities(xml: bytes) -> bool:
+    """Those can make a small file huge."""
+    return b"<!DOCTYPE" in xml.replace(b"\0", b"")
+
+
+def _parsed(content: bytes) -> object:
+    try:
+        return json.loads(content)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            raise
+    text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content))
+    records = []
+    for number, line in enumerate(text, 1):
+        try:
+            records.append(json.loads(line) if line.strip() else {})
+        except json.JSONDecodeError as error:
+            raise ValueError(f"{error.msg} in line {number}") from None
+    return records
+
+
+def _records(file: str, found: object) -> Iterable[object]:
+    match found:
+        case list():
+            return map(_flattened, found)
+        case {"images": list(), "annotations": list(), "categories": list()}:
+            raise refusal(file, "has COCO annotations of objects, which are not read")
+        case dict() if any(_is_image(key) for key in found):
+            return (
+                {"file": key, **value} if isinstance(value, dict) else {"file": key, "label": value}
+                for key, value in found.items()
+            )
+        case dict() if any(map(_is_image, found.values())) and file.lower().endswith("l"):
+            return [found]  # JSON Lines, of one line.
+        case dict():
+            lists = {
+                key: value for key, value in found.items() if isinstance(value, list) and value
+            }
+            if lists and all(_is_image(files[0]) for files in lists.values()):
+                return ({"file": f, "label": key} for key, files in lists.items() for f in files)
+            tables = [rows for rows in lists.values() if isinstance(rows[0], dict | list)]
+            return map(_flattened, tables[0]) if len(tables) == 1 else ()
+    return ()
+
+
+def _flattened(record: object) -> object:
+    match record:
+        case [file, label]:
+            return {"file": file, "label": label}
+        case {"data": dict(data), "annotations": list(annotations)}:  # A task of Label Studio.
+            return data | {"true_label": list(dict.fromkeys(_choices(annotations)))}
+    return record
+
+
+def _choices(annotations: list[Any]) -> Iterator[str]:
+    for annotation in annotations:
+        match annotation:
+            case {"result": list(results)} if not annotation.get("was_cancelled"):
+                for result in results:
+                    match result:
+                        case {"value": {"choices": list(choices)}}:
+                            yield from map(str, choices)
+
+
+def _sheet(file: str, records: Iterable[object]) -> list[Sheet]:
+    rows = [
+        (number, {key: _cell(value) for key, value in record.items()})
+        for number, record in enumerate(records, 1)
+        if isinstance(record, dict)
+    ]
+    header = list(dict.fromkeys(key for _, row in rows for key in row))
+    if len(header) > MOST_COLUMNS:
+        raise refusal(file, f"has over {MOST_COLUMNS:,} columns")
+
+    def lines() -> Iterator[Line]:
+        yield 0, header
+        for number, row in rows:
+            if any(row.values()):
+                yield number, [row.get(key, "") for key in header]
+
+    return [Sheet(file, lines)] if header else []
+
+
+def _cell(value: object) -> str:
+    match value:
+        case [only] | {"path": only} | {"choices": [only]}:
+            return _cell(only)
+        case list() | dict():
+            return json.dumps(value) if value else ""
+    return as_text(value)
+
+
+def _is_image(value: object) -> bool:
+    return isinstance(value, str) and value.lower().endswith(_IMAGE_ENDS)

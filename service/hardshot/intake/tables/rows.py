@@ -1,0 +1,221 @@
+"""What one table says of each image."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hardshot.errors import InvalidError
+from hardshot.intake.encodings import encoding_warnings
+from hardshot.intake.entries import clean_name, notices, role_of, stem
+from hardshot.intake.layouts import names
+from hardshot.intake.tables import columns
+from hardshot.intake.tables.columns import Headed, cell
+from hardshot.intake.tables.matching import Finder, NotThereError
+from hardshot.intake.tables.sheet import TableLimits, refusal
+from hardshot.schemas import Notice
+from hardshot.schemas.choices import Choice
+from hardshot.schemas.uploads import NONE, UploadOptions
+from hardshot_models.spec.card import Part
+
+# The apostrophe that our own export puts before what looks like a formula.
+_FORMULA_GUARD = re.compile(r"""(^|;)'(?=[\s"]*[=+@-])""")
+_SEVERAL = re.compile(r'(\{"choices": ?)?\[".*", ?".*"\]\}?|\[\d+(, \d+)+\]')
+# How R, pandas, SQL and Excel write that a value is missing.
+_MISSING = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "?"})
+_MOST_FAULTS = 20
+_MOST_CELLS = 25 * 10**6
+_LONGEST_CELL = 1024
+
+
+class Row(NamedTuple):
+    line: int
+    label: str | None
+    part: Part | None
+
+
+@dataclass
+class Listed:
+    file: str
+    rows: dict[str, Row] = field(default_factory=dict)
+    """By the image's name."""
+    warnings: list[Notice] = field(default_factory=list)
+    how: str = ""
+
+
+class Faults:
+    """The first few, and how many there are."""
+
+    def __init__(self, file: str) -> None:
+        self._file, self._first, self.count = file, list[str](), 0
+
+    def add(self, line: int, fault: object) -> None:
+        self.count += 1
+        if len(self._first) < _MOST_FAULTS:
+            self._first.append(f"line {line} {fault}"[:_LONGEST_CELL])
+
+    def __str__(self) -> str:
+        more = self.count - len(self._first)
+        return "; ".join(self._first) + (f" and {more} more" if more else "")
+
+    def error(self, *choices: Choice) -> InvalidError:
+        detail = f"In {self._file}, {self}. Correct the table, and upload again."
+        error = InvalidError("invalid_label_table", detail, [self._file])
+        error.choices = list(choices)
+        return error
+
+
+@dataclass(frozen=True)
+class RowReader:
+    finder: Finder
+    options: UploadOptions
+    limits: TableLimits = field(default_factory=TableLimits)
+    parts: Mapping[str, Part | None] = field(default_factory=dict)
+    """By image, as its folder states."""
+    may_guess: bool = True
+
+    def fit(self, cells: list[str]) -> int:
+        return columns.fit(cells, self.finder, self.options)
+
+    def file_column(self, table: Headed) -> int:
+        most = min(self.limits.rows, _MOST_CELLS // max(len(table.header), 1))
+        if any(count == most for count, _ in enumerate(table.rows())):
+            fault = f"has over {most:,} rows. Keep those of this upload's images"
+            raise refusal(table.sheet.file, fault)
+        if (at := columns.file_column(table, self.finder, self.options)) is None:
+            fault = (
+                "names none of the images. It needs the headers 'file', 'label' and perhaps 'split'"
+            )
+            raise refusal(table.sheet.file, fault)
+        return at
+
+    def read(self, table: Headed, file_at: int) -> Listed:
+        name, header = table.sheet.file, table.header
+        label_at, guessed = columns.label_columns(
+            table, file_at, self.options, may_guess=self.may_guess
+        )
+        role_at = columns.role_column(table, {file_at, *label_at}, self.options)
+        listed, faults, missing, blanked = Listed(name), Faults(name), Faults(name), {}
+        for line, cells in table.rows():
+            if any(cells[len(header) :]):
+                raise refusal(name, f"has more cells than headers in line {line}. Quote its names")
+            used = [cell(cells, at) for at in (file_at, *label_at[:1], role_at)]
+            if any("\n" in text or "\r" in text for text in used):
+                raise refusal(name, f"has a line break in line {line}. Check its quotation marks")
+            if not any(used):
+                continue
+            try:
+                part = _part(used[2])
+                file = self.find(table, used[0], part)
+                label = _label(header, cells, label_at)
+                if (label in _MISSING or names.is_unlabelled(label)) and part != "train":
+                    blanked[file], label = label, ""
+                _add(listed, file, Row(line, label or None, part), used[0])
+            except NotThereError as fault:
+                missing.add(line, fault)
+                if not self.options.skip_missing:
+                    faults.add(line, fault)
+            except ValueError as fault:
+                faults.add(line, fault)
+        if faults.count:
+            raise faults.error(*_ways_out(missing, role_at))
+        how = "its one-hot columns" if len(label_at) > 1 else f"'{header[label_at[0]][:100]}'"
+        listed.how = f"{name}, by {how}"
+        listed.warnings = _warnings(table, blanked, missing, guessed=how * guessed)
+        if role_at is None:
+            listed.warnings += self._unused_roles(table, {file_at, *label_at})
+        return listed
+
+    def find(self, table: Headed, text: str, part: Part | None = None) -> str:
+        """Where train and test folders have the same names, a table is about its own split."""
+        folder = table.sheet.file[: table.sheet.file.rfind("/") + 1]
+        wanted = part or part_of_table(table.sheet.file) or "train"
+        return self.finder.find(_plain(text), folder, self._is_in(wanted))
+
+    def _is_in(self, part: Part) -> Callable[[str], bool]:
+        return lambda file: self.parts.get(file) == part
+
+    def _unused_roles(self, table: Headed, taken: set[int]) -> list[Notice]:
+        if self.options.role_column == NONE:
+            return []
+        odd = [table.header[at] for at in columns.like_roles(table, taken)]
+        why = (
+            f"The column '{odd[0][:100] if odd else ''}' has words such as 'test', but sets no "
+            "roles. To have it do so, name it as role_column. It is in"
+        )
+        return notices({"unused_column": (why, [table.sheet.file] if odd else [])})
+
+
+def part_of_table(file: str) -> Part | None:
+    """As in `train.csv`, or a workbook's sheet named Test."""
+    name = file.rpartition("/")[2]
+    said = name.rpartition("#")[2] if "#" in name else stem(name)
+    parts = {names.plain_part(word) for word in names.words(said)} - {None}
+    return parts.pop() if len(parts) == 1 else None
+
+
+def _part(text: str) -> Part | None:
+    if text and (part := names.plain_part(text[:_LONGEST_CELL])):
+        return part
+    if text and text not in _MISSING:
+        raise ValueError(f"has the split '{text}', which is neither support nor query")
+    return None
+
+
+def _label(header: list[str], cells: list[str], label_at: list[int]) -> str:
+    if len(label_at) == 1:
+        found = [cell(cells, label_at[0])]
+    else:
+        bits = {header[at]: columns.is_set(cell(cells, at)) for at in label_at}
+        if None in bits.values():
+            raise ValueError("has something other than 0 or 1 under a class")
+        found = [name for name, bit in bits.items() if bit] or [""]
+    if len(found[0]) > _LONGEST_CELL:
+        raise ValueError(f"has a label of over {_LONGEST_CELL} characters")
+    if len(found) > 1 or _SEVERAL.fullmatch(found[0]):
+        raise ValueError(f"gives several labels ({', '.join(found)}), and an image may have one")
+    return _plain(found[0])
+
+
+def _add(listed: Listed, file: str, row: Row, named: str) -> None:
+    if row.part and role_of(row.part) == "support" and not row.label:
+        raise ValueError(f"gives the support image {named} no label")
+    earlier = listed.rows.setdefault(file, row)
+    if earlier[1:] != row[1:]:
+        raise ValueError(f"says otherwise of {named} than line {earlier.line} does")
+
+
+def _ways_out(missing: Faults, role_at: int | None) -> list[Choice]:
+    if missing.count:
+        description = (
+            f"Go on without the rows whose images are not in the upload ({missing.count})."
+        )
+        return [Choice(description=description, parameters={"skip_missing": "true"})]
+    description = "Take no roles from the table."
+    return [Choice(description=description, parameters={"role_column": NONE})] * (
+        role_at is not None
+    )
+
+
+def _warnings(
+    table: Headed, blanked: dict[str, str], missing: Faults, *, guessed: str
+) -> list[Notice]:
+    file = table.sheet.file
+    said = ", ".join(sorted(set(blanked.values()))[:_MOST_FAULTS])
+    found = {
+        "missing_label": (
+            f"{said} is taken to mean no label, unless a column 'split' says support. These are "
+            "unlabelled",
+            list(blanked),
+        ),
+        "guessed_column": (
+            f"The only other column, {guessed}, labels the images in",
+            [file] * bool(guessed),
+        ),
+        "missing_file": (f"Skipped rows, since {missing}, in", [file] * bool(missing.count)),
+    }
+    return notices(found) + encoding_warnings(table.sheet.encoding, [file])
+
+
+def _plain(text: str) -> str:
+    return clean_name(_FORMULA_GUARD.sub(r"\1", text))

@@ -1,0 +1,81 @@
+"""Excel's xlsx."""
+
+import contextlib
+import io
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator
+
+from hardshot.errors import ServiceError
+from hardshot.intake.tables.records import declares_entities
+from hardshot.intake.tables.sheet import Line, Sheet, as_text, refusal, too_large
+
+_MOST_PARTS = 200
+_MOST_UNPACKED_BYTES = 16 * 10**6
+# openpyxl makes an object of each element, and a large one of each that is not a cell or a text.
+_MOST_ELEMENTS = 250_000
+_MOST_OTHER_ELEMENTS = 20_000
+_CELL_ELEMENTS = (b"row", b"c", b"v", b"f", b"is", b"si", b"t")
+_MOST_CELLS = 2 * 10**6
+_ADVICE = "Save its sheet of labels as CSV"
+
+
+def read_workbook(file: str, content: bytes) -> list[Sheet]:
+    """Its visible sheets. A formula counts as the value that it had when it was saved."""
+    import openpyxl  # noqa: PLC0415  It is slow to import, and few uploads need it.
+
+    try:
+        _check_size(file, content)
+        with warnings.catch_warnings(action="ignore"):  # About what it does not read.
+            book = openpyxl.load_workbook(
+                io.BytesIO(content), read_only=True, data_only=True, keep_links=False
+            )
+            with contextlib.closing(book):
+                budget, found = iter(range(_MOST_CELLS // 10)), {}
+                for sheet in book.worksheets[:_MOST_PARTS]:
+                    if sheet.sheet_state == "visible":
+                        sheet.reset_dimensions()
+                        found[sheet.title] = list(_lines(file, sheet.values, budget))
+    except ServiceError:
+        raise
+    except Exception as error:  # A damaged workbook raises errors of every kind.
+        raise refusal(file, f"cannot be read as a workbook ({error}). {_ADVICE}") from None
+    found = {title: lines for title, lines in found.items() if lines}
+    return [
+        Sheet(file if len(found) == 1 else f"{file}#{title}", lines.__iter__)
+        for title, lines in found.items()
+    ]
+
+
+def _lines(file: str, rows: Iterable[tuple[object, ...]], budget: Iterator[int]) -> Iterator[Line]:
+    """The gaps between cells take no room in the file, so each ten cells spend some `budget`."""
+    for number, values in enumerate(rows, 1):
+        if any(next(budget, None) is None for _ in range(len(values) // 10 + 1)):
+            raise too_large(file, f"has too many cells. {_ADVICE}")
+        if any(cells := list(map(as_text, values))):
+            yield number, cells
+
+
+def _check_size(file: str, content: bytes) -> None:
+    large = too_large(file, f"is too large a workbook. {_ADVICE}")
+    if content.count(b"PK\x01\x02") > _MOST_PARTS:
+        raise large
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        parts = archive.infolist()
+        if sum(part.file_size for part in parts) > _MOST_UNPACKED_BYTES:
+            raise large
+        if any(p.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for p in parts):
+            raise ValueError("its compression is unusual")
+        elements = others = 0
+        for part in parts:
+            with archive.open(part) as stream:
+                xml = stream.read(part.file_size)
+            if declares_entities(xml):
+                raise ValueError("it declares a document type")
+            if part.filename.startswith("xl/media/") and b"xmlns" not in xml.replace(b"\0", b""):
+                continue
+            own = xml.count(b"<") - xml.count(b"</")
+            starts = (b"<" + tag + end for tag in _CELL_ELEMENTS for end in (b" ", b">", b"/"))
+            elements, others = elements + own, others + own - sum(map(xml.count, starts))
+    if elements > _MOST_ELEMENTS or others > _MOST_OTHER_ELEMENTS:
+        raise large

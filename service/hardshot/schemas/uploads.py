@@ -1,0 +1,65 @@
+"""How an upload was read, and how its sender overrules that."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from hardshot.schemas import PRINTABLE, Notice, Role
+from hardshot.schemas.choices import Choice, Table
+
+NONE = "none"
+"""As `table` or `role_column`: use none."""
+
+Text = Annotated[str, Field(max_length=1024, pattern=rf"^$|{PRINTABLE}")]
+Paths = Annotated[list[Text], Field(max_length=200)]
+Depth = Annotated[int, Field(ge=1, le=32)]
+
+
+class UploadOptions(BaseModel):
+    """What is left out is worked out from the upload. Paths are those inside the upload."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    support: Paths = []
+    """Folders of support images. `.` is the top, and `train/*` is each folder in `train`."""
+    query: Paths = []
+    """Folders of queries."""
+    table: Paths = []
+    """Label tables, or `["none"]` to use none."""
+    file_column: Text | None = None
+    label_column: Text | None = None
+    role_column: Text | None = None
+    skip_missing: bool = False
+    """Go on without the rows of a table whose images are not in the upload."""
+    skip_unreadable: bool = False
+    """Go on without the images that cannot be read."""
+    depth: Depth | None = None
+    """The bits that the sensor writes, for 16-bit and float images that do not say."""
+
+    def parameters(self) -> dict[str, str | list[str]]:
+        """As a URL's query."""
+        return {
+            name: value if isinstance(value, str | list) else str(value).lower()
+            for name, value in self.model_dump(exclude_defaults=True).items()
+        }
+
+
+class ReadImage(BaseModel):
+    file: str
+    role: Role
+    label: str | None
+
+
+class Reading(BaseModel):
+    """What a dry run found. Of a revision or a batch, it counts only the images that are added."""
+
+    layout: str = Field(description="How it was read, in a sentence or two.")
+    classes: list[str] = Field(description="With those that there were before.")
+    support: dict[str, int] = Field(description="How many support images each class has.")
+    queries: dict[str, int] = Field(description="How many labelled queries each class has.")
+    unlabelled: int
+    images: list[ReadImage] = Field(description="Of a data set, the first 10,000.")
+    warnings: list[Notice]
+    folders: list[str] = Field(description="The first that `support` and `query` could name.")
+    tables: list[Table]
+    choices: list[Choice] = Field(default=[], description="Other readings that a warning suggests.")
