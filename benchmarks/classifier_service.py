@@ -106,7 +106,8 @@ def endurance(predictions: int) -> Iterator[str]:
             stored = sum(name.endswith(".thumbnail") for name in deployment.stored_files())
             yield (
                 f"After {http.get(URL).json()['predictions']:,}: {_spread(times)}; "
-                f"{1000 * cpu:.0f} ms of CPU each; {stored:,} images stored; the slowest page {slowest:.2f} s; MB {memory}"
+                f"{1000 * cpu:.0f} ms of CPU each; {stored:,} images stored; "
+                f"the slowest page {slowest:.2f} s; MB {memory}"
             )
 
 

@@ -161,3 +161,17 @@ def test_an_image_is_embedded_once_for_each_encoder(service, user):
     assert result_of(user, files) == first
     failed = upload(user, files, model="conv4-protonet").json()
     assert (failed["status"], failed["error"]["files"]) == ("failed", ["support/cat/0.png"])
+
+
+def test_corrections_alone_are_no_measurement(local):
+    episode = upload(local.http(), tiny_episode(seed=6102, queries=2)).json()
+    predictions = episode["result"]["predictions"]
+    other = {p["file"]: min(p["probabilities"], key=p["probabilities"].get) for p in predictions}
+    url, wait = f"/v1/episodes/{episode['id']}/revisions", {"Prefer": "wait=55"}
+
+    def source(last_label):
+        labels = other | {predictions[-1]["file"]: last_label}
+        revised = local.http().post(url, json={"labels": labels}, headers=wait).json()
+        return revised["result"]["hardness"]["source"]
+
+    assert (source(None), source(predictions[-1]["label"])) == ("forecast", "measured")

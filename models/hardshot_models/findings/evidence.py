@@ -124,8 +124,10 @@ class Evidence:
 
     @property
     def mostly_labelled(self) -> bool:
-        """Whether at least half of the queries have labels, which makes them a test set."""
-        return 2 * int(self.labelled.sum()) >= len(self.truth)
+        """Whether at least half of the queries have labels, which makes them a test set. Not if
+        some have none and every label contradicts its prediction: those are corrections."""
+        only_corrections = not self.labelled.all() and not (self.truth == self.predicted).any()
+        return 2 * int(self.labelled.sum()) >= len(self.truth) and not only_corrections
 
     @property
     def measured(self) -> bool:
