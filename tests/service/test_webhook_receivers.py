@@ -12,7 +12,7 @@ from hardshot.db.tables import now
 from hardshot.jobs import receivers
 from hardshot.jobs.outbox import Message, Outcome
 from hardshot.settings import Settings
-from tests.service.receiver import receiving
+from harness.receiver import receiving
 
 PUBLIC, PUBLIC_V6 = "11.22.33.44", "2a00:1:2::3"
 NOT_PUBLIC = (

@@ -13,8 +13,8 @@ from hardshot.db.webhooks import WebhookRow
 from hardshot.jobs import outbox, sender
 from harness.images import tiny_episode
 from harness.processes import assert_problem, until, upload
+from harness.receiver import receiving
 from tests.service.in_process import Service
-from tests.service.receiver import receiving
 
 
 @pytest.fixture(scope="module")

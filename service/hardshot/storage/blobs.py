@@ -1,13 +1,14 @@
 """The file store. Files are reached by key, never by path, and checked whenever they are read."""
 
 import hashlib
+import io
 import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from hardshot.errors import ServiceError, listing
 
@@ -121,7 +122,7 @@ class BlobStore(ABC):
 
 def _is_sound(key: str, file: IO[bytes]) -> bool:
     if not key.endswith(_THUMBNAIL):
-        return hashlib.file_digest(file, "sha256").hexdigest() == key  # type: ignore[arg-type]
+        return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest() == key
     # A thumbnail's key is its image's, so only one that was cut short can be told.
     file.seek(max(0, file.seek(0, os.SEEK_END) - len(_END_OF_JPEG)))
     return file.read() == _END_OF_JPEG

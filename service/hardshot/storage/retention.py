@@ -17,7 +17,7 @@ from hardshot.db.tables import (
     ReferenceLossesRow,
     now,
 )
-from hardshot.storage import consent, labels, references
+from hardshot.storage import consent, labels, references, scores
 from hardshot.storage.backend import Backend
 
 log = logging.getLogger(__name__)
@@ -39,6 +39,8 @@ def remove_episode(session: Session, episode_id: str, *, expired: bool = False) 
     lock_episode(session, episode_id)
     episode = session.get(EpisodeRow, episode_id)
     taken_back = consent.forget(session, episode, expired=expired) if episode else []
+    if episode:
+        scores.remove(session, episode)
     # The jobs go first: a worker that is storing its result finishes before files are listed.
     explanations = select(ExplanationRow.id).where(ExplanationRow.episode_id == episode_id)
     session.execute(delete(JobRow).where(JobRow.id.in_(explanations)))

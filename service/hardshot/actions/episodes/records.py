@@ -122,7 +122,7 @@ def get_thumbnail(backend: Backend, caller: Caller, episode_id: str, position: i
 def delete_episode(backend: Backend, caller: Caller, episode_id: str) -> None:
     """Delete the episode, and every image, thumbnail and embedding that nothing else uses."""
     with backend.db.exclusive() as session:
-        scores.remove(session, find_episode(session, caller, episode_id))
+        find_episode(session, caller, episode_id)
         freed = remove_episode(session, episode_id)
     references.collect(backend, freed)
 

@@ -1,0 +1,1 @@
+"""The whole service under faults, and under a greedy user."""
