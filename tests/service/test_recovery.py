@@ -52,7 +52,8 @@ def test_the_embedded_runner_replaces_its_worker(tmp_path, how, monkeypatch, cap
             monkeypatch.setenv(f"HARDSHOT_{name.upper()}", str(value))
         service.listen_in_process(EmbeddedDispatcher)
         # Most of the usual patience is for a worker's start, which is over by now.
-        with partway(service) as begun, mock.patch.object(service.dispatcher, "_patience", 2):
+        impatient = mock.patch.object(service.dispatcher._children, "_patience", 2)
+        with partway(service) as begun, impatient:
             os.kill(worker_pid(begun), how)
             until(lambda: not psutil.pid_exists(worker_pid(begun)))
         until(lambda: re.search("The evaluate worker .*; starting another", caplog.text))

@@ -9,7 +9,6 @@ from sqlalchemy import delete, select, text
 from sqlalchemy.orm import Session
 
 from hardshot.db.classifiers import ClassifierJobRow, ClassifierRow, SampleRow
-from hardshot.db.scores import ScoreRow
 from hardshot.db.tables import (
     BlobReferenceRow,
     DatasetImageRow,
@@ -23,7 +22,7 @@ from hardshot.db.tables import (
     TrainingRow,
 )
 from hardshot.jobs import lifecycle
-from hardshot.storage import references, versions
+from hardshot.storage import references, scores, versions
 from hardshot.storage.backend import Backend
 from hardshot.storage.blobs import WRITERS, BlobStore, DamagedFileError, thumbnail_key
 from hardshot_models.images import THUMBNAIL_SIZE, decode_image
@@ -144,7 +143,7 @@ def _make_again(backend: Backend, key: str, damaged: Sequence[str]) -> bool:
 
 def _compute_again(session: Session, episode: EpisodeRow) -> None:
     episode.result = episode.predictions_key = None
-    session.execute(delete(ScoreRow).filter_by(episode_id=episode.id))
+    scores.remove(session, episode)
     lifecycle.requeue(session, episode.id, ["succeeded"])
 
 

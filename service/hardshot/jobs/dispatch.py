@@ -172,8 +172,9 @@ def celery_app(settings: Settings) -> Celery:
     app.conf.update(
         # Leases recover jobs, so messages are acknowledged early and results are not kept.
         task_ignore_result=True,
-        worker_disable_prefetch=True,
-        worker_prefetch_multiplier=1,
+        # A busy consumer reads nothing anyway. With a limit, one acknowledgement that was lost in
+        # an outage would stop it for good.
+        worker_prefetch_multiplier=0,
         worker_enable_remote_control=False,
         worker_hijack_root_logger=False,
         broker_connection_retry_on_startup=True,

@@ -82,7 +82,9 @@ def embed_images(
         if not faults:  # The search for faults saves nothing, so it ends instead of giving way.
             raise
     if faults:
-        raise unreadable_images({i.file: faults[i.key] for i in images if i.key in faults})
+        raise unreadable_images(
+            {i.file: faults[i.key] for i in images if i.key in faults}, can_skip=True
+        )
     return embedded
 
 
