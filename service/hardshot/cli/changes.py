@@ -5,7 +5,7 @@ from pathlib import Path
 
 import typer
 
-from hardshot.cli.terminal import complain
+from hardshot.cli.upload_flags import warn
 from hardshot.client import Episode, Fix, UploadOptions
 from hardshot.intake.entries import file_chunks
 from hardshot.intake.tables.matching import Finder, NotThereError
@@ -52,7 +52,7 @@ def table_labels(table: Path, files: list[str], options: UploadOptions) -> dict[
     labels = dict[str, str]()
     for listed in read_alone(table.name, file_chunks(table), files, options):
         for warning in listed.warnings:
-            complain(warning.message, "Warning")
+            warn(warning)
         labels |= {file: row.label for file, row in listed.rows.items() if row.label}
     if labels:
         return labels

@@ -12,8 +12,8 @@ import typer
 
 from hardshot.cli import classifier_report as report
 from hardshot.cli.terminal import Yes, complain, err, out, progress_bar, table, warn_and_ask
-from hardshot.cli.upload_flags import UploadFlags, print_reading, with_upload_flags
-from hardshot.client import ClassifierClient, Client, Reading
+from hardshot.cli.upload_flags import UploadFlags, print_reading, warn, with_upload_flags
+from hardshot.client import ClassifierClient, Client, Reading, Sample
 from hardshot.schemas.classifiers import MemberRole
 
 app = typer.Typer(help="Keep a classifier that learns from its users.", no_args_is_help=True)
@@ -69,7 +69,7 @@ def create(
             progress=bar,
         ).get()
     for warning in made.warnings:
-        complain(warning.message, "Warning")
+        warn(warning)
     report.print_classifier(made)
 
 
@@ -102,6 +102,8 @@ def predict(
     with _opened(name) as classifier:
         for image in images:
             answer = classifier.predict(image, store=store)
+            for warning in answer.warnings:
+                warn(warning)
             line = answer.model_dump_json() if as_json else report.answer_line(str(image), answer)
             out.print(line, soft_wrap=True)
 
@@ -113,8 +115,11 @@ def upload(
 ) -> None:
     """Send many images. Those in support/<class>/ are learned, and loose ones classified."""
     with _opened(name) as classifier, progress_bar() as bar:
-        send = classifier.preview if flags.dry_run else classifier.upload
-        made = send(folder, options=flags.options, progress=bar)
+        made: Reading | list[Sample]
+        if flags.dry_run:
+            made = classifier.preview(folder, options=flags.options, progress=bar)
+        else:
+            made = classifier.upload(folder, options=flags.options, warn=warn, progress=bar)
     if isinstance(made, Reading):
         print_reading(made)
     else:

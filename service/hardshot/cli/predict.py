@@ -9,8 +9,8 @@ import typer
 
 from hardshot.cli.changes import chosen_fixes, file_finder, given_labels, table_labels
 from hardshot.cli.report import print_episode, print_next_steps
-from hardshot.cli.terminal import complain, out, progress_bar
-from hardshot.cli.upload_flags import UploadFlags, print_reading, with_upload_flags
+from hardshot.cli.terminal import out, progress_bar
+from hardshot.cli.upload_flags import UploadFlags, print_reading, warn, with_upload_flags
 from hardshot.client import Client, Episode, HardshotError
 from hardshot_models.spec.progress import ProgressCallback
 
@@ -147,7 +147,7 @@ def predict(
                 if done.error:
                     raise HardshotError(done.error.code, done.error.detail, done.error)
         for warning in done.warnings:
-            complain(warning.message, "Warning")
+            warn(warning)
         if as_json:
             sys.stdout.buffer.write(f"{done.model_dump_json(indent=2)}\n".encode())
         elif as_csv:

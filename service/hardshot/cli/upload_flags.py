@@ -12,6 +12,7 @@ import typer
 from hardshot.cli.terminal import complain, out, table
 from hardshot.client import HardshotError, Reading, UploadOptions
 from hardshot.errors import ServiceError, counted, listing
+from hardshot.schemas import Notice
 from hardshot.schemas.choices import Choice
 
 _FLAGS: dict[str, tuple[object, str, str]] = {
@@ -26,6 +27,7 @@ _FLAGS: dict[str, tuple[object, str, str]] = {
     "skip_unreadable": (bool, "--skip-unreadable", "Go on without images that cannot be read."),
     "depth": (int, "--depth", "The sensor's bits, for 16-bit and float images."),
 }
+_METAVARS = dict.fromkeys(("support", "query", "table"), "PATH") | {"depth": "BITS"}
 _PREFIX = "upload_"  # `predict` has a `support` of its own.
 
 
@@ -64,9 +66,13 @@ def with_upload_flags(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def warn(warning: Notice) -> None:
+    complain(_with_flags(warning.message), "Warning")
+
+
 def print_reading(reading: Reading, *, as_json: bool = False) -> None:
     for warning in reading.warnings:
-        complain(_with_flags(warning.message), "Warning")
+        warn(warning)
     if as_json:
         out.print(reading.model_dump_json(indent=2), soft_wrap=True)
         return
@@ -88,7 +94,9 @@ def print_reading(reading: Reading, *, as_json: bool = False) -> None:
 def _parameter(name: str) -> inspect.Parameter:
     kind, flag, text = _FLAGS[name]
     bounds: dict[str, Any] = {"min": 1, "max": 32} if kind is int else {}
-    option = typer.Option(flag, help=text, rich_help_panel="Reading the upload", **bounds)
+    option = typer.Option(
+        flag, help=text, metavar=_METAVARS.get(name), rich_help_panel="Reading the upload", **bounds
+    )
     optional: Any = kind if kind is bool else kind | None  # type: ignore[operator]
     return inspect.Parameter(
         _PREFIX + name,

@@ -1,6 +1,6 @@
 """The client's methods for classifiers."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from hardshot.client._connection import Connection, HardshotError
 from hardshot.client._uploads import as_parameters, dry_run
-from hardshot.schemas import Key, NewKey, Page
+from hardshot.schemas import Key, NewKey, Notice, Page
 from hardshot.schemas.classifiers import (
     Answer,
     Batch,
@@ -155,6 +155,7 @@ class ClassifierClient:
         path: str | Path,
         *,
         options: UploadOptions | None = None,
+        warn: Callable[[Notice], None] | None = None,
         progress: ProgressCallback = silent,
     ) -> list[Sample]:
         """Send many images, and wait for their samples.
@@ -163,12 +164,16 @@ class ClassifierClient:
             path: An image, a folder or a zip. Images in `support/<class>/`, or in a folder that is
                 named after a class, are learned. The others are classified.
             options: Overrules how the upload is read.
+            warn: Called with each warning, such as one about a skipped file.
             progress: Called with the name of the current task, how much is done, and the total.
         """
         response = self._connection.send_zip(
             f"{self._url}/samples", Path(path), as_parameters(options), {}, progress
         )
         batch = Batch.model_validate_json(response.content)
+        if warn:
+            for warning in batch.warnings:
+                warn(warning)
         self._finish(Batch, f"/batches/{batch.id}", progress)
         self._learned(self.get())
         return list(self.samples(batch=batch.id))

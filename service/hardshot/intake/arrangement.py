@@ -12,23 +12,26 @@ from hardshot.intake.layouts import dead_ends, doubts, names
 from hardshot.intake.layouts.folders import Folder
 from hardshot.intake.layouts.masks import find_masks
 from hardshot.intake.layouts.named import find_folders, own_images, place_named
-from hardshot.intake.layouts.rules import Context, outer_and_inner, place
-from hardshot.intake.layouts.splits import Placement, splits_in
+from hardshot.intake.layouts.rules import Context, place
+from hardshot.intake.layouts.splits import Placement
 from hardshot.intake.tables import labelling, search
 from hardshot.intake.tables.matching import Finder
 from hardshot.intake.tables.rows import RowReader
 from hardshot.intake.tables.sheet import TableLimits
 from hardshot.schemas import Notice
-from hardshot.schemas.bounds import LONGEST_TEXT, first_files, shortened
+from hardshot.schemas.bounds import LONGEST_FILE_NAME, LONGEST_TEXT, first_files, shortened
 from hardshot.schemas.choices import Choice, Table
 from hardshot.schemas.uploads import UploadOptions
 
+_FEWEST_TRIALS = 2
 _MOST_TRIALS = 16
 _BYTES_OF_TRIALS = 8 * 10**6
+_BYTES_AN_IMAGE = 100  # Of a table that takes as long to read as one image takes to place.
 _LONGEST_CHOICE = 4_000  # It must fit in a URL.
 _LONGEST_DESCRIPTION = 500
 _CHARACTERS_OF_FOLDERS = 16_000
 _TABLES_SHOWN = 30
+_NO_CLASSES = (names.is_annotations, names.is_masks, names.is_unlabelled, names.plain_part)
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,7 @@ class _Arranger:
 
     def __post_init__(self) -> None:
         self._finder = Finder(image.file for image in self.top.images)
+        self._table_bytes = 0
         self._candidates = search.candidates(self.top.images, self.others)
 
     def folders(self) -> list[str]:
@@ -110,10 +114,10 @@ class _Arranger:
 
     def working(self, choices: Sequence[Choice], options: UploadOptions) -> list[Choice]:
         """With all the parameters to send. One that leads to more choices gives way to those."""
-        size = sum(entry.size for entry in self._candidates) + 100 * len(self.top.images)
+        size = self._table_bytes + _BYTES_AN_IMAGE * len(self.top.images)
         found, waiting = list[Choice](), deque(("", choice, options) for choice in choices)
         seen, trial = [options], replace(self)
-        for _ in range(max(2, min(_MOST_TRIALS, _BYTES_OF_TRIALS // (size + 1)))):
+        for _ in range(max(_FEWEST_TRIALS, min(_MOST_TRIALS, _BYTES_OF_TRIALS // (size + 1)))):
             if not waiting:
                 break
             before, choice, given = waiting.popleft()
@@ -143,6 +147,7 @@ class _Arranger:
             may_guess=labelling.needs_table(placement, self.purpose.classes),
         )
         found = search.search(self._candidates, reader)
+        self._table_bytes = sum(table.cost for table in found)
         self._show(found, [])
         if self._candidates and not any(table.about for table in found):
             placement, masks = self._place(options, has_tables=False)
@@ -165,63 +170,38 @@ class _Arranger:
     def _labelled(
         self, placement: Placement, selection: labelling.Selection, options: UploadOptions
     ) -> Upload:
-        known, choices = self.purpose.classes, list(selection.choices)
-        if selection.used:
-            entries, warnings = labelling.label(
-                selection.used, placement, revision=known is not None
-            )
-            tables = listing([t.listed.how for t in selection.used if t.listed], "; ")
-            folders = (
-                placement.description
-                if any(e.part for e in placement.entries) and not placement.presumed
-                else ""
-            )
-            description, classes = f"{folders} Labels are from {tables}.".strip(), frozenset[str]()
+        known, choices = self.purpose.classes, selection.choices
+        entries, description, empty = placement.entries, placement.description, frozenset[str]()
+        if used := selection.used:
+            entries, warnings = labelling.label(used, placement, revision=known is not None)
+            tables = listing([table.listed.how for table in used if table.listed], "; ")
+            is_moot = placement.presumed and not options.support
+            description = f"{'' if is_moot else description} Labels are from {tables}.".strip()
         else:
-            entries, description = placement.entries, placement.description
-            classes = self._class_folders(placement)
-            warnings = doubts.unlabelled_folders(placement, known)
-            if not options.support:
-                warnings += doubts.split_like_classes(placement, known or ())
-                if nested := doubts.nested_classes(placement):
-                    warnings += nested
-                    choices += outer_and_inner(placement.support, self._queries(placement))[1:]
-        warnings += doubts.similar_labels(entries)
+            warnings, suggested = doubts.of_folders(self.top, placement, known, options)
+            choices, empty = choices + suggested, self._empty_classes(placement)
         layout = Layout(shortened(description, LONGEST_TEXT), choices=choices)
-        return Upload(entries, classes, warnings=warnings, layout=layout)
+        warnings += doubts.similar_labels(entries)
+        return Upload(entries, empty, warnings=warnings, layout=layout)
 
-    def _queries(self, placement: Placement) -> list[str]:
-        """The query splits beside its support."""
-        parents = (
-            f
-            for f in self.top.walk()
-            if any(s.prefix.startswith(f.prefix) for s in placement.support)
-        )
-        return [
-            f.path for parent in parents for f, part in splits_in(parent).items() if part != "train"
-        ]
-
-    def _class_folders(self, placement: Placement) -> frozenset[str]:
-        """Those that have no image at all."""
-        listed = {
-            name
-            for holder in placement.support
-            for path in self.tree.folders
-            if path.startswith(holder.prefix)
-            and (name := path[len(holder.prefix) :].partition("/")[0])
-            and not any(meaning(name) for meaning in _NO_CLASSES)
-        }
-        full = {name for f in self.top.walk() for name in f.children} if listed else set()
-        return frozenset(listed - full - {e.label for e in placement.entries})
+    def _empty_classes(self, placement: Placement) -> frozenset[str]:
+        """The folders beside the classes that have no image at all."""
+        holders = {folder.prefix for folder in placement.support}
+        listed = (path.removesuffix("/").rpartition("/") for path in self.tree.folders)
+        inner = {name for parent, slash, name in listed if parent + slash in holders}
+        full = {name for folder in self.top.walk() for name in folder.children}
+        empty = inner - full - {entry.label for entry in placement.entries}
+        return frozenset(name for name in empty if not any(is_it(name) for is_it in _NO_CLASSES))
 
     def _show(self, found: list[search.Found], used: list[search.Found]) -> None:
         self.tables = [
-            Table(file=shortened(table.file, 1024), columns=table.columns, used=table in used)
+            Table(
+                file=shortened(table.file, LONGEST_FILE_NAME),
+                columns=table.columns,
+                used=table in used,
+            )
             for table in sorted(found, key=lambda table: table not in used)[:_TABLES_SHOWN]
         ]
-
-
-_NO_CLASSES = (names.is_annotations, names.is_masks, names.is_unlabelled, names.plain_part)
 
 
 def _unused_tables(reasons: dict[str, str]) -> list[Notice]:

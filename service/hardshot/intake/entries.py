@@ -105,6 +105,11 @@ def stem(path: str) -> str:
     return posixpath.splitext(path)[0]
 
 
+def bare_name(path: str) -> str:
+    """Without its folders and its suffix."""
+    return stem(path.rpartition("/")[2])
+
+
 def is_archive(file: str) -> bool:
     return file.lower().endswith(_ARCHIVES)
 

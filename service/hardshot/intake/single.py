@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from hardshot.errors import InvalidError, UnsupportedMediaError
 from hardshot.intake.body import media_type
 from hardshot.intake.depth import one_on_scale
-from hardshot.intake.entries import check_file_count, clean_name
+from hardshot.intake.entries import check_file_count, clean_name, notices
 from hardshot.intake.multipart import split_parts
 from hardshot.intake.screening import refusal
 from hardshot.intake.spool import Spool, check_image_sizes
+from hardshot.schemas import Notice
 from hardshot.settings import Settings
 from hardshot.storage.scratch import scratch_folder
 from hardshot_models import images
@@ -31,6 +32,7 @@ class SingleImage:
     file: str
     content: bytes
     needs_range: bool
+    warnings: list[Notice]
 
 
 def on_scale(
@@ -39,8 +41,10 @@ def on_scale(
     """A deep image gets the scale of brightness of those that its classifier learned from."""
     if not image.needs_range:
         return image
-    content, _ = one_on_scale(image.file, image.content, settings, depth=depth, inherited=inherited)
-    return SingleImage(image.file, content, needs_range=False)
+    content, more = one_on_scale(
+        image.file, image.content, settings, depth=depth, inherited=inherited
+    )
+    return SingleImage(image.file, content, False, image.warnings + more)
 
 
 def check_body_size(size: int, settings: Settings) -> None:
@@ -93,4 +97,9 @@ def _checked(file: str | None, content: bytes, settings: Settings) -> SingleImag
         header = images.check_image(io.BytesIO(content), settings.pixel_limits)
     except ImageError as error:
         raise refusal({name: error}, can_skip=False) from None
-    return SingleImage(name, content, header.needs_range)
+    return SingleImage(
+        name,
+        content,
+        header.needs_range,
+        notices({code: (text, [name]) for code, text in header.warnings}),
+    )

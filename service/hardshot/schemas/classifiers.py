@@ -118,6 +118,7 @@ class Answer(BaseModel):
     novelty: float = Field(description="From 0 to 1, and `unknown` above a half.")
     accepted: bool = Field(description="Whether it is sure enough to need no review.")
     version: int
+    warnings: list[Notice] = Field(default=[], description="About how the image was read.")
 
 
 class Sample(BaseModel):

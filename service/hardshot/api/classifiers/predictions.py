@@ -64,7 +64,7 @@ async def predict(
     if reply.problem:
         raise ServiceError.of(reply.problem)
     assert reply.answer is not None
-    return reply.answer
+    return reply.answer.model_copy(update={"warnings": image.warnings})
 
 
 @router.post(

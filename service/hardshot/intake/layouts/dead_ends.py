@@ -1,14 +1,13 @@
 """Why an upload that was refused cannot work, and which other readings might."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from hardshot.errors import listing
-from hardshot.intake.entries import Entry, is_archive, stem
+from hardshot.intake.entries import Entry, bare_name, is_archive
 from hardshot.intake.layouts import names
-from hardshot.intake.layouts.folders import Folder
+from hardshot.intake.layouts.folders import TOP, Folder
 from hardshot.intake.layouts.rules import outer_and_inner, parameters
-from hardshot.intake.layouts.splits import Placement, inside
+from hardshot.intake.layouts.splits import MOST_SPLITS, Placement, Splits, inside
 from hardshot.schemas.choices import Choice
 from hardshot_models.spec.card import Part
 
@@ -17,19 +16,26 @@ _FOLDERS_TRIED = 3
 
 def cause(entries: Sequence[Entry], others: Sequence[Entry]) -> str | None:
     """To give in place of general advice."""
+    if len({entry.label for entry in entries} - {None}) > 1:
+        return None
     if inner := [entry.file for entry in others if is_archive(entry.file)]:
         return (
             f"The upload holds other archives, which are not opened: {listing(inner)}. "
             "Unpack them, and send their folders in one archive."
         )
     unlabelled = [e for e in entries if e.role != "query" and not e.label]
-    sidecars = {_name(e) for e in others if e.file.lower().endswith((".txt", ".xml", ".json"))}
-    if len(entries) > 1 and sum(_name(entry) in sidecars for entry in entries) > len(entries) / 2:
+    sidecars = {
+        bare_name(e.file) for e in others if e.file.lower().endswith((".txt", ".xml", ".json"))
+    }
+    if (
+        len(entries) > 1
+        and sum(bare_name(entry.file) in sidecars for entry in entries) > len(entries) / 2
+    ):
         return (
             "Each image has a file of annotations, as for object detection, and those are not "
             "read. Export the data set for classification, with one class for each image."
         )
-    if unlabelled and not any(entry.label for entry in entries):
+    if unlabelled and len(entries) > 1 and not any(entry.label for entry in entries):
         return (
             "Nothing gives these images a class, and file names are not read as labels. Put each "
             "class in a folder of its own, or add a table such as labels.csv with the columns "
@@ -39,46 +45,47 @@ def cause(entries: Sequence[Entry], others: Sequence[Entry]) -> str | None:
 
 
 def other_readings(top: Folder, placement: Placement, code: str) -> Iterator[Choice]:
-    """Not all of them will work."""
-    splits: dict[Folder, Part] = {}
-    for folder in top.walk():
-        part = names.plain_part(folder.name)
-        if (
-            part
-            and len(splits) < 20
-            and not any(folder.prefix.startswith(s.prefix) for s in splits)
-        ):
-            splits[folder] = part
+    """For a refusal with this code. Not all of them will work."""
+    splits = _named_like_splits(top)
     queries = [folder for folder, part in splits.items() if part != "train"]
+    has_training = len(queries) < len(splits)
     if code == "unknown_query_class":
-        yield from _without_labels(placement, queries)
-    if code == "misplaced_image" and "train" in splits.values():
-        paths = listing([folder.path for folder in splits])
-        yield Choice(description=f"Use only {paths}.", parameters=parameters(splits))
+        yield from _without_labels(placement)
     if code == "misplaced_image":
+        if has_training:
+            paths = listing([folder.path for folder in splits])
+            yield Choice(description=f"Use only {paths}.", parameters=parameters(splits))
         yield from _only_class_folders(placement, queries)
     if code == "too_few_classes" and placement.support:
         yield outer_and_inner(placement.support, [folder.path for folder in queries])[1]
-    for folder in queries[:_FOLDERS_TRIED] if "train" not in splits.values() else ():
+    for folder in () if has_training else queries[:_FOLDERS_TRIED]:
         if len(inside(folder).children) > 1:
-            yield Choice(
-                description=f"Learn from {folder.path}.",
-                parameters=parameters({q: "train" if q is folder else "test" for q in queries}),
-            )
-    if code in ("too_few_classes", "unknown_query_class") and splits:
-        if all(folder.children for folder in splits):
-            description, support = "Learn from every split.", [folder.path for folder in splits]
-        else:
-            first = next(iter(splits))
-            description = f"{first.name} is a class, as the folders beside it are."
-            support = [first.path.rpartition("/")[0] or "."]
-        if len(splits) > 1 or not queries or not queries[0].children:
-            yield Choice(description=description, parameters={"support": support})
+            roles: Splits = {each: "train" if each is folder else "test" for each in queries}
+            yield Choice(description=f"Learn from {folder.path}.", parameters=parameters(roles))
+    if splits and not any(folder.children for folder in splits):
+        first = next(iter(splits))
+        yield Choice(
+            description=f"{first.name} is a class, as the folders beside it are.",
+            parameters={"support": [first.path.rpartition("/")[0] or TOP]},
+        )
+    elif len(splits) > 1 and code != "misplaced_image":
+        support = [folder.path for folder in splits]
+        yield Choice(description="Learn from every split.", parameters={"support": support})
 
 
-def _without_labels(placement: Placement, queries: list[Folder]) -> Iterator[Choice]:
+def _named_like_splits(top: Folder) -> Splits:
+    """The outermost, wherever they are."""
+    splits: dict[Folder, Part] = {}
+    for folder in top.walk():
+        is_new = not any(folder.prefix.startswith(split.prefix) for split in splits)
+        if is_new and len(splits) < MOST_SPLITS and (part := names.plain_part(folder.name)):
+            splits[folder] = part
+    return splits
+
+
+def _without_labels(placement: Placement) -> Iterator[Choice]:
     classes = {entry.label for entry in placement.entries if entry.role == "support"}
-    odd = Counter(
+    odd = dict.fromkeys(
         entry.file.rpartition("/")[0]
         for entry in placement.entries
         if entry.label and entry.label not in classes
@@ -100,7 +107,3 @@ def _only_class_folders(placement: Placement, queries: list[Folder]) -> Iterator
         ):
             named = {"query": [folder.path for folder in query]} if query else {}
             yield Choice(description=description, parameters={"support": support, **named})
-
-
-def _name(entry: Entry) -> str:
-    return stem(entry.file).rpartition("/")[2]

@@ -4,10 +4,14 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from hardshot.errors import listing
-from hardshot.intake.entries import Entry, notices
+from hardshot.intake.entries import Entry, clean_path, notices
 from hardshot.intake.layouts import names
-from hardshot.intake.layouts.splits import Placement, inside
+from hardshot.intake.layouts.folders import Folder
+from hardshot.intake.layouts.rules import outer_and_inner
+from hardshot.intake.layouts.splits import Placement, inside, splits_in
 from hardshot.schemas import Notice
+from hardshot.schemas.choices import Choice
+from hardshot.schemas.uploads import UploadOptions
 
 
 def similar_labels(entries: Sequence[Entry]) -> list[Notice]:
@@ -26,7 +30,23 @@ def similar_labels(entries: Sequence[Entry]) -> list[Notice]:
     return notices({"similar_labels": (why, files)})
 
 
-def split_like_classes(placement: Placement, known: Collection[str]) -> list[Notice]:
+def of_folders(
+    top: Folder, placement: Placement, known: Collection[str] | None, options: UploadOptions
+) -> tuple[list[Notice], list[Choice]]:
+    """And the other readings that they suggest. What the sender has named is in no doubt."""
+    named = tuple(clean_path(f"{path}/") for path in options.query)
+    warnings = _unlabelled_folders(placement, known, named)
+    if options.support:
+        return warnings, []
+    odd, choices = _doubtful_classes(placement, known or ())
+    if nested := _nested_classes(placement):
+        choices += outer_and_inner(placement.support, _queries(top, placement))[1:]
+    return [*warnings, *odd, *nested], choices
+
+
+def _doubtful_classes(
+    placement: Placement, known: Collection[str]
+) -> tuple[list[Notice], list[Choice]]:
     labels = {e.label for e in placement.entries if e.label and e.role == "support"} - {*known}
     is_split = names.part_in if placement.presumed else names.plain_part
     has_masked_faces = sum("mask" in label.lower() for label in labels) > 1
@@ -39,10 +59,24 @@ def split_like_classes(placement: Placement, known: Collection[str]) -> list[Not
         f"These folders are named like a split or like masks, but were read as classes: "
         f"{listing(sorted(odd))}. If that is wrong, name the support and query folders. They hold"
     )
-    return notices({"doubtful_class": (why, [e.file for e in placement.entries if e.label in odd])})
+    files = [entry.file for entry in placement.entries if entry.label in odd]
+    folders = [
+        child.path
+        for holder in placement.support
+        for name, child in holder.children.items()
+        if name in odd and names.part_in(name) in ("val", "test")
+    ]
+    choice = Choice(description=f"Classify {listing(folders)}.", parameters={"query": folders})
+    return notices({"doubtful_class": (why, files)}), [choice] if folders else []
 
 
-def nested_classes(placement: Placement) -> list[Notice]:
+def _queries(top: Folder, placement: Placement) -> list[str]:
+    """The splits beside its support."""
+    around = (f for f in top.walk() if placement.support[0].prefix.startswith(f.prefix))
+    return [f.path for parent in around for f, part in splits_in(parent).items() if part != "train"]
+
+
+def _nested_classes(placement: Placement) -> list[Notice]:
     """Where the classes hold nothing but folders, and one of them several."""
     classes = [inside(child) for folder in placement.support for child in folder.children.values()]
     if any(c.loose for c in classes) or all(len(c.children) < 2 for c in classes):
@@ -56,7 +90,9 @@ def nested_classes(placement: Placement) -> list[Notice]:
     return [Notice(code="nested_classes", message=message, files=[])]
 
 
-def unlabelled_folders(placement: Placement, known: Collection[str] | None) -> list[Notice]:
+def _unlabelled_folders(
+    placement: Placement, known: Collection[str] | None, named: tuple[str, ...]
+) -> list[Notice]:
     bare = [e for e in placement.entries if e.label is None and e.role == "query"]
     if known is not None and placement.presumed and not placement.support:
         why = "These are unlabelled, because their folders are not named exactly as a class is"
@@ -65,7 +101,7 @@ def unlabelled_folders(placement: Placement, known: Collection[str] | None) -> l
         why = "These are unlabelled queries, because their folder's name is not that of a class"
         holders = tuple(folder.prefix for folder in placement.support)
         files = [e.file for e in bare if e.file.startswith(holders) or placement.presumed]
-    return notices({"unlabelled_folder": (why, files)})
+    return notices({"unlabelled_folder": (why, [f for f in files if not f.startswith(named)])})
 
 
 def _astray(entries: list[Entry]) -> list[str]:

@@ -29,6 +29,8 @@ class Folder:
 
     @cached_property
     def loose(self) -> list[Entry]:
+        if not self.children:
+            return list(self.images)
         return [image for image in self.images if image.file.find("/", len(self.prefix)) < 0]
 
     @cached_property

@@ -3,20 +3,24 @@
 import re
 from collections.abc import Iterator
 
-from hardshot.intake.entries import Entry, stem
+from hardshot.intake.entries import Entry, bare_name, stem
 from hardshot.intake.layouts import names
 from hardshot.intake.layouts.folders import Folder
 
+_MOST_SIDE_BY_SIDE = 8
 _SUFFIX = re.compile(r"[ _.-](mask|gt|seg|segmentation)([_-]?\d+)?$", re.IGNORECASE)
 
 
 def find_masks(top: Folder) -> list[Entry]:
     found = {image.file: image for image in _beside_their_images(top)}
     for parent in top.walk():
-        for name, folder in parent.children.items():
-            if (names.is_masks(name) or names.is_annotations(name)) and _is_no_class(
-                folder, parent
-            ):
+        named = [
+            folder
+            for name, folder in parent.children.items()
+            if names.is_masks(name) or names.is_annotations(name)
+        ]
+        for folder in named[:_MOST_SIDE_BY_SIDE]:
+            if _is_no_class(folder, parent):
                 found |= {image.file: image for image in folder.images}
     return list(found.values()) if len(found) < len(top.images) else []
 
@@ -43,11 +47,7 @@ def _is_no_class(folder: Folder, parent: Folder) -> bool:
     if folder.children.keys() & others.keys():
         return True
     # Each has one image of its name. Classes that are all numbered from 1 have several.
-    theirs = [_name(image) for image in parent.without(folder.images).images]
-    own = {_SUFFIX.sub("", _name(image)) for image in folder.images}
+    theirs = [bare_name(image.file) for image in parent.without(folder.images).images]
+    own = {_SUFFIX.sub("", bare_name(image.file)) for image in folder.images}
     is_beside_classes = len(others) > 1 or bool(parent.loose)
     return is_beside_classes and len(set(theirs)) == len(theirs) and own <= set(theirs)
-
-
-def _name(image: Entry) -> str:
-    return stem(image.file).rpartition("/")[2]

@@ -1,5 +1,6 @@
 """What a folder's name may mean, other than a class."""
 
+import functools
 import re
 
 from hardshot_models.spec.card import Part
@@ -30,6 +31,7 @@ def words(name: str) -> list[str]:
     return found
 
 
+@functools.lru_cache(maxsize=1024)
 def part_in(name: str) -> Part | None:
     """The split that any of its words names, as in `seg_train`, but also in `train_station`."""
     parts = {_PARTS[word] for word in words(name) if word in _PARTS}

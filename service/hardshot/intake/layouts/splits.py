@@ -9,6 +9,7 @@ from hardshot.intake.layouts.folders import Folder
 from hardshot_models.spec.card import Part
 
 Splits = Mapping[Folder, Part]
+MOST_SPLITS = 20
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ def holds_splits(parent: Folder, top: Folder, *, has_tables: bool) -> bool:
     """Whether one of its folders is the training split. `train` is also a class of vehicles."""
     splits = splits_in(parent)
     has_no_other = len(splits) == len(parent.children)
-    for folder in (folder for folder, part in splits.items() if part == "train"):
-        others = [other for other, part in splits.items() if part != "train"]
+    others = [folder for folder, part in splits.items() if part != "train"][:MOST_SPLITS]
+    for folder in [folder for folder, part in splits.items() if part == "train"][:MOST_SPLITS]:
         is_paired = any(_are_paired(folder, other, alone=has_no_other) for other in others)
         if not (names.plain_part(folder.name) or is_paired):
             continue

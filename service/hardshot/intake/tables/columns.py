@@ -26,8 +26,10 @@ _NO_LABELS = "note comment remark caption text description date width height siz
 _USUAL = ["file", "label", "split"]
 _BITS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
 _ROWS_TO_SAMPLE = 200
-_CELLS_TO_SAMPLE = 10**6
+_CELLS_TO_SAMPLE = 20_000
 _MOST_CHOICES = 6
+_MOST_CANDIDATES = 50
+_NEARLY_ALL = 0.9
 
 
 class NoLabelsError(InvalidError):
@@ -49,7 +51,7 @@ class Headed:
         return (cell(cells, at) for _, cells in self.sample())
 
     def sample(self) -> Iterator[Line]:
-        return islice(self.rows(), _CELLS_TO_SAMPLE // max(len(self.header), 1) ** 2 + 50)
+        return islice(self.rows(), _CELLS_TO_SAMPLE // max(len(self.header), 1))
 
 
 def cell(cells: list[str], at: int | None) -> str:
@@ -124,7 +126,9 @@ def role_column(table: Headed, taken: set[int], options: UploadOptions) -> int |
 
 def like_roles(table: Headed, taken: set[int]) -> list[int]:
     values = {(at, text) for _, cells in table.sample() for at, text in enumerate(cells)}
-    found = {at for at, text in values if len(text) < 12 and names.plain_part(text)} - taken
+    found = {
+        at for at, text in values if len(text) <= len("validation") and names.plain_part(text)
+    } - taken
     return sorted(at for at in found if at < len(table.header))[:_MOST_CHOICES]
 
 
@@ -164,7 +168,9 @@ def _one_hot(table: Headed, file: int) -> list[int]:
         count for cells in rows if (count := sum(bool(is_set(cell(cells, at))) for at in columns))
     ]
     is_whole = len(columns) == sum(map(bool, table.header)) - 1
-    is_likely = ones.count(1) > len(rows) * 0.9 or (is_whole and ones.count(1) > len(ones) / 2)
+    is_likely = ones.count(1) > len(rows) * _NEARLY_ALL or (
+        is_whole and ones.count(1) > len(ones) / 2
+    )
     return columns if len(columns) > 1 and is_likely else []
 
 
@@ -180,7 +186,7 @@ def _no_labels(table: Headed, candidates: list[int]) -> NoLabelsError:
     def kinds(at: int) -> int:
         return len({cell(cells, at) for _, cells in islice(table.rows(), _ROWS_TO_SAMPLE)})
 
-    varied = sorted((count, at) for at in candidates[:50] if (count := kinds(at)) > 1)
+    varied = sorted((count, at) for at in candidates[:_MOST_CANDIDATES] if (count := kinds(at)) > 1)
     error.choices = [
         Choice(description=f"The labels are in '{name}'.", parameters={"label_column": name})
         for name in (clean_name(header[at]) for _, at in varied[:_MOST_CHOICES])

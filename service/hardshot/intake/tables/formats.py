@@ -14,6 +14,8 @@ _JSON = (".json", ".jsonl", ".ndjson")
 _WORKBOOKS = (".xlsx", ".xlsm")
 _UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".arrow", ".feather", ".mat")
 _PERHAPS = (".json", ".txt", ".xml")
+_WORKBOOK_COST = 20
+_LEAST_WORKBOOK_COST = 500_000
 _WORDINESS = 3  # Of JSON and XML, against CSV.
 
 
@@ -27,6 +29,13 @@ def may_be_table(file: str) -> bool:
 
 def is_surely_table(file: str) -> bool:
     return may_be_table(file) and suffix_of(file) not in _PERHAPS
+
+
+def cost(file: str, size: int) -> int:
+    """A workbook is compressed, and is slow to read."""
+    return (
+        max(size * _WORKBOOK_COST, _LEAST_WORKBOOK_COST) if suffix_of(file) in _WORKBOOKS else size
+    )
 
 
 def read_content(file: str, chunks: Iterable[bytes], limits: TableLimits) -> bytes:

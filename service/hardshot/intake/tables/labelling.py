@@ -66,6 +66,8 @@ def label(
     rows, entries = _merged(used), _with_labels_that_stand(used, placement, revision=revision)
     _check_folders(used, entries)
     hints = {f: part for t in used if (part := part_of_table(t.file)) for f in t.about}
+    if len(used) == 1 and not revision and not any(e.label or e.part for e in entries):
+        hints = {}  # Whatever its name, there is nothing else to learn from.
     has_class_folders = any(entry.label and entry.role == "support" for entry in entries)
     labelled, unlisted = [], []
     for entry in entries:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from hardshot.errors import InvalidError
@@ -24,7 +25,7 @@ _SEVERAL = re.compile(r'(\{"choices": ?)?\[".*", ?".*"\]\}?|\[\d+(, \d+)+\]')
 # How R, pandas, SQL and Excel write that a value is missing.
 _MISSING = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "?"})
 _MOST_FAULTS = 20
-_MOST_CELLS = 25 * 10**6
+_MOST_CELLS = 8 * 10**6
 _LONGEST_CELL = 1024
 
 
@@ -77,9 +78,15 @@ class RowReader:
     def fit(self, cells: list[str]) -> int:
         return columns.fit(cells, self.finder, self.options)
 
-    def file_column(self, table: Headed) -> int:
-        most = min(self.limits.rows, _MOST_CELLS // max(len(table.header), 1))
-        if any(count == most for count, _ in enumerate(table.rows())):
+    def count_rows(self, table: Headed) -> int:
+        """Up to one more than it may have."""
+        return sum(1 for _ in islice(table.rows(), self._most_rows(table) + 1))
+
+    def _most_rows(self, table: Headed) -> int:
+        return min(self.limits.rows, _MOST_CELLS // max(len(table.header), 1))
+
+    def file_column(self, table: Headed, rows: int) -> int:
+        if rows > (most := self._most_rows(table)):
             fault = f"has over {most:,} rows. Keep those of this upload's images"
             raise refusal(table.sheet.file, fault)
         if (at := columns.file_column(table, self.finder, self.options)) is None:

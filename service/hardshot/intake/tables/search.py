@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from hardshot.errors import InvalidError, ServiceError, TooLargeError
-from hardshot.intake.entries import Entry, clean_name, clean_path, stem
+from hardshot.intake.entries import Entry, bare_name, clean_name, clean_path
 from hardshot.intake.tables import formats
 from hardshot.intake.tables.columns import Headed, cell, find_header
 from hardshot.intake.tables.matching import Finder
@@ -19,13 +19,14 @@ _USUAL_NAMES = ("labels.csv", "labels.tsv")
 _ANSWERS = re.compile(r"submission|prediction|result", re.IGNORECASE)
 _MOST_TABLES = 200
 _FULL_TABLES = 4
+_BYTES_A_ROW = 80
 _SMALL_BYTES = 50_000
 _COLUMNS_SHOWN = 40
 # A large table takes up to 100 MB while it is parsed, and parsing uses one core in any case.
 _ONE_LARGE_AT_A_TIME = threading.Lock()
 
 
-@dataclass
+@dataclass(eq=False)
 class Found:
     file: str
     source: str
@@ -37,6 +38,8 @@ class Found:
     """The images that it names."""
     is_named: bool = False
     """By the sender."""
+    cost: int = 0
+    """How much work it was to read, in bytes of a usual CSV file."""
     has_files: bool = False
     """Whether it has a column of them, even if none is in the upload."""
 
@@ -47,57 +50,55 @@ class Found:
 
 def candidates(images: Sequence[Entry], others: Sequence[Entry]) -> list[Entry]:
     """Without the annotations of single images. Those that are surely tables come first."""
-    stems = {stem(image.file.rpartition("/")[2]) for image in images}
+    stems = {bare_name(image.file) for image in images}
     found = [
         entry
         for entry in others
         if formats.is_surely_table(entry.file)
-        or (formats.may_be_table(entry.file) and stem(entry.file.rpartition("/")[2]) not in stems)
+        or (formats.may_be_table(entry.file) and bare_name(entry.file) not in stems)
     ]
     found.sort(key=lambda e: (not formats.is_surely_table(e.file), e.file.count("/"), e.file))
     return found
 
 
 def search(entries: Sequence[Entry], reader: RowReader) -> list[Found]:
-    wanted = [clean_path(path) for path in reader.options.table]
-    sources = {
-        path if path in {e.file for e in entries} else path.rpartition("#")[0] for path in wanted
-    }
+    """Together they may take as long to read as a few tables of the largest size."""
+    wanted, files = list(map(clean_path, reader.options.table)), {entry.file for entry in entries}
+    sources = {path if path in files else path.rpartition("#")[0] for path in wanted}
     tables, budget = list[Found](), reader.limits.size * _FULL_TABLES
     for entry in sorted(entries, key=lambda entry: entry.file not in sources)[:_MOST_TABLES]:
-        is_small = entry.size < _SMALL_BYTES and not entry.file.lower().endswith(("xlsx", "xlsm"))
-        with contextlib.nullcontext() if is_small else _ONE_LARGE_AT_A_TIME:
-            try:
-                if budget < 0:
-                    raise too_large(entry.file, "is one table too many. Name those to use")
-                content = formats.read_content(entry.file, entry.chunks(), reader.limits)
-                budget -= (
-                    len(content)
-                    if is_small
-                    else max(
-                        len(content), reader.limits.size // 2 * entry.file.lower().endswith("xlsx")
-                    )
-                )
-                sheets = formats.read_sheets(entry.file, content, reader.fit)
-                found = [_read(sheet, entry.file, wanted, reader) for sheet in sheets]
-            except (InvalidError, TooLargeError) as error:
-                fault, is_named = _detached(error), entry.file in sources
-                found = [Found(entry.file, entry.file, fault=fault, is_named=is_named)]
+        cost = formats.cost(entry.file, entry.size)
+        try:
+            if budget < 0:
+                raise too_large(entry.file, "is one table too many. Name those to use")
+            with _ONE_LARGE_AT_A_TIME if cost > _SMALL_BYTES else contextlib.nullcontext():
+                found = _read_file(entry.file, entry.chunks(), wanted, reader)
+        except (InvalidError, TooLargeError) as error:
+            found = [Found(entry.file, entry.file, is_named=entry.file in sources)]
+            found[0].fault = _detached(error)
+        for table in found[:1]:
+            table.cost += min(cost, reader.limits.size)
+        budget -= sum(table.cost for table in found) or cost
         tables += (table for table in found if _is_table(table, entry))
-    if unknown := [
-        p for p in wanted if p != NONE and not any(p in (t.file, t.source) for t in tables)
-    ]:
-        raise InvalidError("unknown_table", f"The upload has no table {unknown[0]}.")
+    for path in set(wanted) - {NONE, *(name for t in tables for name in (t.file, t.source))}:
+        raise InvalidError("unknown_table", f"The upload has no table {path}.")
     return tables[:_MOST_TABLES]
+
+
+def _read_file(
+    file: str, chunks: Iterable[bytes], wanted: list[str], reader: RowReader
+) -> list[Found]:
+    sheets = formats.read_sheets(
+        file, formats.read_content(file, chunks, reader.limits), reader.fit
+    )
+    return [_read(sheet, file, wanted, reader) for sheet in sheets]
 
 
 def read_alone(
     name: str, chunks: Iterable[bytes], files: Sequence[str], options: UploadOptions
 ) -> list[Listed]:
     """A table that comes without its images. Its sheets that name none of them are passed over."""
-    reader = RowReader(Finder(files), options)
-    content = formats.read_content(name, chunks, reader.limits)
-    found = [_read(s, name, [name], reader) for s in formats.read_sheets(name, content, reader.fit)]
+    found = _read_file(name, chunks, [name], RowReader(Finder(files), options))
     for table in [table for table in found if table.about] or found:
         if table.fault:
             raise table.fault
@@ -112,7 +113,8 @@ def _read(sheet: Sheet, source: str, wanted: list[str], reader: RowReader) -> Fo
         found.columns = [clean_name(name[:100]) for name in table.header if name][:_COLUMNS_SHOWN]
         if wanted and not found.is_named:
             raise refusal(file, "was not named as a table to use")
-        file_at = reader.file_column(table)
+        found.cost = (rows := reader.count_rows(table)) * _BYTES_A_ROW
+        file_at = reader.file_column(table, rows)
         found.has_files = True
         if _ANSWERS.search(file.rpartition("/")[2]) and not found.is_named:
             raise refusal(file, "is named like a model's answers. To use it, name it as the table")
