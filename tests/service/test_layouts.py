@@ -120,15 +120,27 @@ def test_class_names_that_differ_in_case_or_space_get_a_warning():
 @pytest.mark.parametrize(
     ("folders", "code", "offered"),
     [
-        (["a/cat", "a/dog", "b/cat", "b/dog"], "ambiguous_layout", ["a b", "cat dog", "cat dog", "cat dog"]),
-        ([*split("x/train", S), "y/train/p", "y/train/q"], "ambiguous_layout", ["cat dog p q", "cat dog", "p q"]),
+        (
+            ["a/cat", "a/dog", "b/cat", "b/dog"],
+            "ambiguous_layout",
+            ["a b", "cat dog", "cat dog", "cat dog"],
+        ),
+        (
+            [*split("x/train", S), "y/train/p", "y/train/q"],
+            "ambiguous_layout",
+            ["cat dog p q", "cat dog", "p q"],
+        ),
         ([*split("val", Q), *split("test", Q)], "too_few_classes", ["cat dog"] * 3),
         (["control", "test"], "too_few_classes", ["control test"]),
-        ([*split("train", S), "test/batch 1"], "unknown_query_class", ["cat dog", "batch 1 cat dog"]),
+        (
+            [*split("train", S), "test/batch 1"],
+            "unknown_query_class",
+            ["cat dog", "batch 1 cat dog"],
+        ),
         ([*split("train", S), "drafts"], "misplaced_image", ["cat dog"]),
         (["cat", "dog", "."], "misplaced_image", ["cat dog"] * 2),
     ],
-)  # fmt: skip
+)
 def test_an_ambiguous_upload_is_refused_with_choices_that_work(folders, code, offered):
     problem = refused(files := filled(folders))
     assert problem.code == code

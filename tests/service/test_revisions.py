@@ -265,3 +265,34 @@ def test_a_body_without_a_type_is_told_which_to_use(user, parent):
     refused = user.post(f"/v1/episodes/{parent['id']}/revisions", content=b"{}")
     assert "application/json" in assert_problem(refused, 415, "unsupported_media_type")["detail"]
     assert len(user.get("/v1/episodes").json()["items"]) == 1
+
+
+def test_revisions_are_numbered_and_say_what_changed(user, parent):
+    second = revise(user, parent, {"new.png": pattern(0, 4120)}, queries="append").json()
+    changes = {"labels": {"new.png": "dog"}, "move_to_support": ["new.png"]}
+    third = revise(user, second, json=changes | {"drop": ["support/cat/0.png"]}).json()
+    assert [(each["revision"], each["changes"]) for each in (parent, second, third)] == [
+        (1, None),
+        (2, "Added 1 query."),
+        (3, "Removed 1 support image, labelled 1 image and moved 1 image to the support."),
+    ]
+    for files in (None, {"newer.png": pattern(0, 4121)}):
+        assert_problem(revise(user, second, files, if_newest=True), 409, "newer_revision")
+    assert revise(user, third, if_newest=True).json()["revision"] == 4
+
+
+def test_a_corrected_image_does_not_come_back_with_its_folder(user, parent):
+    corrected = revise(user, parent, json={"labels": {"support/cat/0.png": "dog"}}).json()
+    grown = revise(user, corrected, tiny_episode() | {"support/cat/9.png": pattern(0, 4122)}).json()
+    assert images(user, grown) == images(user, corrected) | {
+        "support/cat/9.png": ("support", "cat")
+    }
+
+
+@pytest.mark.parametrize("files", [None, {"new.png": pattern(0, 4123)}])
+def test_a_repeated_key_finds_its_revision_after_the_parent_is_deleted(user, parent, files):
+    key = {"Idempotency-Key": "once"}
+    child = revise(user, parent, files, headers=key).json()
+    user.delete(f"/v1/episodes/{parent['id']}")
+    assert revise(user, parent, files, headers=key).json()["id"] == child["id"]
+    assert_problem(revise(user, parent, files), 404, "episode_not_found")

@@ -31,6 +31,8 @@ def workbook(**sheets):
         sheet = book.create_sheet(title)
         for row in rows:
             sheet.append(row)
+            for cell in sheet[sheet.max_row]:
+                cell.data_type = "s" if cell.data_type == "f" else cell.data_type
     book.save(output := io.BytesIO())
     return output.getvalue()
 
@@ -137,12 +139,18 @@ def test_an_only_other_column_is_the_label_with_a_warning():
     ("files", "offered"),
     [
         ({"x.csv": lines("file,kind,age", "{file},{label},{cat}")}, ["cat dog", "0 1"]),
-        ({"a.csv": TABLES["pandas.csv"], "b.csv": lines("file,label", "{file},{cat}")}, ["cat dog", "0 1"]),
+        (
+            {"a.csv": TABLES["pandas.csv"], "b.csv": lines("file,label", "{file},{cat}")},
+            ["cat dog", "0 1"],
+        ),
         ({"x.csv": lines("file,label", "{file},{label}") + b"\n9.png,owl"}, ["cat dog"]),
-        ({"x.csv": lines("file,a,b", "{file},{label},{label}s") + b"\n9.png,x,y"}, ["cat dog", "cats dogs"]),
+        (
+            {"x.csv": lines("file,a,b", "{file},{label},{label}s") + b"\n9.png,x,y"},
+            ["cat dog", "cats dogs"],
+        ),
         ({"x.csv": lines("file,label,set", "{file},{label},fold {n}")}, ["cat dog"]),
     ],
-)  # fmt: skip
+)
 def test_what_cannot_be_known_is_refused_with_choices_that_work(files, offered):
     problem = refused(IMAGES | files)
     assert (problem.code, [t.file for t in problem.tables]) == ("invalid_label_table", list(files))
