@@ -29,6 +29,7 @@ IMAGE = pattern(5, 5)
         lambda name: name.replace("support", "train").replace("query", "test"),
         lambda name: name.replace("support", "Training").replace("query", "Testing"),
         lambda name: name.replace("cat/", "cat/monday/"),
+        lambda name: name.replace("support/", "train/train/"),
         lambda name: name.removesuffix(".png"),
     ],
 )

@@ -75,6 +75,7 @@ def test_beside_class_folders_a_table_must_agree_unless_it_is_something_else():
     support = {f"train/{name}/{name}.png": pattern(9, n) for n, name in enumerate("xy")}
     with pytest.raises(ServiceError, match="unlike its folder"):
         read(support | {"labels.csv": b"file,label\nx.png,y"})
+    assert read(support | {"labels.csv": b"file,label,split\nx.png,,support"}).classes == ["x", "y"]
     (warning,) = read(support | {"labels.csv": b"number,meaning\n0,x"}).warnings
     assert warning.code == "unused_table"
     assert labelled(TABLE, folder="train/images/") == (MEANT, [])

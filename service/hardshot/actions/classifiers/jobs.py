@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import IO
 
 from pydantic import BaseModel
@@ -59,7 +60,7 @@ def start_batch(access: Access, manifest: Manifest) -> str:
     backend, images = access.backend, [image for image in manifest.images if image.key]
     sizes = {image.key: image.size for image in images}
     payload = BatchPayload.model_validate(
-        {"images": [vars(image) for image in sorted(images, key=lambda image: image.file)]}
+        {"images": [asdict(image) for image in sorted(images, key=lambda image: image.file)]}
     )
     owner = _check_labels(access, images)
     with references.temporary(backend, sizes) as job_id:

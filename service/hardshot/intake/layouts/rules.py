@@ -55,12 +55,13 @@ def _split_folders(top: Folder, context: Context) -> Placement | None:
     if not found:
         return None
 
-    def rank(folder: Folder) -> tuple[bool, bool, bool, int]:
+    def rank(folder: Folder) -> tuple[int, ...]:
         """In `train/support/cat`, `train` is only a wrapper."""
         has_all = len(folder.images) == len(top.images)
         has_support = any(n.lower() == "support" and c.children for n, c in folder.children.items())
         is_wrapper = has_all and folder.only_child is not None
-        return not has_all, not has_support, is_wrapper, folder.prefix.count("/")
+        has_others = has_all and len(splits_in(folder)) < len(folder.children)
+        return not has_all, not has_support, has_others, is_wrapper, folder.prefix.count("/")
 
     best = rank(root := min(found, key=rank))
     if len(rivals := [folder for folder in found if rank(folder) == best]) > 1:

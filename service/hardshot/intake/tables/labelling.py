@@ -188,14 +188,14 @@ def _with_labels_that_stand(
 
 
 def _check_folders(used: Iterable[Found], entries: Sequence[Entry]) -> None:
-    for table in (table for table in used if not table.is_named):
+    """Only a table that is named overrules them."""
+    for table in used:
         rows, faults = _rows(table), Faults(table.file)
-        for entry in entries:
-            if (
-                entry.label
-                and (row := rows.get(entry.file))
-                and row.label not in (None, entry.label)
-            ):
+        for entry in (entry for entry in entries if entry.file in rows):
+            row = rows[entry.file]
+            if row.part == "train" and not (row.label or entry.label):
+                faults.add(row.line, f"gives the support image {entry.file} no label")
+            elif entry.label and row.label not in (None, entry.label) and not table.is_named:
                 faults.add(row.line, f"labels {entry.file} '{row.label}', unlike its folder")
         if faults.count:
             raise faults.error(_use(table), _NO_TABLE)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hardshot.errors import InvalidError
 from hardshot.intake.encodings import encoding_warnings
-from hardshot.intake.entries import clean_name, notices, role_of, stem
+from hardshot.intake.entries import clean_name, notices, stem
 from hardshot.intake.layouts import names
 from hardshot.intake.tables import columns
 from hardshot.intake.tables.columns import Headed, cell
@@ -185,8 +185,6 @@ def _label(header: list[str], cells: list[str], label_at: list[int]) -> str:
 
 
 def _add(listed: Listed, file: str, row: Row, named: str) -> None:
-    if row.part and role_of(row.part) == "support" and not row.label:
-        raise ValueError(f"gives the support image {named} no label")
     earlier = listed.rows.setdefault(file, row)
     if earlier[1:] != row[1:]:
         raise ValueError(f"says otherwise of {named} than line {earlier.line} does")
