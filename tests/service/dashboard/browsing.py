@@ -23,6 +23,11 @@ def drop(zone, files):
     zone.evaluate(DROP, {name: base64.b64encode(data).decode() for name, data in files.items()})
 
 
+def correct(page, file, choice):
+    page.get_by_label(f"Correct {file}").focus()
+    page.get_by_label(f"Correct {file}").select_option(label=choice)
+
+
 def shown_episode(page, after=None):
     page.wait_for_url(lambda url: re.search(r"/episodes/\w{32}$", url) and url != after)
     page.locator(".verdict .chart .bars").wait_for()

@@ -30,14 +30,22 @@ def shown_image(page, other_than=None):
 def test_an_upload_becomes_a_classifier_that_answers_and_takes_more_images(page):
     page.goto("/classifiers")
     click(page, "Upload your examples")
-    choose(page.locator("[accept='.zip']"), "pets.zip", zipped(files()))
+    choose(page.get_by_label("Choose a zip"), "pets.zip", zipped(files()))
+    expect(page.locator("#reading tbody :is(b, .number)")).to_have_text(
+        ["cat", "3", "–", "dog", "3", "–"]
+    )
     page.get_by_label("Model").select_option("conv4-r2d2")
     page.get_by_role("button", name="Make the classifier").dblclick()
     page.locator("#chart-curve .trace").first.wait_for()
     choose(page.locator("#try input"), "a.png", photo())
     expect(page.locator(".answer")).to_contain_text("% sure")
     click(page, "Add many")
-    choose(page.locator("[accept='.zip']"), "more.zip", zipped({"b.png": photo()}))
+    choose(
+        page.get_by_label("Choose a zip"), "more.zip", zipped({"b.png": photo(), "empty.png": b""})
+    )
+    page.refusals.append("422")
+    click(page, "Go on without that file")
+    expect(page.locator("#reading")).to_contain_text("Skipped what could not be read: empty.png")
     click(page, "Add them")
     page.get_by_label("The label of b.png").select_option("dog")
     expect(page.locator("#about")).to_contain_text("Version 2")

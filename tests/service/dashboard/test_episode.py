@@ -10,7 +10,14 @@ from harness.images import (
     tiny_episode,
 )
 from harness.processes import MODEL
-from tests.service.dashboard.browsing import HOSTILE, click, images, open_episode, shown_episode
+from tests.service.dashboard.browsing import (
+    HOSTILE,
+    click,
+    correct,
+    images,
+    open_episode,
+    shown_episode,
+)
 
 
 def test_a_sample_is_tried_and_read_by_keyboard_alone(page):
@@ -63,8 +70,7 @@ def test_corrections_outlast_a_change_of_page_and_names_stay_text(page):
     )
     before = page.url
     for file, label in (("query/a.png", HOSTILE), ("query/b.png", "10")):
-        page.get_by_label(f"Correct {file}").focus()
-        page.get_by_label(f"Correct {file}").select_option(label=label)
+        correct(page, file, label)
         page.reload()
     click(page, "Save as a new revision")
     assert shown_episode(page, before)["result"]["measured"]["queries"] == 2

@@ -3,12 +3,14 @@
 from playwright.sync_api import expect
 
 from harness.images import pattern, sample, tiny_episode, zipped
-from tests.service.dashboard.browsing import HOSTILE, click, images, open_episode, shown_episode
-
-
-def correct(page, file, choice):
-    page.get_by_label(f"Correct {file}").focus()
-    page.get_by_label(f"Correct {file}").select_option(label=choice)
+from tests.service.dashboard.browsing import (
+    HOSTILE,
+    click,
+    correct,
+    images,
+    open_episode,
+    shown_episode,
+)
 
 
 def give_name(page, name):

@@ -1,10 +1,14 @@
 """Making an episode in the browser."""
 
+import io
 import re
+import tarfile
 
+import numpy as np
 from playwright.sync_api import expect
 
 from harness.images import (
+    encode,
     pattern,
     tiny_episode,
     write_files,
@@ -20,19 +24,29 @@ from tests.service.dashboard.browsing import (
 )
 
 
+def expect_reading(page, *rows):
+    """Each row is a class, and how many examples and queries it has."""
+    cells = page.locator("#reading tbody td:not(.wide)")
+    expect(cells).to_have_text([str(cell or "–") for row in rows for cell in row])
+
+
 def test_a_folder_shows_its_errors_beside_the_files_and_goes_on_without_them(page, tmp_path):
     page.refusals = ["422"]
     files = tiny_episode() | {"support/cat/page.jpg": b"<html>", ".DS_Store": b"x"}
     page.goto("/new")
     page.get_by_label("Model").select_option(MODEL)
     page.get_by_label("Choose a folder").set_input_files(write_files(tmp_path / "pets", files))
-    expect(page.locator("#chosen img")).to_have_count(6)
-    click(page, "Classify")
     expect(page.locator(".fault p")).to_have_text("page.jpg is a web page, not an image.")
+    click(page, "Classify")
+    expect(page.get_by_text("Nothing has been started")).to_be_visible()
     click(page, "Remove page.jpg")
+    expect_reading(page, ("cat", 2, 1), ("dog", 2, 1))
+    expect(page.locator("#chosen img")).to_have_count(6)
+    expect(page.locator("#upload .notice:visible")).to_have_count(0)
+    assert page.api.get("/v1/episodes").json()["items"] == []
     click(page, "Classify")
     episode = shown_episode(page)
-    assert (episode["name"], episode["classes"]) == ("pets", ["cat", "dog"])
+    assert (episode["name"], episode["classes"], episode["keep"]) == ("pets", ["cat", "dog"], False)
     assert episode["result"]["measured"]["queries"] == 2
 
 
@@ -52,6 +66,7 @@ def test_a_dropped_zip_with_a_cut_image_fails_and_offers_the_way_on(page):
 def test_of_two_files_of_one_name_the_faulty_one_is_marked(page):
     page.refusals = ["422"]
     page.goto("/new")
+    page.get_by_label("Model").select_option(MODEL)
     for name, box in zip("ab", page.locator("#classes .box").all(), strict=True):
         box.get_by_label("Class name").fill(name)
         drop(box, {"image.png": pattern(0, 0)})
@@ -59,6 +74,8 @@ def test_of_two_files_of_one_name_the_faulty_one_is_marked(page):
     click(page, "Classify")
     expect(page.locator(".fault")).to_have_count(1)
     expect(page.locator(".previews li:not(.fault) img")).to_have_count(2)
+    click(page, "Go on without that file")
+    assert len(images(page, shown_episode(page))) == 2
 
 
 def test_classes_are_made_by_dropping_and_need_names(page):
@@ -71,10 +88,13 @@ def test_classes_are_made_by_dropping_and_need_names(page):
     expect(page.get_by_role("alert")).to_have_text("Give each class a name.")
     for field, name in zip(page.get_by_label("Class name").all(), (HOSTILE, "10"), strict=True):
         field.fill(name)
+        field.press("Enter")
+    expect(page.get_by_role("alert")).to_have_count(0)
     drop(page.locator("#queries"), {"a.png": pattern(0, 9), "b.png": pattern(1, 9)})
     click(page, "Classify")
     episode = shown_episode(page)
     assert (episode["classes"], episode["name"]) == (["10", HOSTILE], HOSTILE)
+    assert len(episode["result"]["predictions"]) == 2
     expect(page.locator(".verdict")).to_contain_text(re.compile(r"Forecast.*expect \d+–\d+%", re.S))
 
 
@@ -88,3 +108,102 @@ def test_images_are_added_to_an_episode(page):
     click(page, "Classify")
     added = images(page, shown_episode(page)).keys() - files.keys()
     assert added == {f"support/{first['classes'][0]}/new.png", "query/more.png"}
+
+
+def test_folders_join_each_other_and_the_classes_that_were_made_by_hand(page):
+    def folders(*names):
+        return {f"{name}/{n}.png": pattern(len(name), n) for name in names for n in range(2)}
+
+    def expect_classes(*names):
+        expect(page.get_by_label("Class name")).to_have_count(len(names))
+        for field, name in zip(page.get_by_label("Class name").all(), names, strict=True):
+            expect(field).to_have_value(name)
+
+    page.goto("/new")
+    page.get_by_label("Model").select_option(MODEL)
+    first = page.locator("#classes .box").first
+    drop(first, folders("ox"))
+    click(page, "Classify")
+    expect(page.get_by_role("alert")).to_have_text("Give examples of two classes or more.")
+    drop(first, folders("cat", "lion"))
+    expect(first).to_contain_text("This class holds 3 folders: ox, cat, lion.")
+    click(first, "Make a class of each")
+    expect_classes("ox", "cat", "lion")
+
+    page.refusals.append("422")
+    drop(page.locator("#whole"), folders("horse"))
+    expect(page.get_by_role("alert")).to_be_visible()
+    drop(page.locator("#whole"), folders("donkey"))
+    expect_reading(page, ("donkey", 2, 0), ("horse", 2, 0))
+    page.agrees = False
+    click(page, "Classify")
+    click(page, "Add each folder to them as a class")
+    assert page.questions == ["This leaves out the images that you added by hand. Go on?"]
+    click(page, "Classify")
+    assert shown_episode(page)["classes"] == ["cat", "donkey", "horse", "lion", "ox"]
+
+
+def test_an_ambiguous_tar_is_read_as_the_user_chooses_at_their_depth(page, site, monkeypatch):
+    monkeypatch.setitem(vars(site.backend().settings), "retention_days", 30)
+    noise = np.random.default_rng(0)
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
+        for folder in ("monday/cat", "monday/dog", "friday/cat", "friday/dog"):
+            content = encode(noise.integers(0, 1000, (16, 16), np.uint16), "TIFF")
+            (member := tarfile.TarInfo(f"{folder}/1.tif")).size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    page.goto("/new")
+    page.get_by_label("Model").select_option(MODEL)
+    page.refusals.append("422")
+    drop(page.locator("#whole"), {"days.tar.gz": packed.getvalue()})
+    page.locator(".choices button", has_text="cat").first.click()
+    expect_reading(page, ("cat", 2, 0), ("dog", 2, 0))
+
+    page.get_by_text("Read it another way").click()
+    page.get_by_label("friday", exact=True).select_option("Images to classify")
+    expect_reading(page, ("cat", 1, 1), ("dog", 1, 1))
+    expect(page.locator("#reading")).to_contain_text("do not state their depth")
+    page.get_by_text("Unreadable files and 16-bit images").click()
+    page.get_by_label("Depth").fill("12")
+    page.get_by_label("Keep it").check()
+    expect(page.locator("#reading .warning")).to_have_count(0)
+    click(page, "Classify")
+    episode = shown_episode(page)
+    assert (episode["name"], episode["keep"], episode["warnings"]) == ("days", True, [])
+    assert images(page, episode)["friday/dog/1.tif"] == ("query", "dog")
+
+
+def test_a_large_folder_travels_once_whichever_column_is_chosen(page, tmp_path):
+    files = {f"{n}.png": pattern(n % 2, n) + bytes(6 * 10**6) for n in range(4)}
+    table = "file,label,size\n0.png,cat,big\n1.png,dog,big\n2.png,cat,big\n3.png,dog,small\n"
+    sizes = []
+    page.on(
+        "requestfinished",
+        lambda r: r.method == "POST" and sizes.append(int(r.header_value("content-length"))),
+    )
+    page.goto("/new")
+    page.get_by_label("Model").select_option(MODEL)
+    folder = write_files(tmp_path / "pets", files | {"notes.csv": table.encode()})
+    page.get_by_label("Choose a folder").set_input_files(folder)
+    expect_reading(page, ("cat", 2, 0), ("dog", 2, 0))
+    page.get_by_text("Read it another way").click()
+    page.get_by_label("Column of classes").select_option("size")
+    expect_reading(page, ("big", 3, 0), ("small", 1, 0))
+    assert (len(sizes), max(sizes) < 10_000) == (2, True)
+    click(page, "Classify")
+    episode = shown_episode(page)
+    assert (episode["classes"], episode["progress"]["total"]) == (["big", "small"], 4)
+
+
+def test_a_grown_folder_goes_to_the_newest_revision_and_leaves_a_correction_alone(page):
+    first = upload(page.api, files := tiny_episode()).json()
+    page.goto(f"/episodes/{first['id']}/add")
+    changes = {"labels": {"support/cat/0.png": "dog"}}
+    second = page.api.post(f"/v1/episodes/{first['id']}/revisions", json=changes).json()
+    drop(page.locator("#whole"), files | {"support/cat/new.png": pattern(0, 7)})
+    expect_reading(page, ("cat", 1, 0))
+    page.refusals.append("409")
+    click(page, "Classify")
+    click(page, "Add them to revision 2")
+    third = shown_episode(page)
+    assert third["parent_id"] == second["id"]
+    assert images(page, third) == images(page, second) | {"support/cat/new.png": ("support", "cat")}

@@ -66,7 +66,7 @@ function startClass({ file, role }) {
 function renameClass({ class: old, into }) {
   const others = [...new Set(classes().filter((label) => label !== old).map((label) => draft.nameOf(label)))];
   const help = "To merge it into another class, give that one’s name.";
-  const value = draft.nameOf(into ?? old);
+  const value = into ? draft.nameOf(into) : draft.classes.get(old); // A name in it hides the other suggestions.
   askName({ title: `Rename or merge “${old}”`, help, verb: into ? "Merge" : "Change it", value, suggestions: others }, (name) => {
     if (!name) return "Give the class a name.";
     if (others.every((other) => other === name)) return "That would leave one class, and an episode needs two.";

@@ -9,7 +9,10 @@ export function isClutter(path) {
 
 /** Calls `take` with the items that are dropped on `zone` or chosen in its file inputs. */
 export function receive(zone, take) {
-  const give = (items) => items.length && take(items.filter(({ path }) => !isClutter(path)));
+  const give = (items) => {
+    const wanted = items.filter(({ path }) => !isClutter(path));
+    if (wanted.length) take(wanted);
+  };
   zone.addEventListener("change", ({ target }) => {
     if (target.type !== "file") return;
     give([...target.files].map((file) => item(file.webkitRelativePath || file.name, file)));

@@ -5,6 +5,10 @@ import { element } from "./dom.js";
 const MOST_FAULTS = 50;
 const pictures = new WeakMap();
 
+export function folderOf(path) {
+  return path.replace(/\/?[^/]*$/, "");
+}
+
 /** With `remove`, each has a button that calls it. An item's `fault` is shown beside it. */
 export function showPreviews(list, items, most, remove) {
   const faulty = items.filter(({ fault }) => fault).slice(0, MOST_FAULTS);

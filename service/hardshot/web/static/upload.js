@@ -1,163 +1,212 @@
-// The form for a new episode or for more images: one folder or zip, or else boxes of classes.
+// The form for a new episode or classifier, or for more images: a bundle of folders or an archive,
+// which the service reads in a dry run first, or else classes that are made by hand.
 
-import { call, complain, link } from "./api.js";
+import { call, complain, link, say, send } from "./api.js";
+import { Bundle } from "./bundle.js";
+import { addByFolder, boxedItems, boxesBody, showBoxes } from "./class_boxes.js";
 import { counted, element } from "./dom.js";
 import { receive } from "./dropped.js";
-import { showPreviews } from "./previews.js";
-import { listZip } from "./zip.js";
+import { forgetOverrules, overrules, showOverrules } from "./overrule.js";
+import { foldersView, problemView, readingView } from "./reading.js";
+import { newKey, offerNewer } from "./revising.js";
 
-const PREVIEWS = 150;
-const $ = (selector, within = document) => within.querySelector(selector);
+// A change to one of these changes the reading.
+const READ_WITH = ["depth", "skip_unreadable", "queries"];
+const UNPROCESSABLE = 422;
+const $ = (selector) => document.querySelector(selector);
 const form = $("#upload");
-const inherited = JSON.parse(form.dataset.classes);
-const boxes = new Map(); // Each box's items.
-let whole = null; // The folder or zip: {title, items, zip}.
+const submit = $("#upload .primary");
+let parent = form.dataset.parent; // The episode to revise, if any.
+let bundle = null;
+let outcome = {}; // Of the last dry run: {answer} or {problem}.
+let reading = null; // The dry runs that are under way.
+let outdated = false;
+let key = newKey();
 
-function addBox(box) {
-  boxes.set(box, []);
-  receive(box, (items) => {
-    boxes.get(box).push(...items);
-    const name = $("[type=text]", box);
-    if (name && !name.value && items[0]?.path.includes("/")) name.value = items[0].path.split("/")[0];
-    show();
-  });
-}
-
-function addClass(name = "") {
-  const box = $("#class-box").content.firstElementChild.cloneNode(true);
-  Object.assign($("[type=text]", box), { value: name, readOnly: Boolean(name) });
-  $("button", box).hidden = Boolean(name);
-  $("button", box).onclick = () => {
-    boxes.delete(box);
-    box.remove();
-    $("#add-class").focus();
-  };
-  addBox($("#classes").appendChild(box));
-  return box;
-}
-
-async function takeWhole(items) {
-  const [first] = items;
-  if (!first) return;
-  const zip = items.length === 1 && /\.zip$/i.test(first.path) ? first.file : null;
-  const tops = new Set(items.map(({ path }) => path.split("/")[0]));
-  const title = tops.size === 1 ? [...tops][0] : "";
-  whole = { title, zip, items: zip ? await listZip(zip) : items };
-  suggestName(title.replace(/\.zip$/i, "").slice(0, 200));
-  show();
-  $("#chosen button").focus();
-}
-
-/** Unless one has been typed. */
-function suggestName(name) {
-  const field = $("[name=name]");
-  if (field) field.defaultValue = name;
-}
-
-function show() {
-  $("#whole").hidden = $("#builder").hidden = Boolean(whole);
-  $("#chosen").hidden = !whole;
-  if (whole) return showWhole();
-  for (const [box, items] of boxes) showPreviews($(".previews", box), items, 24, remover(items));
-}
-
-function showWhole() {
-  const { title, items, zip } = whole;
-  const count = items.length ? counted(items.length, "file") : "";
-  $("#chosen h2").textContent = [title, count].filter(Boolean).join(": ");
-  const folders = [...Map.groupBy(items, ({ path }) => path.replace(/\/?[^/]*$/, ""))];
-  const each = Math.min(12, Math.floor(PREVIEWS / folders.length));
-  const parts = folders.sort(([a], [b]) => a.localeCompare(b)).flatMap(([folder, files]) => {
-    const list = element("ul", { className: "previews" });
-    showPreviews(list, files, each, zip ? null : remover(items));
-    return [element("h3", {}, folder), list];
-  });
-  $("#chosen .stack").replaceChildren(...parts);
-}
-
-function remover(items) {
-  return (item) => {
-    items.splice(items.indexOf(item), 1);
-    show();
-  };
-}
-
-/** Gives each item the `sentAs` by which the service will name it. */
-function requestBody() {
-  const body = new FormData();
-  for (const item of whole?.items ?? []) {
-    item.sentAs = item.path;
-    if (!whole.zip) body.append("folder", item.file, item.path);
-  }
-  if (whole) return whole.zip ?? body;
-  const labels = new Set();
-  for (const [box, items] of boxes) {
-    const label = $("[type=text]", box)?.value.trim().normalize();
-    if (label === "" && items.length) throw new RangeError("Give each class a name.");
-    if (label && !items.length && !inherited.includes(label)) {
-      throw new RangeError(`Add examples of “${label}”, or remove that class.`);
-    }
-    if (label && labels.has(label)) throw new RangeError(`Two classes are called “${label}”.`);
-    labels.add(label);
-    for (const [name, item] of byUniqueName(items)) {
-      item.sentAs = `${label ? `support/${label}` : "query"}/${name}`;
-      body.append(label ? `support[${label}]` : "query", item.file, name);
-    }
-  }
-  if (body.keys().next().done) throw new RangeError("Add some images first.");
-  return body;
-}
-
-function byUniqueName(items) {
-  const named = new Map();
-  for (const item of items) {
-    const given = item.file.name.normalize();
-    let name = given;
-    for (let n = 2; named.has(name); n++) name = given.replace(/(\.[^.]*)?$/, `-${n}$1`);
-    named.set(name, item);
-  }
-  return named;
+function address(more, fields = () => true) {
+  const query = new URLSearchParams([...new FormData(form)].filter(([name, value]) => value && fields(name)));
+  for (const [name, values] of overrules) for (const value of values) query.append(name, value);
+  for (const [name, value] of Object.entries(more)) query.set(name, value);
+  return `${parent ? `/v1/episodes/${parent}/revisions` : form.dataset.address}?${query}`;
 }
 
 function chosenItems() {
-  return whole?.items ?? [...boxes.values()].flat();
+  return bundle?.items ?? boxedItems();
 }
 
-// A browser brings back what was typed, but not the files.
-onbeforeunload = (event) => {
-  if (chosenItems().length) event.preventDefault();
-};
+function markFaults(problem) {
+  const faults = new Map(problem?.files.map((file) => [file, problem.reasons[file] ?? "is at fault"]));
+  for (const item of chosenItems()) item.fault = faults.get(item.sentAs);
+}
 
-form.onsubmit = async (event) => {
-  event.preventDefault();
-  const button = $(".primary", form);
+function show() {
+  $("#builder").hidden = Boolean(bundle);
+  $("#chosen").hidden = !bundle;
+  $("#whole").classList.toggle("more", Boolean(bundle));
+  $("#later").hidden = !bundle || Boolean(bundle.archive);
+  if (!bundle) return showBoxes();
+  const { title, items, archive } = bundle;
+  $("#chosen h2").textContent = [title, items.length && counted(items.length, "file")].filter(Boolean).join(": ");
+  $("#set-aside").hidden = !boxedItems().length;
+  $("#set-aside button").hidden = Boolean(archive);
+  const { answer, problem, sketched } = outcome;
+  const remove = archive ? null : removeFromBundle;
+  const parts = answer ? readingView(answer, items, choose, remove) : [...(problem ? problemView(problem, choose) : []), ...foldersView(items, remove)];
+  $("#reading").replaceChildren(...parts);
+  $("#sketched").hidden = !(answer && sketched);
+  showOverrules(answer ?? problem ?? {});
+}
+
+/** One at a time, since a large archive may have to be sent whole. */
+function read() {
+  outdated = true;
+  reading ??= (async () => {
+    const [status, bar] = [$("#checking"), $("#checking progress")];
+    [status.hidden, $("#reading").inert] = [false, true];
+    while (outdated && bundle) {
+      outdated = false;
+      const [body, sketched] = await bundle.sketch();
+      const onProgress = (share) => (share < 1 ? (bar.value = share) : bar.removeAttribute("value"));
+      const url = address({ dry_run: true }, (name) => READ_WITH.includes(name));
+      const sent = await send("POST", url, body, { onProgress });
+      if (!outdated) outcome = { ...sent, sketched };
+    }
+    [status.hidden, $("#reading").inert, reading] = [true, false, null];
+    markFaults(outcome.problem);
+    show();
+  })();
+}
+
+/** What was said of the upload as it was no longer holds. */
+function changed() {
+  key = newKey();
+  if (!submit.ariaBusy) say(submit);
+}
+
+/** A choice of layout lists all that it needs, so it takes the place of the earlier ones. */
+function take(parameters) {
+  if (Object.keys(parameters).some((name) => !READ_WITH.includes(name))) overrules.clear();
+  for (const [name, value] of Object.entries(parameters)) {
+    const field = READ_WITH.includes(name) && form.elements[name];
+    if (!field) overrules.set(name, [value].flat());
+    else if (field.type === "checkbox") field.checked = true;
+    else field.value = value;
+    if (field) field.closest("details")?.setAttribute("open", "");
+  }
+  changed();
+}
+
+function choose(parameters) {
+  take(parameters);
+  read();
+}
+
+function setBundle(chosen) {
+  if (chosen !== bundle) forgetOverrules();
+  [bundle, outcome, outdated] = [chosen, {}, true];
+  const name = form.elements.name;
+  if (name) name.defaultValue = bundle?.name.slice(0, name.maxLength) ?? ""; // Unless one has been typed.
+  changed();
+  show();
+  if (bundle) read();
+}
+
+function removeFromBundle(item) {
+  bundle.items.splice(bundle.items.indexOf(item), 1);
+  setBundle(bundle.items.length ? bundle : null);
+}
+
+receive($("#whole"), async (items) => {
+  const chosen = await Bundle.of(items);
+  if (bundle && !bundle.archive && !chosen.archive) {
+    bundle.add(items);
+    setBundle(bundle);
+  } else if (!bundle || confirm(`An archive is uploaded alone. Replace ${bundle.title || "the files that you chose"}?`)) {
+    setBundle(chosen);
+  }
+});
+
+async function upload(ifNewest) {
   let body;
   try {
-    body = requestBody();
+    body = bundle?.body() ?? boxesBody();
   } catch (error) {
-    return complain(button, error.message);
+    return complain(submit, error.message);
   }
-  const url = `${form.action}?${new URLSearchParams(new FormData(form))}`;
-  const { answer, problem } = await call(button, "POST", url, body);
+  const url = address(parent ? { if_newest: ifNewest } : {});
+  const { answer, problem } = await call(submit, "POST", url, body, { "Idempotency-Key": key });
   if (answer) {
     onbeforeunload = null;
     location.assign(link(form.dataset.next + answer.id));
+  } else if (problem?.code === "newer_revision") {
+    const addTo = (newest) => {
+      parent = newest;
+      upload(true);
+    };
+    await offerNewer(submit, parent, ["Add them to revision", addTo], () => upload(false));
+  } else if (problem && !bundle && problem.code === "no_images") {
+    complain(submit, "None of these files is an image.");
+  } else if (problem?.files.length || problem?.choices?.length) {
+    markFaults(problem);
+    if (bundle) outcome = { problem };
+    show();
+    const goOn = (parameters) => {
+      take(parameters);
+      upload(ifNewest);
+    };
+    if (bundle) pointAtReading();
+    else say(submit, ...problemView(problem, goOn));
   }
-  if (!problem) return;
-  const faults = new Map(problem.files.map((file) => [file, "is at fault: see the message below"]));
-  for (const [file, reason] of Object.entries(problem.reasons)) faults.set(file, reason);
-  for (const item of chosenItems()) item.fault = faults.get(item.sentAs);
-  show();
-  $(".fault")?.scrollIntoView({ block: "center" });
+}
+
+function pointAtReading() {
+  say(submit, element("p", { className: "notice warning" }, "Nothing has been started. See how the upload was read, above."));
+  $("#chosen").scrollIntoView();
+}
+
+form.onsubmit = async (event) => {
+  event.preventDefault();
+  if (submit.ariaBusy) return;
+  if (bundle) {
+    if (outcome.problem && outcome.problem.status !== UNPROCESSABLE) read(); // Its cause may have passed.
+    const unseen = Boolean(reading);
+    submit.ariaBusy = "true";
+    await reading;
+    submit.ariaBusy = null;
+    if (!bundle) return;
+    if (outcome.problem || (unseen && outcome.answer.warnings.length)) return pointAtReading();
+    if (boxedItems().length && !confirm("This leaves out the images that you added by hand. Go on?")) return;
+  }
+  await upload(true);
 };
 
-$("#add-class").onclick = () => $("[type=text]", addClass()).focus();
-$("#chosen button").onclick = () => {
-  whole = null;
-  suggestName("");
-  show();
+// Enter in a field would send what may be half built.
+form.onkeydown = (event) => {
+  if (event.key === "Enter" && event.target.matches("input:not([type=file])")) event.preventDefault();
+};
+
+form.oninput = changed;
+form.onchange = ({ target }) => {
+  if (READ_WITH.includes(target.name) || target.closest("#overrule")) {
+    if (bundle && (target.validity.valid || target.reportValidity())) read();
+  }
+};
+
+$("#reset").onclick = () => {
+  overrules.clear();
+  choose({});
+};
+$("#clear").onclick = () => {
+  setBundle(null);
   $("#whole input").focus();
 };
-receive($("#whole"), takeWhole);
-(inherited.length ? inherited : ["", ""]).forEach((name) => addClass(name));
-addBox($("#queries"));
+$("#set-aside button").onclick = () => {
+  const { items } = bundle;
+  setBundle(null);
+  addByFolder(items);
+};
+
+// A browser brings back what was typed, but not the files.
+onbeforeunload = (event) => {
+  if (bundle || boxedItems().length) event.preventDefault();
+};

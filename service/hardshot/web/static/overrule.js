@@ -1,0 +1,78 @@
+// The user's word on how an upload is read: its folders' roles, its table and the table's columns.
+
+import { element } from "./dom.js";
+import { folderOf } from "./previews.js";
+
+const ROLES = { support: "Examples", query: "Images to classify" };
+const COLUMNS = { file_column: "Column of file names", label_column: "Column of classes", role_column: "Column of roles" };
+const NONE = "none";
+const panel = document.getElementById("overrule");
+const reset = document.getElementById("reset");
+let known = { folders: [], tables: [] };
+
+/** The upload's query parameters that overrule the service, each with a list of values. */
+export const overrules = new Map();
+
+export function forgetOverrules() {
+  overrules.clear();
+  known = { folders: [], tables: [] };
+}
+
+/** Of a reading or a refusal. One that lists nothing leaves the last lists, to undo its cause. */
+export function showOverrules({ folders = [], tables = [] }) {
+  if (folders.length || tables.length) known = { folders, tables };
+  const focused = panel.contains(document.activeElement) && document.activeElement.dataset.of;
+  const named = Object.keys(ROLES).flatMap(foldersOf);
+  panel.querySelector(".folders").replaceChildren(...[...new Set([...known.folders, ...named])].map(folderField));
+  panel.querySelector(".fields").replaceChildren(...tableFields());
+  panel.hidden = !panel.querySelector("select");
+  reset.hidden = !overrules.size;
+  [...panel.querySelectorAll("select")].find(({ dataset }) => dataset.of === focused)?.focus({ preventScroll: true });
+}
+
+/** A choice may say `train/*`. That is spelt out, so that one of those folders can be changed. */
+function foldersOf(role) {
+  const inside = (path) => known.folders.filter((folder) => path === `${folderOf(folder) || "."}/*`);
+  return (overrules.get(role) ?? []).flatMap((path) => (inside(path).length ? inside(path) : [path]));
+}
+
+function folderField(folder) {
+  const has = (role) => foldersOf(role).includes(folder);
+  const title = folder === "." ? "The top folder" : folder;
+  return field(title, Object.entries(ROLES), Object.keys(ROLES).find(has), (chosen) => {
+    for (const role of Object.keys(ROLES)) {
+      const others = foldersOf(role).filter((each) => each !== folder);
+      set(role, role === chosen ? [...others, folder] : others);
+    }
+  });
+}
+
+function tableFields() {
+  if (!known.tables.length) return [];
+  const chosen = overrules.get("table") ?? [];
+  const files = known.tables.map(({ file }) => [file, file]);
+  const table = field("Label table", [...files, [NONE, "None"]], chosen[0], (file) => {
+    set("table", [file]);
+    for (const name of Object.keys(COLUMNS)) overrules.delete(name);
+  });
+  if (chosen[0] === NONE) return [table];
+  const used = known.tables.filter(({ file, used }) => (chosen.length ? chosen.includes(file) : used));
+  const columns = [...new Set((used.length ? used : known.tables).flatMap((each) => each.columns))].filter(Boolean);
+  const column = ([name, title]) => {
+    const options = [...columns.map((each) => [each, each]), ...(name === "role_column" ? [[NONE, "None"]] : [])];
+    return field(title, options, overrules.get(name)?.[0], (value) => set(name, [value]));
+  };
+  return [table, ...Object.entries(COLUMNS).map(column)];
+}
+
+function field(title, options, value, take) {
+  const select = element("select", { onchange: () => take(select.value) }, new Option("Automatic", ""));
+  select.append(...options.map(([each, text]) => new Option(text, each, false, each === value)));
+  select.dataset.of = select.ariaLabel = title;
+  return element("label", {}, title, select);
+}
+
+function set(name, values) {
+  if (values.some(Boolean)) overrules.set(name, values);
+  else overrules.delete(name);
+}
