@@ -14,7 +14,7 @@ from tests.service.in_process import Service
 CUT_OR_SCROLLING = r"""() => {
   const found = [], texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
   for (let text; (text = texts.nextNode()); ) {
-    for (const word of text.data.matchAll(/(?<!\S)[\p{L}\d]{2,16}(?=[\s.,:-]|$)/gu)) {
+    for (const word of text.data.matchAll(/(?<!\S)[\p{L}\d]{2,24}(?=[\s.,:-]|$)/gu)) {
       const range = new Range();
       range.setStart(text, word.index);
       range.setEnd(text, word.index + word[0].length);
@@ -56,11 +56,18 @@ def test_no_page_is_wider_than_a_phone_or_cuts_a_word(page, site):
     files = {name.replace("cat", long): content for name, content in tiny_episode().items()}
     episode = f"/episodes/{open_episode(page, files, name=long)['id']}"
     site.new_key("Maximiliane Oberhuber")
+    made = page.api.post(
+        "/v1/classifiers",
+        params={"name": "Leiterplattenbestückung Nachtschicht"},
+        json={"episode": episode.rpartition("/")[2]},
+    )
+    assert made.status_code == 201
     page.set_viewport_size({"width": 360, "height": 720})
     page.emulate_media(color_scheme="dark")
     page.goto(f"/sign-in?key={ADMIN_KEY}")
     admin = [f"/admin{path}" for path in ("", "/datasets", "/workers", "/keys")]
     others = ["/?everyone=1", "/new", "/hardness", "/models", f"/models/{MODEL}@1"]
+    others += ["/classifiers?everyone=1", "/webhooks"]
     for path in (episode, f"{episode}/add", *others, *admin):
         response = page.goto(path)
         assert (response.status, response.request.redirected_from) == (200, None), path
