@@ -72,7 +72,7 @@ def main(folder: Path) -> None:
     keys = [create_key(backend, f"user-{n}", admin=False).key for n in range(USERS)]
     fill(backend)
     month = (now() - timedelta(days=30)).date()
-    with running(app, listen("127.0.0.1", 0)) as server:
+    with running(app, listen("127.0.0.1", 0), settings) as server:
         for who, key, path in (
             ("An admin", ADMIN_KEY, "/hardness"),
             ("An admin", ADMIN_KEY, "/hardness?model=conv4-r2d2"),
