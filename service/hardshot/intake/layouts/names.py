@@ -43,6 +43,7 @@ def affix(name: str) -> list[str]:
     return [w for w in words(name) if w not in _PARTS and w not in _FILLERS and not w.isdigit()]
 
 
+@functools.lru_cache(maxsize=1024)
 def plain_part(name: str) -> Part | None:
     """The split of a name that says nothing else, such as `Training Data` or `val2017`."""
     return None if affix(name) else part_in(name)
@@ -53,6 +54,7 @@ def is_container(name: str) -> bool:
     return any(word in _CONTAINERS.split() for word in found) and _FILLERS.issuperset(found)
 
 
+@functools.lru_cache(maxsize=1024)
 def is_unlabelled(name: str) -> bool:
     said = "".join(word for word in words(name) if word not in _CONTAINERS.split())
     return said in (*_UNLABELLED.split(), "toclassify", "topredict")

@@ -49,14 +49,16 @@ def read_content(file: str, chunks: Iterable[bytes], limits: TableLimits) -> byt
     return content.getvalue()
 
 
-def read_sheets(file: str, content: bytes, fit: Callable[[list[str]], int]) -> list[Sheet]:
+def read_sheets(
+    file: str, content: bytes, fit: Callable[[list[str]], int], limits: TableLimits
+) -> list[Sheet]:
     suffix = suffix_of(file)
     if suffix in _UNREAD:
         raise refusal(file, "is in a format that is not read. Save it as CSV or xlsx")
     if suffix in _WORKBOOKS:
         return read_workbook(file, content)
     if suffix in _JSON:
-        return read_json(file, content)
+        return read_json(file, content, limits.rows)
     if suffix == ".xml":
         return read_cvat(file, content) if b"<annotations" in content[:1000] else []
     return [read_delimited(file, content, fit)]

@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 from xml.etree import ElementTree as ET
 
@@ -10,23 +11,25 @@ from hardshot.intake.tables.sheet import MOST_COLUMNS, Line, Sheet, as_text, ref
 from hardshot_models.spec.image_files import SUFFIXES
 
 # Parsed, a value takes up to a hundred bytes, however short its text.
-_MOST_VALUES = 600_000
-_MOST_TAGS = 150_000
+_MOST_VALUES = 400_000
+_MOST_TAGS_AND_ATTRIBUTES = 250_000
 _IMAGE_ENDS = tuple(SUFFIXES)
 
 
-def read_json(file: str, content: bytes) -> list[Sheet]:
-    """None, if it is JSON of some other kind."""
+def read_json(file: str, content: bytes, most_rows: int) -> list[Sheet]:
+    """None, if it is JSON of some other kind. One row too many is enough to refuse it."""
     if sum(map(content.count, (b",", b"[", b"{", b"\n"))) > _MOST_VALUES:
         raise too_large(file, f"may hold {_MOST_VALUES:,} values at most. Export it as CSV")
     try:
-        return _sheet(file, _records(file, _parsed(content)))
+        return _sheet(file, islice(_records(file, _parsed(content)), most_rows + 1))
     except (ValueError, RecursionError) as error:
         raise refusal(file, f"is not valid JSON ({error})") from None
 
 
 def read_cvat(file: str, content: bytes) -> list[Sheet]:
-    if content.count(b"<") + content.count(b"=") > _MOST_TAGS * 3 or declares_entities(content):
+    if content.count(b"<") + content.count(b"=") > _MOST_TAGS_AND_ATTRIBUTES or declares_entities(
+        content
+    ):
         raise too_large(file, "is too large to read. Export it as folders of classes")
     try:
         images = ET.fromstring(content).iter("image")

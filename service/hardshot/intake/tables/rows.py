@@ -1,5 +1,6 @@
 """What one table says of each image."""
 
+import functools
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -153,6 +154,7 @@ class RowReader:
         return notices({"unused_column": (why, [table.sheet.file] if odd else [])})
 
 
+@functools.lru_cache(maxsize=256)
 def part_of_table(file: str) -> Part | None:
     """As in `train.csv`, or a workbook's sheet named Test."""
     name = file.rpartition("/")[2]

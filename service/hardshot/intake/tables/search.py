@@ -18,7 +18,7 @@ from hardshot.schemas.uploads import NONE, UploadOptions
 _USUAL_NAMES = ("labels.csv", "labels.tsv")
 _ANSWERS = re.compile(r"submission|prediction|result", re.IGNORECASE)
 _MOST_TABLES = 200
-_FULL_TABLES = 4
+_FULL_TABLES = 2
 _BYTES_A_ROW = 80
 _SMALL_BYTES = 50_000
 _COLUMNS_SHOWN = 40
@@ -88,9 +88,8 @@ def search(entries: Sequence[Entry], reader: RowReader) -> list[Found]:
 def _read_file(
     file: str, chunks: Iterable[bytes], wanted: list[str], reader: RowReader
 ) -> list[Found]:
-    sheets = formats.read_sheets(
-        file, formats.read_content(file, chunks, reader.limits), reader.fit
-    )
+    content = formats.read_content(file, chunks, reader.limits)
+    sheets = formats.read_sheets(file, content, reader.fit, reader.limits)
     return [_read(sheet, file, wanted, reader) for sheet in sheets]
 
 

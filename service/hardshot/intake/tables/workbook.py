@@ -13,7 +13,8 @@ from hardshot.intake.tables.sheet import Line, Sheet, as_text, refusal, too_larg
 _MOST_PARTS = 200
 _MOST_UNPACKED_BYTES = 16 * 10**6
 # openpyxl makes an object of each element, and a large one of each that is not a cell or a text.
-_MOST_ELEMENTS = 250_000
+_MOST_ELEMENTS = 200_000
+_MOST_ATTRIBUTES = 350_000
 _MOST_OTHER_ELEMENTS = 20_000
 _CELL_ELEMENTS = (b"row", b"c", b"v", b"f", b"is", b"si", b"t")
 _MOST_CELLS = 2 * 10**6
@@ -66,7 +67,7 @@ def _check_size(file: str, content: bytes) -> None:
             raise large
         if any(p.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for p in parts):
             raise ValueError("its compression is unusual")
-        elements = others = 0
+        elements = others = attributes = 0
         for part in parts:
             with archive.open(part) as stream:
                 xml = stream.read(part.file_size)
@@ -74,8 +75,9 @@ def _check_size(file: str, content: bytes) -> None:
                 raise ValueError("it declares a document type")
             if part.filename.startswith("xl/media/") and b"xmlns" not in xml.replace(b"\0", b""):
                 continue
+            attributes += xml.count(b"=")
             own = xml.count(b"<") - xml.count(b"</")
             starts = (b"<" + tag + end for tag in _CELL_ELEMENTS for end in (b" ", b">", b"/"))
             elements, others = elements + own, others + own - sum(map(xml.count, starts))
-    if elements > _MOST_ELEMENTS or others > _MOST_OTHER_ELEMENTS:
+    if elements > _MOST_ELEMENTS or others > _MOST_OTHER_ELEMENTS or attributes > _MOST_ATTRIBUTES:
         raise large
