@@ -60,7 +60,8 @@ def fill(backend: Backend) -> None:
     with backend.db.write() as session:
         for table in (JobRow, EpisodeRow):
             session.execute(insert(table), rows)
-        session.execute(insert(ScoreRow), [row for row in rows if row["status"] == "succeeded"])
+        scores = insert(ScoreRow).execution_options(render_nulls=True)  # In one batch.
+        session.execute(scores, [row for row in rows if row["status"] == "succeeded"])
         if session.get_bind().dialect.name == "postgresql":
             session.execute(text("ANALYZE"))  # As autovacuum would have, over a year.
 
@@ -90,7 +91,7 @@ def main(folder: Path) -> None:
             ("A user with half", keys[0], "/?shape=5x5&sort=easiest"),
             ("A user with 1%", keys[1], "/"),
         ):
-            with httpx.Client(base_url=server.url, trust_env=False) as http:
+            with httpx.Client(base_url=server.url, trust_env=False, timeout=60) as http:
                 http.get("/sign-in", params={"key": key})
                 http.cookies.set("hardshot_zone", "Europe/Berlin")
                 seconds, processor = [], time.process_time()
