@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from hardshot.jobs import receivers
-from harness.images import tiny_episode
+from harness.images import pattern, tiny_episode
 from harness.processes import ADMIN_KEY, upload
 from tests.service.in_process import Service
 
@@ -30,13 +30,26 @@ CHECKS = (
 )
 
 
+def things(http):
+    """By the name of its parameter in a path."""
+    episode, wait = upload(http, tiny_episode()).json()["id"], {"Prefer": "wait=55"}
+    classifier = http.post("/v1/classifiers", json={"episode": episode}, headers=wait).json()["id"]
+    answer = http.post(f"/v1/classifiers/{classifier}/predict", content=pattern(0, 99)).json()
+    return {"episode_id": episode, "classifier": classifier, "sample_id": answer["id"]}
+
+
 def test_no_request_gets_a_500_or_an_answer_outside_the_document(tmp_path, postgresql, monkeypatch):
     # Nothing may be sent to the URLs that it makes up for webhooks.
     monkeypatch.setattr(receivers, "resolve", mock.Mock(side_effect=socket.gaierror))
     # PostgreSQL is the stricter of the two about text and numbers.
     with Service(tmp_path, database_url=postgresql.new_database()) as deployment:
         deployment.listen_in_process()
-        assert upload(deployment.http(), tiny_episode()).json()["status"] == "succeeded"
+        # Most requests then get past a 404. Those that delete still have made-up names.
+        real = ", ".join(
+            f'"path.{name}" = {id_!r}' for name, id_ in things(deployment.http()).items()
+        )
+        config = f'[[operations]]\nexclude-method = "DELETE"\nparameters = {{{real}}}\n'
+        (tmp_path / "schemathesis.toml").write_text(config)
         command = [
             sys.executable, "-c", SCHEMATHESIS,
             "run", f"{deployment.url}/openapi.json", f"--header=Authorization: Bearer {ADMIN_KEY}",

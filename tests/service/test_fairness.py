@@ -1,5 +1,7 @@
 """A large job never blocks a small one, and a waiting request is woken."""
 
+import threading
+
 import pytest
 
 from hardshot.api import dependencies, waiting
@@ -24,6 +26,26 @@ def test_a_small_episode_passes_a_large_one_whose_result_is_the_same(service, us
     result = finished(service.http(), large.id)["result"]
     assert job_row(service, large.id).attempt > 1
     assert result == result_of(service.http(), tiny_episode(seed, queries=LONG_QUERIES // 2))
+
+
+def test_a_small_episode_runs_while_a_large_one_is_being_solved(fresh, monkeypatch):
+    solving, may_end, render = threading.Event(), threading.Event(), evaluate.render
+
+    def render_slowly(outcome, queries, runtime):
+        if len(queries) == LONG_QUERIES:
+            solving.set()
+            may_end.wait(120)
+        return render(outcome, queries, runtime)
+
+    monkeypatch.setattr(evaluate, "render", render_slowly)
+    http = fresh.listen_in_process().http()
+    large = upload(http, tiny_episode(queries=LONG_QUERIES // 2), wait=False).json()["id"]
+    until(solving.is_set)
+    small = upload(http, tiny_episode(1)).json()["status"]
+    meanwhile = job_row(fresh, large)
+    may_end.set()
+    assert (small, meanwhile.status, meanwhile.attempt) == ("succeeded", "running", 1)
+    assert finished(http, large)["status"] == "succeeded"
 
 
 def test_two_users_large_episodes_take_turns(fresh, monkeypatch):

@@ -4,6 +4,8 @@ import logging
 import os
 import threading
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -40,6 +42,8 @@ class Attempt:
     backend: Backend
     claim: lifecycle.Claim
     stopping: Flag
+    making_room: Callable[[], AbstractContextManager[None]] = nullcontext
+    """For a long block that cannot give way, and uses no encoder: short episodes run beside it."""
     began: float = field(default_factory=time.monotonic)
 
     def has_lasted(self, seconds: float) -> bool:

@@ -79,7 +79,8 @@ class Hardness:
     """An episode's loss, ranked among benchmark episodes of its shape.
 
     Attributes:
-        source: `measured` if at least half of the queries are labelled, and else `forecast`.
+        source: `measured` if at least half of the queries are labelled, unless those labels are
+            all corrections, and else `forecast`.
         loss: The calibrated loss from that source.
         percentile: From 0 to 100; higher is harder.
         reference: The benchmark episodes that it was ranked among.

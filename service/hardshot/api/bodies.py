@@ -5,6 +5,7 @@ Given a body parameter, FastAPI would read the whole body first, however large a
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ from hardshot.intake.manifest import Manifest
 from hardshot.intake.spool import SizeCheck, Spool, check_episode_size
 from hardshot.schemas.admin import SplitBy
 from hardshot.schemas.classifiers import ImageRequest
+from hardshot.schemas.parameters import unknown_parameters
 from hardshot.schemas.uploads import UploadOptions
 from hardshot.settings import Settings
 from hardshot.storage.scratch import scratch_folder
@@ -125,9 +127,10 @@ async def read_upload(
         turn_of(request).heavy() if is_heavy else contextlib.nullcontext(),
     ):
         parent = await run_in_threadpool(read_parent) if read_parent else None
-        yield await run_in_threadpool(
+        manifest = await run_in_threadpool(
             read_body, body, content_type, spool, settings, parent, options
         )
+        yield replace(manifest, warnings=unknown_parameters(request.scope) + manifest.warnings)
 
 
 @contextlib.asynccontextmanager

@@ -37,7 +37,7 @@ def on_one_scale(
     inherited: SampleRange | None,
 ) -> Scaled:
     """For the images whose header `needs_range`. A `depth` in bits overrules what is inherited."""
-    ranges, common, warnings = _choose(_measure(paths, settings), depth, inherited)
+    ranges, common, warnings = _choose(_measure(paths, settings, can_skip=True), depth, inherited)
     files = {name: _marked(path, ranges[name], spool) for name, path in paths.items()}
     return Scaled(files, common, warnings)
 
@@ -55,7 +55,7 @@ def one_on_scale(
     return content + images.range_mark(ranges[name]), warnings
 
 
-def _measure(sources: Mapping[str, Path | bytes], settings: Settings) -> dict[str, Extent]:
+def _measure(sources: Mapping[str, Path | bytes], settings: Settings, *, can_skip: bool = False) -> dict[str, Extent]:
     extents, faults = dict[str, Extent](), dict[str, ImageError]()
     for name, source in sources.items():
         try:
@@ -63,7 +63,7 @@ def _measure(sources: Mapping[str, Path | bytes], settings: Settings) -> dict[st
         except ImageError as error:
             faults[name] = ImageError(str(error))  # Without the frames that hold its pixels.
     if faults:
-        raise unreadable_images(faults)
+        raise unreadable_images(faults, can_skip=can_skip)
     return extents
 
 

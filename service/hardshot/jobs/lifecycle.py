@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, case, exists, func, select, update
+from sqlalchemy import ColumnElement, and_, case, exists, func, select, true, update
 from sqlalchemy.orm import Session, aliased
 
 from hardshot.db.classifiers import ClassifierJobRow
@@ -33,6 +33,9 @@ _HEAD_START = timedelta(days=365)
 SHORT_JOB = 32
 """With no more images or steps than this left, a job never gives way, and others do so at once."""
 _LEFT = JobRow.total - JobRow.done
+_SHORT_EPISODE = (
+    (JobRow.queue == Queue.EVALUATE) & JobRow.kind.is_(None) & (JobRow.total <= SHORT_JOB)
+)
 
 _EVENTS: dict[str, Event] = {
     Queue.EVALUATE: "episode.finished",
@@ -64,7 +67,16 @@ def due_before_episodes() -> datetime:
     return now() - _HEAD_START
 
 
-def claim_next(session: Session, queue: Queue, worker: str, lease_seconds: float) -> Claim | None:
+def short_episode_waits(session: Session) -> bool:
+    return (
+        session.scalar(select(JobRow.id).where(_is_ready(JobRow), _SHORT_EPISODE).limit(1))
+        is not None
+    )
+
+
+def claim_next(
+    session: Session, queue: Queue, worker: str, lease_seconds: float, *, only_short: bool = False
+) -> Claim | None:
     """Users take turns, and each one's jobs go in the order in which they are due."""
     theirs = aliased(JobRow)
     last_served = select(func.max(theirs.started_at)).where(
@@ -72,7 +84,7 @@ def claim_next(session: Session, queue: Queue, worker: str, lease_seconds: float
     )
     first = (
         select(JobRow.id)
-        .where(_is_ready(JobRow), JobRow.queue == queue)
+        .where(_is_ready(JobRow), JobRow.queue == queue, _SHORT_EPISODE if only_short else true())
         .order_by(last_served.scalar_subquery().nulls_first(), _due(JobRow))
         .limit(1)
         .with_for_update(skip_locked=True)

@@ -96,7 +96,8 @@ class Reference(BaseModel):
 
 class Hardness(BaseModel):
     source: Literal["measured", "forecast"] = Field(
-        description="Measured when at least half of the queries have labels."
+        description="Measured when at least half of the queries have labels, unless those are all "
+        "corrections."
     )
     loss: float
     percentile: float = Field(description="0 to 100; higher is harder.")

@@ -5,10 +5,13 @@ import functools
 import logging
 import os
 import pkgutil
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn, TypeVar
 
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from hardshot.errors import ServiceError, StorageError, UnavailableError
@@ -37,6 +40,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _TRAINING_NICENESS = 10
+_SECONDS_BETWEEN_LOOKS = 0.05
 _TRIES_AFTER_REFUSALS = 3
 _TRIES_AFTER_OUTAGES = 7
 
@@ -78,7 +82,7 @@ class Runner:
 
     def run_next(self) -> bool:
         """Run the most deserving job of the queue. Returns whether there may be more."""
-        backend, lease = self._backend, self._backend.settings.lease_seconds
+        lease = self._backend.settings.lease_seconds
         claim = self._patiently(lambda s: lifecycle.claim_next(s, self._queue, self._name, lease))
         if claim is None:
             if self._has_worked:
@@ -86,6 +90,37 @@ class Runner:
             self._has_worked = False
             return False
         self._has_worked = True
+        self._hold(claim)
+        return True
+
+    @contextlib.contextmanager
+    def _making_room(self) -> Iterator[None]:
+        ended = threading.Event()
+        with ThreadPoolExecutor(1) as beside:
+            running = beside.submit(self._run_short_episodes, ended)
+            try:
+                yield
+            finally:
+                ended.set()
+        running.result()
+
+    def _run_short_episodes(self, ended: threading.Event) -> None:
+        db, lease = self._backend.db, self._backend.settings.lease_seconds
+        while not self._stopping.is_set() and not ended.wait(_SECONDS_BETWEEN_LOOKS):
+            claim = None
+            with contextlib.suppress(SQLAlchemyError):  # The long job will meet an outage itself.
+                with db.read() as session:
+                    if not lifecycle.short_episode_waits(session):
+                        continue
+                with db.write() as session:
+                    claim = lifecycle.claim_next(
+                        session, self._queue, self._name, lease, only_short=True
+                    )
+            if claim:
+                self._hold(claim)
+
+    def _hold(self, claim: lifecycle.Claim) -> None:
+        backend = self._backend
         with log_fields(job_id=claim.job_id, attempt=claim.attempt, request_id=claim.request_id):
             try:
                 with in_background(functools.partial(renew_lease, backend, claim)):
@@ -94,12 +129,11 @@ class Runner:
                 log.info("Job %s was deleted, cancelled, timed out or taken over", claim.job_id)
             finally:
                 self._announce(claim.job_id)
-        return True
 
     def _run(self, claim: lifecycle.Claim) -> None:
         started, give_back = time.monotonic(), functools.partial(lifecycle.give_back, claim=claim)
         try:
-            self.warm_up()(Attempt(self._backend, claim, self._stopping))
+            self.warm_up()(Attempt(self._backend, claim, self._stopping, self._making_room))
         except lifecycle.ClaimLostError:
             raise
         except (StoppingError, PostponedError):

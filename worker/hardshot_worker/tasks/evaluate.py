@@ -1,6 +1,6 @@
 """The evaluate job: from an episode's stored images to its stored result."""
 
-import functools
+import contextlib
 import io
 from collections import Counter
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from hardshot.schemas import Result
 from hardshot.storage import references, scores
 from hardshot.storage.blobs import content_key
 from hardshot_models.embedding.embedder import Embedder
+from hardshot_models.findings.trial import Score
 from hardshot_models.inference.examples import Example
 from hardshot_models.inference.predictor import Predictor
 from hardshot_worker.attempt import Attempt
@@ -24,6 +25,8 @@ from hardshot_worker.embedding.cache import embed_images
 from hardshot_worker.tasks.predictors import SLICE_SECONDS, Predictors
 from hardshot_worker.tasks.results import render
 from hardshot_worker.tasks.trial import try_other_model
+
+_SOLVED_QUICKLY = 150  # Images.
 
 
 def evaluate(attempt: Attempt, predictors: Predictors) -> None:
@@ -58,13 +61,21 @@ def evaluate(attempt: Attempt, predictors: Predictors) -> None:
             for role in ("support", "query")
         )
         others = predictors.promoted()
-        try_other = functools.partial(
-            try_other_model, attempt, images, predictor.card, others, predictors.named
-        )
-        outcome = predictor.solve(support, queries, episode.benchmark, others, try_other)
-        result = render(outcome, queries, predictor.embed.runtime.name)
-        score = _score(episode, result, Counter(image.label for image in support))
-        _store(attempt, owner, result, score, outcome.hardness.reference.key)
+        with contextlib.ExitStack() as room:
+            if len(images) > _SOLVED_QUICKLY:
+                room.enter_context(attempt.making_room())
+
+            def try_other(
+                some_support: Sequence[Example], some_queries: Sequence[Example]
+            ) -> tuple[str, Score] | None:
+                room.close()  # A trial uses an encoder.
+                given = (attempt, images, predictor.card, others, predictors.named)
+                return try_other_model(*given, some_support, some_queries)
+
+            outcome = predictor.solve(support, queries, episode.benchmark, others, try_other)
+            result = render(outcome, queries, predictor.embed.runtime.name)
+            score = _score(episode, result, Counter(image.label for image in support))
+            _store(attempt, owner, result, score, outcome.hardness.reference.key)
 
 
 def _by_embedder(
