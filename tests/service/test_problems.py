@@ -65,3 +65,9 @@ def test_an_unknown_parameter_gets_a_warning_header_of_safe_text(local):
     assert "'a%22??%C3%BC'" in warnings("a%22%0D%0Aü=1")[0]
     many = warnings("&".join(f"{n}{'x' * 300}" for n in range(20)))
     assert len("".join(many)) < 1000
+
+
+def test_an_upload_keeps_the_warning_of_its_unknown_parameter(user):
+    (warning,) = upload(user, tiny_episode(), modle=MODEL).json()["warnings"]
+    assert warning["code"] == "unknown_parameter"
+    assert "Did you mean 'model'?" in warning["message"]

@@ -55,7 +55,9 @@ def one_on_scale(
     return content + images.range_mark(ranges[name]), warnings
 
 
-def _measure(sources: Mapping[str, Path | bytes], settings: Settings, *, can_skip: bool = False) -> dict[str, Extent]:
+def _measure(
+    sources: Mapping[str, Path | bytes], settings: Settings, *, can_skip: bool = False
+) -> dict[str, Extent]:
     extents, faults = dict[str, Extent](), dict[str, ImageError]()
     for name, source in sources.items():
         try:
