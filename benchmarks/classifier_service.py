@@ -35,7 +35,7 @@ from harness.images import class_files, pattern
 from harness.processes import ADMIN_KEY, MODEL, Deployment, until
 
 URL = "/v1/classifiers/line"
-WAIT = {"Prefer": "wait=60"}
+WAIT = {"Prefer": "wait=55"}
 FRAMES = 100
 LABELS = 10
 CLIENTS = 20

@@ -62,6 +62,6 @@ def classify(http: httpx.Client, content: bytes, model: str) -> dict[str, Any]:
 def succeeded(http: httpx.Client, response: httpx.Response) -> dict[str, Any]:
     episode: dict[str, Any] = response.raise_for_status().json()
     while episode["status"] in ("queued", "running"):
-        episode = http.get(f"/v1/episodes/{episode['id']}", headers={"Prefer": "wait=60"}).json()
+        episode = http.get(f"/v1/episodes/{episode['id']}", headers={"Prefer": "wait=55"}).json()
     assert episode["status"] == "succeeded", episode["error"]
     return episode

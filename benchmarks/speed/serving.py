@@ -61,7 +61,7 @@ def against_the_encoder(data: Path, device: str = "cpu") -> Iterator[str]:
         def revise(number: int) -> None:
             first, second = [file for file in episodes[number] if file.startswith("support")][::20]
             swap = {first: second.split("/")[1], second: first.split("/")[1]}
-            url, wait = f"/v1/episodes/{made[number]['id']}/revisions", {"Prefer": "wait=60"}
+            url, wait = f"/v1/episodes/{made[number]['id']}/revisions", {"Prefer": "wait=55"}
             succeeded(http, http.post(url, json={"labels": swap}, headers=wait))
 
         bare, *new, revision, cached = in_turn(
