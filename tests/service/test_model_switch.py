@@ -70,4 +70,4 @@ def test_the_command_applies_it_by_its_number(site, episode):
 
 def test_the_pages_button_posts_it(site, episode):
     page = site.signed_in().get(f"/episodes/{episode['id']}").text
-    assert re.search(r"""data-body='[^']*"model": "best"[^']*'[^>]*>Apply the fix""", page)
+    assert re.search(r"""data-revise='[^']*"model": "best"[^']*'[^>]*>Apply the fix""", page)
