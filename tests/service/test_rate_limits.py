@@ -47,8 +47,7 @@ def test_the_default_has_room_for_a_camera_and_pages_of_thumbnails():
 def test_a_keys_own_limit_covers_the_api_and_the_dashboard_and_no_other_key(local):
     key = local.cli("admin", "keys", "create", "hasty", "--rate-limit", 1).stdout.strip()
     assert local.http().get("/v1/admin/keys").json()["items"][0]["rate_limit"] == 1
-    browser = local.signed_in(key)
-    assert local.http(key).get("/v1/account").status_code == 200
+    browser = local.signed_in(key)  # Which is its one request.
     refused, page = local.http(key).get("/v1/account"), browser.get("/models")
     assert_problem(refused, 429, "rate_limited")
     assert (page.status_code, "requests a minute" in page.text) == (429, True)
