@@ -3,15 +3,19 @@
 import threading
 
 import pytest
+from sqlalchemy import update
 
 from hardshot.api import dependencies, waiting
+from hardshot.db.tables import JobRow
+from hardshot.jobs import lifecycle
 from hardshot.jobs.dispatch import CeleryDispatcher
 from hardshot.jobs.embedded import EmbeddedDispatcher
 from hardshot_worker.tasks import evaluate
+from hardshot_worker.tasks.classifiers import upkeep
 from hardshot_worker.tasks.train import job as train_job
 from harness.images import pattern, tiny_episode
 from harness.processes import finished, result_of, until, upload
-from tests.service.in_process import Service, ThreadDispatcher
+from tests.service.in_process import NoWorkers, Service, ThreadDispatcher
 from tests.service.jobs import LONG_QUERIES, job_row, partway, slow_motion
 from tests.service.training import ended, new_dataset, start, trained
 
@@ -46,6 +50,66 @@ def test_a_small_episode_runs_while_a_large_one_is_being_solved(fresh, monkeypat
     may_end.set()
     assert (small, meanwhile.status, meanwhile.attempt) == ("succeeded", "running", 1)
     assert finished(http, large)["status"] == "succeeded"
+
+
+def test_a_large_episode_ends_only_after_the_small_one_beside_it(fresh, monkeypatch):
+    """Or its worker would go on without a lease, and be ended as stuck."""
+    solving, beside, render = threading.Event(), threading.Event(), evaluate.render
+    small_may_end = threading.Event()
+
+    def render_in_turn(outcome, queries, runtime):
+        begun, go_on = (
+            (solving, beside) if len(queries) == LONG_QUERIES else (beside, small_may_end)
+        )
+        begun.set()
+        go_on.wait(120)
+        return render(outcome, queries, runtime)
+
+    monkeypatch.setattr(evaluate, "render", render_in_turn)
+    http = fresh.listen_in_process().http()
+    large = upload(http, tiny_episode(queries=LONG_QUERIES // 2), wait=False).json()["id"]
+    until(solving.is_set)
+    small = upload(http, tiny_episode(1), wait=False).json()["id"]
+    until(beside.is_set)
+    meanwhile = http.get(f"/v1/episodes/{large}", headers={"Prefer": "wait=2"}).json()["status"]
+    small_may_end.set()
+    statuses = [finished(http, each)["status"] for each in (small, large)]
+    assert (meanwhile, statuses) == ("running", ["succeeded", "succeeded"])
+
+
+def test_a_small_episode_runs_while_a_large_classifier_is_being_assessed(fresh, monkeypatch):
+    assessing, may_end, curve = threading.Event(), threading.Event(), upkeep.acceptance_curve
+
+    def slow_curve(*arguments):
+        assessing.set()
+        may_end.wait(120)
+        return curve(*arguments)
+
+    monkeypatch.setattr(upkeep, "acceptance_curve", slow_curve)
+    monkeypatch.setattr("hardshot_worker.attempt._SOLVED_QUICKLY", 5)
+    http = fresh.listen_in_process().http()
+    source = upload(http, tiny_episode()).json()["id"]
+    http.post("/v1/classifiers", json={"episode": source}).raise_for_status()
+    until(assessing.is_set)
+    small = upload(http, tiny_episode(1, 1, 0)).json()["status"]
+    may_end.set()
+    assert small == "succeeded"
+
+
+def test_many_copies_are_no_small_episode_and_a_job_that_has_crashed_runs_alone(fresh):
+    http, files = fresh.listen_in_process(NoWorkers).http(), tiny_episode()
+    copies = {f"query/cat/copy-{n}.png": pattern(0, 99) for n in range(lifecycle.SHORT_JOB)}
+    large = upload(http, files | copies, wait=False).json()["id"]
+
+    def has_company(crashed=None):
+        with fresh.backend().db.write() as session:
+            session.execute(update(JobRow).values(crashes=0))
+            session.execute(update(JobRow).filter_by(id=crashed).values(crashes=1))
+            return lifecycle.short_episode_waits(session, lifecycle.Claim(large, 1))
+
+    assert (job_row(fresh, large).total <= lifecycle.SHORT_JOB, has_company()) == (True, False)
+    small = upload(http, files, wait=False).json()["id"]
+    assert [has_company(), has_company(small), has_company(large)] == [True, False, False]
 
 
 def test_two_users_large_episodes_take_turns(fresh, monkeypatch):

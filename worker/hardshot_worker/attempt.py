@@ -17,6 +17,7 @@ from hardshot.storage.backend import Backend
 log = logging.getLogger(__name__)
 
 _SECONDS_TO_NOTICE = 30
+_SOLVED_QUICKLY = 150  # Images.
 
 
 class StoppingError(Exception):
@@ -42,8 +43,7 @@ class Attempt:
     backend: Backend
     claim: lifecycle.Claim
     stopping: Flag
-    making_room: Callable[[], AbstractContextManager[None]] = nullcontext
-    """For a long block that cannot give way, and uses no encoder: short episodes run beside it."""
+    making_room: Callable[[lifecycle.Claim], AbstractContextManager[object]] = nullcontext
     began: float = field(default_factory=time.monotonic)
 
     def has_lasted(self, seconds: float) -> bool:
@@ -55,6 +55,12 @@ class Attempt:
         with self.backend.db.read() as session:
             if lifecycle.should_give_way(session, self.claim, slice_is_over=over):
                 raise GivingWayError
+
+    def solving(self, images: int) -> AbstractContextManager[object]:
+        """For a block that cannot give way, and uses no encoder. If it is long, short episodes run
+        beside it. Its end waits for the last of them, so the job must not end within it: a job
+        that goes on after its end is taken to be stuck."""
+        return self.making_room(self.claim) if images > _SOLVED_QUICKLY else nullcontext()
 
     def stop_if_asked(self) -> None:
         if self.stopping.is_set():

@@ -14,7 +14,7 @@ from sqlalchemy import ColumnElement, and_, case, exists, func, select, true, up
 from sqlalchemy.orm import Session, aliased
 
 from hardshot.db.classifiers import ClassifierJobRow
-from hardshot.db.tables import UNFINISHED, JobRow, now
+from hardshot.db.tables import UNFINISHED, ImageRow, JobRow, now
 from hardshot.errors import ServiceError
 from hardshot.jobs import outbox
 from hardshot.jobs.kinds import BATCH, Queue
@@ -33,8 +33,12 @@ _HEAD_START = timedelta(days=365)
 SHORT_JOB = 32
 """With no more images or steps than this left, a job never gives way, and others do so at once."""
 _LEFT = JobRow.total - JobRow.done
-_SHORT_EPISODE = (
-    (JobRow.queue == Queue.EVALUATE) & JobRow.kind.is_(None) & (JobRow.total <= SHORT_JOB)
+_SHORT_EPISODE = and_(
+    JobRow.queue == Queue.EVALUATE,
+    JobRow.kind.is_(None),
+    # Not by its total, in which thousands of copies of an image count once.
+    ~exists().where(ImageRow.episode_id == JobRow.id, ImageRow.position == SHORT_JOB),
+    JobRow.crashes == 0,
 )
 
 _EVENTS: dict[str, Event] = {
@@ -67,11 +71,12 @@ def due_before_episodes() -> datetime:
     return now() - _HEAD_START
 
 
-def short_episode_waits(session: Session) -> bool:
-    return (
-        session.scalar(select(JobRow.id).where(_is_ready(JobRow), _SHORT_EPISODE).limit(1))
-        is not None
-    )
+def short_episode_waits(session: Session, beside: Claim) -> bool:
+    """A job that has crashed runs alone, so that it is the only one to be blamed next time."""
+    if session.scalar(select(JobRow.crashes).filter_by(id=beside.job_id)):
+        return False
+    short = select(JobRow.id).where(_is_ready(JobRow), _SHORT_EPISODE)
+    return session.scalar(short.limit(1)) is not None
 
 
 def claim_next(

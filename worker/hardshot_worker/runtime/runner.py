@@ -94,23 +94,23 @@ class Runner:
         return True
 
     @contextlib.contextmanager
-    def _making_room(self) -> Iterator[None]:
+    def _making_room(self, long: lifecycle.Claim) -> Iterator[None]:
         ended = threading.Event()
         with ThreadPoolExecutor(1) as beside:
-            running = beside.submit(self._run_short_episodes, ended)
+            running = beside.submit(self._run_short_episodes, long, ended)
             try:
                 yield
             finally:
                 ended.set()
         running.result()
 
-    def _run_short_episodes(self, ended: threading.Event) -> None:
+    def _run_short_episodes(self, long: lifecycle.Claim, ended: threading.Event) -> None:
         db, lease = self._backend.db, self._backend.settings.lease_seconds
         while not self._stopping.is_set() and not ended.wait(_SECONDS_BETWEEN_LOOKS):
             claim = None
             with contextlib.suppress(SQLAlchemyError):  # The long job will meet an outage itself.
                 with db.read() as session:
-                    if not lifecycle.short_episode_waits(session):
+                    if not lifecycle.short_episode_waits(session, long):
                         continue
                 with db.write() as session:
                     claim = lifecycle.claim_next(

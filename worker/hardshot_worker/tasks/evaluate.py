@@ -1,7 +1,6 @@
 """The evaluate job: from an episode's stored images to its stored result."""
 
 import contextlib
-import io
 from collections import Counter
 from collections.abc import Sequence
 
@@ -14,7 +13,6 @@ from hardshot.db.tables import EpisodeRow, ImageRow
 from hardshot.jobs import lifecycle
 from hardshot.schemas import Result
 from hardshot.storage import references, scores
-from hardshot.storage.blobs import content_key
 from hardshot_models.embedding.embedder import Embedder
 from hardshot_models.findings.trial import Score
 from hardshot_models.inference.examples import Example
@@ -25,8 +23,6 @@ from hardshot_worker.embedding.cache import embed_images
 from hardshot_worker.tasks.predictors import SLICE_SECONDS, Predictors
 from hardshot_worker.tasks.results import render
 from hardshot_worker.tasks.trial import try_other_model
-
-_SOLVED_QUICKLY = 150  # Images.
 
 
 def evaluate(attempt: Attempt, predictors: Predictors) -> None:
@@ -62,8 +58,7 @@ def evaluate(attempt: Attempt, predictors: Predictors) -> None:
         )
         others = predictors.promoted()
         with contextlib.ExitStack() as room:
-            if len(images) > _SOLVED_QUICKLY:
-                room.enter_context(attempt.making_room())
+            room.enter_context(attempt.solving(len(images)))
 
             def try_other(
                 some_support: Sequence[Example], some_queries: Sequence[Example]
@@ -74,8 +69,10 @@ def evaluate(attempt: Attempt, predictors: Predictors) -> None:
 
             outcome = predictor.solve(support, queries, episode.benchmark, others, try_other)
             result = render(outcome, queries, predictor.embed.runtime.name)
-            score = _score(episode, result, Counter(image.label for image in support))
-            _store(attempt, owner, result, score, outcome.hardness.reference.key)
+            lines = b"\n".join(map(to_json, result.predictions or []))
+            key = references.put(backend, owner, lines)
+        score = _score(episode, result, Counter(image.label for image in support))
+        _store(attempt, result, key, score, outcome.hardness.reference.key)
 
 
 def _by_embedder(
@@ -109,13 +106,9 @@ def _score(episode: EpisodeRow, result: Result, shots: Counter[str | None]) -> S
     )
 
 
-def _store(attempt: Attempt, owner: str, result: Result, score: ScoreRow, reference: str) -> None:
+def _store(attempt: Attempt, result: Result, key: str, score: ScoreRow, reference: str) -> None:
+    """`key` is that of its predictions."""
     backend, episode_id = attempt.backend, attempt.claim.job_id
-    content = b"\n".join(map(to_json, result.predictions or []))
-    key = content_key(content)
-    with backend.db.write() as session:
-        references.add(session, owner, [key])
-    backend.blobs.put(key, io.BytesIO(content))
     summary = result.model_dump(mode="json", exclude={"predictions"})
     with backend.db.write() as session:
         lifecycle.succeed(session, attempt.claim)

@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 
 from hardshot.db.scores import ScoreRow
 from hardshot.db.tables import ImageRow
+from hardshot.errors import ServiceError
 from hardshot.jobs import lifecycle
 from hardshot_models.findings.trial import Score
 from hardshot_models.inference.examples import Example
@@ -62,7 +63,7 @@ def try_other_model(
         embedded = embed_images(attempt, groups, stop_if_others_wait, slice_seconds=math.inf)
     except _OthersWaitError:
         return None
-    except (ModelsError, OSError, torch.OutOfMemoryError) as error:
+    except (ModelsError, ServiceError, OSError, torch.OutOfMemoryError) as error:
         log.warning("%s could not be tried on episode %s: %s", name, attempt.claim.job_id, error)
         return None
 

@@ -104,12 +104,15 @@ def _score(work: Work, version: Version, model_version_id: str, benchmark: str) 
     embeddings = work.embed(predictor.embed_support, version.images)
     support = [Example(image.key, embeddings[image.key], image.label) for image in version.images]
     known = predictor.card.benchmark_or_default(benchmark)
-    result = render(predictor.solve(support, [], known, {}), [], predictor.embed.runtime.name)
+    with work.attempt.solving(len(support)):
+        outcome = predictor.solve(support, [], known, {})
+        cross_validated = _cross_validated(predictor, support)
+    result = render(outcome, [], predictor.embed.runtime.name)
     with work.attempt.backend.db.read() as session:
         model = session.get_one(ModelVersionRow, model_version_id).ref
     return TrialScore(
         model=model,
-        cross_validated=_cross_validated(predictor, support),
+        cross_validated=cross_validated,
         forecast=result.forecast,
         hardness=result.hardness,
     )

@@ -126,15 +126,14 @@ def _assess(work: Work, before: ClassifierRow) -> Write:
     predictor, files = fitted.predictor, {image.id: image.file for image in fitted.version.images}
     with work.attempt.backend.db.read() as session:
         pool = _unlabelled(session, before, _ACCEPTANCE_POOL)
-    outcome = predictor.solve(
-        fitted.support, [], fitted.benchmark(before), work.predictors.promoted()
-    )
+    typical, others = work.examples(fitted, pool), work.predictors.promoted()
+    with work.attempt.solving(len(files)):
+        outcome = predictor.solve(fitted.support, [], fitted.benchmark(before), others)
+        curve = acceptance_curve(fitted.classifier, typical)
+        learning = asdict(learning_curve(fitted.classifier, typical))
     result = render(outcome, [], predictor.embed.runtime.name)
     for finding in result.findings:
         finding.message = _SAMPLE_ID.sub(lambda id_: files.get(id_[0], id_[0]), finding.message)
-    typical = work.examples(fitted, pool)
-    curve = acceptance_curve(fitted.classifier, typical)
-    learning = asdict(learning_curve(fitted.classifier, typical))
 
     def write(session: Session, row: ClassifierRow) -> None:
         version = session.get_one(VersionRow, (row.id, before.version))
