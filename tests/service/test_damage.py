@@ -1,6 +1,7 @@
 """A file store that has lost or damaged files, or that refuses them."""
 
 import errno
+import io
 import shutil
 
 import pytest
@@ -8,6 +9,7 @@ from sqlalchemy import select, text
 
 from hardshot.db.tables import EpisodeRow
 from hardshot.errors import StorageError
+from hardshot.process.outages import StorageRefusedError
 from hardshot.storage import references
 from hardshot.storage.blobs import content_key, thumbnail_key
 from hardshot.storage.folder import FolderStore
@@ -165,3 +167,64 @@ def test_readiness_knows_of_a_promoted_model_that_has_lost_a_file(retrained):
     assert (error["code"], own["name"] in error["detail"]) == ("storage_damaged", True)
     http.post(promoting, json={"force": True, "default": True}).raise_for_status()
     assert_problem(http.get("/readyz"), 503, "storage_damaged")
+
+
+def scramble(path):
+    content = path.read_bytes()
+    path.write_bytes(content[:700] + bytes(20) + content[720:])
+
+
+@pytest.mark.parametrize("harm", [cut, scramble, lambda path: path.unlink()])
+def test_a_damaged_thumbnail_is_made_again_when_it_is_asked_for(service, harm):
+    http = service.listen_in_process().http()
+    url = f"{upload(http, FILES).headers['location']}/images/0/thumbnail"
+    path = path_of(service, thumbnail_key(KEY))
+    sound = path.read_bytes()
+    harm(path)
+    assert (http.get(url).status_code, path.read_bytes()) == (200, sound)
+    harm(path)
+    cut(path_of(service, KEY))
+    assert assert_problem(http.get(url), 500, "storage_damaged")["files"] == [IMAGE]
+
+
+def test_check_finds_stray_files_and_deletes_them_only_when_told_to(fresh):
+    upload(fresh.listen_in_process(NoWorkers).http(), FILES, wait=False)
+    (path_of(fresh, KEY).parent / "notes.txt").touch()
+    own, stray = fresh.stored_files(), content_key(b"stray")
+    for key in (stray, thumbnail_key(stray)):
+        fresh.backend().blobs.put(key, io.BytesIO(b"stray"))
+    assert "Found 2 stray files" in cli("check", **fresh.settings).stdout
+    assert "Deleted 2 stray files" in cli("check", "--delete-strays", **fresh.settings).stdout
+    assert fresh.stored_files() == own
+
+
+def test_check_does_not_pass_a_data_folder_that_holds_no_service(tmp_path):
+    assert "is empty" in cli("check", status=1, data_dir=tmp_path).stderr
+
+
+def test_one_file_that_cannot_be_deleted_keeps_no_other(service, monkeypatch):
+    monkeypatch.setattr(references, "_BATCH", 2)
+    http = service.listen_in_process(NoWorkers).http()
+    url = upload(http, FILES, wait=False).headers["location"]
+    keys = set(map(content_key, FILES.values()))
+    (stuck := path_of(service, min(keys))).unlink()
+    stuck.mkdir()
+    assert http.delete(url).status_code == 204
+
+    def left():
+        references.collect_leftovers(service.backend())
+        return service.stored_files() & keys
+
+    until(lambda: left() == {stuck.name})
+    assert http.get("/readyz").json()["status"] == "degraded"
+
+
+def test_an_upload_that_the_store_refuses_names_the_cause(service, monkeypatch):
+    def refuse(*_):
+        raise StorageRefusedError("No", "AccessDenied")
+
+    http = service.listen_in_process(NoWorkers).http()
+    monkeypatch.setattr(FolderStore, "put", refuse)
+    assert "AccessDenied" in assert_problem(upload(http, FILES), 500, "storage_refused")["detail"]
+    monkeypatch.setattr(FolderStore, "check_writable", refuse)
+    assert "AccessDenied" in cli("healthcheck", "--port", http.base_url.port, status=1).stderr

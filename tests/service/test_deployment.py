@@ -172,6 +172,9 @@ def test_with_s3_the_workers_share_no_disk_with_the_api(celery, local, tmp_path,
             assert http.get(f"/v1/episodes/{episode['id']}/images/0/thumbnail").status_code == 200
             http.delete(f"/v1/episodes/{episode['id']}")
             until(lambda: stored() == models)
+            client.put_object(Bucket="images", Key=f"live/{content_key(b'stray')}", Body=b"stray")
+            cli("check", "--delete-strays", **celery.settings)
+            assert stored() == models
             job = trained(http, new_dataset(http, 6, 4), shots=1)
             assert result_of(http, tiny_episode(), model=f"{job['name']}@1")["predictions"]
             folders = (tmp_path / name for name in ("data", "evaluate", "train"))

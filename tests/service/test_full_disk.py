@@ -1,6 +1,7 @@
 """A real disk that is small, full or read-only."""
 
 import contextlib
+import os
 import re
 import subprocess
 
@@ -11,7 +12,7 @@ from PIL import Image
 from harness.images import encode, tiny_episode, zipped
 from harness.processes import ADMIN_KEY, assert_problem, finished, hardshot, until, upload
 from harness.servers import fill_disk, small_disk
-from tests.service.in_process import NoWorkers, Service
+from tests.service.in_process import NoWorkers, Service, cli
 from tests.service.jobs import partway
 
 pytestmark = pytest.mark.slow
@@ -83,3 +84,39 @@ def test_a_read_only_store_is_not_ready_and_a_read_only_data_folder_is_named(dis
         assert_problem(upload(http, tiny_episode()), 503, "read_only")
     refused = hardshot("serve", "--port", 0, data_dir=disk)
     assert ("is read-only" in refused.stderr, "Traceback" in refused.stderr) == (True, False)
+
+
+def leave_only_the_reserve(disk):
+    fill_disk(filler := disk / "filler")
+    os.truncate(filler, filler.stat().st_size - 4 * 10**6)
+
+
+def test_checking_and_restoring_do_not_fill_a_small_disk_with_the_shipped_models(disk, tmp_path):
+    with Service(disk.parent) as service:
+        upload(service.listen_in_process(NoWorkers).http(), tiny_episode(), wait=False)
+        stored = service.stored_files()
+        service.stop_in_process()
+        assert "repaired 0." in cli("check", **service.settings).stdout
+        cli("backup", tmp_path / "backup", **service.settings)
+        cli("restore", tmp_path / "backup", "--replace", **service.settings)
+        assert service.stored_files() == stored
+
+
+@pytest.mark.parametrize("is_store_apart", [False, True])
+def test_nothing_new_takes_the_reserve_of_either_disk(disk, tmp_path, is_store_apart):
+    apart = {"blob_url": str(tmp_path / "blobs")} if is_store_apart else {}
+    with Service(disk.parent, **apart) as service:
+        http = service.listen_in_process().http()
+        episode = upload(http, tiny_episode()).json()["id"]
+        made = {"json": {"episode": episode}, "headers": {"Prefer": "wait=55"}}
+        url = http.post("/v1/classifiers", **made).headers["location"]
+        leave_only_the_reserve(disk)
+        image = {"files": {"image": tiny_episode(1)["query/cat/2.png"]}}
+        for refused in (
+            upload(http, tiny_episode(1)),
+            http.post(f"/v1/episodes/{episode}/revisions", json={}),
+            http.post(f"{url}/predict", **image),
+        ):
+            assert_problem(refused, 503, "disk_full")
+        assert http.post(f"{url}/predict?store=false", **image).status_code == 200
+        assert http.delete(url).status_code == 204

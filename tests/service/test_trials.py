@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 
 from hardshot.actions.models.registry import add_model
+from hardshot.errors import ServiceError
 from hardshot.jobs import lifecycle
 from hardshot.settings import Settings
 from hardshot_models import open_dataset
 from hardshot_models.spec.card import CARD_FILE, FIELD
 from hardshot_models.spec.errors import EncoderUnavailableError
 from hardshot_worker.tasks import trial
+from hardshot_worker.tasks.predictors import Predictors
 from harness.images import encode, write_classes
 from harness.processes import upload
 from tests.models.encoders import VIT, save_encoder
@@ -95,3 +97,11 @@ def test_a_trial_that_fails_costs_the_episode_only_the_advice(site, monkeypatch)
 
     monkeypatch.setattr(trial, "embed_images", fail)
     assert advice(site, 6) == []
+
+
+def test_a_damaged_model_is_not_tried_and_fails_no_episode(site, monkeypatch):
+    def damaged(*_):
+        raise ServiceError("storage_damaged", "Its weights are lost.")
+
+    monkeypatch.setattr(Predictors, "named", damaged)
+    assert advice(site, 20) == []

@@ -58,8 +58,7 @@ def _fault(check: Callable[[], None]) -> ServiceError | None:
 def _check_database(backend: Backend) -> None:
     with backend.db.write() as session:
         session.execute(update(JobRow).where(false()).values(done=0))
-    if backend.db.file:
-        space.check(backend.db.file.parent, 0)
+    backend.check_database_room()
 
 
 def _check_models(backend: Backend, *, default: bool) -> None:

@@ -1,16 +1,18 @@
 """Verifying every stored file against its hash, and repairing those that can be."""
 
-import io
+import contextlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from sqlalchemy import delete, select, text
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from hardshot.actions.pictures import remake_thumbnail
 from hardshot.db.classifiers import ClassifierJobRow, ClassifierRow, SampleRow
 from hardshot.db.tables import (
     BlobReferenceRow,
+    BlobRow,
     DatasetImageRow,
     DatasetRow,
     EmbeddingRow,
@@ -21,12 +23,11 @@ from hardshot.db.tables import (
     ModelVersionRow,
     TrainingRow,
 )
+from hardshot.errors import ServiceError
 from hardshot.jobs import lifecycle
 from hardshot.storage import references, scores, versions
 from hardshot.storage.backend import Backend
-from hardshot.storage.blobs import WRITERS, BlobStore, DamagedFileError, thumbnail_key
-from hardshot_models.images import THUMBNAIL_SIZE, decode_image
-from hardshot_models.spec.errors import ImageError
+from hardshot.storage.blobs import WRITERS, BlobStore, image_key, thumbnail_key
 from hardshot_models.spec.progress import ProgressCallback
 
 
@@ -36,14 +37,19 @@ class Report:
     repaired: int = 0
     lost: dict[str, list[str]] = field(default_factory=dict)
     """By key, what needs each file that could not be repaired."""
-    database_faults: Sequence[str] = ()
     undeleted: int = 0
+    strays: int = 0
+    """Stored files of which the database knows nothing."""
 
 
-def check_store(backend: Backend, backup: BlobStore | None, progress: ProgressCallback) -> Report:
+def check_store(
+    backend: Backend, backup: BlobStore | None, progress: ProgressCallback, *, delete_strays: bool
+) -> Report:
     """Safe while the service runs."""
+    backend.db.check_sound()
+    backend.db.migrate()
     references.collect_abandoned(backend)
-    report = Report(database_faults=_database_faults(backend))
+    report = Report()
     with references.collection_paused(backend):
         with backend.db.read() as session:
             keys = references.permanent_keys(session)
@@ -51,6 +57,8 @@ def check_store(backend: Backend, backup: BlobStore | None, progress: ProgressCa
         thumbnails = {thumbnail_key(key): key for key in set(embedded).intersection(keys)}
         report.files = len(keys) + len(thumbnails)
         damaged = list(_damaged(backend.blobs, [*keys, *thumbnails], progress))
+        without_room = versions.copy_shipped(backend)
+        damaged = [key for key in damaged if key not in without_room]
         left = [key for key in damaged if key not in thumbnails and not _copy(backend, key, backup)]
         for key in left:
             if not _make_again(backend, key, left) and (users := _users(backend, key)):
@@ -59,16 +67,21 @@ def check_store(backend: Backend, backup: BlobStore | None, progress: ProgressCa
             if not _remake_thumbnail(backend, thumbnails[key]):
                 damaged.remove(key)  # Its image is reported.
         report.repaired = len(damaged) - len(report.lost)
+        report.strays = len(strays := _strays(backend))
+    if delete_strays:
+        with references.temporary(backend, map(image_key, strays)):
+            pass  # Its end deletes them, unless an upload has brought one back meanwhile.
     references.collect_leftovers(backend)
     report.undeleted = references.count_undeleted(backend)
     return report
 
 
-def _database_faults(backend: Backend) -> list[str]:
-    if backend.db.file is None:
-        return []
+def _strays(backend: Backend) -> list[str]:
+    """Call while collection is paused."""
+    stored = backend.blobs.keys()  # First, since a file has its row before it is written.
     with backend.db.read() as session:
-        return [line for line in session.scalars(text("PRAGMA quick_check")) if line != "ok"]
+        known = {*session.scalars(select(BlobRow.key)), *versions.shipped_files()}
+    return [key for key in stored if image_key(key) not in known]
 
 
 def _damaged(store: BlobStore, keys: Sequence[str], progress: ProgressCallback) -> Iterator[str]:
@@ -98,13 +111,10 @@ def _copy(backend: Backend, key: str, backup: BlobStore | None) -> bool:
 
 
 def _remake_thumbnail(backend: Backend, key: str) -> bool:
-    try:
-        with backend.blobs.open(key) as file:
-            image = decode_image(file, THUMBNAIL_SIZE, backend.settings.pixel_limits)
-    except (DamagedFileError, ImageError, OSError):
-        return False
-    backend.blobs.put(thumbnail_key(key), io.BytesIO(image.thumbnail()))
-    return True
+    with contextlib.suppress(ServiceError, OSError):
+        remake_thumbnail(backend, key, file=key)
+        return backend.blobs.is_sound(thumbnail_key(key))
+    return False
 
 
 def _make_again(backend: Backend, key: str, damaged: Sequence[str]) -> bool:

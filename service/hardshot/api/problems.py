@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from hardshot.errors import InvalidError, RateLimitedError, ServiceError, listing
-from hardshot.process.outages import as_outage
+from hardshot.process.outages import explain
 from hardshot.schemas import PRINTABLE, Problem
 from hardshot.schemas.admin import PLAIN_NAME
 from hardshot.schemas.links import link
@@ -102,6 +102,6 @@ def _explain(error: Exception) -> ServiceError:
             return InvalidError("invalid_request", listing(faults, " "))
         case ClientDisconnect():
             return InvalidError("upload_interrupted", "The connection closed during the upload.")
-    if outage := as_outage(error):
-        return outage
+    if explained := explain(error):
+        return explained
     return ServiceError("internal_error", "The service failed. Its log has the details.")

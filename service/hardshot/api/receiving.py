@@ -21,7 +21,7 @@ async def received(
 ) -> AsyncIterator[None]:
     """Write an upload to `file`, unless the store has no room for it."""
     check_size(announced := _announced(request))
-    await run_in_threadpool(request.app.state.backend.blobs.check_room, announced)
+    await run_in_threadpool(request.app.state.backend.check_room, announced)
     async with _written(request, file, check_size):
         yield
 

@@ -57,3 +57,10 @@ def main() -> None:
     except (HardshotError, ModelsError, ServiceError, SetupError, StorageError, OSError) as error:
         complain(str(error))
         sys.exit(1)
+    except Exception as error:
+        from hardshot.process.outages import cause, explain  # noqa: PLC0415 - loads SQLAlchemy
+
+        if explain(error) is None:
+            raise
+        complain(f"The database cannot be used: {cause(error)}")
+        sys.exit(1)

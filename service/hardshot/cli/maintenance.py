@@ -21,20 +21,26 @@ def check(
     backup: Annotated[
         Path | None, typer.Option(help="A backup to take damaged files from.", file_okay=False)
     ] = None,
+    delete_strays: Annotated[
+        bool, typer.Option("--delete-strays", help="Delete stored files that belong to nothing.")
+    ] = False,
 ) -> None:
     """Verify every stored file, and repair those that can be. Exits with 1 if damage is left."""
     from hardshot.actions.repair import check_store
     from hardshot.storage.backend import open_backend
     from hardshot.storage.backup import files_of
 
-    backend = open_backend(load_settings())
-    backend.db.migrate()
+    backend, copies = open_backend(load_settings()), files_of(backup) if backup else None
     with progress_bar() as bar:
-        report = check_store(backend, files_of(backup) if backup else None, bar)
+        report = check_store(backend, copies, bar, delete_strays=delete_strays)
     out.print(f"Verified {counted(report.files, 'file')}, and repaired {report.repaired:,}.")
     for key, users in report.lost.items():
         out.print(f"Lost or damaged: {key}, which is {listing(users)}.", soft_wrap=True)
-    faults = [f"The database is damaged: {each}." for each in report.database_faults[:1]]
+    if report.strays:
+        strays = counted(report.strays, "stray file")
+        found = f"Found {strays}. Unless another service shares the store, add --delete-strays."
+        out.print(f"Deleted {strays}." if delete_strays else found, soft_wrap=True)
+    faults = []
     if report.lost:
         faults.append(
             f"{counted(len(report.lost), 'file')} could not be repaired. Uploading an image again "
@@ -71,9 +77,13 @@ def restore(
     from hardshot.storage.backend import open_backend
 
     backend = open_backend(settings := load_settings())
-    backend.db.migrate()
-    if recorded(settings.data_dir) or any(each.workers for each in queue_states(backend).values()):
-        raise SetupError("The service is running. Stop it and its workers, and restore then.")
+    running = "The service is running. Stop it and its workers, and restore then."
+    if recorded(settings.data_dir):
+        raise SetupError(running)
+    backup.check_replaceable(backend.db)
+    if any(each.workers for each in queue_states(backend).values()):
+        lease = f"{settings.lease_seconds:g} seconds"
+        raise SetupError(f"{running} A worker that was killed counts for {lease} more.")
     with progress_bar() as bar:
         copied = backup.restore(backend, folder, bar, replace=replace)
     _report("Restored the database and {}.", copied)

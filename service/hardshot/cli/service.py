@@ -4,6 +4,7 @@ The server's modules are imported where they are used, so that other commands st
 """
 # ruff: noqa: PLC0415
 
+import contextlib
 import logging
 import socket
 from typing import Annotated
@@ -15,6 +16,7 @@ from hardshot.cli.terminal import out
 from hardshot.errors import SetupError
 from hardshot.jobs.kinds import Queue
 from hardshot.process.logs import configure_logging
+from hardshot.schemas import Problem
 from hardshot.settings import DEFAULT_HOST, DEFAULT_PORT, load_settings
 
 HostOption = Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")]
@@ -76,8 +78,13 @@ def healthcheck(
 
     if queue is None:
         try:
-            httpx.get(f"http://{DEFAULT_HOST}:{port}/readyz", trust_env=False).raise_for_status()
+            answer = httpx.get(f"http://{DEFAULT_HOST}:{port}/readyz", trust_env=False)
         except httpx.HTTPError as error:
             raise SetupError(f"The API is not ready: {error}") from None
+        if not answer.is_success:
+            why = f"it answered {answer.status_code}."
+            with contextlib.suppress(ValueError):
+                why = Problem.model_validate_json(answer.content).detail
+            raise SetupError(f"The API is not ready: {why}")
     elif not is_alive_on(open_backend(load_settings()), socket.gethostname(), queue):
         raise SetupError(f"No {queue} worker on this machine has reported in lately.")

@@ -9,14 +9,25 @@ from typing import Any
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
-from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select, text
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    create_engine,
+    event,
+    func,
+    inspect,
+    make_url,
+    select,
+    text,
+)
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DatabaseError
+from sqlalchemy.exc import ArgumentError, DatabaseError, OperationalError
 from sqlalchemy.orm import Session
 
 import hardshot_migrations
 from hardshot.db.ballast import Ballast
-from hardshot.db.tables import Table
+from hardshot.db.tables import BlobRow, Table
 from hardshot.errors import SetupError
 from hardshot.settings import Settings
 
@@ -50,6 +61,35 @@ class Database:
             if self.engine.dialect.name == "postgresql":
                 session.execute(select(func.pg_advisory_xact_lock(_EXCLUSIVE_LOCK)))
             yield session
+
+    def is_empty(self) -> bool:
+        """Asking creates no file."""
+        if self.file and not self.file.exists():
+            return True
+        return not inspect(self.engine).has_table(BlobRow.__tablename__)
+
+    def damage(self) -> str | None:
+        """The first fault in SQLite's pages. PostgreSQL has no such check."""
+        if not (self.file and self.file.exists()):
+            return None
+        try:
+            with self.read() as session:
+                verdict = str(session.scalar(text("PRAGMA quick_check(1)")))
+        except DatabaseError as error:
+            if isinstance(error, OperationalError):  # Such as a lock, or a full disk.
+                raise
+            verdict = str(error.orig)
+        return None if verdict == "ok" else " ".join(verdict.split())
+
+    def check_sound(self) -> None:
+        """Before anything is deleted or replaced on its word."""
+        if fault := self.damage():
+            raise SetupError(f"The database {self.file} is damaged ({fault}). Restore a backup.")
+        if self.is_empty():
+            raise SetupError(
+                f"The database {self.engine.url} is empty. "
+                "Check HARDSHOT_DATA_DIR and HARDSHOT_DATABASE_URL."
+            )
 
     def migrate(self, revision: str = "head") -> None:
         config = Config()

@@ -1,13 +1,18 @@
 """The settings, database and file store, which every process of the service opens alike."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from sqlalchemy import select
+
 from hardshot.db.database import Database
+from hardshot.db.tables import BlobReferenceRow
 from hardshot.errors import SetupError, StorageError
+from hardshot.process import space
 from hardshot.settings import Settings
 from hardshot.storage.blobs import BlobStore
 from hardshot.storage.folder import FolderStore
@@ -22,10 +27,28 @@ class Backend:
     def prepare(self) -> None:
         """As a process starts: bring the schema up to date, and see that the store answers."""
         self.db.migrate()
+        with self.db.read() as session:
+            has_files = session.scalar(select(BlobReferenceRow.key).limit(1))
         try:
+            if has_files:  # Then an empty folder is the wrong one.
+                self.blobs.check()
             self.blobs.prepare()
         except (OSError, StorageError) as error:
             raise SetupError(f"{error}. Check HARDSHOT_BLOB_URL.") from error
+
+    def check_room(self, size: int) -> None:
+        """Raises what a full disk would, unless an upload of so many bytes may be taken."""
+        self.check_database_room()
+        self.blobs.check_room(size)
+
+    def put_uploaded(self, paths: Mapping[str, Path]) -> None:
+        self.check_database_room()
+        self.blobs.put_files(paths)
+
+    def check_database_room(self) -> None:
+        """SQLite's disk need not be the store's."""
+        if self.db.file:
+            space.check(self.db.file.parent, 0)
 
 
 def open_backend(settings: Settings) -> Backend:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from sqlalchemy import delete, inspect, select, text
+from sqlalchemy import delete, select, text
 
 from hardshot.db.copying import copy_rows, schema_revision
 from hardshot.db.database import Database, allow_long_pause, insert
@@ -25,6 +25,7 @@ from hardshot_models.spec.progress import ProgressCallback
 
 _DATABASE = "backup.sqlite3"
 _LOCK = "backup.lock"
+_MARKER = "hardshot-backup"  # Tells a first backup that was interrupted from anyone else's files.
 _FILES = "blobs"
 
 
@@ -37,15 +38,13 @@ class Copied:
 
 def back_up(backend: Backend, folder: Path, progress: ProgressCallback) -> Copied:
     """Bring `folder` to the service's state at one moment. Until the end it holds the last one."""
-    _check_exists(backend)
-    if folder.is_dir() and any(folder.iterdir()) and not (folder / _FILES).is_dir():
-        raise SetupError(f"{folder} holds other files. Back up to an empty folder, or a new one.")
-    if (folder / "hardshot.sqlite3").exists() or _holds_store(backend, folder):
-        raise SetupError(f"{folder} holds a service's own data. Back up to another folder.")
+    backend.db.check_sound()
+    _check_folder(backend, folder)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (store := FolderStore(folder / _FILES)).prepare()
+    (folder / _MARKER).touch()
     with _alone_in(folder), scratch_folder() as scratch:
         _check_same_service(backend, folder, scratch)
+        (store := FolderStore(folder / _FILES)).prepare()
         with references.collection_paused(backend):
             keys = _snapshot(backend, scratch / _DATABASE)
             lost = _copy_files(backend.blobs, store, keys, progress)
@@ -60,7 +59,7 @@ def restore(backend: Backend, folder: Path, progress: ProgressCallback, *, repla
     """The files go first, and then the database in one transaction, so a restore that is
     interrupted changes nothing that can be seen."""
     store = files_of(folder)
-    backend.prepare()
+    backend.db.migrate()
     with backend.db.read() as session:
         in_use = any(session.scalar(select(row.id).limit(1)) for row in (JobRow, ModelVersionRow))
     if in_use and not replace:
@@ -68,12 +67,14 @@ def restore(backend: Backend, folder: Path, progress: ProgressCallback, *, repla
             "The configured database is not empty. To give up all that it holds for the backup, "
             "add --replace."
         )
-    with scratch_folder() as scratch, _opened(folder / _DATABASE, scratch) as backup:
+    with scratch_folder() as scratch, _opened(folder, scratch) as backup:
         backup.migrate()
+        backend.blobs.prepare()
         with backup.read() as session:
             keys = references.permanent_keys(session)
         with references.temporary(backend, keys):
-            lost = _copy_files(store, backend.blobs, keys, progress)
+            own = [key for key in keys if key not in versions.shipped_files()]
+            lost = _copy_files(store, backend.blobs, own, progress)
             with backup.engine.connect() as source, backend.db.exclusive() as session:
                 allow_long_pause(session)
                 former = [{"key": key} for key in session.scalars(select(BlobRow.key))]
@@ -81,8 +82,21 @@ def restore(backend: Backend, folder: Path, progress: ProgressCallback, *, repla
                 if former:  # So that the files of what was replaced are collected.
                     session.execute(insert(session, BlobRow).on_conflict_do_nothing(), former)
     references.collect_abandoned(backend)
+    versions.copy_shipped(backend)
     _copy_admin_key(folder / "admin-key", backend.settings.admin_key_file)
     return Copied(len(keys), lost)
+
+
+def check_replaceable(database: Database) -> None:
+    """Also brings its schema up to date."""
+    how = f"Move {database.file} away" if database.file else "Name an empty database"
+    advice = f"A backup cannot replace a damaged database, or a newer one. {how}, and restore then."
+    if fault := database.damage():
+        raise SetupError(f"The database is damaged ({fault}). {advice}")
+    try:
+        database.migrate()
+    except SetupError as error:
+        raise SetupError(f"{error} {advice}") from error
 
 
 def files_of(folder: Path) -> FolderStore:
@@ -91,18 +105,14 @@ def files_of(folder: Path) -> FolderStore:
     return FolderStore(folder / _FILES)
 
 
-def _check_exists(backend: Backend) -> None:
-    file = backend.db.file
-    if (file and not file.exists()) or not inspect(backend.db.engine).has_table("blobs"):
-        raise SetupError(
-            f"The database {backend.db.engine.url} is empty, so there is nothing to back up. "
-            "Check HARDSHOT_DATA_DIR and HARDSHOT_DATABASE_URL."
-        )
-
-
-def _holds_store(backend: Backend, folder: Path) -> bool:
+def _check_folder(backend: Backend, folder: Path) -> None:
+    """A backup deletes the files that it does not need, so they must be a backup's."""
     own = backend.blobs.root.resolve() if isinstance(backend.blobs, FolderStore) else None
-    return own == (folder / _FILES).resolve()
+    names = {path.name for path in folder.glob("*")} - {"lost+found"}
+    if "hardshot.sqlite3" in names or own == (folder / _FILES).resolve():
+        raise SetupError(f"{folder} holds a service's own data. Back up to another folder.")
+    if names and names.isdisjoint((_MARKER, _DATABASE)):
+        raise SetupError(f"{folder} holds other files. Back up to an empty folder, or a new one.")
 
 
 @contextlib.contextmanager
@@ -119,7 +129,7 @@ def _check_same_service(backend: Backend, folder: Path, scratch: Path) -> None:
     if not (folder / _DATABASE).exists():
         return
     first = select(ModelVersionRow.id).order_by(ModelVersionRow.created_at).limit(1)
-    with _opened(folder / _DATABASE, scratch) as backup, backup.read() as session:
+    with _opened(folder, scratch) as backup, backup.read() as session:
         theirs = session.scalar(first)
     with backend.db.read() as session:
         if theirs and not session.scalar(select(ModelVersionRow.id).filter_by(id=theirs)):
@@ -178,9 +188,16 @@ def _copy_admin_key(source: Path, target: Path) -> None:
             file.write(source.read_bytes())
 
 
-def _opened(original: Path, scratch: Path) -> contextlib.AbstractContextManager[Database]:
-    """A copy, so that the backup is left as it is and may be read-only."""
-    return _database(Path(shutil.copyfile(original, scratch / "opened.sqlite3")))
+@contextlib.contextmanager
+def _opened(folder: Path, scratch: Path) -> Iterator[Database]:
+    """A copy of its database, so that the backup is left as it is and may be read-only."""
+    with _database(Path(shutil.copyfile(folder / _DATABASE, scratch / "opened.sqlite3"))) as copy:
+        if fault := copy.damage() or (copy.is_empty() and "it is empty"):
+            raise SetupError(
+                f"{folder / _DATABASE} is damaged ({fault}). Nothing was changed. "
+                "Use another folder."
+            )
+        yield copy
 
 
 @contextlib.contextmanager

@@ -1,11 +1,12 @@
 """The file store. Files are reached by key, never by path, and checked whenever they are read."""
 
+import errno
 import hashlib
 import io
 import logging
-import os
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, cast
@@ -16,7 +17,10 @@ log = logging.getLogger(__name__)
 
 WRITERS = 8
 _THUMBNAIL = ".thumbnail"
+_KEY = re.compile(rf"[0-9a-f]{{64}}({re.escape(_THUMBNAIL)})?")
+_START_OF_JPEG = b"\xff\xd8"
 _END_OF_JPEG = b"\xff\xd9"
+_CHECKSUM_COMMENT = b"\xff\xfe\x00\x29sha256:"  # A JPEG's comment, with its length.
 
 
 class DamagedFileError(ServiceError):
@@ -45,6 +49,11 @@ def thumbnail_key(image_key: str) -> str:
     return image_key + _THUMBNAIL
 
 
+def image_key(key: str) -> str:
+    """Of a thumbnail. Any other file's is its own."""
+    return key.removesuffix(_THUMBNAIL)
+
+
 class BlobStore(ABC):
     @abstractmethod
     def put(self, key: str, source: IO[bytes]) -> None:
@@ -57,6 +66,10 @@ class BlobStore(ABC):
     @abstractmethod
     def has(self, key: str) -> bool:
         """Whether there is such a file, sound or not."""
+
+    @abstractmethod
+    def names(self) -> Iterable[str]:
+        """Of all that it holds, whoever put it there."""
 
     @abstractmethod
     def delete(self, keys: Sequence[str]) -> None:
@@ -108,6 +121,19 @@ class BlobStore(ABC):
                 return _is_sound(key, file)
         except FileNotFoundError:
             return False
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+            self.check()  # It may be the whole disk.
+            return False
+
+    def keys(self) -> list[str]:
+        return list(filter(_KEY.fullmatch, self.names()))
+
+    def put_thumbnail(self, image: str, jpeg: bytes) -> None:
+        """Its key is its image's, so it carries its own checksum."""
+        picture = jpeg.removesuffix(_END_OF_JPEG)
+        self.put(thumbnail_key(image), io.BytesIO(picture + _ending(picture)))
 
     def put_files(self, paths: Mapping[str, Path]) -> None:
         """Several at a time, since each mostly waits for a disk or the network."""
@@ -123,6 +149,12 @@ class BlobStore(ABC):
 def _is_sound(key: str, file: IO[bytes]) -> bool:
     if not key.endswith(_THUMBNAIL):
         return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest() == key
-    # A thumbnail's key is its image's, so only one that was cut short can be told.
-    file.seek(max(0, file.seek(0, os.SEEK_END) - len(_END_OF_JPEG)))
-    return file.read() == _END_OF_JPEG
+    content = file.read()
+    picture, has_checksum, _ = content.rpartition(_CHECKSUM_COMMENT)
+    if has_checksum:
+        return content == picture + _ending(picture)
+    return content.startswith(_START_OF_JPEG) and content.endswith(_END_OF_JPEG)  # Of version 0.1.
+
+
+def _ending(picture: bytes) -> bytes:
+    return _CHECKSUM_COMMENT + hashlib.sha256(picture).digest() + _END_OF_JPEG

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -16,6 +16,7 @@ from hardshot_models.spec.files import PARTIAL_SUFFIX, replacing
 
 _PARTIAL_SECONDS = 3600
 _MARKER = "hardshot-store"  # Tells the folder from the bare mount point that it may leave.
+_SUBFOLDERS = "[0-9a-f][0-9a-f]"  # They tell it too: a store may be older than the marker.
 _BLOCK_BYTES = 4096
 
 
@@ -50,15 +51,24 @@ class FolderStore(BlobStore):
 
     def delete(self, keys: Sequence[str]) -> None:
         self.check()
+        faults = []
         for key in keys:
-            self._path(key).unlink(missing_ok=True)
+            try:
+                self._path(key).unlink(missing_ok=True)
+            except OSError as error:  # The others can still go.
+                faults.append(error)
+        if faults:
+            raise faults[0]
 
-    def keys(self) -> list[str]:
-        return [path.name for path in self.root.glob("*/[!.]*")]
+    def names(self) -> Iterable[str]:
+        return (path.name for path in self.root.glob(f"{_SUBFOLDERS}/*"))
 
     def check(self) -> None:
-        if not (self.root / _MARKER).exists():
-            raise StorageError(f"{self.root} is not the file store any more. Is it mounted?")
+        if not ((marker := self.root / _MARKER).exists() or any(self.root.glob(_SUBFOLDERS))):
+            raise StorageError(
+                f"{self.root} is not the file store. Is it mounted? If its files are lost for "
+                f"good, restore a backup, or go on without them by creating the file {marker}"
+            )
 
     def check_writable(self) -> None:
         self.check_room(0)

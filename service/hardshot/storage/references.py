@@ -184,7 +184,8 @@ def collect_leftovers(backend: Backend) -> None:
     expired = select(BlobOwnerRow.id).where(BlobOwnerRow.expires_at < now())
     with backend.db.read() as session:
         owners = session.scalars(expired).all()
-        keys = list(session.scalars(select(BlobRow.key).where(_UNDELETED)))
+        # In a new order each time, so that one file that cannot be deleted holds up no others.
+        keys = list(session.scalars(select(BlobRow.key).where(_UNDELETED).order_by(func.random())))
     for owner in owners:
         with backend.db.write() as session:
             if session.scalar(expired.where(BlobOwnerRow.id == owner).with_for_update()):

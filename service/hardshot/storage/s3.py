@@ -61,6 +61,13 @@ class S3Store(BlobStore):
             found = s3.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix + key, MaxKeys=1)
         return any(each["Key"] == self._prefix + key for each in found.get("Contents", ()))
 
+    def names(self) -> Iterator[str]:
+        with self._reaching() as s3:
+            listing = s3.get_paginator("list_objects_v2")
+            for page in listing.paginate(Bucket=self._bucket, Prefix=self._prefix):
+                for each in page.get("Contents", ()):
+                    yield each["Key"].removeprefix(self._prefix)
+
     def delete(self, keys: Sequence[str]) -> None:
         for start in range(0, len(keys), _KEYS_A_DELETE):
             some = [self._prefix + key for key in keys[start : start + _KEYS_A_DELETE]]

@@ -5,14 +5,14 @@ import functools
 import io
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from hardshot.db.tables import DefaultModelRow, ModelVersionRow, now
-from hardshot.errors import ServiceError
+from hardshot.errors import ServiceError, StorageError
 from hardshot.schemas import ModelRef
 from hardshot.storage import references
 from hardshot.storage.backend import Backend
@@ -90,9 +90,10 @@ def shipped_files() -> dict[str, Path]:
     return {file.sha256: find_file(folder, file) for folder, card in cards for file in card.files}
 
 
-def copy_shipped(backend: Backend) -> None:
+def copy_shipped(backend: Backend) -> Collection[str]:
     """A later release may not ship these files, so the store needs its own. They can wait while
-    they would take most of a small disk, since `read` finds them in the package."""
+    they would take most of a small disk, since `read` finds them in the package. Returns the keys
+    of those that must."""
     missing = {key: path for key, path in shipped_files().items() if not backend.blobs.has(key)}
     size, spare = sum(path.stat().st_size for path in missing.values()), backend.blobs.spare_bytes()
     if missing and spare is not None and spare < 2 * size:
@@ -101,8 +102,10 @@ def copy_shipped(backend: Backend) -> None:
             "Make room and restart, before you upgrade Hardshot.",
             size / 1e6,
         )
-    elif missing:
+        return missing
+    if missing:
         backend.blobs.put_files(missing)
+    return ()
 
 
 def read(backend: Backend, ref: ModelRef, file: StoredFile) -> bytes:
@@ -117,8 +120,9 @@ def read(backend: Backend, ref: ModelRef, file: StoredFile) -> bytes:
             )
             raise ServiceError(error.code, detail) from None
     content = read_file(path.parent, file.model_copy(update={"name": path.name}))
-    if backend.blobs.has(file.sha256):
-        backend.blobs.put(file.sha256, io.BytesIO(content))
+    with contextlib.suppress(OSError, StorageError):  # The repair can wait.
+        if backend.blobs.has(file.sha256):
+            backend.blobs.put(file.sha256, io.BytesIO(content))
     return content
 
 

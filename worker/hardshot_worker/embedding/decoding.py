@@ -1,10 +1,8 @@
 """A stored image as pixels, and its thumbnail."""
 
-import io
 from typing import IO
 
 from hardshot.storage.backend import Backend
-from hardshot.storage.blobs import thumbnail_key
 from hardshot_models.images import Frame, decode_image, in_turn_if_large
 from hardshot_models.spec.errors import ImageError
 from hardshot_worker.attempt import Attempt
@@ -19,7 +17,7 @@ def decode_stored(attempt: Attempt, key: str, size: int, *, fold: bool) -> Frame
             frame, thumbnail = decode(backend, file, size, fold=fold)
         except ImageError as error:
             return ImageError(str(error))  # Without the frames that hold its pixels.
-    backend.blobs.put(thumbnail_key(key), io.BytesIO(thumbnail))
+    backend.blobs.put_thumbnail(key, thumbnail)
     return frame
 
 

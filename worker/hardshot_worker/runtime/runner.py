@@ -17,7 +17,6 @@ from sqlalchemy.orm import Session
 from hardshot.errors import ServiceError, StorageError, UnavailableError
 from hardshot.jobs import lifecycle
 from hardshot.jobs.kinds import Queue
-from hardshot.process import space
 from hardshot.process.background import in_background
 from hardshot.process.logs import log_fields
 from hardshot.process.outages import as_outage, brief_cause, cause, explain
@@ -172,8 +171,7 @@ class Runner:
     def _store_works(self) -> bool:
         try:
             self._backend.blobs.check_writable()
-            if database := self._backend.db.file:
-                space.check(database.parent, 0)
+            self._backend.check_database_room()
         except (OSError, StorageError):
             return False
         return True

@@ -78,7 +78,7 @@ def create(
     images = sorted(manifest.images, key=lambda image: image.file)
     digest = _checked_digest(settings, choice, manifest)
     with references.temporary(backend, manifest.sizes) as classifier_id:
-        backend.blobs.put_files(manifest.uploaded)
+        backend.put_uploaded(manifest.uploaded)
         with backend.db.write() as session:
             session.get_one(UserRow, user_id, with_for_update={"key_share": True})  # In turn.
             if episode:  # Still there, so none of its images went before they were referenced.

@@ -64,7 +64,7 @@ def start_batch(access: Access, manifest: Manifest) -> str:
     )
     owner = _check_labels(access, images)
     with references.temporary(backend, sizes) as job_id:
-        backend.blobs.put_files(manifest.uploaded)
+        backend.put_uploaded(manifest.uploaded)
         with backend.db.write() as session:
             session.get_one(UserRow, owner, with_for_update={"key_share": True})  # In turn.
             row = access.lock(session, "predict")

@@ -14,15 +14,16 @@ from sqlalchemy.orm import Session
 
 from hardshot.actions.classifiers.access import Access
 from hardshot.actions.episodes.export import as_text
-from hardshot.actions.pictures import picture
+from hardshot.actions.pictures import picture, thumbnail
 from hardshot.db.classifiers import ClassifierRow, SampleRow
 from hardshot.db.paging import Paging, page_of
 from hardshot.db.tables import JobRow
 from hardshot.errors import NotFoundError
+from hardshot.process import space
 from hardshot.schemas import Page
 from hardshot.schemas.classifiers import Sample
 from hardshot.storage import labels
-from hardshot.storage.blobs import thumbnail_key
+from hardshot.storage.blobs import DamagedFileError
 from hardshot_models.spec.image_files import SNIFF_BYTES, SUFFIXES, sniff_format
 
 _ROWS_AT_ONCE = 1000
@@ -82,7 +83,7 @@ def get_sample(access: Access, sample_id: str) -> Sample:
 def get_thumbnail(access: Access, sample_id: str) -> bytes:
     sample = _stored(access, sample_id)
     try:
-        return access.backend.blobs.read(thumbnail_key(sample.key))
+        return thumbnail(access.backend, sample.key, sample.file)
     except FileNotFoundError:
         detail = f"No worker has read {sample.file} yet, so it has no thumbnail."
         raise NotFoundError("thumbnail_not_ready", detail, [sample.file]) from None
@@ -99,7 +100,7 @@ def get_picture(access: Access, sample_id: str) -> bytes:
 
 
 def write_originals(access: Access, output: IO[bytes]) -> None:
-    """A zip of class folders, with each labelled image as it was sent."""
+    """A zip of class folders, with each labelled image as it was sent, to a temporary file."""
     with access.reading("own") as (session, row):
         images = labels.of_version(session, row.id, None)
     folders, taken = dict[str, str](), set[str]()
@@ -117,7 +118,11 @@ def write_originals(access: Access, output: IO[bytes]) -> None:
         for image in images:
             if image.label not in folders:
                 folders[image.label] = free("", image.label)
-            name, content = PurePosixPath(image.file), access.backend.blobs.read(image.key)
+            try:
+                name, content = PurePosixPath(image.file), access.backend.blobs.read(image.key)
+            except DamagedFileError:
+                raise DamagedFileError([image.file]) from None
+            space.check_temporary(len(content))
             known = name.suffix.lower() in SUFFIXES
             suffix = name.suffix if known else f".{sniff_format(content[:SNIFF_BYTES])}".lower()
             path = free(f"{folders[image.label]}/", name.name.removesuffix(suffix), suffix)

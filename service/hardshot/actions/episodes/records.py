@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, Select, Text, cast, select
 from sqlalchemy.orm import QueryableAttribute, Session
 
 from hardshot.actions.auth import Caller
+from hardshot.actions.pictures import thumbnail
 from hardshot.db.paging import Paging, page_of
 from hardshot.db.tables import EpisodeRow, ImageRow, JobRow, ModelVersionRow
 from hardshot.errors import ForbiddenError, NotFoundError
@@ -23,7 +24,6 @@ from hardshot.schemas import (
 )
 from hardshot.storage import consent, references, scores
 from hardshot.storage.backend import Backend
-from hardshot.storage.blobs import thumbnail_key
 from hardshot.storage.retention import remove_episode
 
 
@@ -113,7 +113,7 @@ def get_thumbnail(backend: Backend, caller: Caller, episode_id: str, position: i
     if image is None:
         raise NotFoundError("image_not_found", f"The episode has no image number {position}.")
     try:
-        return backend.blobs.read(thumbnail_key(image.key))
+        return thumbnail(backend, image.key, image.file)
     except FileNotFoundError:
         detail = f"No worker has read {image.file} yet, so it has no thumbnail."
         raise NotFoundError("thumbnail_not_ready", detail, [image.file]) from None

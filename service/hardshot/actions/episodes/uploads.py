@@ -95,7 +95,7 @@ def create_episode(
     ordered = sorted(manifest.images, key=lambda image: (image.role != "support", image.file))
     classes, images_digest = manifest.classes, manifest.digest  # Before others must wait for it.
     with references.temporary(backend, sizes) as episode_id:
-        backend.blobs.put_files(manifest.uploaded)
+        backend.put_uploaded(manifest.uploaded)
         with backend.db.write() as session:
             # One user's uploads pass here in turn, so none slips by a quota or a twin retry.
             user = session.get_one(

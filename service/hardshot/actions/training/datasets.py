@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
+from hardshot.actions.pictures import thumbnail
 from hardshot.actions.training.fitness import check_trainable
 from hardshot.db.paging import Paging, page_of
 from hardshot.db.tables import (
@@ -27,7 +28,6 @@ from hardshot.schemas.bounds import first_files
 from hardshot.schemas.uploads import Reading
 from hardshot.storage import references
 from hardshot.storage.backend import Backend
-from hardshot.storage.blobs import thumbnail_key
 from hardshot.storage.datasets import count_images, open_tasks
 from hardshot_models.spec.card import MIXED
 from hardshot_models.spec.splits import PARTS
@@ -65,7 +65,7 @@ def create_dataset(backend: Backend, name: str, content: ClassImages) -> Dataset
         name=name, split=content.split.model_dump(mode="json"), skipped=skipped, notes=notes
     )
     with references.temporary(backend, paths) as row.id:
-        backend.blobs.put_files(paths)
+        backend.put_uploaded(paths)
         with backend.db.exclusive() as session:
             references.make_permanent(session, row.id)
             return add_dataset(session, backend, row, images)
@@ -94,7 +94,7 @@ def get_thumbnail(backend: Backend, name: str, position: int) -> bytes:
         image = row and session.get(DatasetImageRow, (row.id, position))
     with contextlib.suppress(FileNotFoundError):
         if image:
-            return backend.blobs.read(thumbnail_key(image.key))
+            return thumbnail(backend, image.key, image.file)
     raise NotFoundError("image_not_found", f"{name} has no thumbnail number {position}.")
 
 

@@ -13,7 +13,7 @@ from hardshot.jobs import lifecycle, upkeep
 from hardshot.jobs.predictions import Question, Reply
 from hardshot.storage import labels, references, samples
 from hardshot.storage.backend import Backend
-from hardshot.storage.blobs import content_key, thumbnail_key
+from hardshot.storage.blobs import content_key
 from hardshot_models.embedding.cache import embed_cached
 from hardshot_models.embedding.embedder import Embedded, Embedder
 from hardshot_models.embedding.measurements import Measurements
@@ -46,9 +46,10 @@ class Answers:
         (sample,) = samples.new_samples(row.id, [(question.file, key, len(question.image))])
         samples.note_answer(sample, answer)
         measured = replace(embedded, measurements=Measurements.of(frame))
+        backend.check_room(len(question.image))  # The reserve is for work that was accepted.
         with references.temporary(backend, [key]):
             backend.blobs.put(key, io.BytesIO(question.image))
-            backend.blobs.put(thumbnail_key(key), io.BytesIO(thumbnail))
+            backend.blobs.put_thumbnail(key, thumbnail)
             with backend.db.write() as session:
                 if (locked := labels.lock(session, row.id)) is None:
                     raise _deleted()
