@@ -1,12 +1,13 @@
 """The Python client."""
 
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from hardshot.cli.demo import SAMPLES
 from hardshot.client import Client, Fix, HardshotError
-from hardshot.process.address import recording
+from hardshot.process.address import recorded, recording
 from harness.images import pattern, tiny_episode, write_files
 from harness.processes import ADMIN_KEY, MODEL
 
@@ -92,6 +93,12 @@ def test_the_local_admin_key_goes_only_to_the_address_that_the_service_recorded(
 def test_the_record_that_a_killed_service_left_is_not_believed(tmp_path, key_sent_to):
     (tmp_path / "url").write_text("http://127.0.0.1:8001")
     assert key_sent_to("http://127.0.0.1:8001")[1] is key_sent_to(None)[1] is None
+
+
+def test_commands_that_run_at_once_do_not_take_each_other_for_a_killed_service(tmp_path):
+    (tmp_path / "url").write_text("http://127.0.0.1:8001")
+    with ThreadPoolExecutor(4) as commands:
+        assert set(commands.map(recorded, [tmp_path] * 200)) == {None}
 
 
 def test_a_fault_in_the_servers_settings_does_not_stop_a_client(local, monkeypatch):

@@ -15,7 +15,7 @@ from hardshot_models.spec.files import write_atomically
 
 log = logging.getLogger(__name__)
 
-_SECONDS_FOR_A_READER = 0.5
+_SECONDS_FOR_A_TURN = 5
 
 
 @contextlib.contextmanager
@@ -23,9 +23,10 @@ def recording(data_dir: Path, url: str) -> Iterator[None]:
     """Of two servers on one data folder, the first keeps the record."""
     with contextlib.ExitStack() as stack:
         try:
-            stack.enter_context(_lock(data_dir, _SECONDS_FOR_A_READER))
-            (data_dir / "url").unlink(missing_ok=True)
-            write_atomically(data_dir / "url", url.encode())
+            with _turn(data_dir):
+                stack.enter_context(_lock(data_dir))
+                (data_dir / "url").unlink(missing_ok=True)
+                write_atomically(data_dir / "url", url.encode())
             stack.callback((data_dir / "url").unlink, missing_ok=True)
         except Timeout:
             log.info("Commands will go on using the other service of %s", data_dir)
@@ -35,15 +36,21 @@ def recording(data_dir: Path, url: str) -> Iterator[None]:
 
 
 def recorded(data_dir: Path) -> str | None:
-    try:
-        url = (data_dir / "url").read_text().strip()
-        with _lock(data_dir, 0):
-            return None
-    except Timeout:
-        return url
-    except OSError:
-        return None
+    with contextlib.suppress(OSError):
+        if (data_dir / "url").exists():
+            with _turn(data_dir):
+                try:
+                    with _lock(data_dir):
+                        return None
+                except Timeout:
+                    return (data_dir / "url").read_text().strip()
+    return None
 
 
-def _lock(data_dir: Path, seconds: float) -> FileLock:
-    return FileLock(data_dir / "url.lock", timeout=seconds, thread_local=False)
+def _lock(data_dir: Path) -> FileLock:
+    return FileLock(data_dir / "url.lock", timeout=0, thread_local=False)
+
+
+def _turn(data_dir: Path) -> FileLock:
+    """Or a reader could take another reader, who is trying the lock, for the server."""
+    return FileLock(data_dir / "url.turn", timeout=_SECONDS_FOR_A_TURN)
