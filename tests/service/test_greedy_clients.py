@@ -3,13 +3,18 @@
 import asyncio
 import contextlib
 import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
 
+from hardshot.actions import concurrency
 from hardshot.actions.concurrency import Shares
+from hardshot.actions.episodes import records
 from hardshot.settings import Settings
-from harness.images import tiny_episode
+from hardshot_worker.tasks.classifiers.answers import Answers
+from harness.images import pattern, tiny_episode
 from harness.processes import ADMIN_KEY, assert_problem, until, upload
 from tests.service.in_process import NoWorkers, Service
 
@@ -71,6 +76,46 @@ def test_a_stalled_body_is_given_up(tmp_path):
         for path in ("/v1/episodes", "/v1/admin/keys", "/sign-in"):
             with stalled(service, path) as connection, connection.makefile("rb") as answer:
                 assert answer.read().startswith(b"HTTP/1.1 408")  # Which returns once it is closed.
+
+
+def test_an_answer_that_no_one_reads_is_given_up(tmp_path, monkeypatch, caplog):
+    large = bytes(range(256)) * 100_000
+    monkeypatch.setattr(records, "get_thumbnail", lambda *_: large)
+    path = "/v1/episodes/any/images/0/thumbnail"
+    head = f"GET {path} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {ADMIN_KEY}\r\n\r\n"
+    with Service(tmp_path, upload_timeout_seconds=3) as service:
+        http = service.listen_in_process(NoWorkers).http()
+        assert http.get(path).content == large
+        with socket.create_connection(("127.0.0.1", http.base_url.port), 60) as connection:
+            connection.sendall(head.encode())
+            until(lambda: "stopped reading" in caplog.text)
+            with connection.makefile("rb") as answer:
+                assert len(answer.read()) < len(large)  # Which returns once it is closed.
+
+
+def test_one_users_many_predictions_leave_room_for_anothers(tmp_path, monkeypatch):
+    monkeypatch.setattr("hardshot_worker.runtime.answering.MOST_UNANSWERED", 3)
+    monkeypatch.setattr(concurrency, "_PREDICTING_AT_ONCE", 2)
+    may_answer, answer = threading.Event(), Answers.__call__
+    monkeypatch.setattr(Answers, "__call__", lambda *a: may_answer.wait(120) and answer(*a))
+
+    def classifier_of(user):
+        http = service.http(service.new_key(user))
+        source = {"episode": upload(http, tiny_episode()).json()["id"]}
+        made = http.post("/v1/classifiers", json=source, headers={"Prefer": "wait=55"})
+        url, files = f"{made.headers['location']}/predict", {"image": pattern(0, 99)}
+        return lambda: http.post(url, files=files).status_code
+
+    with Service(tmp_path) as service, ThreadPoolExecutor(12) as clients:
+        dispatcher, asked = service.listen_in_process().dispatcher, set()
+        greedy, modest, ask = classifier_of("greedy"), classifier_of("modest"), dispatcher.ask
+        dispatcher.ask = lambda question: (ask(question), asked.add(question.classifier_id))[0]
+        answers = [clients.submit(greedy) for _ in range(11)]
+        until(lambda: asked)
+        answers.append(clients.submit(modest))
+        until(lambda: len(asked) == 2)
+        may_answer.set()
+        assert [each.result() for each in answers] == [200] * 12
 
 
 def test_a_users_requests_take_turns_and_hold_up_no_one_elses():

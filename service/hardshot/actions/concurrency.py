@@ -10,6 +10,7 @@ from hardshot.errors import RateLimitedError
 from hardshot.settings import Settings
 
 _WORKING_AT_ONCE = 4
+_PREDICTING_AT_ONCE = 8
 _SECONDS_TO_RETRY = 5
 
 
@@ -18,6 +19,9 @@ class _Share:
     requests: int = 0
     uploads: int = 0
     working: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_WORKING_AT_ONCE))
+    predicting: asyncio.Semaphore = field(
+        default_factory=lambda: asyncio.Semaphore(_PREDICTING_AT_ONCE)
+    )
     heavy: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -46,6 +50,10 @@ class Turn:
                 yield
         finally:
             share.uploads -= 1
+
+    def predicting(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """For a block that waits for a predict worker, whose short queue everyone shares."""
+        return self._share.predicting
 
     @contextlib.asynccontextmanager
     async def heavy(self) -> AsyncIterator[None]:

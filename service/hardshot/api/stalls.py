@@ -1,14 +1,19 @@
-"""Giving up on a request's body that has stopped arriving."""
+"""Giving up on a request's body that has stopped arriving, and on an answer that no one reads."""
 
 import asyncio
+import logging
 import time
+from collections.abc import Iterator
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hardshot.errors import TimedOutError
 from hardshot.settings import Settings
 
+log = logging.getLogger(__name__)
+
 _LEAST_BYTES_A_SECOND = 1000
+_BYTES_A_SEND = 2**16  # The server would take in a whole answer, and keep it for good.
 
 
 class StallMiddleware:
@@ -40,4 +45,27 @@ class StallMiddleware:
             is_arriving = message.get("more_body", False)
             return message
 
-        await self._app(scope, receive_in_time, send)
+        async def send_in_time(message: Message) -> None:
+            for piece in _pieces(message):
+                sending.reschedule(asyncio.get_running_loop().time() + self._seconds)
+                try:
+                    await send(piece)
+                finally:
+                    if not sending.expired():
+                        sending.reschedule(None)
+
+        try:
+            async with asyncio.timeout(None) as sending:
+                await self._app(scope, receive_in_time, send_in_time)
+        except TimeoutError:
+            if not sending.expired():
+                raise
+            log.warning("An answer was given up, because its client had stopped reading")
+
+
+def _pieces(message: Message) -> Iterator[Message]:
+    body = message.get("body", b"")
+    starts = range(0, len(body) or 1, _BYTES_A_SEND)
+    for start in starts[:-1]:
+        yield {**message, "body": body[start : start + _BYTES_A_SEND], "more_body": True}
+    yield {**message, "body": body[starts[-1] :]} if starts[-1] else message

@@ -1,6 +1,7 @@
 """The service behind a real nginx, with TLS and under a sub-path, as the manual sets it up."""
 
 import re
+import socket
 import ssl
 from pathlib import Path
 
@@ -92,3 +93,14 @@ def test_the_client_follows_the_links_of_the_api(proxied, monkeypatch):
         episode = client.revise(response.json()["id"], model=MODEL)
         assert client.overlay(client.explain(episode.id, episode.result.predictions[0].file))
         assert client.list_images(episode.id)[0].thumbnail_url.startswith("/hardshot/v1/")
+
+
+def test_a_body_is_refused_before_the_proxy_has_stored_it(proxied):
+    head = "POST /hardshot/v1/episodes HTTP/1.1\r\nHost: a\r\nContent-Length: 1000000000\r\n\r\nPK"
+    trust = ssl.create_default_context(cafile=proxied.certificate)
+    with (
+        socket.create_connection(("127.0.0.1", httpx.URL(proxied.public).port), 50) as plain,
+        trust.wrap_socket(plain, server_hostname="127.0.0.1") as connection,
+    ):
+        connection.sendall(head.encode())
+        assert connection.recv(100).startswith(b"HTTP/1.1 401")

@@ -57,7 +57,8 @@ async def predict(
         request_id=request_id(),
     )
     is_small = len(image.content) <= _SMALL_IMAGE_BYTES  # A user may have few others in memory.
-    async with turn_of(request).waiting() if is_small else contextlib.nullcontext():
+    turn = turn_of(request)
+    async with turn.waiting() if is_small else contextlib.nullcontext(), turn.predicting():
         reply = await _ask(access.dispatcher, question)
     if reply.has_work:
         access.wake()

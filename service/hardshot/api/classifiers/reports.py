@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from hardshot.actions.classifiers import jobs, progress, samples
 from hardshot.api.classifiers.dependencies import ONE, TheAccess, wait_until
-from hardshot.api.dependencies import WaitSeconds
+from hardshot.api.dependencies import WaitSeconds, turn_of
 from hardshot.api.downloads import ZIP, zip_download
 from hardshot.schemas.classifiers import Monitor, Plan
 
@@ -56,11 +56,12 @@ async def export_classifier(request: Request, access: TheAccess, wait: WaitSecon
 
 
 @router.get("/originals", response_class=Response, responses=ZIP)
-def download_originals(access: TheAccess) -> Response:
+async def download_originals(request: Request, access: TheAccess) -> Response:
     """For the owner: a zip of class folders, with each labelled image as it was sent."""
     with contextlib.ExitStack() as on_failure:
         file = on_failure.enter_context(tempfile.TemporaryFile())
-        samples.write_originals(access, file)
+        async with turn_of(request).heavy():
+            await run_in_threadpool(samples.write_originals, access, file)
         file.seek(0)
         on_failure.pop_all()
     return zip_download(file, "originals.zip")
