@@ -1,10 +1,11 @@
 """Stored data sets: their images by task, class and part."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import Row, func, select
 from sqlalchemy.orm import Session
 
 from hardshot.db.tables import DatasetImageRow, DatasetRow
@@ -51,19 +52,20 @@ def open_tasks(session: Session, blobs: BlobStore, row: DatasetRow) -> list[Imag
     return [ImageDataset(task, files[task], split, parts.get(task), row.name) for task in files]
 
 
-def images_of(session: Session, dataset_id: str) -> Sequence[DatasetImageRow]:
-    listed = select(DatasetImageRow).where(DatasetImageRow.dataset_id == dataset_id)
-    return session.scalars(listed.order_by(DatasetImageRow.position)).all()
+def images_of(session: Session, dataset_id: str) -> Sequence[Row[Any]]:
+    """Plain rows, which load several times as fast as the table's objects."""
+    listed = select(DatasetImageRow.__table__).filter_by(dataset_id=dataset_id)
+    return session.execute(listed.order_by(DatasetImageRow.position)).all()
 
 
 def count_images(session: Session, row: DatasetRow) -> None:
     """Bring the row's classes and split up to date with its images."""
-    named = [
-        (f"{image.task}/{image.label}" if image.task else image.label, image.part)
-        for image in images_of(session, row.id)
-    ]
-    row.class_sizes = dict(sorted(Counter(name for name, _ in named).items()))
+    group = (DatasetImageRow.task, DatasetImageRow.label, DatasetImageRow.part)
+    counts = select(*group, func.count()).filter_by(dataset_id=row.id).group_by(*group)
+    sizes, names = Counter[str](), defaultdict[Part | None, set[str]](set)
+    for task, label, part, count in session.execute(counts):
+        sizes[name := f"{task}/{label}" if task else label] += count
+        names[part].add(name)
+    row.class_sizes = dict(sorted(sizes.items()))
     if row.by_images:
-        row.split = row.split | {
-            part: sorted({name for name, own in named if own == part}) for part in PARTS
-        }
+        row.split = row.split | {part: sorted(names[part]) for part in PARTS}

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import delete, func, insert, select
 from sqlalchemy.orm import Session
 
 from hardshot.actions.pictures import thumbnail
@@ -33,6 +33,7 @@ from hardshot_models.spec.card import MIXED
 from hardshot_models.spec.splits import PARTS
 
 _CHARACTERS_OF_SKIPPED_FILES = 8_000
+_IMAGE_COLUMNS = ("file", "label", "key", "part", "task", "user_id")
 
 
 def admit_dataset(backend: Backend, name: str) -> None:
@@ -79,9 +80,13 @@ def add_dataset(
     row.class_sizes, row.by_images = {}, any(image.part for image in images)
     session.add(row)
     session.flush()
-    for position, image in enumerate(images):
-        image.dataset_id, image.position = row.id, position
-    session.add_all(images)
+    rows = [
+        {name: getattr(image, name) for name in _IMAGE_COLUMNS}
+        | {"dataset_id": row.id, "position": position}
+        for position, image in enumerate(images)
+    ]
+    if rows:  # In bulk, since every other writer may be waiting.
+        session.connection().execute(insert(DatasetImageRow), rows)
     count_images(session, row)
     row.notes = [*row.notes, *check_trainable(row.name, open_tasks(session, backend.blobs, row))]
     return _render(session, row)
