@@ -1,8 +1,10 @@
 """The commands that run the service. Here their workers are threads, and there is no broker."""
 
 import re
+import signal
 import socket
 import sqlite3
+import threading
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -12,6 +14,7 @@ from celery import Celery
 
 from hardshot.cli import server
 from hardshot.cli.demo import SAMPLES
+from hardshot.cli.server import Running
 from hardshot.jobs import dispatch
 from harness.images import tiny_episode
 from harness.processes import ADMIN_KEY, MODEL, free_port, until, upload
@@ -77,6 +80,22 @@ def test_migrate_builds_the_tables(tmp_path):
     assert "up to date" in cli("migrate", data_dir=tmp_path).stdout
     with closing(sqlite3.connect(tmp_path / "hardshot.sqlite3")) as database:
         assert database.execute("SELECT count(*) FROM episodes").fetchone() == (0,)
+
+
+def test_a_server_stops_for_a_signal_that_another_thread_has_received():
+    server = Running("", threading.Event())
+
+    def interrupt(noticed):
+        signal.pthread_kill(threading.get_ident(), signal.SIGUSR1)
+        if not noticed.wait(60):
+            server.stopped.set()
+
+    noticed, usual = threading.Event(), signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    threading.Timer(0.5, interrupt, [noticed]).start()
+    server.wait()
+    noticed.set()
+    signal.signal(signal.SIGUSR1, usual)
+    assert not server.stopped.is_set()
 
 
 def test_healthcheck_passes_only_while_the_api_serves(fresh):

@@ -25,6 +25,7 @@ from hardshot.storage.backend import check_data_dir, open_backend
 from hardshot.web.sign_in import sign_in_link
 
 _SECONDS_TO_FINISH_REQUESTS = 10
+_SECONDS_TO_NOTICE_A_SIGNAL = 0.5
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,9 @@ class Running:
     def wait(self) -> None:
         """Until Ctrl-C or SIGTERM."""
         with contextlib.suppress(KeyboardInterrupt):
-            self.stopped.wait()
+            # A wait without end misses a signal that came just before it, or to another thread.
+            while not self.stopped.wait(_SECONDS_TO_NOTICE_A_SIGNAL):
+                pass
             raise SetupError("The server stopped unexpectedly. Its log says why.")
 
 
