@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from hardshot.storage.blobs import thumbnail_key
+from hardshot.storage.blobs import content_key, thumbnail_key
 from hardshot_models import images, load_image
 from hardshot_worker.attempt import Attempt
 from hardshot_worker.embedding.decoding import decode_stored
@@ -13,15 +13,15 @@ from harness.images import encode, pattern
 
 
 def decoded(backend, content):
-    backend.blobs.put("key", io.BytesIO(content))
-    return decode_stored(Attempt(backend, None, threading.Event()), "key", 32, fold=False)
+    backend.blobs.put(key := content_key(content), io.BytesIO(content))
+    return decode_stored(Attempt(backend, None, threading.Event()), key, 32, fold=False)
 
 
 def test_a_stored_image_gives_the_librarys_pixels_and_a_thumbnail(backend):
     np.testing.assert_array_equal(
         decoded(backend, pattern(1, 1)).pixels, load_image(pattern(1, 1), 32)
     )
-    assert backend.blobs.read(thumbnail_key("key")).startswith(b"\xff\xd8")
+    assert backend.blobs.read(thumbnail_key(content_key(pattern(1, 1)))).startswith(b"\xff\xd8")
 
 
 @pytest.mark.parametrize(
