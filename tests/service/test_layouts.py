@@ -111,6 +111,31 @@ def test_classes_with_folders_that_look_like_classes_get_a_warning_and_a_choice(
     assert reading(meant, options=choice.parameters) == (meant, [])
 
 
+@pytest.mark.parametrize(("known", "new"), [("known", "new"), ("训练集", "测试集")])
+def test_class_folders_in_a_folder_of_any_name_get_a_warning_and_a_choice(known, new):
+    meant = split(known, S) | {new: (Q, None)}
+    manifest = read(filled(meant))
+    assert codes(manifest) == ["nested_classes"]
+    assert reading(meant, options=manifest.layout.choices[0].parameters) == (meant, [])
+
+
+def test_folders_of_masks_that_are_named_after_their_classes_are_skipped():
+    (image,) = filled(["a"]).values()
+    for mask in ("{}_mask", "{} GT", "{0}/{0} GT"):
+        images = ["{0}/{0}" if "/" in mask else "{}", mask]
+        manifest = read({f"{each.format(c)}/1.png": image for c in "ab" for each in images})
+        assert (manifest.classes, codes(manifest)) == (["a", "b"], ["skipped_mask"])
+        assert len(manifest.images) == 2
+    faces = read(dict.fromkeys(["face/1.png", "face_mask/1.png"], image))
+    assert faces.classes == ["face", "face_mask"]
+
+
+@pytest.mark.parametrize("both", ["cat dog", "cat|dog", "dog, cat"])
+def test_a_class_that_is_made_of_other_classes_names_gets_a_warning(both):
+    (warning,) = read(filled([both, "cat", "dog", "hot dog"])).warnings
+    assert (warning.code, warning.files) == ("combined_labels", [f"{both}/0.png"])
+
+
 def test_class_names_that_differ_in_case_or_space_get_a_warning():
     (warning,) = read(filled(["cat", "Cat", "sea lion", "sealion "])).warnings
     assert warning.code == "similar_labels"
@@ -139,6 +164,10 @@ def test_class_names_that_differ_in_case_or_space_get_a_warning():
         ),
         ([*split("train", S), "drafts"], "misplaced_image", ["cat dog"]),
         (["cat", "dog", "."], "misplaced_image", ["cat dog"] * 2),
+        (["cat", "dog", *split("pets", S)], "ambiguous_layout", ["cat dog"] * 3),
+        ([*split("train", S), "runs/classify/train"], "misplaced_image", ["cat dog"]),
+        (["images", "masks"], "too_few_classes", []),
+        (["train", "test1"], "misplaced_image", []),
     ],
 )
 def test_an_ambiguous_upload_is_refused_with_choices_that_work(folders, code, offered):
@@ -169,6 +198,7 @@ def test_with_only_queries_named_the_rules_read_the_rest():
         ([], ["cat.zip", "dog.tar.gz"], "Unpack them"),
         (["images/train", "images/val"], ["labels/train/0.txt", "labels/val/1.txt"], "detection"),
         (["train", "test"], [], "Nothing gives these images a class"),
+        ([], ["data/train-00000-of-00001.parquet"], "packed inside other files"),
         ([], ["cat/1.cr2"], "is a camera RAW file"),
     ],
 )

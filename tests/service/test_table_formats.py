@@ -37,8 +37,12 @@ def workbook(**sheets):
     return output.getvalue()
 
 
-def task(file, label):
-    result = [{"value": {"choices": [label]}, "type": "choices"}]
+def as_json(**content):
+    return json.dumps(content).encode()
+
+
+def task(file, label, kind="choices"):
+    result = [{"value": {kind: [label]}, "type": kind}]
     cancelled = {"result": [{"value": {"choices": ["owl"]}}], "was_cancelled": True}
     return {
         "data": {"image": f"/data/upload/3/0a1b2c3d-{file}"},
@@ -61,6 +65,18 @@ TABLES = {
     "lists.json": json.dumps({"cat": list(IMAGES)[:2], "dog": list(IMAGES)[2:]}).encode(),
     "annotations.xml": lines("<annotations>", '<image name="{file}"><tag label="{label}"/></image>')
     + b"</annotations>",
+    "write.table.txt": lines('"file" "label"', '"{n}" "{file}" "{label}"'),
+    "write.csv": lines('"","photo_no","label"', '"{n}",{n},"{label}"'),
+    "lists.csv": lines("image,labels", "{file},['{label}']"),
+    "crosses.csv": lines("file,cat,dog", "{file},{cat},{dog}").replace(b",1", b",x"),
+    "columns.json": as_json(file=dict(enumerate(LABELS)), label=dict(enumerate(LABELS.values()))),
+    "index.json": as_json(**{f[3]: {"file": f, "label": c} for f, c in LABELS.items()}),
+    "frame.json": as_json(columns=["label", "file"], data=[[c, f] for f, c in LABELS.items()]),
+    "vectors.json": as_json(file=list(LABELS), label=list(LABELS.values())),
+    "fiftyone.json": as_json(classes=["cat", "dog"], labels={"1": 0, "2": 0, "3": 1, "4": 1}),
+    "taxonomy.json": json.dumps(
+        [task(file, ["pet", label], "taxonomy") for file, label in LABELS.items()]
+    ).encode(),
     "book.xlsx": workbook(
         A=[["Week 3"], ["ID", "Label"], *([int(f[:4]), c] for f, c in LABELS.items())]
     ),
@@ -90,17 +106,18 @@ def test_each_split_may_have_its_own_table(name):
     assert (places(manifest), codes(manifest)) == (meant, [])
 
 
-def test_a_competitions_test_list_and_sample_answers_label_nothing():
+@pytest.mark.parametrize("answers", ["sample_submission.csv", "sample_sub.csv", "sample.csv"])
+def test_a_competitions_test_list_and_sample_answers_label_nothing(answers):
     tables = {
         "train.csv": lines("id,label", "{file},{label}"),
         "test.csv": lines("id", "{file}"),
-        "sample_submission.csv": lines("id,label", "{file},cat"),
+        answers: lines("id,label", "{file},cat"),
     }
     manifest = read(in_splits("train_images", "test_images") | tables)
     meant = {f"train_images/{file}": place for file, place in MEANT.items()}
     assert places(manifest) == meant | {f"test_images/{file}": (Q, None) for file in IMAGES}
     (warning,) = manifest.warnings
-    assert (warning.code, warning.files) == ("unused_table", ["sample_submission.csv", "test.csv"])
+    assert (warning.code, warning.files) == ("unused_table", [answers, "test.csv"])
 
 
 def test_a_tables_name_or_its_sheets_give_its_images_their_role():
@@ -120,7 +137,7 @@ def test_a_note_that_says_test_sets_no_role_unless_its_column_is_named():
     assert places(named) == MEANT | {"0002.png": (Q, "cat")}
 
 
-@pytest.mark.parametrize("word", ["NA", "#N/A", "nan", "NULL", "Unlabeled"])
+@pytest.mark.parametrize("word", ["NA", "#N/A", "#REF!", "nan", "NULL", "Unlabeled"])
 def test_a_word_for_a_missing_value_is_no_class(word):
     table = lines("file,label", "{file},{label}").replace(b"2.png,cat", f"2.png,{word}".encode())
     manifest = read(IMAGES | {"labels.csv": table})
@@ -149,6 +166,7 @@ def test_an_only_other_column_is_the_label_with_a_warning():
             ["cat dog", "cats dogs"],
         ),
         ({"x.csv": lines("file,label,set", "{file},{label},fold {n}")}, ["cat dog"]),
+        ({"x.csv": b"id,photo_no,label\n1,4,a\n2,3,a\n3,2,b\n4,1,b"}, ["a b", "a b"]),
     ],
 )
 def test_what_cannot_be_known_is_refused_with_choices_that_work(files, offered):
@@ -156,6 +174,110 @@ def test_what_cannot_be_known_is_refused_with_choices_that_work(files, offered):
     assert (problem.code, [t.file for t in problem.tables]) == ("invalid_label_table", list(files))
     classes = [read(IMAGES | files, options=c.parameters).classes for c in problem.choices]
     assert list(map(" ".join, classes)) == offered
+
+
+@pytest.mark.parametrize("header", ['""', "Unnamed: 0", "X"])
+def test_row_numbers_are_not_taken_for_the_numbers_of_images(header):
+    table = f"{header},photo_no,label\n1,4,dog\n2,3,dog\n3,2,cat\n4,1,cat"
+    assert places(read(IMAGES | {"x.csv": table.encode()})) == MEANT
+
+
+def test_a_label_that_is_merged_over_several_rows_labels_them_all():
+    book = openpyxl.Workbook()
+    for row in (["file", "label"], *LABELS.items()):
+        book.active.append(row)
+    book.active.merge_cells("B2:B3")
+    book.active["B5"] = None
+    book.save(output := io.BytesIO())
+    assert places(read(IMAGES | {"x.xlsx": output.getvalue()})) == MEANT | {"0004.png": (Q, None)}
+
+
+@pytest.mark.parametrize(("cat", "dog", "cell"), [("0", "1", "{dog}.0"), ("00", "01", "{dog}")])
+def test_a_class_that_is_a_number_is_known_however_a_table_writes_it(cat, dog, cell):
+    table = {"test.csv": lines("file,label", "{file}," + cell)}
+    manifest = read(filled([f"train/{cat}", f"train/{dog}"]) | in_splits("test") | table)
+    assert [i.label for i in manifest.images if i.role == Q] == [cat, cat, dog, dog]
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("file,label,class", "{file},{label},{n}"),
+        ("file,cat,dog,breed", "{file},{cat},{dog},{n}"),
+    ],
+)
+def test_a_second_column_that_could_be_the_label_gets_a_warning_and_a_choice(header, row):
+    manifest = read(files := IMAGES | {"x.csv": lines(header, row)})
+    assert (places(manifest), codes(manifest)) == (MEANT, ["guessed_column"])
+    (choice,) = manifest.layout.choices
+    chosen = read(files, options=choice.parameters)
+    assert (chosen.classes, codes(chosen)) == (list("1234"), [])
+    assert not codes(read(IMAGES | {"x.csv": lines("file,label,class", "{file},{label},{dog}")}))
+
+
+@pytest.mark.parametrize(
+    ("header", "held_out", "kept"), [("is_valid", "True", "False"), ("is_training_image", 0, 1)]
+)
+def test_a_column_of_true_and_false_sets_roles_once_it_is_named(header, held_out, kept):
+    rows = (f"{f},{c},{held_out if f == '0002.png' else kept}" for f, c in LABELS.items())
+    manifest = read(
+        files := IMAGES | {"x.csv": "\n".join([f"file,label,{header}", *rows]).encode()}
+    )
+    assert (places(manifest), codes(manifest)) == (MEANT, ["unused_column"])
+    (choice,) = manifest.layout.choices
+    assert places(read(files, options=choice.parameters)) == MEANT | {"0002.png": (Q, "cat")}
+
+
+IN_CLASSES = {f"{LABELS[file]}/{file}": image for file, image in IMAGES.items()}
+SPLIT = {"train": list(IMAGES)[1:], "test": list(IMAGES)[:1]}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("splits.json", as_json(**SPLIT)),
+        ("labels.csv", b"file,split\n1,test\n2,train\n3,train\n4,train"),
+    ],
+)
+def test_a_table_of_splits_gives_roles_and_never_classes(name, content):
+    manifest = read(IN_CLASSES | {name: content})
+    assert list(places(manifest).values()) == [(S, "cat"), (S, "dog"), (S, "dog"), (Q, "cat")]
+    assert not codes(manifest)
+    assert "no column of labels" in refused(IMAGES | {name: content}).detail
+
+
+def test_lists_of_images_are_told_of_and_give_roles_once_they_are_named():
+    lists = {"meta/train.txt": b"cat/0002\ndog/0003\ndog/0004", "meta/test.txt": b"cat/0001"}
+    assert codes(read(IN_CLASSES | lists)) == ["unused_table"]
+    named = read(IN_CLASSES | lists, options={"table": list(lists)})
+    assert [image.file for image in named.images if image.role == Q] == ["cat/0001.png"]
+
+
+def test_records_may_be_grouped_by_their_split():
+    parts = {k: [{"file": f, "label": LABELS[f]} for f in files] for k, files in SPLIT.items()}
+    assert places(read(IMAGES | {"x.json": as_json(**parts)})) == MEANT | {"0001.png": (Q, "cat")}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("x.csv", lines("image,label", '{file},"[{{""x"": 1, ""labels"": [""{label}""]}}]"')),
+        ("x.jsonl", lines("", '{{"file_name": "{file}", "objects": {{"categories": [{cat}]}}}}')),
+        ("x.json", json.dumps([task(f, c, "rectanglelabels") for f, c in LABELS.items()]).encode()),
+    ],
+)
+def test_boxes_are_no_labels(name, content):
+    assert "boxes" in refused(IMAGES | {name: content}).detail.lower()
+
+
+def test_a_table_that_could_label_the_images_is_offered():
+    problem = refused(files := IMAGES | {"inspection results.csv": TABLES["pandas.csv"]})
+    assert places(read(files, options=problem.choices[0].parameters)) == MEANT
+    parent = Inheritance(read(filled(["cat", "dog"])).images, append_queries=True)
+    files = IMAGES | {"x.csv": lines("Datei;Klasse", "{file};{label}")}
+    (choice,) = read(files, parent=parent).layout.choices
+    found = places(read(files, parent=parent, options=choice.parameters))
+    assert found == {file: (Q, label) for file, label in LABELS.items()}
 
 
 def test_folders_that_cut_across_a_tables_labels_are_ambiguous():
@@ -202,6 +324,7 @@ def test_a_table_that_is_not_used_says_why_and_does_not_stop_added_images(name, 
     [
         ("x.csv", TABLES["_classes.csv"].replace(b"1, 0", b"1, 1", 1)),
         ("x.jsonl", TABLES["metadata.jsonl"].replace(b'"cat"', b'["cat", "dog"]', 1)),
+        ("x.csv", TABLES["lists.csv"].replace(b"['cat']", b"\"['cat', 'dog']\"", 1)),
     ],
 )
 def test_an_image_with_several_labels_is_refused(name, content):

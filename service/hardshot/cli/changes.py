@@ -47,10 +47,12 @@ def given_labels(pairs: list[str]) -> Iterator[tuple[str, str | None]]:
         yield file, label.strip() or None
 
 
-def table_labels(table: Path, files: list[str], options: UploadOptions) -> dict[str, str]:
+def table_labels(
+    table: Path, files: list[str], classes: list[str], options: UploadOptions
+) -> dict[str, str]:
     """From a label table, such as what --csv printed once `true_label` has been filled in."""
     labels = dict[str, str]()
-    for listed in read_alone(table.name, file_chunks(table), files, options):
+    for listed in read_alone(table.name, file_chunks(table), files, classes, options):
         for warning in listed.warnings:
             warn(warning)
         labels |= {file: row.label for file, row in listed.rows.items() if row.label}

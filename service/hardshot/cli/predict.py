@@ -129,7 +129,9 @@ def predict(
             elif parent and (changes or model or benchmark or name):
                 files = [image.file for image in client.list_images(parent.id)]
                 find = file_finder(files)
-                listed = table_labels(labels, files, flags.options) if labels else {}
+                listed = (
+                    table_labels(labels, files, parent.classes, flags.options) if labels else {}
+                )
                 done = client.revise(
                     parent.id,
                     fixes=chosen_fixes(parent, fix or []),

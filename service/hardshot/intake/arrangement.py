@@ -97,11 +97,12 @@ class _Arranger:
         upload = self._labelled(placement, selection, options)
         unused = _unused_tables(selection.unused)
         sources = {table.source for table in found}
+        labelled_by = [table.file for table in selection.used]
         upload = replace(
             upload,
             skipped=[entry.file for entry in self.others if entry.file not in sources],
             warnings=[*self.tree.warnings, *warnings, *upload.warnings, *unused],
-            advice=dead_ends.cause(upload.entries, self.others) or self.purpose.advice,
+            advice=dead_ends.cause(upload.entries, self.others, labelled_by) or self.purpose.advice,
         )
         try:
             self.purpose.check(upload)
@@ -145,6 +146,9 @@ class _Arranger:
             self.purpose.table_limits,
             {entry.file: entry.part for entry in placement.entries},
             may_guess=labelling.needs_table(placement, self.purpose.classes),
+            classes=frozenset(
+                [*(self.purpose.classes or ()), *(e.label for e in placement.entries if e.label)]
+            ),
         )
         found = search.search(self._candidates, reader)
         self._table_bytes = sum(table.cost for table in found)
@@ -174,14 +178,14 @@ class _Arranger:
         entries, description, empty = placement.entries, placement.description, frozenset[str]()
         if used := selection.used:
             entries, warnings = labelling.label(used, placement, revision=known is not None)
-            tables = listing([table.listed.how for table in used if table.listed], "; ")
-            is_moot = placement.presumed and not options.support
-            description = f"{'' if is_moot else description} Labels are from {tables}.".strip()
+            has_labels = any(table.listed and table.listed.how for table in used)
+            is_moot = has_labels and placement.presumed and not options.support
+            description = f"{'' if is_moot else description} {labelling.describe(used)}".strip()
         else:
             warnings, suggested = doubts.of_folders(self.top, placement, known, options)
             choices, empty = choices + suggested, self._empty_classes(placement)
         layout = Layout(shortened(description, LONGEST_TEXT), choices=choices)
-        warnings += doubts.similar_labels(entries)
+        warnings += doubts.similar_labels(entries) + doubts.combined_labels(entries)
         return Upload(entries, empty, warnings=warnings, layout=layout)
 
     def _empty_classes(self, placement: Placement) -> frozenset[str]:

@@ -1,5 +1,6 @@
 """Why an upload that was refused cannot work, and which other readings might."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from hardshot.errors import listing
@@ -12,16 +13,27 @@ from hardshot.schemas.choices import Choice
 from hardshot_models.spec.card import Part
 
 _FOLDERS_TRIED = 3
+_PACKED = (".parquet", ".arrow", ".tfrecord", ".tfrec", ".npz", ".pkl")
 
 
-def cause(entries: Sequence[Entry], others: Sequence[Entry]) -> str | None:
-    """To give in place of general advice."""
+def cause(entries: Sequence[Entry], others: Sequence[Entry], tables: Sequence[str]) -> str | None:
+    """To give in place of general advice. `tables` are those that were used."""
     if len({entry.label for entry in entries} - {None}) > 1:
         return None
     if inner := [entry.file for entry in others if is_archive(entry.file)]:
         return (
             f"The upload holds other archives, which are not opened: {listing(inner)}. "
             "Unpack them, and send their folders in one archive."
+        )
+    if not entries and (packed := [e.file for e in others if e.file.lower().endswith(_PACKED)]):
+        return (
+            f"Images that are packed inside other files are not read: {listing(packed)}. Save "
+            "each as a file, in a folder for its class."
+        )
+    if tables and not any(entry.label for entry in entries):
+        return (
+            f"No image has a class in {listing(tables)}. Boxes and outlines are not read, so give "
+            "each labelled image one class."
         )
     unlabelled = [e for e in entries if e.role != "query" and not e.label]
     sidecars = {
@@ -52,17 +64,16 @@ def other_readings(top: Folder, placement: Placement, code: str) -> Iterator[Cho
     if code == "unknown_query_class":
         yield from _without_labels(placement)
     if code == "misplaced_image":
-        if has_training:
-            paths = listing([folder.path for folder in splits])
-            yield Choice(description=f"Use only {paths}.", parameters=parameters(splits))
+        yield from _only_splits(splits)
         yield from _only_class_folders(placement, queries)
-    if code == "too_few_classes" and placement.support:
+    classes = (child for folder in placement.support for child in folder.children.values())
+    if code == "too_few_classes" and any(inside(folder).children for folder in classes):
         yield outer_and_inner(placement.support, [folder.path for folder in queries])[1]
     for folder in () if has_training else queries[:_FOLDERS_TRIED]:
         if len(inside(folder).children) > 1:
             roles: Splits = {each: "train" if each is folder else "test" for each in queries}
             yield Choice(description=f"Learn from {folder.path}.", parameters=parameters(roles))
-    if splits and not any(folder.children for folder in splits):
+    if splits and not any(folder.children for folder in splits) and _have_neighbours(top, splits):
         first = next(iter(splits))
         yield Choice(
             description=f"{first.name} is a class, as the folders beside it are.",
@@ -81,6 +92,23 @@ def _named_like_splits(top: Folder) -> Splits:
         if is_new and len(splits) < MOST_SPLITS and (part := names.plain_part(folder.name)):
             splits[folder] = part
     return splits
+
+
+def _have_neighbours(top: Folder, splits: Splits) -> bool:
+    """Whether any image is outside them. Splits alone are not classes."""
+    return sum(len(folder.images) for folder in splits) < len(top.images)
+
+
+def _only_splits(splits: Splits) -> Iterator[Choice]:
+    """Those that lie side by side, and then all, if each training split has class folders."""
+    groups: dict[str, dict[Folder, Part]] = defaultdict(dict)
+    for folder, part in splits.items():
+        groups[folder.path.rpartition("/")[0]][folder] = part
+    for group in (*list(groups.values())[:_FOLDERS_TRIED], splits):
+        training = [folder for folder, part in group.items() if part == "train"]
+        if training and all(inside(folder).children for folder in training):
+            paths = listing([folder.path for folder in group])
+            yield Choice(description=f"Use only {paths}.", parameters=parameters(group))
 
 
 def _without_labels(placement: Placement) -> Iterator[Choice]:

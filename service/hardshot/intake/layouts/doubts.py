@@ -1,5 +1,6 @@
 """Warnings about a reading that may not be what its sender meant."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
@@ -12,6 +13,8 @@ from hardshot.intake.layouts.splits import Placement, inside, splits_in
 from hardshot.schemas import Notice
 from hardshot.schemas.choices import Choice
 from hardshot.schemas.uploads import UploadOptions
+
+_BETWEEN_LABELS = re.compile(r" *[|;,] *| +")
 
 
 def similar_labels(entries: Sequence[Entry]) -> list[Notice]:
@@ -30,6 +33,21 @@ def similar_labels(entries: Sequence[Entry]) -> list[Notice]:
     return notices({"similar_labels": (why, files)})
 
 
+def combined_labels(entries: Sequence[Entry]) -> list[Notice]:
+    """Kaggle's tables and Roboflow's folders give an image several labels in one name."""
+    labels = {entry.label for entry in entries if entry.label}
+    combined = {
+        label
+        for label in labels
+        if len(parts := set(_BETWEEN_LABELS.split(label))) > 1 and parts <= labels
+    }
+    why = (
+        f"These class names look like several labels, and each is kept as a class of its own: "
+        f"{listing(sorted(combined))}. They label"
+    )
+    return notices({"combined_labels": (why, [e.file for e in entries if e.label in combined])})
+
+
 def of_folders(
     top: Folder, placement: Placement, known: Collection[str] | None, options: UploadOptions
 ) -> tuple[list[Notice], list[Choice]]:
@@ -40,6 +58,7 @@ def of_folders(
         return warnings, []
     odd, choices = _doubtful_classes(placement, known or ())
     if nested := _nested_classes(placement):
+        choices += _one_holds_the_classes(placement)
         choices += outer_and_inner(placement.support, _queries(top, placement))[1:]
     return [*warnings, *odd, *nested], choices
 
@@ -77,9 +96,10 @@ def _queries(top: Folder, placement: Placement) -> list[str]:
 
 
 def _nested_classes(placement: Placement) -> list[Notice]:
-    """Where the classes hold nothing but folders, and one of them several."""
+    """Where a class has several folders, and most of its images are in those."""
     classes = [inside(child) for folder in placement.support for child in folder.children.values()]
-    if any(c.loose for c in classes) or all(len(c.children) < 2 for c in classes):
+    classes = [folder for folder in classes if len(folder.loose) * 2 < len(folder.images)]
+    if all(len(folder.children) < 2 for folder in classes):
         return []
     inner = sorted({name for folder in classes for name in folder.children})
     meant = listing([f"{folder.path}/*" for folder in placement.support])
@@ -88,6 +108,17 @@ def _nested_classes(placement: Placement) -> list[Notice]:
         f"If they are, name {meant} as the support, and the query folders likewise."
     )
     return [Notice(code="nested_classes", message=message, files=[])]
+
+
+def _one_holds_the_classes(placement: Placement) -> list[Choice]:
+    """As `known/cat` and `known/dog` beside `new`, or splits that are named in another language."""
+    folders = [child for folder in placement.support for child in folder.children.values()]
+    deep = [folder.path for folder in folders if inside(folder).children]
+    flat = [folder.path for folder in folders if folder.path not in deep[:1]]
+    if not (placement.presumed and len(deep) == 1 and flat):
+        return []
+    description = f"Learn from {deep[0]}, and classify {listing(flat)}."
+    return [Choice(description=description, parameters={"support": deep, "query": flat})]
 
 
 def _unlabelled_folders(

@@ -9,11 +9,13 @@ from hardshot.intake.layouts.folders import Folder
 
 _MOST_SIDE_BY_SIDE = 8
 _SUFFIX = re.compile(r"[ _.-](mask|gt|seg|segmentation)([_-]?\d+)?$", re.IGNORECASE)
+_FOLDER_SUFFIX = re.compile(r"[ _-](masks?|gt|segmentations?)$", re.IGNORECASE)
 
 
 def find_masks(top: Folder) -> list[Entry]:
     found = {image.file: image for image in _beside_their_images(top)}
     for parent in top.walk():
+        found |= {image.file: image for image in _beside_their_classes(parent)}
         named = [
             folder
             for name, folder in parent.children.items()
@@ -33,6 +35,24 @@ def _beside_their_images(top: Folder) -> Iterator[Entry]:
             yield image
 
 
+def _beside_their_classes(parent: Folder) -> list[Entry]:
+    """Such as `trout GT` beside `trout`. One `face_mask` beside `face` is a class."""
+    twins = []
+    for name, folder in parent.children.items():
+        suffix = _FOLDER_SUFFIX.search(name)
+        images = parent.children.get(name[: suffix.start()]) if suffix else None
+        if images and _image_names(folder) <= _image_names(images):
+            twins.append(folder)
+    if len(twins) == 1 and twins[0].name.lower().endswith("mask"):
+        return []
+    return [image for folder in twins for image in folder.images]
+
+
+def _image_names(folder: Folder) -> set[str]:
+    """Of a mask, that of its image."""
+    return {_SUFFIX.sub("", bare_name(image.file)) for image in folder.images}
+
+
 def _is_no_class(folder: Folder, parent: Folder) -> bool:
     """`mask` is also a class of faces, so its place or its files must tell."""
     others = {name: child for name, child in parent.children.items() if child is not folder}
@@ -48,6 +68,6 @@ def _is_no_class(folder: Folder, parent: Folder) -> bool:
         return True
     # Each has one image of its name. Classes that are all numbered from 1 have several.
     theirs = [bare_name(image.file) for image in parent.without(folder.images).images]
-    own = {_SUFFIX.sub("", bare_name(image.file)) for image in folder.images}
+    own = _image_names(folder)
     is_beside_classes = len(others) > 1 or bool(parent.loose)
     return is_beside_classes and len(set(theirs)) == len(theirs) and own <= set(theirs)

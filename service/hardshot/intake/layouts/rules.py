@@ -117,6 +117,9 @@ def _class_folders(top: Folder, context: Context) -> Placement:
     shared = sorted(name for name, count in inner.items() if count > 1)
     if len(shared) > 1 and not (context.is_dataset or context.has_tables):
         raise _outer_or_inner(root, shared)
+    for folder in () if context.has_tables else root.children.values():
+        if len((folder.children.keys() & root.children.keys()) - {folder.name}) > 1:
+            raise _classes_twice(root, folder)
     entries = [
         replace(entry, part=None) if entry.role == "support" else entry
         for entry in by_class(root, "train", ())
@@ -198,7 +201,12 @@ def _several_data_sets(roots: list[Folder]) -> InvalidError:
 def outer_and_inner(roots: Sequence[Folder], queries: Sequence[str] = ()) -> list[Choice]:
     """The two ways to read classes that have folders of their own."""
     outer = [name for root in roots for name in root.children]
-    inner = {name for root in roots for child in root.children.values() for name in child.children}
+    inner = {
+        name
+        for root in roots
+        for child in root.children.values()
+        for name in inside(child).children or [child.name]
+    }
     choices = []
     for classes, end in ((set(outer), ""), (inner, "/*")):
         named: dict[str, str | list[str]] = {"support": [root.path + end for root in roots]}
@@ -207,6 +215,22 @@ def outer_and_inner(roots: Sequence[Folder], queries: Sequence[str] = ()) -> lis
         description = f"The classes are {listing(sorted(classes))}."
         choices.append(Choice(description=description, parameters=named))
     return choices
+
+
+def _classes_twice(root: Folder, copy: Folder) -> InvalidError:
+    """Many of Kaggle's data sets hold a copy of themselves."""
+    error = InvalidError(
+        "ambiguous_layout",
+        f"{copy.path} has the same class folders as lie beside it, so it may be a copy of them or "
+        "another split. Name the support and query folders.",
+    )
+    others = [folder.path for folder in root.children.values() if folder is not copy]
+    error.choices = [
+        Choice(description=f"Leave out {copy.path}.", parameters={"support": others}),
+        Choice(description=f"Use {copy.path} alone.", parameters={"support": [copy.path]}),
+        Choice(description=f"Classify {copy.path}.", parameters={"query": [copy.path]}),
+    ]
+    return error
 
 
 def _outer_or_inner(root: Folder, shared: list[str]) -> InvalidError:

@@ -1,8 +1,9 @@
 """A table's header, and which of its columns give the file, the label and the role."""
 
+import functools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from hardshot.errors import InvalidError, listing
@@ -12,6 +13,7 @@ from hardshot.intake.tables.matching import Finder
 from hardshot.intake.tables.sheet import LINES_TO_SEARCH, Line, Sheet, refusal
 from hardshot.schemas.choices import Choice
 from hardshot.schemas.uploads import NONE, UploadOptions
+from hardshot_models.spec.card import Part
 
 # Headers without case, spaces or punctuation. An earlier one wins.
 _FILE = (
@@ -24,7 +26,10 @@ _ROLE = "split role set subset partition"
 _OTHER_LABELS = "choice breed species diagnosis dx disease classid labelid categoryid groundtruth"
 _NO_LABELS = "note comment remark caption text description date width height size annotator"
 _USUAL = ["file", "label", "split"]
-_BITS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
+_ROW_NUMBERS = ("", "unnamed0", "x", "1", "index")  # As pandas and R head them.
+_BITS = dict.fromkeys(("1", "1.0", "true", "x"), True) | dict.fromkeys(
+    ("0", "0.0", "false", ""), False
+)
 _ROWS_TO_SAMPLE = 200
 _CELLS_TO_SAMPLE = 20_000
 _MOST_CHOICES = 6
@@ -34,6 +39,10 @@ _NEARLY_ALL = 0.9
 
 class NoLabelsError(InvalidError):
     """A table that may only list images, as Kaggle's test.csv does."""
+
+
+class UnclearFilesError(InvalidError):
+    """A table that is about the images, though it is not known which row is about which."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,21 @@ def fit(cells: list[str], finder: Finder, options: UploadOptions) -> int:
 
 
 def find_header(sheet: Sheet, finder: Finder, options: UploadOptions) -> Headed:
+    table = _headed(sheet, finder, options)
+    rows = [cells for _, cells in islice(table.rows(), _ROWS_TO_SAMPLE)]
+    # R's write.table numbers the rows, and gives that column no header.
+    if rows and all(
+        len(cells) == len(table.header) + 1
+        and cells[0].isdigit()
+        and cells[-1]
+        and any(map(finder.knows, cells[1:-1]))
+        for cells in rows
+    ):
+        return replace(table, header=["", *table.header])
+    return table
+
+
+def _headed(sheet: Sheet, finder: Finder, options: UploadOptions) -> Headed:
     """By its words, or else the line above the first that names an image."""
     first = [cells for _, cells in islice(sheet.lines(), LINES_TO_SEARCH)]
     fits = [fit(cells, finder, options) for cells in first]
@@ -95,19 +119,51 @@ def file_column(table: Headed, finder: Finder, options: UploadOptions) -> int | 
     rows = [cells for _, cells in islice(table.sample(), _ROWS_TO_SAMPLE)]
     known, labels = _known(table.header, _FILE), _known(table.header, _LABEL)[:1]
 
-    def merit(at: int) -> tuple[bool, bool, int, int]:
+    @functools.cache
+    def merit(at: int) -> tuple[bool, bool, bool, int, int]:
         found = [text for cells in rows if finder.knows(text := cell(cells, at))]
         is_likely = bool(found) and (at in known or len(set(found)) > len(rows) / 2)
         rank = known.index(at) if at in known else len(known)
         has_suffixes = is_likely and any(re.search(r"\.[a-zA-Z]", text) for text in found)
-        return has_suffixes, is_likely, -rank, len(found)
+        is_index = _plain(table.header[at]) in _ROW_NUMBERS
+        return has_suffixes, is_likely, not is_index, -rank, len(found)
 
-    best = max((at for at in range(len(table.header)) if at not in labels), key=merit, default=None)
-    if best is None:
+    candidates = [at for at in range(len(table.header)) if at not in labels]
+    if (best := max(candidates, key=merit, default=None)) is None:
         return None
-    has_suffixes, is_likely, *_ = merit(best)
+    has_suffixes, is_likely, *_, count = merit(best)
+    if has_suffixes:
+        return best
     is_prose = table.sheet.file.lower().endswith(".txt")  # Its numbers are no names of images.
-    return best if has_suffixes or (not is_prose and (is_likely or best in known)) else None
+    if is_prose and (count < len(rows) or any(cell(cells, best).isdigit() for cells in rows)):
+        return None
+    if is_likely and (best not in known or _plain(table.header[best]) == "id"):
+        alike = [at for at in candidates if merit(at)[:3] == merit(best)[:3]]
+        _check_only_one(table, rows, best, [at for at in alike if merit(at)[-1] >= count])
+    return best if is_likely or best in known else None
+
+
+def _check_only_one(table: Headed, rows: list[list[str]], best: int, alike: list[int]) -> None:
+    """Where images are numbered, `id` may be a row's own number. Of two columns, one is labels."""
+    values = {at: [cell(cells, at) for cells in rows] for at in alike}
+    rivals = [
+        at for at in alike if len(set(values[at])) == len(rows) and values[at] != values[best]
+    ]
+    if not rivals or len(table.header) <= 2:
+        return
+    file = table.sheet.file
+    headers = [clean_name(table.header[at]) for at in sorted([best, *rivals])[:_MOST_CHOICES]]
+    error = UnclearFilesError(
+        "invalid_label_table",
+        f"{file} has several columns that could name the images: {listing(headers)}. Name one as "
+        "file_column.",
+        [file],
+    )
+    error.choices = [
+        Choice(description=f"The images are named in '{name}'.", parameters={"file_column": name})
+        for name in headers
+    ]
+    raise error
 
 
 def role_column(table: Headed, taken: set[int], options: UploadOptions) -> int | None:
@@ -127,15 +183,25 @@ def role_column(table: Headed, taken: set[int], options: UploadOptions) -> int |
 def like_roles(table: Headed, taken: set[int]) -> list[int]:
     values = {(at, text) for _, cells in table.sample() for at, text in enumerate(cells)}
     found = {
-        at for at, text in values if len(text) <= len("validation") and names.plain_part(text)
-    } - taken
-    return sorted(at for at in found if at < len(table.header))[:_MOST_CHOICES]
+        at
+        for at, text in values
+        if at < len(table.header)
+        and len(text) <= len("validation")
+        and (names.plain_part(text) or (is_set(text) and flagged_part(table.header[at])))
+    }
+    return sorted(found - taken)[:_MOST_CHOICES]
+
+
+@functools.lru_cache(maxsize=1024)
+def flagged_part(header: str) -> Part | None:
+    """Of a column of true and false, such as fastai's `is_valid`."""
+    return names.part_in(header) if names.affix(header) in ([], ["is"]) else None
 
 
 def label_columns(
     table: Headed, file: int, options: UploadOptions, *, may_guess: bool
 ) -> tuple[list[int], bool]:
-    """One, or several that are one-hot; and whether that is a guess."""
+    """One, several if one-hot, or none in a table of splits; and whether that is a guess."""
     header = table.header
     if options.label_column:
         return [_named(table, options.label_column)], False
@@ -150,11 +216,29 @@ def label_columns(
         return likely, False
     taken = {file, role_column(table, {file}, options)}
     others = [at for at, name in enumerate(header) if name and at not in taken]
+    if not (others or may_guess) and (options.table or None not in taken):
+        return [], False
     if may_guess and len(others) == 1 and not _known([header[others[0]]], _NO_LABELS):
         values = [text for text in table.column(others[0]) if text]
         if 1 < len(set(values)) <= len(values) / 2:
             return others, True
     raise _no_labels(table, likely or others)
+
+
+def rival_labels(table: Headed, chosen: list[int], taken: set[int | None]) -> list[str]:
+    """The other headers that are usual for labels, if their columns group the images otherwise."""
+    if _known([table.header[at] for at in chosen], "truelabel"):
+        return []  # Beside it, `label` is a prediction.
+    rows = [cells for _, cells in islice(table.rows(), _ROWS_TO_SAMPLE)]
+    labels = [tuple(cell(cells, at) for at in chosen) for cells in rows]
+    rivals = []
+    for at in _known(table.header, f"{_LABEL} {_OTHER_LABELS}"):
+        values = [cell(cells, at) for cells in rows]
+        pairs = set(zip(labels, values, strict=True))
+        is_renaming = len(pairs) == len(set(labels)) == len(set(values))
+        if at not in {*chosen, *taken} and len(set(values)) > 1 and not is_renaming:
+            rivals.append(clean_name(table.header[at]))
+    return rivals
 
 
 def _one_hot(table: Headed, file: int) -> list[int]:
@@ -171,27 +255,30 @@ def _one_hot(table: Headed, file: int) -> list[int]:
     is_likely = ones.count(1) > len(rows) * _NEARLY_ALL or (
         is_whole and ones.count(1) > len(ones) / 2
     )
-    return columns if len(columns) > 1 and is_likely else []
+    filled = [at for at in columns if any(cell(cells, at) for cells in rows)]
+    return columns if len(filled) > 1 and is_likely and table.first_row else []
 
 
 def _no_labels(table: Headed, candidates: list[int]) -> NoLabelsError:
     file, header = table.sheet.file, table.header
-    error = NoLabelsError(
-        "invalid_label_table",
-        f"{file} has no column that is surely the label. Its columns are {listing(header)}. Name "
-        "one as label_column, or use the headers 'file', 'label' and perhaps 'split'.",
-        [file],
+    fault = (
+        f"has no column that is surely the label. Its columns are {listing(header)}. Name one as "
+        "label_column, or use the headers 'file', 'label' and perhaps 'split'"
+        if candidates
+        else "lists images, but has no column of labels"
     )
+    error = NoLabelsError("invalid_label_table", f"{file} {fault}.", [file])
 
     def kinds(at: int) -> int:
         return len({cell(cells, at) for _, cells in islice(table.rows(), _ROWS_TO_SAMPLE)})
 
     varied = sorted((count, at) for at in candidates[:_MOST_CANDIDATES] if (count := kinds(at)) > 1)
-    error.choices = [
-        Choice(description=f"The labels are in '{name}'.", parameters={"label_column": name})
-        for name in (clean_name(header[at]) for _, at in varied[:_MOST_CHOICES])
-    ]
+    error.choices = [labels_in(clean_name(header[at])) for _, at in varied[:_MOST_CHOICES]]
     return error
+
+
+def labels_in(name: str) -> Choice:
+    return Choice(description=f"The labels are in '{name}'.", parameters={"label_column": name})
 
 
 def _named(table: Headed, name: str) -> int:

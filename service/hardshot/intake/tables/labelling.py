@@ -8,7 +8,7 @@ from hardshot.intake.entries import Entry, notices, role_of
 from hardshot.intake.layouts.splits import Placement
 from hardshot.intake.tables.columns import NoLabelsError
 from hardshot.intake.tables.rows import Faults, Row, part_of_table
-from hardshot.intake.tables.search import Found
+from hardshot.intake.tables.search import Found, use
 from hardshot.intake.tables.sheet import refusal
 from hardshot.schemas import Notice, Role
 from hardshot.schemas.choices import Choice
@@ -50,11 +50,14 @@ def select(tables: list[Found], placement: Placement, known: Collection[str] | N
             unused[table.file] = f"{table.file} names no image that another table does not label."
         elif not needed and (why := _disagreement(table, placement, known)):
             unused[table.file] = f"{table.file} {why}. To use it, name it as the table."
-            choices.append(_use(table))
+            choices.append(use(table))
         else:
             used.append(table)
     if needed:
         _check_none_is_missed(tables, used, placement)
+    choices += (choice for table in used if table.listed for choice in table.listed.choices)
+    if not used and (needed or not all(entry.label for entry in placement.entries)):
+        choices += (choice for table in tables if table.fault for choice in table.fault.choices)
     return Selection(used, unused, choices)
 
 
@@ -87,6 +90,17 @@ def label(
     return labelled, notices({"unlisted_file": (why, unlisted)}) + warnings
 
 
+def describe(used: list[Found]) -> str:
+    listed = [table.listed for table in used if table.listed]
+    sources = {
+        "Labels": [table.how for table in listed if table.how],
+        "Roles": [table.file for table in listed if not table.how],
+    }
+    return " ".join(
+        f"{what} are from {listing(each, '; ')}." for what, each in sources.items() if each
+    )
+
+
 def _rows(table: Found) -> dict[str, Row]:
     return table.listed.rows if table.listed else {}
 
@@ -116,7 +130,7 @@ def _check_none_is_missed(tables: list[Found], used: list[Found], placement: Pla
         if used and isinstance(table.fault, NoLabelsError):
             missed = missed if part_of_table(table.file) == "train" else missed & training
         if table.fault and (missed or (_is_large(table) and not used)):
-            table.fault.choices += [_use(*used)] if used else []
+            table.fault.choices += [use(*used)] if used else []
             raise table.fault
 
 
@@ -135,7 +149,7 @@ def _disagreement(table: Found, placement: Placement, known: Collection[str] | N
             f"The classes could be the folders {listing(sorted(folders))}, or the labels in "
             f"{table.file}: {listing(sorted(labels))}. Name the table, or none.",
         )
-        error.choices = [_use(table), _NO_TABLE]
+        error.choices = [use(table), _NO_TABLE]
         raise error
     if any(folder != name for folder, name in pairs):
         return "labels images otherwise than their folders do"
@@ -152,7 +166,7 @@ def _merged(used: list[Found]) -> dict[str, Row]:
             if any(a and b and a != b for a, b in zip(earlier[1:], row[1:], strict=True)):
                 error = refusal(table.file, f"and {other.file} disagree on {file}. Name one to use")
                 error.choices = [
-                    _use(*(each for each in used if each is not out)) for out in (table, other)
+                    use(*(each for each in used if each is not out)) for out in (table, other)
                 ]
                 raise error
             merged[file] = (
@@ -169,7 +183,12 @@ def _with_labels_that_stand(
     entries = placement.entries
     folders = {entry.label for entry in entries if entry.label}
     labels = {row.label for table in used for row in _rows(table).values()}
-    firm = {file for table in used if table.is_named or table.is_usual for file in table.about}
+    firm = {
+        file
+        for table in used
+        if (table.is_named or table.is_usual) and any(row.label for row in _rows(table).values())
+        for file in table.about
+    }
     relabelled = [e for e in entries if e.label and e.file in firm and e.part in (None, "train")]
     is_named = any(table.is_named for table in used)
     are_no_classes = (
@@ -198,11 +217,4 @@ def _check_folders(used: Iterable[Found], entries: Sequence[Entry]) -> None:
             elif entry.label and row.label not in (None, entry.label) and not table.is_named:
                 faults.add(row.line, f"labels {entry.file} '{row.label}', unlike its folder")
         if faults.count:
-            raise faults.error(_use(table), _NO_TABLE)
-
-
-def _use(*tables: Found) -> Choice:
-    files = [table.file for table in tables]
-    return Choice(
-        description=f"Take the labels from {listing(files)}.", parameters={"table": files}
-    )
+            raise faults.error(use(table), _NO_TABLE)

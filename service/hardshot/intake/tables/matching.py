@@ -102,11 +102,16 @@ def _path(cell: str) -> str:
     return clean_path(cell)
 
 
+def whole_number(text: str) -> str | None:
+    """Without leading zeros or a last `.0`."""
+    return number[1] if (number := _NUMBER.fullmatch(text)) else None
+
+
 def _loosely(name: str) -> str:
     """A spreadsheet drops a number's leading zeros. Label Studio adds a prefix, puts underscores
     for spaces, and drops other signs."""
-    if number := _NUMBER.fullmatch(name):
-        return number[1]
+    if number := whole_number(name):
+        return number
     return re.sub(r"[^-\w.]", "", _LABEL_STUDIO_PREFIX.sub("", name).replace(" ", "_"))
 
 

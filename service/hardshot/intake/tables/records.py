@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 from xml.etree import ElementTree as ET
 
+from hardshot.intake.layouts import names
 from hardshot.intake.tables.sheet import MOST_COLUMNS, Line, Sheet, as_text, refusal, too_large
 from hardshot_models.spec.image_files import SUFFIXES
 
@@ -71,6 +72,14 @@ def _records(file: str, found: object) -> Iterable[object]:
             return map(_flattened, found)
         case {"images": list(), "annotations": list(), "categories": list()}:
             raise refusal(file, "has COCO annotations of objects, which are not read")
+        case {"columns": list(header), "data": list(rows)}:  # pandas' orient="split".
+            return (_record(header, row) for row in rows if isinstance(row, list))
+        case {"classes": list(classes), "labels": dict(labels)}:  # FiftyOne.
+            named = dict(enumerate(classes))
+            return (
+                {"file": file, "label": named.get(label, label) if type(label) is int else label}
+                for file, label in labels.items()
+            )
         case dict() if any(_is_image(key) for key in found):
             return (
                 {"file": key, **value} if isinstance(value, dict) else {"file": key, "label": value}
@@ -78,15 +87,42 @@ def _records(file: str, found: object) -> Iterable[object]:
             )
         case dict() if any(map(_is_image, found.values())) and file.lower().endswith("l"):
             return [found]  # JSON Lines, of one line.
+        case dict() if found and all(isinstance(value, dict) for value in found.values()):
+            return _of_mappings(found)
         case dict():
-            lists = {
-                key: value for key, value in found.items() if isinstance(value, list) and value
-            }
-            if lists and all(_is_image(files[0]) for files in lists.values()):
-                return ({"file": f, "label": key} for key, files in lists.items() for f in files)
-            tables = [rows for rows in lists.values() if isinstance(rows[0], dict | list)]
-            return map(_flattened, tables[0]) if len(tables) == 1 else ()
+            return _of_lists({k: v for k, v in found.items() if isinstance(v, list) and v})
     return ()
+
+
+def _of_mappings(found: dict[str, dict[str, object]]) -> Iterable[object]:
+    """As pandas writes them: records by their numbers, or columns that are so numbered."""
+    if all(map(str.isdigit, found)):
+        return found.values()
+    numbers = next(iter(found.values()))
+    if len(found) > MOST_COLUMNS or any(each.keys() != numbers.keys() for each in found.values()):
+        return ()
+    return ({name: cells[n] for name, cells in found.items()} for n in numbers if n.isdigit())
+
+
+def _of_lists(lists: dict[str, list[object]]) -> Iterable[object]:
+    """Each is a split, a class or a column. Or one of them holds the records."""
+    files = [key for key, items in lists.items() if _is_image(items[0])]
+    tables = [key for key, items in lists.items() if isinstance(items[0], dict | list)]
+    keys = files or tables
+    if len(keys) > 1 and all(map(names.plain_part, keys)):
+        records = ((key, _flattened(item)) for key in keys for item in lists[key])
+        return ({"split": k} | (r if isinstance(r, dict) else {"file": r}) for k, r in records)
+    if len(files) == len(lists):
+        return ({"file": file, "label": key} for key in files for file in lists[key])
+    if len(tables) == 1:
+        return map(_flattened, lists[tables[0]])
+    if files and len({len(items) for items in lists.values()}) == 1:
+        return (_record(lists, row) for row in zip(*lists.values(), strict=True))
+    return ()
+
+
+def _record(header: Iterable[object], row: Iterable[object]) -> dict[str, object]:
+    return dict(zip(map(str, header), row, strict=False))
 
 
 def _flattened(record: object) -> object:
@@ -106,6 +142,8 @@ def _choices(annotations: list[Any]) -> Iterator[str]:
                     match result:
                         case {"value": {"choices": list(choices)}}:
                             yield from map(str, choices)
+                        case {"value": {"taxonomy": list(paths)}}:
+                            yield from (str(p[-1]) for p in paths if isinstance(p, list) and p)
 
 
 def _sheet(file: str, records: Iterable[object]) -> list[Sheet]:

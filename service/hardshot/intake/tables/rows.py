@@ -2,18 +2,19 @@
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from hardshot.errors import InvalidError
+from hardshot.errors import InvalidError, listing
 from hardshot.intake.encodings import encoding_warnings
 from hardshot.intake.entries import clean_name, notices, stem
 from hardshot.intake.layouts import names
 from hardshot.intake.tables import columns
 from hardshot.intake.tables.columns import Headed, cell
-from hardshot.intake.tables.matching import Finder, NotThereError
+from hardshot.intake.tables.matching import Finder, NotThereError, whole_number
 from hardshot.intake.tables.sheet import TableLimits, refusal
 from hardshot.schemas import Notice
 from hardshot.schemas.choices import Choice
@@ -22,9 +23,15 @@ from hardshot_models.spec.card import Part
 
 # The apostrophe that our own export puts before what looks like a formula.
 _FORMULA_GUARD = re.compile(r"""(^|;)'(?=[\s"]*[=+@-])""")
-_SEVERAL = re.compile(r'(\{"choices": ?)?\[".*", ?".*"\]\}?|\[\d+(, \d+)+\]')
+# Lists and records, as JSON and as pandas write them into a cell.
+_ONE_IN_A_LIST = re.compile(r"""\[(?:'([^']*)'|"([^"]*)"|(\d*))\]""")
+_SEVERAL = re.compile(r"""(\{"choices": ?)?\[["'].*["'], ?["'].*["']\]\}?|\[\d+(, \d+)+\]""")
+_STRUCTURED = re.compile(r"""\[*\{["'].*\}\]*|\[\[.*\]\]""")
 # How R, pandas, SQL and Excel write that a value is missing.
-_MISSING = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "?"})
+_MISSING = frozenset({
+    "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "?",
+    "#N/A", "#NAME?", "#REF!", "#VALUE!",
+})  # fmt: skip
 _MOST_FAULTS = 20
 _MOST_CELLS = 8 * 10**6
 _LONGEST_CELL = 1024
@@ -43,6 +50,9 @@ class Listed:
     """By the image's name."""
     warnings: list[Notice] = field(default_factory=list)
     how: str = ""
+    """Where its labels are, unless it only gives roles."""
+    choices: list[Choice] = field(default_factory=list)
+    """The other readings that its warnings suggest."""
 
 
 class Faults:
@@ -75,6 +85,8 @@ class RowReader:
     parts: Mapping[str, Part | None] = field(default_factory=dict)
     """By image, as its folder states."""
     may_guess: bool = True
+    classes: frozenset[str] = frozenset()
+    """Those that are known without any table."""
 
     def fit(self, cells: list[str]) -> int:
         return columns.fit(cells, self.finder, self.options)
@@ -107,15 +119,15 @@ class RowReader:
         for line, cells in table.rows():
             if any(cells[len(header) :]):
                 raise refusal(name, f"has more cells than headers in line {line}. Quote its names")
-            used = [cell(cells, at) for at in (file_at, *label_at[:1], role_at)]
+            used = [cell(cells, at) for at in (file_at, role_at, *label_at[:1])]
             if any("\n" in text or "\r" in text for text in used):
                 raise refusal(name, f"has a line break in line {line}. Check its quotation marks")
             if not any(used):
                 continue
             try:
-                part = _part(used[2])
+                part = _part(used[1], cell(header, role_at))
                 file = self.find(table, used[0], part)
-                label = _label(header, cells, label_at)
+                label = self._as_known(_label(header, cells, label_at))
                 if (label in _MISSING or names.is_unlabelled(label)) and part != "train":
                     blanked[file], label = label, ""
                 _add(listed, file, Row(line, label or None, part), used[0])
@@ -127,12 +139,25 @@ class RowReader:
                 faults.add(line, fault)
         if faults.count:
             raise faults.error(*_ways_out(missing, role_at))
-        how = "its one-hot columns" if len(label_at) > 1 else f"'{header[label_at[0]][:100]}'"
-        listed.how = f"{name}, by {how}"
+        how = "".join(f"'{header[at][:100]}'" for at in label_at[:1])
+        how = "its one-hot columns" if len(label_at) > 1 else how
+        listed.how = f"{name}, by {how}" if label_at else ""
         listed.warnings = _warnings(table, blanked, missing, guessed=how * guessed)
-        if role_at is None:
-            listed.warnings += self._unused_roles(table, {file_at, *label_at})
+        if label_at and not self.options.label_column:
+            _doubt_labels(listed, columns.rival_labels(table, label_at, {file_at, role_at}), how)
+        if role_at is None and self.options.role_column != NONE:
+            odd = columns.like_roles(table, {file_at, *label_at})
+            _doubt_roles(listed, [clean_name(header[at]) for at in odd])
         return listed
+
+    def _as_known(self, label: str) -> str:
+        """pandas writes the class 7 as 7.0, and Excel the class 007 as 7."""
+        return label if label in self.classes else self._by_number.get(whole_number(label), label)
+
+    @functools.cached_property
+    def _by_number(self) -> dict[str | None, str]:
+        counts = Counter(map(whole_number, self.classes))
+        return {n: c for c in self.classes if (n := whole_number(c)) and counts[n] == 1}
 
     def find(self, table: Headed, text: str, part: Part | None = None) -> str:
         """Where train and test folders have the same names, a table is about its own split."""
@@ -143,15 +168,27 @@ class RowReader:
     def _is_in(self, part: Part) -> Callable[[str], bool]:
         return lambda file: self.parts.get(file) == part
 
-    def _unused_roles(self, table: Headed, taken: set[int]) -> list[Notice]:
-        if self.options.role_column == NONE:
-            return []
-        odd = [table.header[at] for at in columns.like_roles(table, taken)]
+
+def _doubt_labels(listed: Listed, rivals: list[str], how: str) -> None:
+    if rivals:
         why = (
-            f"The column '{odd[0][:100] if odd else ''}' has words such as 'test', but sets no "
-            "roles. To have it do so, name it as role_column. It is in"
+            f"The labels were taken from {how}, but could be in {listing(rivals)}. To use another "
+            "column, name it as label_column. They are in"
         )
-        return notices({"unused_column": (why, [table.sheet.file] if odd else [])})
+        listed.warnings += notices({"guessed_column": (why, [listed.file])})
+        listed.choices += map(columns.labels_in, rivals)
+
+
+def _doubt_roles(listed: Listed, headers: list[str]) -> None:
+    for name in headers[:1]:
+        why = (
+            f"The column '{name[:100]}' looks like a split, but sets no roles. To have it do so, "
+            "name it as role_column. It is in"
+        )
+        listed.warnings += notices({"unused_column": (why, [listed.file])})
+        listed.choices.append(
+            Choice(description=f"The roles are in '{name}'.", parameters={"role_column": name})
+        )
 
 
 @functools.lru_cache(maxsize=256)
@@ -163,7 +200,10 @@ def part_of_table(file: str) -> Part | None:
     return parts.pop() if len(parts) == 1 else None
 
 
-def _part(text: str) -> Part | None:
+def _part(text: str, header: str) -> Part | None:
+    is_set = columns.is_set(text) if text else None
+    if is_set is not None and (flagged := columns.flagged_part(header)):
+        return flagged if is_set else "test" if flagged == "train" else "train"
     if text and (part := names.plain_part(text[:_LONGEST_CELL])):
         return part
     if text and text not in _MISSING:
@@ -174,6 +214,8 @@ def _part(text: str) -> Part | None:
 def _label(header: list[str], cells: list[str], label_at: list[int]) -> str:
     if len(label_at) == 1:
         found = [cell(cells, label_at[0])]
+        if only := _ONE_IN_A_LIST.fullmatch(found[0]):
+            found = ["".join(only.groups(""))]
     else:
         bits = {header[at]: columns.is_set(cell(cells, at)) for at in label_at}
         if None in bits.values():
@@ -183,6 +225,8 @@ def _label(header: list[str], cells: list[str], label_at: list[int]) -> str:
         raise ValueError(f"has a label of over {_LONGEST_CELL} characters")
     if len(found) > 1 or _SEVERAL.fullmatch(found[0]):
         raise ValueError(f"gives several labels ({', '.join(found)}), and an image may have one")
+    if _STRUCTURED.fullmatch(found[0]):
+        raise ValueError("has annotations, such as boxes, in place of a class's name")
     return _plain(found[0])
 
 

@@ -6,17 +6,18 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from hardshot.errors import InvalidError, ServiceError, TooLargeError
+from hardshot.errors import InvalidError, ServiceError, TooLargeError, listing
 from hardshot.intake.entries import Entry, bare_name, clean_name, clean_path
 from hardshot.intake.tables import formats
-from hardshot.intake.tables.columns import Headed, cell, find_header
+from hardshot.intake.tables.columns import Headed, UnclearFilesError, cell, find_header
 from hardshot.intake.tables.matching import Finder
 from hardshot.intake.tables.rows import Listed, RowReader
 from hardshot.intake.tables.sheet import Sheet, refusal, too_large
+from hardshot.schemas.choices import Choice
 from hardshot.schemas.uploads import NONE, UploadOptions
 
 _USUAL_NAMES = ("labels.csv", "labels.tsv")
-_ANSWERS = re.compile(r"submission|prediction|result", re.IGNORECASE)
+_ANSWERS = re.compile(r"submi(ssion|t)|prediction|result|^sample([ _-]?sub.*)?\.", re.IGNORECASE)
 _MOST_TABLES = 200
 _FULL_TABLES = 2
 _BYTES_A_ROW = 80
@@ -94,10 +95,15 @@ def _read_file(
 
 
 def read_alone(
-    name: str, chunks: Iterable[bytes], files: Sequence[str], options: UploadOptions
+    name: str,
+    chunks: Iterable[bytes],
+    files: Sequence[str],
+    classes: Iterable[str],
+    options: UploadOptions,
 ) -> list[Listed]:
     """A table that comes without its images. Its sheets that name none of them are passed over."""
-    found = _read_file(name, chunks, [name], RowReader(Finder(files), options))
+    reader = RowReader(Finder(files), options, classes=frozenset(classes))
+    found = _read_file(name, chunks, [name], reader)
     for table in [table for table in found if table.about] or found:
         if table.fault:
             raise table.fault
@@ -116,7 +122,11 @@ def _read(sheet: Sheet, source: str, wanted: list[str], reader: RowReader) -> Fo
         file_at = reader.file_column(table, rows)
         found.has_files = True
         if _ANSWERS.search(file.rpartition("/")[2]) and not found.is_named:
-            raise refusal(file, "is named like a model's answers. To use it, name it as the table")
+            error = refusal(
+                file, "is named like a model's answers. To use it, name it as the table"
+            )
+            error.choices = [use(found)]
+            raise error
         try:
             found.listed = reader.read(table, file_at)
             found.about = set(found.listed.rows)
@@ -125,9 +135,18 @@ def _read(sheet: Sheet, source: str, wanted: list[str], reader: RowReader) -> Fo
             if not (found.about or found.is_usual or found.is_named):
                 raise refusal(file, "names none of the images") from None
             raise
-    except InvalidError as error:
-        found.fault = _detached(error)
+    except InvalidError as fault:
+        found.fault = _detached(fault)
+        if isinstance(fault, UnclearFilesError):
+            found.has_files, found.about = True, set(reader.parts)
     return found
+
+
+def use(*tables: Found) -> Choice:
+    files = [table.file for table in tables]
+    return Choice(
+        description=f"Take the labels from {listing(files)}.", parameters={"table": files}
+    )
 
 
 def _named_images(table: Headed, file_at: int, reader: RowReader) -> Iterator[str]:

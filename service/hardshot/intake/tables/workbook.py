@@ -2,9 +2,12 @@
 
 import contextlib
 import io
+import re
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from hardshot.errors import ServiceError
 from hardshot.intake.tables.records import declares_entities
@@ -18,6 +21,7 @@ _MOST_ATTRIBUTES = 350_000
 _MOST_OTHER_ELEMENTS = 20_000
 _CELL_ELEMENTS = (b"row", b"c", b"v", b"f", b"is", b"si", b"t")
 _MOST_CELLS = 2 * 10**6
+_MERGED = re.compile(rb'<mergeCell ref="([A-Z])(\d+):\1(\d+)"')
 _ADVICE = "Save its sheet of labels as CSV"
 
 
@@ -36,7 +40,8 @@ def read_workbook(file: str, content: bytes) -> list[Sheet]:
                 for sheet in book.worksheets[:_MOST_PARTS]:
                     if sheet.sheet_state == "visible":
                         sheet.reset_dimensions()
-                        found[sheet.title] = list(_lines(file, sheet.values, budget))
+                        lines = _lines(file, sheet.values, budget)
+                        found[sheet.title] = list(_filled_down(lines, _merged(sheet)))
     except ServiceError:
         raise
     except Exception as error:  # A damaged workbook raises errors of every kind.
@@ -55,6 +60,29 @@ def _lines(file: str, rows: Iterable[tuple[object, ...]], budget: Iterator[int])
             raise too_large(file, f"has too many cells. {_ADVICE}")
         if any(cells := list(map(as_text, values))):
             yield number, cells
+
+
+def _merged(sheet: Any) -> dict[int, dict[int, int]]:
+    """By first row and column, the last row of cells that are merged down a column, from A to Z."""
+    with sheet._get_source() as source:  # A read-only sheet does not list them.
+        xml = source.read()
+    merged = defaultdict[int, dict[int, int]](dict)
+    for column, first, last in _MERGED.findall(xml):
+        merged[int(first)][ord(column) - ord("A")] = int(last)
+    return merged
+
+
+def _filled_down(lines: Iterable[Line], merged: dict[int, dict[int, int]]) -> Iterator[Line]:
+    """One label may be merged over the rows of all its images."""
+    above: dict[int, tuple[str, int]] = {}
+    for number, cells in lines:
+        above = {at: (text, last) for at, (text, last) in above.items() if number <= last}
+        for at, (text, _) in above.items():
+            cells.extend([""] * (at + 1 - len(cells)))
+            cells[at] = text
+        starting = merged.get(number, {}).items()
+        above |= {at: (cells[at], last) for at, last in starting if at < len(cells)}
+        yield number, cells
 
 
 def _check_size(file: str, content: bytes) -> None:
