@@ -289,6 +289,25 @@ def test_a_corrected_image_does_not_come_back_with_its_folder(user, parent):
     }
 
 
+@pytest.mark.parametrize(("before", "after"), [("", ""), ("", "pets/"), ("pets/", "")])
+def test_a_grown_folder_is_known_with_or_without_its_own_name(user, before, after):
+    files = tiny_episode()
+    first = upload(user, {before + name: image for name, image in files.items()}).json()
+    query = next(name for name in files if name.startswith("query/"))
+    labels = {f"{before}support/cat/0.png": "dog", before + query: None}
+    corrected = revise(user, first, json={"labels": labels}).json()
+    files["support/cat/9.png"] = pattern(0, 4124)
+    grown = revise(user, corrected, {after + n: i for n, i in files.items()}, queries="append")
+    added = {f"{after}support/cat/9.png": ("support", "cat")}
+    assert images(user, grown.json()) == images(user, corrected) | added
+
+
+def test_a_query_that_is_sent_again_as_support_is_added(user, parent):
+    first = revise(user, parent, {"cat/a.png": IMAGE}).json()
+    second = revise(user, first, {"support/cat/a.png": IMAGE}).json()
+    assert images(user, second)["support/cat/a.png"] == ("support", "cat")
+
+
 @pytest.mark.parametrize("files", [None, {"new.png": pattern(0, 4123)}])
 def test_a_repeated_key_finds_its_revision_after_the_parent_is_deleted(user, parent, files):
     key = {"Idempotency-Key": "once"}

@@ -11,6 +11,7 @@ from hardshot.intake.arrangement import Purpose, arrange
 from hardshot.intake.entries import Entry, Tree, Upload, check_names, is_archive, notices
 from hardshot.intake.layouts.doubts import similar_labels
 from hardshot.intake.manifest import Image, Manifest, check_episode, new_classes
+from hardshot.intake.repeats import Inherited
 from hardshot.intake.screening import refusal, screen, skipped_unreadable
 from hardshot.intake.spool import Spool, Spooled, check_image_sizes
 from hardshot.schemas import Notice
@@ -135,14 +136,13 @@ def _read(
         raise refusal(faults, can_skip=False)
 
     inherited = parent.beside([image for image, _ in readable]) if parent else []
-    # One that has been given a label since, or another, must not come back as it was.
-    already = {*inherited, *((image.file, image.key) for image in inherited if image.label)}
+    already = Inherited(inherited)
     new, repeated = list[Image](), list[str]()
     for sent, image in readable:
-        if already.isdisjoint((sent, image, (sent.file, sent.key), (image.file, image.key))):
-            new.append(image)
-        else:
+        if already.has(sent) or already.has(image):
             repeated.append(image.file)
+        else:
+            new.append(image)
     named = list(_unique(new, {image.file for image in inherited}))
     _check_what_is_left([*inherited, *named], upload, faults, settings)
 
