@@ -194,6 +194,21 @@ def test_a_large_folder_travels_once_whichever_column_is_chosen(page, tmp_path):
     assert (episode["classes"], episode["progress"]["total"]) == (["big", "small"], 4)
 
 
+def test_a_table_is_chosen_after_its_images_and_the_outermost_folders_come_first(page, tmp_path):
+    page.refusals = ["422"]
+    page.goto("/new")
+    expect(page.get_by_text("Add a table of labels")).to_be_hidden()
+    drop(page.locator("#whole"), {"train/a.png": pattern(0, 0), "train/b.png": pattern(1, 0)})
+    expect(page.get_by_role("alert")).to_contain_text("Nothing gives these images a class")
+    (table := tmp_path / "kinds.csv").write_text("file,label\na.png,cat\nb.png,dog\n")
+    page.get_by_label("Add a table of labels").set_input_files(table)
+    expect_reading(page, ("cat", 1, 0), ("dog", 1, 0))
+    drop(page.locator("#whole"), {"test/day 1/c.png": pattern(0, 1)})
+    page.get_by_text("Read it another way").click()
+    folders = [re.compile(f"^{name}Automatic") for name in ("test", "train", "test/day 1")]
+    expect(page.locator(".folders label")).to_have_text(folders)
+
+
 def test_a_grown_folder_goes_to_the_newest_revision_and_leaves_a_correction_alone(page):
     first = upload(page.api, files := tiny_episode()).json()
     page.goto(f"/episodes/{first['id']}/add")

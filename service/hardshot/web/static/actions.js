@@ -1,6 +1,6 @@
 // Buttons and forms that name their API call in data attributes.
 //
-//   data-url, data-method, data-body   the call; a form's body is its fields, or its one file
+//   data-url, data-method, data-body   the call; a form's body is its fields
 //   data-confirm                       a question to ask first
 //   data-check                         for a form: a call to make first, whose warning is asked about
 //   data-then                          where to go afterwards; without it the page is refreshed
@@ -30,8 +30,6 @@ document.addEventListener("submit", async (event) => {
   if (!address) return;
   event.preventDefault();
   const fields = fieldsOf(form);
-  const file = form.querySelector("[type=file]")?.files[0];
-  const url = address + (file ? `?${new URLSearchParams(fields)}` : "");
   const button = form.querySelector("button");
   if (check) {
     const { answer } = await call(button, "POST", check, fields);
@@ -39,7 +37,7 @@ document.addEventListener("submit", async (event) => {
     button.ariaBusy = null;
     if (answer.warning && !confirm(`${answer.warning}\n\nStart it all the same?`)) return;
   }
-  act(button, { method, then, say }, url, file ?? fields);
+  act(button, { method, then, say }, address, fields);
 });
 
 // A browser cannot point at a bad value that is folded away.

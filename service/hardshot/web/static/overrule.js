@@ -23,7 +23,9 @@ export function showOverrules({ folders = [], tables = [] }) {
   if (folders.length || tables.length) known = { folders, tables };
   const focused = panel.contains(document.activeElement) && document.activeElement.dataset.of;
   const named = Object.keys(ROLES).flatMap(foldersOf);
-  panel.querySelector(".folders").replaceChildren(...[...new Set([...known.folders, ...named])].map(folderField));
+  // The outermost first, or a long list of classes would hide the second split.
+  const paths = [...new Set([...known.folders, ...named])].sort((a, b) => a.split("/").length - b.split("/").length);
+  panel.querySelector(".folders").replaceChildren(...paths.map(folderField));
   panel.querySelector(".fields").replaceChildren(...tableFields());
   panel.hidden = !panel.querySelector("select");
   reset.hidden = !overrules.size;

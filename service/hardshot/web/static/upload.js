@@ -43,7 +43,7 @@ function show() {
   $("#builder").hidden = Boolean(bundle);
   $("#chosen").hidden = !bundle;
   $("#whole").classList.toggle("more", Boolean(bundle));
-  $("#later").hidden = !bundle || Boolean(bundle.archive);
+  $("#later").hidden = $("#table").hidden = !bundle || Boolean(bundle.archive);
   if (!bundle) return showBoxes();
   const { title, items, archive } = bundle;
   $("#chosen h2").textContent = [title, items.length && counted(items.length, "file")].filter(Boolean).join(": ");

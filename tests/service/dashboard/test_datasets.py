@@ -1,0 +1,26 @@
+"""Uploading a data set in the browser."""
+
+import uuid
+
+from playwright.sync_api import expect
+
+from harness.images import class_files
+from harness.processes import ADMIN_KEY
+from tests.service.dashboard.browsing import click
+from tests.service.intake import tarred
+
+
+def test_a_refused_data_set_offers_its_choices_and_goes_on_without_a_bad_file(page, site):
+    page.refusals, name, files = ["422", "422"], uuid.uuid4().hex, class_files(2, 12, seed=731)
+    files |= {f"copy/{path}": image for path, image in files.items()}
+    files[f"{next(iter(files)).partition('/')[0]}/empty.png"] = b""
+    page.goto(f"/sign-in?key={ADMIN_KEY}&next=/admin/datasets")
+    page.get_by_label("Name").fill(name)
+    content = {"name": "a.tar", "mimeType": "", "buffer": tarred(files)}
+    page.get_by_label("Zip or tar").set_input_files(content)
+    click(page, "Upload")
+    click(page, "Leave out copy")
+    click(page, "Go on without that file")
+    page.wait_for_url(f"**/admin?dataset={name}")
+    expect(page.get_by_text("24 images in 2 classes")).to_be_visible()
+    assert site.http().delete(f"/v1/admin/datasets/{name}").status_code == 204
