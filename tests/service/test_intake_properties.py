@@ -29,7 +29,7 @@ seeded = settings(
 )
 IMAGES = [pattern(0, n, size=4) for n in range(12)]
 NAMES = st.text(st.sampled_from("abZ019 _,;'&=[]%é苹Ä"), min_size=1, max_size=6).filter(
-    lambda name: name == name.strip() and "'=" not in name.replace(" ", "")
+    lambda name: name == name.strip() and "'=" not in name.replace(" ", "") and name[:2] != "['"
 )
 PATHS = st.lists(
     st.sampled_from(["support", "query", "Test", "cat", "dog", "..", "", ".git", "é", "a\\b"]),

@@ -184,10 +184,11 @@ def test_row_numbers_are_not_taken_for_the_numbers_of_images(header):
 
 def test_a_label_that_is_merged_over_several_rows_labels_them_all():
     book = openpyxl.Workbook()
-    for row in (["file", "label"], *LABELS.items()):
+    for row in (["file", "label", "size"], ["", "", "in mm"], *LABELS.items()):
         book.active.append(row)
-    book.active.merge_cells("B2:B3")
-    book.active["B5"] = None
+    for cells in ("A1:A2", "B1:B2", "B3:B4"):
+        book.active.merge_cells(cells)
+    book.active["B6"] = None
     book.save(output := io.BytesIO())
     assert places(read(IMAGES | {"x.xlsx": output.getvalue()})) == MEANT | {"0004.png": (Q, None)}
 

@@ -39,7 +39,8 @@ def test_a_dry_run_shows_the_reading_and_stores_nothing(local, http):
     files = {f"day 2/{name}": content for name, content in files.items()}
     revisions = f"/v1/episodes/{parent}/revisions"
     for route in ("/v1/episodes", revisions, "/v1/classifiers", "/v1/classifiers/pets/samples"):
-        response = send(http, route, files, dry_run=True, model=MODEL)
+        model = {} if route.endswith("samples") else {"model": MODEL}
+        response = send(http, route, files, dry_run=True, **model)
         reading = response.json()
         assert (response.status_code, reading["classes"]) == (200, ["cat", "dog"])
         counts = [reading[field] for field in ("support", "queries", "unlabelled")]

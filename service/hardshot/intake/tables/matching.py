@@ -13,7 +13,7 @@ _DEEPEST = 8
 _MOST_NAMESAKES = 20
 _URL = re.compile(r"[a-z][a-z0-9+]+://|/data/(upload|local-files)/", re.IGNORECASE)
 _LABEL_STUDIO_PREFIX = re.compile(r"^[0-9a-f]{8}-")
-_NUMBER = re.compile(r"0*([0-9]+?)(\.0)?")
+_NUMBER = re.compile(r"0*([1-9][0-9]*|0)(\.0)?")
 
 
 class NotThereError(ValueError):

@@ -24,9 +24,9 @@ from hardshot_models.spec.card import Part
 # The apostrophe that our own export puts before what looks like a formula.
 _FORMULA_GUARD = re.compile(r"""(^|;)'(?=[\s"]*[=+@-])""")
 # Lists and records, as JSON and as pandas write them into a cell.
-_ONE_IN_A_LIST = re.compile(r"""\[(?:'([^']*)'|"([^"]*)"|(\d*))\]""")
+_ONE_IN_A_LIST = re.compile(r"""\[(?:'([^']+)'|"([^"]+)")\]""")
 _SEVERAL = re.compile(r"""(\{"choices": ?)?\[["'].*["'], ?["'].*["']\]\}?|\[\d+(, \d+)+\]""")
-_STRUCTURED = re.compile(r"""\[*\{["'].*\}\]*|\[\[.*\]\]""")
+_STRUCTURED = re.compile(r"""\[*\{["'].*\}\]*""")
 # How R, pandas, SQL and Excel write that a value is missing.
 _MISSING = frozenset({
     "NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "?",
@@ -122,7 +122,8 @@ class RowReader:
             used = [cell(cells, at) for at in (file_at, role_at, *label_at[:1])]
             if any("\n" in text or "\r" in text for text in used):
                 raise refusal(name, f"has a line break in line {line}. Check its quotation marks")
-            if not any(used):
+            is_header = used[0] == header[file_at] != ""  # Which may be merged over two rows.
+            if not any(used) or (is_header and not self.finder.knows(used[0])):
                 continue
             try:
                 part = _part(used[1], cell(header, role_at))
