@@ -70,7 +70,9 @@ def test_one_image_is_classified_against_a_stored_support_set(predict, today):
 
 def test_a_folder_of_plain_images_gets_a_forecast_and_findings(predict, today):
     shown = predict(today, "--support", "tops").stdout
-    assert ("(forecast)" in shown, "More support images" in shown) == (True, True)
+    # Which finding advises it turns on one image in cross-validation.
+    advice = re.search(r"More support images|add support images", " ".join(shown.split()))
+    assert ("(forecast)" in shown, bool(advice)) == (True, True)
 
 
 def test_the_report_gives_each_classs_precision_and_recall(predict, folder):
