@@ -81,7 +81,7 @@ def test_another_users_episode_is_in_no_list_or_overview(service):
 def test_a_new_key_works_and_is_listed_without_its_secret(service):
     made = service.http().post("/v1/admin/keys", json={"user": "second", "admin": True}).json()
     listed = service.http(made.pop("key")).get("/v1/admin/keys").json()["items"]
-    assert listed[0] == made
+    assert listed[0] | {"last_used_at": None} == made
 
 
 def test_a_revoked_key_stops_working(service):

@@ -154,13 +154,20 @@ def test_an_idempotency_key_makes_one_episode_for_each_user(service, user):
 
 def test_an_image_is_embedded_once_for_each_encoder(service, user):
     files = tiny_episode(seed=73)
-    first = result_of(user, files)
+    episode = upload(user, files).json()
     blobs, key = service.backend().blobs, content_key(files["support/cat/0.png"])
     blobs.delete([key])
     blobs.put(key, io.BytesIO(b"would fail if it were decoded again"))
-    assert result_of(user, files) == first
-    failed = upload(user, files, model="conv4-protonet").json()
-    assert (failed["status"], failed["error"]["files"]) == ("failed", ["support/cat/0.png"])
+    again, failed = (
+        user.post(
+            f"/v1/episodes/{episode['id']}/revisions",
+            json={"model": model},
+            headers={"Prefer": "wait=55"},
+        ).json()
+        for model in (MODEL, "conv4-protonet")
+    )
+    assert finished(user, again["id"])["result"] == episode["result"]
+    assert finished(user, failed["id"])["error"]["code"] == "storage_damaged"
 
 
 def test_corrections_alone_are_no_measurement(local):

@@ -139,11 +139,13 @@ def test_a_stopped_celery_worker_gives_its_job_back(celery, worker):
 
 def test_a_frozen_celery_worker_loses_its_job_and_writes_nothing_when_it_wakes(celery, worker):
     with partway(celery) as begun:
+        worker.popen.send_signal(signal.SIGSTOP)  # Or it would replace its frozen child.
         os.kill(worker_pid(begun), signal.SIGSTOP)
     celery.start("worker")
     assert_finished_on_a_later_attempt(celery, begun)
     ended = job_row(celery, begun.id)
     os.kill(worker_pid(begun), signal.SIGCONT)
+    worker.popen.send_signal(signal.SIGCONT)
     worker.wait_for(f"Job {begun.id} (was deleted, cancelled, timed out or taken over)")
     assert job_row(celery, begun.id).finished_at == ended.finished_at
 

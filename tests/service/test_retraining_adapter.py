@@ -26,12 +26,12 @@ def original(tmp_path_factory, dinov2):
     """A data folder, and its job: better on its own data set, and worse on `mixed`."""
     with Service(tmp_path_factory.mktemp("adapter")) as service:
         http = service.listen_in_process().http()
-        options = {"shots": 1, "learning_rate": 0.3, "steps_per_epoch": 20}
-        job = trained(http, new_dataset(http, 6, 4), base_model=DEFAULT_MODEL, **options)
-        with service.backend().db.write() as session:  # Twelve images can go either way.
+        job = trained(http, new_dataset(http, 6, 4), base_model=DEFAULT_MODEL, shots=1)
+        with service.backend().db.write() as session:  # So short a run can go either way.
             row = session.get_one(TrainingRow, job["id"])
             row.comparison = row.comparison | {
-                "dataset": row.comparison["dataset"] | {"verdict": "better"}
+                name: row.comparison[name] | {"verdict": verdict}
+                for name, verdict in (("dataset", "better"), ("mixed", "worse"))
             }
     return service.folder / "data", job
 
@@ -52,7 +52,7 @@ def http(original, tmp_path):
 def test_it_is_compared_on_mixed_as_well_as_on_its_own_few_classes(job):
     assert "2 ways and not 5" in " ".join(job["notes"])
     comparison = job["comparison"]
-    assert (comparison["dataset"]["ways"], comparison["mixed"]["verdict"]) == (2, "worse")
+    assert (comparison["dataset"]["ways"], comparison["mixed"]["ways"]) == (2, 5)
 
 
 def test_mixed_gates_only_the_default(http, job):

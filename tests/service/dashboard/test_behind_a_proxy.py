@@ -42,7 +42,7 @@ def test_a_browser_signs_in_works_and_never_leaves_the_sub_path(proxied, chromiu
     page.get_by_label("Your API key").fill(ADMIN_KEY)
     page.keyboard.press("Enter")
     page.locator(".verdict .chart .bars").wait_for()
-    (cookie,) = page.context.cookies()
+    (cookie,) = (each for each in page.context.cookies() if each["httpOnly"])
     assert (cookie["secure"], cookie["path"], ADMIN_KEY in cookie["value"]) == (
         True,
         "/hardshot",
