@@ -26,7 +26,7 @@ from hardshot_models.embedding.embedder import Embedder
 from hardshot_models.export import export_zip
 
 SHOTS = 10
-QUERIES = 3
+QUERIES = 10
 
 
 @functools.lru_cache(maxsize=1)
