@@ -46,6 +46,7 @@ class User:
             return None
 
         answer = until(answered, PATIENCE_SECONDS, PAUSE_SECONDS)
+        assert "json" in answer.headers.get("content-type", "json"), answer.text
         content = answer.json() if answer.content else {}
         is_named = content.get("code") == "storage_damaged" or answer.status_code == also
         assert answer.is_success or is_named, content

@@ -98,6 +98,21 @@ def test_a_server_stops_for_a_signal_that_another_thread_has_received():
     assert not server.stopped.is_set()
 
 
+def test_a_request_that_outlasts_the_server_is_told_to_try_again(fresh, monkeypatch):
+    monkeypatch.setattr(server, "_SECONDS_TO_FINISH_REQUESTS", 0.1)
+    port = httpx.URL(fresh.listen_in_process(NoWorkers).url).port
+    with socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.sendall(
+            f"POST /v1/episodes HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {ADMIN_KEY}\r\n"
+            "Content-Type: application/zip\r\nContent-Length: 1000\r\n"
+            "Expect: 100-continue\r\n\r\n".encode()
+        )
+        assert b"100 Continue" in connection.recv(1000)
+        fresh.stop_in_process()
+        answer = connection.makefile().read()
+    assert re.search(r'^HTTP/1.1 503 .*retry-after: .*"code":"stopping"', answer, re.S)
+
+
 def test_healthcheck_passes_only_while_the_api_serves(fresh):
     port = httpx.URL(fresh.listen_in_process(NoWorkers).url).port
     cli("healthcheck", "--port", port)

@@ -1,5 +1,6 @@
 """Every request gets an id, a line in the log and a place in the latency histogram."""
 
+import asyncio
 import logging
 import re
 import time
@@ -9,7 +10,9 @@ from prometheus_client import Histogram
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from hardshot.api.problems import as_response
 from hardshot.db.tables import new_id
+from hardshot.errors import UnavailableError
 from hardshot.process.logs import log_fields
 from hardshot.process.outages import as_outage, cause
 from hardshot.schemas.parameters import unknown_parameters
@@ -41,7 +44,7 @@ class ObservabilityMiddleware:
             return
         given = Headers(scope=scope).get(_HEADER, "")
         request_id = given if _USABLE_ID.fullmatch(given) else new_id()[:16]
-        started, status = time.monotonic(), 500
+        started, status = time.monotonic(), 0
 
         async def send_with_id(message: Message) -> None:
             nonlocal status
@@ -56,9 +59,14 @@ class ObservabilityMiddleware:
         with log_fields(request_id=request_id):
             try:
                 await self._app(scope, receive, send_with_id)
+            except asyncio.CancelledError:  # The server would answer with a bare 500.
+                if status:
+                    raise
+                stopping = UnavailableError("stopping", "The service is stopping. Try again soon.")
+                await as_response(stopping.problem())(scope, receive, send_with_id)
             except Exception as error:  # It has been answered, and is raised only to be logged.
                 log.error("A request failed: %s", cause(error), exc_info=not as_outage(error))
-            _record(scope, status, time.monotonic() - started)
+            _record(scope, status or 500, time.monotonic() - started)
 
 
 def _warnings(scope: Scope) -> list[str]:

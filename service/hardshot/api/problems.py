@@ -45,6 +45,11 @@ _PLAINLY = {
 }
 
 
+def as_response(problem: Problem, headers: Mapping[str, str] | None = None) -> Response:
+    headers = headers or _HEADERS.get(problem.status)
+    return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
+
+
 def install(app: FastAPI, page: Callable[[Request, Problem], Response]) -> None:
     """`page` shows a problem to a browser that asked for a page."""
 
@@ -55,8 +60,7 @@ def install(app: FastAPI, page: Callable[[Request, Problem], Response]) -> None:
             response = page(request, problem)
             response.headers.update(headers or {})
             return response
-        headers = headers or _HEADERS.get(problem.status)
-        return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
+        return as_response(problem, headers)
 
     for kind in (RequestValidationError, HTTPException, ServiceError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, handle)
