@@ -19,6 +19,7 @@ from harness.processes import Deployment, Process, free_port, hardshot, until
 LEASE_SECONDS = 8
 DISK_MEGABYTES = 400
 FILES_HARMED_AT_ONCE = 40
+SECONDS_DAMAGED = 20
 Fault = Callable[[], None]
 
 # The database's own record of each stored result, whatever the service believes.
@@ -55,7 +56,7 @@ class Service(ABC):
         (self._disk / "filler").unlink()
 
     def damage_files(self) -> None:
-        """Only those that the backup has, since nothing could bring back the others."""
+        """Only those that the backup has, from which they are repaired while the users work."""
         saved = sorted(path.relative_to(self._backup) for path in self._backup.glob("blobs/*/*"))
         for path in (self._disk / each for each in self._rng.sample(saved, FILES_HARMED_AT_ONCE)):
             with contextlib.suppress(FileNotFoundError):
@@ -67,9 +68,12 @@ class Service(ABC):
                 else:
                     path.write_bytes(content[:-30] + bytes([content[-30] ^ 1]) + content[-29:])
                 self._harmed += 1
+        time.sleep(SECONDS_DAMAGED)
+        done = hardshot("check", "--backup", self._backup, **self.deployment.settings)
+        assert done.returncode == 0, done.stdout + done.stderr
 
     def audit(self) -> Iterator[tuple[bool, str]]:
-        done = hardshot("check", "--backup", self._backup, **self.deployment.settings)
+        done = hardshot("check", **self.deployment.settings)
         said = (done.stdout + done.stderr).strip()
         yield done.returncode == 0, f"{self._harmed} files were harmed. `hardshot check`: {said}"
 
