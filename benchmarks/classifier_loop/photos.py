@@ -22,6 +22,7 @@ from hardshot_models.spec.files import default_cache
 
 WAYS = 5
 BLUR_RADIUS = 3
+NOISE_DEVIATION = 25
 
 Classes = list[list[Example]]
 """Labelled images, class by class."""
@@ -35,6 +36,11 @@ def half_the_light(pixels: Pixels) -> Pixels:
 
 def out_of_focus(pixels: Pixels) -> Pixels:
     return np.array(Image.fromarray(pixels).filter(ImageFilter.GaussianBlur(BLUR_RADIUS)))
+
+
+def noisy(pixels: Pixels) -> Pixels:
+    noise = np.random.default_rng(0).normal(0, NOISE_DEVIATION, pixels.shape)
+    return (pixels + noise).clip(0, 255).astype(np.uint8)
 
 
 def banked(data: Path, domain: str, model: str = DEFAULT_MODEL) -> Classes:

@@ -13,6 +13,7 @@ from benchmarks.classifier_loop.photos import (
     embed,
     fit,
     half_the_light,
+    noisy,
     out_of_focus,
     part,
 )
@@ -25,6 +26,7 @@ SHOTS = 10
 WINDOW = 100
 KNOWN_A_WITHHELD = 3
 FEWEST_IMAGES = 20
+SPOILT_WINDOW = 40
 CLEAR_FALL = 15
 
 
@@ -68,20 +70,20 @@ def withheld(predictor: Predictor, classes: Classes, rng: np.random.Generator) -
 def spoilt(predictor: Predictor, classes: Classes, rng: np.random.Generator) -> Trials:
     """A small window is spoilt once, and shown to classifiers of different labels."""
     task = classes[:WAYS]
-    for kind, change, size in (
-        ("darker", half_the_light, 40),
-        ("blurrier", out_of_focus, 20),
-    ):
-        plain = part(task, SHOTS, SHOTS + size // len(task))
+    plain = part(task, SHOTS, SHOTS + SPOILT_WINDOW // len(task))
+    for kind, change in (("darker", half_the_light), ("blurrier", out_of_focus), (None, noisy)):
         images = embed(predictor.embed, plain, change)
         for shots in (3, 5, SHOTS):
             support = part(draw([each[:SHOTS] for each in task], WAYS, rng), 0, shots)
             classifier = fit(predictor, support)
             window = _assess(classifier, images, _assess(classifier, plain))
             kinds = [alert.kind for alert in window.alerts]
-            yield kind, 100 * (kind in kinds)
-            if accuracy(classifier, plain) - accuracy(classifier, images) >= CLEAR_FALL:
-                yield "accuracy_falling, after a clear fall", 100 * ("accuracy_falling" in kinds)
+            if kind:
+                yield kind, 100 * (kind in kinds)
+            fall = accuracy(classifier, plain) - accuracy(classifier, images)
+            if fall >= CLEAR_FALL or fall <= 0:
+                after = "a clear fall" if fall > 0 else "no fall"
+                yield f"accuracy_falling, after {after}", 100 * ("accuracy_falling" in kinds)
 
 
 def _assess(classifier: FittedClassifier, images: Sequence[Example], *earlier: Window) -> Window:

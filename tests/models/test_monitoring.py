@@ -87,6 +87,14 @@ def test_accuracy_falls_when_the_images_are_of_other_things(classifier, classes)
     assert "accuracy_falling" not in alerts(classifier, images)
 
 
+def test_many_unknown_images_are_an_alert_though_the_forecast_holds(classifier, classes):
+    images = part(classes[:4], 10, 20) + part(classes_of("cifar-fs", MODEL), 0, 3)
+    same = assess_window(classifier, images, "cifar-fs", []).accuracy
+    alert = alerts(classifier, images, [same])["accuracy_falling"]
+    assert ("unlike the labelled ones" in alert.message, min(alert.indices) >= 40) == (True, True)
+    assert alerts(classifier, part(classes[:4], 10, 35), [same]) == {}
+
+
 @pytest.mark.parametrize(
     ("kind", "change"),
     [

@@ -21,6 +21,7 @@ _EXAMPLES = 8
 _EARLIER_WINDOWS = 20
 _LEAST_FALL = 0.1
 _STANDARD_ERRORS = 2
+_MANY_UNKNOWN = 0.25  # This was chosen in field domains.
 # The least loss of each property that is worth an alert, and what to check.
 _SPOILT: dict[Kind, tuple[Property, float, str]] = {
     "darker": (Property.BRIGHTNESS, 0.3, "the lighting and the exposure"),
@@ -74,14 +75,24 @@ def _new_class(seen: Assessment) -> Iterator[Alert]:
 def _accuracy_falling(
     classifier: FittedClassifier, seen: Assessment, earlier: Sequence[float]
 ) -> Iterator[Alert]:
-    usual = statistics.median(earlier[-_EARLIER_WINDOWS:]) if earlier else 0
-    if usual - (now := seen.forecast.accuracy) >= _LEAST_FALL and _less_sure(classifier, seen):
-        message = (
-            f"The forecast accuracy has fallen from {usual:.0%} to {now:.0%}. "
-            "Label some recent images."
+    """The forecast is too hopeful about images that have changed, but many are then `unknown`."""
+    if not earlier:
+        return
+    usual, now = statistics.median(earlier[-_EARLIER_WINDOWS:]), seen.forecast.accuracy
+    unknown = float(seen.unknown.double().mean())
+    if usual - now >= _LEAST_FALL and _less_sure(classifier, seen):
+        cause = f"The forecast accuracy has fallen from {usual:.0%} to {now:.0%}."
+        doubt = -seen.logits.softmax(dim=1).amax(dim=1)
+    elif unknown >= _MANY_UNKNOWN and unknown > 2 * HeldOut.of(classifier).unknown.double().mean():
+        cause = (
+            f"{unknown:.0%} of recent images are unlike the labelled ones, so the accuracy may "
+            "be below its forecast."
         )
-        doubtful = seen.logits.softmax(dim=1).amax(dim=1).argsort(stable=True)
-        yield Alert("accuracy_falling", message, doubtful[:_EXAMPLES].tolist())
+        doubt = seen.novelty
+    else:
+        return
+    examples = doubt.argsort(descending=True, stable=True)[:_EXAMPLES].tolist()
+    yield Alert("accuracy_falling", f"{cause} Label some recent images.", examples)
 
 
 def _less_sure(classifier: FittedClassifier, seen: Assessment) -> bool:
