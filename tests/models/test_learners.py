@@ -227,6 +227,16 @@ def test_mamls_gradient_is_of_the_second_order(maml):
     assert (gradient * direction).sum().item() == pytest.approx(slope.item(), rel=1e-4)
 
 
+def test_a_large_svm_in_single_precision_gives_the_double_ones_scores(monkeypatch):
+    support, labels, query = episodes((100, 90, 110), count=1, dimension=320)
+    with torch.no_grad():
+        single = build_head("metaoptnet")(support, labels, query)
+        monkeypatch.setattr("hardshot_models.learners.svm._MOST_IN_DOUBLE", len(labels))
+        double = build_head("metaoptnet")(support, labels, query)
+    assert not single.equal(double)
+    torch.testing.assert_close(single, double, atol=1e-3, rtol=0)
+
+
 @pytest.mark.parametrize("learner", ["r2d2", "metaoptnet"])
 def test_with_more_images_than_dimensions_a_head_gives_what_its_dual_form_does(learner):
     head, labels = build_head(learner).double(), torch.eye(3).repeat_interleave(20, dim=0).double()

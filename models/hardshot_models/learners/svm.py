@@ -17,17 +17,20 @@ _RELAXATION = 1.7
 _CHECK_EVERY = 10
 _MAX_ITERATIONS = 2000
 _TOLERANCES = {torch.float32: 3e-5, torch.float64: 1e-8}
+_MOST_IN_DOUBLE = 256  # Support images. More take hundreds of iterations, each bound by memory.
 _LEAST_EIGENVALUE_SHARE = 1e-6
 _PENALTY_DIVISOR = 3  # It took the fewest iterations on conv4 and dinov2 embeddings.
 
 
 def solve_admm(kernel: Tensor, labels: Tensor, c: Tensor) -> Tensor:
     """A (episodes, support, ways), from K (episodes, support, support) and Y (support, ways)."""
+    learning = torch.is_grad_enabled() and (kernel.requires_grad or c.requires_grad)
+    precision = kernel.dtype if learning or len(labels) <= _MOST_IN_DOUBLE else torch.float32
     with torch.no_grad():
         rho = _penalty(kernel.diagonal(dim1=1, dim2=2), kernel.mean(dim=(1, 2)))
-        gain = inverse(plus_ridge(kernel / rho, 1))
-        solution = _admm(lambda rows: rows @ gain, rho, labels, c, _TOLERANCES[kernel.dtype])
-    if not (torch.is_grad_enabled() and (kernel.requires_grad or c.requires_grad)):
+        gain = inverse(plus_ridge(kernel / rho, 1)).to(precision)
+        solution = _admm(lambda rows: rows @ gain, rho, labels, c, precision)
+    if not learning:
         return solution
     # On the face of the active constraints the problem is a linear system, so one Newton step
     # there has the solution's exact gradient. Its value, zero at the solution, is left out.
@@ -54,19 +57,23 @@ def solve_low_rank(support: Tensor, ridge: Tensor, labels: Tensor, c: Tensor) ->
     def times_gain(rows: Tensor) -> Tensor:
         return rows.baddbmm(rows @ u, u.mT, alpha=-1).mul_(multiple)
 
-    tolerance = _TOLERANCES[torch.float32]
-    return _admm(times_gain, rho.float(), labels.float(), c.float(), tolerance).to(support.dtype)
+    return _admm(times_gain, rho, labels, c, torch.float32)
 
 
 def _admm(
-    times_gain: Callable[[Tensor], Tensor], rho: Tensor, labels: Tensor, c: Tensor, tolerance: float
+    times_gain: Callable[[Tensor], Tensor],
+    rho: Tensor,
+    labels: Tensor,
+    c: Tensor,
+    precision: torch.dtype,
 ) -> Tensor:
     """Alternate between the bounds and the rest, which multiplies by the gain (K / ρ + I)⁻¹.
 
     The classes share K, so the rows' sums only ask for centring, and no iteration sorts. `state`
     is the iterate plus its scaled multiplier, as (episodes, ways, support).
     """
-    ways = labels.shape[-1]
+    given, ways = rho.dtype, labels.shape[-1]
+    rho, labels, c = (each.to(precision) for each in (rho, labels, c))
     centring = torch.eye(ways, dtype=rho.dtype, device=rho.device) - 1 / ways
     centring, bounds = centring.expand(len(rho), -1, -1), (c * labels.T).contiguous()
     offset = times_gain(centring @ labels.T) / rho
@@ -77,11 +84,11 @@ def _admm(
         residual = times_gain(centred).add_(offset).sub_(bounded)
         state.add_(residual, alpha=_RELAXATION)
         if iteration % _CHECK_EVERY == 0:
-            allowed = tolerance * bounded.abs().amax(dim=(1, 2), keepdim=True)
+            allowed = _TOLERANCES[precision] * bounded.abs().amax(dim=(1, 2), keepdim=True)
             # Phrased so that NaNs, from a diverged run, end the loop too.
             if not (residual.abs() > allowed).any():
                 break
-    return _project_rows(state.mT, labels, c)
+    return _project_rows(state.mT, labels, c).to(given)
 
 
 def _penalty(diagonal: Tensor, mean: Tensor) -> Tensor:
