@@ -1,6 +1,7 @@
 """A large job never blocks a small one, and a waiting request is woken."""
 
 import threading
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import update
@@ -10,6 +11,7 @@ from hardshot.db.tables import JobRow
 from hardshot.jobs import lifecycle
 from hardshot.jobs.dispatch import CeleryDispatcher
 from hardshot.jobs.embedded import EmbeddedDispatcher
+from hardshot.storage import references
 from hardshot_worker.tasks import evaluate
 from hardshot_worker.tasks.classifiers import upkeep
 from hardshot_worker.tasks.train import job as train_job
@@ -52,6 +54,25 @@ def test_a_small_episode_runs_while_a_large_one_is_being_solved(fresh, monkeypat
     assert finished(http, large)["status"] == "succeeded"
 
 
+def test_a_small_episode_runs_while_a_large_one_refers_to_its_files(fresh, monkeypatch):
+    referring, may_end = threading.Event(), threading.Event()
+
+    def refer_slowly(backend, keys):
+        if len(keys := list(keys)) > LONG_QUERIES:
+            referring.set()
+            may_end.wait(120)
+        return references.temporary(backend, keys)
+
+    slow = SimpleNamespace(**vars(references) | {"temporary": refer_slowly})
+    monkeypatch.setattr(evaluate, "references", slow)
+    http = fresh.listen_in_process().http()
+    large = upload(http, tiny_episode(queries=LONG_QUERIES // 2), wait=False).json()["id"]
+    until(referring.is_set)
+    small = upload(http, tiny_episode(1)).json()["status"]
+    may_end.set()
+    assert (small, finished(http, large)["status"]) == ("succeeded", "succeeded")
+
+
 def test_a_large_episode_ends_only_after_the_small_one_beside_it(fresh, monkeypatch):
     """Or its worker would go on without a lease, and be ended as stuck."""
     solving, beside, render = threading.Event(), threading.Event(), evaluate.render
@@ -86,7 +107,7 @@ def test_a_small_episode_runs_while_a_large_classifier_is_being_assessed(fresh, 
         return curve(*arguments)
 
     monkeypatch.setattr(upkeep, "acceptance_curve", slow_curve)
-    monkeypatch.setattr("hardshot_worker.attempt._SOLVED_QUICKLY", 5)
+    monkeypatch.setattr("hardshot_worker.attempt._DONE_QUICKLY", 5)
     http = fresh.listen_in_process().http()
     source = upload(http, tiny_episode()).json()["id"]
     http.post("/v1/classifiers", json={"episode": source}).raise_for_status()

@@ -17,7 +17,7 @@ from hardshot.storage.backend import Backend
 log = logging.getLogger(__name__)
 
 _SECONDS_TO_NOTICE = 30
-_SOLVED_QUICKLY = 150  # Images.
+_DONE_QUICKLY = 150  # Images.
 
 
 class StoppingError(Exception):
@@ -56,11 +56,11 @@ class Attempt:
             if lifecycle.should_give_way(session, self.claim, slice_is_over=over):
                 raise GivingWayError
 
-    def solving(self, images: int) -> AbstractContextManager[object]:
+    def uninterrupted(self, images: int) -> AbstractContextManager[object]:
         """For a block that cannot give way, and uses no encoder. If it is long, short episodes run
         beside it. Its end waits for the last of them, so the job must not end within it: a job
         that goes on after its end is taken to be stuck."""
-        return self.making_room(self.claim) if images > _SOLVED_QUICKLY else nullcontext()
+        return self.making_room(self.claim) if images > _DONE_QUICKLY else nullcontext()
 
     def stop_if_asked(self) -> None:
         if self.stopping.is_set():

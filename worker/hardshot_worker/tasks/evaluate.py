@@ -35,7 +35,9 @@ def evaluate(attempt: Attempt, predictors: Predictors) -> None:
         raise lifecycle.ClaimLostError
 
     # The job refers to the images too, so that deleting the episode leaves no thumbnail behind.
-    with references.temporary(backend, (image.key for image in images)) as owner:
+    with contextlib.ExitStack() as held:
+        with attempt.uninterrupted(len(images)):
+            owner = held.enter_context(references.temporary(backend, (i.key for i in images)))
         with backend.db.write() as session:  # Still ours, so nothing went before it was referenced.
             lifecycle.renew(session, attempt.claim, backend.settings.lease_seconds)
         predictor = predictors.get(attempt, episode.model_version_id)
@@ -58,7 +60,7 @@ def evaluate(attempt: Attempt, predictors: Predictors) -> None:
         )
         others = predictors.promoted()
         with contextlib.ExitStack() as room:
-            room.enter_context(attempt.solving(len(images)))
+            room.enter_context(attempt.uninterrupted(len(images)))
 
             def try_other(
                 some_support: Sequence[Example], some_queries: Sequence[Example]

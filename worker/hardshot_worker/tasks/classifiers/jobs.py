@@ -104,7 +104,7 @@ def _score(work: Work, version: Version, model_version_id: str, benchmark: str) 
     embeddings = work.embed(predictor.embed_support, version.images)
     support = [Example(image.key, embeddings[image.key], image.label) for image in version.images]
     known = predictor.card.benchmark_or_default(benchmark)
-    with work.attempt.solving(len(support)):
+    with work.attempt.uninterrupted(len(support)):
         outcome = predictor.solve(support, [], known, {})
         cross_validated = _cross_validated(predictor, support)
     result = render(outcome, [], predictor.embed.runtime.name)

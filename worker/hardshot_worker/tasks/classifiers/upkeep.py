@@ -127,7 +127,7 @@ def _assess(work: Work, before: ClassifierRow) -> Write:
     with work.attempt.backend.db.read() as session:
         pool = _unlabelled(session, before, _ACCEPTANCE_POOL)
     typical, others = work.examples(fitted, pool), work.predictors.promoted()
-    with work.attempt.solving(len(files)):
+    with work.attempt.uninterrupted(len(files)):
         outcome = predictor.solve(fitted.support, [], fitted.benchmark(before), others)
         curve = acceptance_curve(fitted.classifier, typical)
         learning = asdict(learning_curve(fitted.classifier, typical))
