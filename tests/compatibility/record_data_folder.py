@@ -30,10 +30,12 @@ import psycopg
 from PIL import Image
 
 import hardshot_models
+from hardshot_models import Predictor
 
 ARCHIVES = Path(__file__).parent / "data_folders"
 DATABASES = ("sqlite", "postgresql")
 JOBS = "/v1/admin/training-jobs"
+CLASSIFIER = "/v1/classifiers/line"
 SHIPPED_MODEL = "conv4-r2d2"
 SIMULATED_EPISODES = 30
 PATIENCE_SECONDS = 900
@@ -112,6 +114,7 @@ def _record_on(folder, database_url):
     with _running("serve", folder, keys, settings) as http:
         keys["admin"] = (data / "admin-key").read_text().strip()
         training = _fill(http, keys)
+        _fill_classifier(http, keys)
         answers = _read_everything(http)
 
     # The two episodes that a later release computes again have a single class with several support
@@ -126,13 +129,19 @@ def _record_on(folder, database_url):
     files, shipped_files = _copy(folder, database_url)
 
     # What the release does next with the folder is what a later release must do too.
-    files["fresh.zip"] = _episode(seed=5, shots=(4, 1))
+    files["fresh.zip"], files["frame.png"] = _episode(seed=5, shots=(4, 1)), _image(0, seed=800)
     with _running("serve", folder, keys, settings) as http:
         waiting = ended(http("carol"), f"/v1/episodes/{waiting['id']}")
         fresh = post_zip(http("carol"), "/v1/episodes", files["fresh.zip"])
         fresh = ended(http("carol"), f"/v1/episodes/{fresh['id']}")
         assert waiting["status"] == fresh["status"] == "succeeded"
+        frame = _checked(http("camera").post(f"{CLASSIFIER}/predict", content=files["frame.png"]))
+    support = {"cat": [_image(0, 900 + n) for n in range(3)], "dog": [_image(1, 900)]}
+    saved = Predictor.load(SHIPPED_MODEL, "cpu").fit(support)
+    saved.save(folder / "saved.safetensors")
+    files["saved.safetensors"] = (folder / "saved.safetensors").read_bytes()
     recorded = {"keys": keys, "answers": answers, "waiting": waiting, "fresh": fresh}
+    recorded |= {"frame": frame, "saved": saved.predict(files["frame.png"]).probabilities}
     recorded |= training | {"shipped_files": shipped_files}
     return files | {"record.json": json.dumps(recorded, indent=1).encode()}
 
@@ -180,6 +189,34 @@ def _fill(http, keys):
     return {"unbroken": unbroken, "cancelled": cancelled}
 
 
+def _fill_classifier(http, keys):
+    """A shared classifier with a key, samples and three versions; and a webhook."""
+    alice = http("alice")
+
+    def learned(response):
+        _checked(response)
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while (
+            (now := _checked(alice.get(CLASSIFIER)))["learning"]
+            or not now["version"]
+            or (now["assessed_version"] != now["version"])
+        ):
+            assert time.monotonic() < deadline, now
+            time.sleep(0.1)
+
+    headers, params = {"Content-Type": "application/zip"}, {"name": "line", "model": SHIPPED_MODEL}
+    upload = _episode(seed=6, shots=(3, 1))
+    learned(alice.post("/v1/classifiers", params=params, content=upload, headers=headers))
+    keys["camera"] = _checked(alice.post(f"{CLASSIFIER}/keys"))["key"]
+    _checked(alice.put(f"{CLASSIFIER}/members/bob", json={"role": "label"}))
+    frame = _checked(http("camera").post(f"{CLASSIFIER}/predict", content=_image(0, seed=700)))
+    learned(http("bob").put(f"{CLASSIFIER}/samples/{frame['id']}/label", json={"label": "cat"}))
+    learned(alice.patch(f"{CLASSIFIER}/classes", json={"rename": {"cat": "chat tigré"}}))
+    # She starts no training job, so nothing is ever sent.
+    webhook = {"url": "https://example.com/hook", "events": ["training.finished"]}
+    _checked(alice.post("/v1/webhooks", json=webhook))
+
+
 def _read_everything(http):
     answers = []
 
@@ -196,6 +233,11 @@ def _read_everything(http):
                 read(user, f"{route}/predictions.csv")
                 for image in images:
                     read(user, image["thumbnail_url"])
+    for part in ("", "/versions", "/members", "/keys", "/samples.csv"):
+        read("alice", CLASSIFIER + part)
+    for sample in read("bob", f"{CLASSIFIER}/samples")["items"]:
+        read("bob", sample["thumbnail_url"])
+    read("alice", "/v1/webhooks")
     for route in ("/v1/models", "/v1/admin/keys", "/v1/admin/datasets"):
         read("admin", route)
     for job in read("admin", JOBS)["items"]:
@@ -220,7 +262,7 @@ def _copy(folder, database_url):
         name, sha256 = path.relative_to(folder).as_posix(), _sha256(path)
         if sha256 in shipped:
             shipped_files[name] = sha256
-        else:
+        elif path.suffix != ".ballast":  # Random bytes that hold space, and are made again.
             files[name] = path.read_bytes()
     return files, shipped_files
 

@@ -98,14 +98,14 @@ def signature_facts(subject, function):
             yield f"{parameter}: defaults to {_shown(each.default)}"
 
 
-def class_facts(subject, kind):
-    """A class of the client: a model's fields, or else the constructor, and the methods."""
+def class_facts(subject, kind, made=True):
+    """A class of the client: its methods, and its fields or, if users make it, its constructor."""
     inherited = set()
     if issubclass(kind, pydantic.BaseModel):
         schema = kind.model_json_schema(by_alias=False)
         yield from _output_facts(subject, schema, schema)
         inherited = set(dir(pydantic.BaseModel))
-    else:
+    elif made:
         yield from signature_facts(subject, kind)
     if issubclass(kind, Exception):
         yield f"{subject}: is an exception"

@@ -60,6 +60,8 @@ def of_client():
         facts.update(describe(f"client {name}", member))
     with hardshot.client.Client("http://127.0.0.1", KEY) as client:  # It sends no request.
         instances = {"Client": client, "HardshotError": hardshot.client.HardshotError("a", "b")}
+    for name in ("classifiers", "webhooks"):
+        facts.update(class_facts(f"client Client.{name}", type(getattr(client, name)), made=False))
     for name, instance in instances.items():
         facts.update(f"client {name} > {each}: exists" for each in vars(instance) if each[0] != "_")
     return facts
@@ -70,7 +72,7 @@ def of_library(choices):
     facts = {f"choice of {kind}: accepts {name}" for kind in choices for name in choices[kind]}
     callables = {"Predictor.load": Predictor.load, "Predictor.predict": Predictor.predict}
     callables["Predictor.fit"] = Predictor.fit
-    for name in ("predict", "assess", "save", "load"):
+    for name in ("predict", "assess", "explain", "save", "load"):
         callables[f"FittedClassifier.{name}"] = getattr(hardshot_models.FittedClassifier, name)
     callables["build_head().forward"] = build_head("protonet").forward
     for name in dir(hardshot_models):

@@ -13,8 +13,10 @@ import psycopg
 import pytest
 
 import hardshot_migrations
+from hardshot_models import FittedClassifier
 from tests.compatibility.record_data_folder import (
     ARCHIVES,
+    CLASSIFIER,
     DATABASES,
     JOBS,
     answer,
@@ -27,6 +29,17 @@ from tests.compatibility.record_data_folder import (
 RELEASES = sorted(path.name.removesuffix(".tar.xz") for path in ARCHIVES.glob("*.tar.xz"))
 FROZEN_MIGRATIONS = {
     "0001_episodes.py": "e462f48a602e1f4209eb7be117d2c9996f7b80bf8a28716c6fe5426bcb1c87e3",
+    "0002_fair_queue.py": "5adbc4cfe890248c5d0604f3aa938c15ba4f86e166874db3914d375475301bce",
+    "0003_explanations.py": "dd72a1a4988fbbda4541d81d3e4873ff9e769ad4b1b38a0fbe4d66b33a9fc86a",
+    "0004_retraining_on_episodes.py": (
+        "386cbeb6a06fd7352010fb7c83c42975532f49c3f24b2cad51083e9a4945e1e0"
+    ),
+    "0005_webhooks.py": "39531a9447ec930e91cc7717ebc87f35345c8cfb222da051349ea9b737860f58",
+    "0006_classifiers.py": "f8cdb497787bc72bf822d094f4c15e6eb0e34d0c0706bd28b59ac2e425391fa4",
+    "0007_sessions_and_revisions.py": (
+        "d6b7787959e9c9c17d5879540ada8afb6e81b016a478410b04923fdfb50d15cd"
+    ),
+    "0008_searchable_scores.py": "6f4efe208afbf9971d786b62297fdf267c2f252a47d977006e23173d0d92ce06",
 }
 
 # For numbers that are computed again, perhaps on another processor.
@@ -78,6 +91,8 @@ def opened(request, tmp_path_factory, start_service):
     with start_service("serve", folder, **settings) as client_for:
         http = {name: client_for(key) for name, key in record["keys"].items()}
         old = {each["route"] + " as " + each["key"]: each for each in record["answers"]}
+        for key in old["/v1/admin/keys as admin"]["body"]["items"]:
+            key.pop("last_used_at", None)  # Asking with a key changes it.
         new = {
             asked: each | answer(http[each["key"]].get(each["route"]))
             for asked, each in old.items()
@@ -85,13 +100,21 @@ def opened(request, tmp_path_factory, start_service):
         yield SimpleNamespace(folder=folder, record=record, http=http, old=old, new=new)
 
 
-def test_the_first_release_has_a_stored_data_folder():
-    assert "0.1.0" in RELEASES
+@pytest.fixture
+def with_classifier(opened):
+    if "frame" not in opened.record:
+        pytest.skip("That release had no classifiers or webhooks.")
+    return opened
+
+
+def test_each_release_has_a_stored_data_folder():
+    assert {"0.1.0", "0.2.0"} <= {*RELEASES}
 
 
 def test_old_keys_work_and_a_revoked_one_stays_revoked(opened):
     statuses = {name: http.get("/v1/episodes").status_code for name, http in opened.http.items()}
-    assert statuses == dict.fromkeys(opened.http, 200) | {"revoked": 401}
+    refused = {"revoked": 401, "camera": 403}  # A classifier's key can only predict.
+    assert statuses == {name: refused.get(name, 200) for name in opened.http}
 
 
 def test_a_users_old_key_gives_no_more_access_than_it_did(opened):
@@ -100,10 +123,7 @@ def test_a_users_old_key_gives_no_more_access_than_it_did(opened):
     assert opened.http["alice"].get("/v1/admin/keys").status_code == 403
 
 
-@pytest.mark.parametrize(
-    "route", ["/v1/episodes", "/v1/admin/keys", "/v1/admin/datasets", "/v1/admin/training-jobs"]
-)
-def test_stored_records_read_as_they_did(opened, route):
+def assert_same_records(opened, route):
     old = {
         asked: each
         for asked, each in opened.old.items()
@@ -111,6 +131,36 @@ def test_stored_records_read_as_they_did(opened, route):
     }
     assert {each["status"] for each in old.values()} == {200}
     assert differences(old, opened.new) == []
+
+
+@pytest.mark.parametrize(
+    "route", ["/v1/episodes", "/v1/admin/keys", "/v1/admin/datasets", "/v1/admin/training-jobs"]
+)
+def test_stored_records_read_as_they_did(opened, route):
+    assert_same_records(opened, route)
+
+
+@pytest.mark.parametrize("route", [CLASSIFIER, "/v1/webhooks"])
+def test_classifiers_and_webhooks_read_as_they_did(with_classifier, route):
+    assert_same_records(with_classifier, route)
+
+
+def test_a_classifier_answers_its_camera_as_it_did_and_goes_on_learning(with_classifier):
+    http, old = with_classifier.http, with_classifier.record["frame"]
+    frame = (with_classifier.folder / "frame.png").read_bytes()
+    new = http["camera"].post(f"{CLASSIFIER}/predict", content=frame).json()
+    assert differences(old | {"id": new["id"]}, new, TOLERANCE) == []
+    route, wait = f"{CLASSIFIER}/samples/{new['id']}/label", {"Prefer": "wait=50"}
+    http["bob"].put(route, json={"label": "fox"}, headers=wait).raise_for_status()
+    later = http["camera"].post(f"{CLASSIFIER}/predict", content=frame).json()
+    assert later["version"] == old["version"] + 1
+    assert later["probabilities"].keys() == {*old["probabilities"], "fox"}
+
+
+def test_a_saved_classifier_of_the_library_answers_as_it_did(with_classifier):
+    saved = FittedClassifier.load(with_classifier.folder / "saved.safetensors", device="cpu")
+    new = saved.predict(with_classifier.folder / "frame.png").probabilities
+    assert new == pytest.approx(with_classifier.record["saved"], abs=TOLERANCE)
 
 
 def test_every_model_version_is_still_listed(opened):
