@@ -24,3 +24,23 @@ def test_a_refused_data_set_offers_its_choices_and_goes_on_without_a_bad_file(pa
     page.wait_for_url(f"**/admin?dataset={name}")
     expect(page.get_by_text("24 images in 2 classes")).to_be_visible()
     assert site.http().delete(f"/v1/admin/datasets/{name}").status_code == 204
+
+
+def test_a_preview_stores_nothing_and_its_choice_holds_for_the_upload(page, site):
+    page.refusals, name, files = ["422"], uuid.uuid4().hex, class_files(2, 12, seed=732)
+    files |= {f"copy/{path}": image for path, image in files.items()}
+    page.goto(f"/sign-in?key={ADMIN_KEY}&next=/admin/datasets")
+    page.get_by_label("Name").fill("draft")
+    content = {"name": "a.tar", "mimeType": "", "buffer": tarred(files)}
+    page.get_by_label("Zip or tar").set_input_files(content)
+    click(page, "Preview")
+    click(page, "Leave out copy")
+    rows = page.locator("#new-dataset tbody tr")
+    expect(rows).to_have_count(2)
+    assert sum(map(int, rows.locator(".number").all_inner_texts())) == 24
+    assert "draft" not in site.http().get("/v1/admin/datasets").text
+    page.get_by_label("Name").fill(name)
+    expect(rows).to_have_count(2)
+    click(page, "Upload")
+    expect(page.get_by_text("24 images in 2 classes")).to_be_visible()
+    assert site.http().delete(f"/v1/admin/datasets/{name}").status_code == 204

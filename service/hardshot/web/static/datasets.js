@@ -1,26 +1,39 @@
-// The form that uploads a data set. A refusal gets a button for each way past it.
+// The form that previews and uploads a data set. A refusal gets a button for each way past it.
 
 import { call, link, say } from "./api.js";
 import { fieldsOf } from "./dom.js";
-import { problemView } from "./reading.js";
+import { problemView, readingView } from "./reading.js";
 
 const form = document.getElementById("new-dataset");
-const button = form.querySelector(".primary");
+const [upload, preview] = form.querySelectorAll(".actions button");
+const isBusy = () => upload.ariaBusy || preview.ariaBusy;
+let chosen = {}; // What the user has overruled in reading this file.
 
-async function upload(chosen) {
-  if (!form.reportValidity()) return;
-  const fields = Object.entries({ ...fieldsOf(form), ...chosen });
+async function send(button, parameters = {}) {
+  if (isBusy() || !form.reportValidity()) return;
+  Object.assign(chosen, parameters);
+  const fields = Object.entries({ ...fieldsOf(form), ...chosen, dry_run: button === preview });
   const query = new URLSearchParams(fields.flatMap(([name, values]) => [values].flat().map((value) => [name, value])));
   const { answer, problem } = await call(button, "POST", `/v1/admin/datasets?${query}`, form.querySelector("[type=file]").files[0]);
-  if (answer) {
+  const again = (choice) => send(button, choice);
+  if (answer && button === preview) {
+    preview.ariaBusy = null;
+    say(button, ...readingView(answer, [], again));
+  } else if (answer) {
     location.assign(link(`/admin?${new URLSearchParams({ dataset: answer.name })}`));
   } else if (problem?.files.length || problem?.choices?.length) {
-    say(button, ...problemView(problem, (parameters) => upload({ ...chosen, ...parameters })));
+    say(button, ...problemView(problem, again));
   }
 }
 
 form.onsubmit = (event) => {
   event.preventDefault();
-  upload({});
+  send(upload);
 };
-form.oninput = () => button.ariaBusy || say(button);
+preview.onclick = () => send(preview);
+
+// A preview and its choices outlast a change of name, and no other.
+form.oninput = ({ target }) => {
+  if (target.name !== "name") chosen = {};
+  if (!isBusy() && (target.name !== "name" || !form.querySelector("table"))) say(upload);
+};

@@ -21,12 +21,14 @@ export function problemView({ code, detail, files, more_files: more = 0, choices
 export function readingView(reading, items, choose, remove) {
   const byPath = new Map(items.map((item) => [item.path, item]));
   const byLabel = Map.groupBy(reading.images, ({ label }) => label);
-  const labels = [...reading.classes, null].filter((label) => byLabel.has(label));
+  // A large data set's reading lists only some of its images, but counts them all.
+  const totals = [Object.entries(reading.support), [...Object.entries(reading.queries), [null, reading.unlabelled]]].map((each) => new Map(each));
+  const labels = [...reading.classes, null].filter((label) => totals.some((each) => each.get(label)));
   const row = (label) => {
-    const { support = [], query = [] } = Object.groupBy(byLabel.get(label), ({ role }) => role);
+    const { support = [], query = [] } = Object.groupBy(byLabel.get(label) ?? [], ({ role }) => role);
     const known = [...support, ...query].map(({ file }) => byPath.get(file)).filter(Boolean);
     const name = label === null ? element("i", {}, "No label") : element("b", {}, label);
-    const counts = [support, query].map(({ length }) => element("td", { className: "number" }, length ? length.toLocaleString("en") : "–"));
+    const counts = totals.map((each) => element("td", { className: "number" }, each.get(label) ? each.get(label).toLocaleString("en") : "–"));
     const pictures = element("td", { className: "wide" }, previews(known, labels.length, remove));
     return element("tr", {}, element("td", {}, name), ...counts, pictures);
   };
