@@ -33,8 +33,16 @@ def test_a_preview_stores_nothing_and_its_choice_holds_for_the_upload(page, site
     page.get_by_label("Name").fill("draft")
     content = {"name": "a.tar", "mimeType": "", "buffer": tarred(files)}
     page.get_by_label("Zip or tar").set_input_files(content)
+    locked = []
+
+    def look_meanwhile(route):
+        locked.append(page.get_by_label("Zip or tar").is_disabled())
+        route.continue_()
+
+    page.route("**/v1/admin/datasets?*", look_meanwhile, times=1)
     click(page, "Preview")
     click(page, "Leave out copy")
+    assert locked == [True]
     rows = page.locator("#new-dataset tbody tr")
     expect(rows).to_have_count(2)
     assert sum(map(int, rows.locator(".number").all_inner_texts())) == 24

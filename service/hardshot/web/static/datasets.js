@@ -6,15 +6,20 @@ import { problemView, readingView } from "./reading.js";
 
 const form = document.getElementById("new-dataset");
 const [upload, preview] = form.querySelectorAll(".actions button");
-const isBusy = () => upload.ariaBusy || preview.ariaBusy;
 let chosen = {}; // What the user has overruled in reading this file.
 
+function lock(locked) {
+  for (const field of form.querySelectorAll("input, select")) field.disabled = locked;
+}
+
 async function send(button, parameters = {}) {
-  if (isBusy() || !form.reportValidity()) return;
+  if (upload.ariaBusy || preview.ariaBusy || !form.reportValidity()) return;
   Object.assign(chosen, parameters);
   const fields = Object.entries({ ...fieldsOf(form), ...chosen, dry_run: button === preview });
   const query = new URLSearchParams(fields.flatMap(([name, values]) => [values].flat().map((value) => [name, value])));
+  lock(true); // Or the answer could be for another file than the form shows.
   const { answer, problem } = await call(button, "POST", `/v1/admin/datasets?${query}`, form.querySelector("[type=file]").files[0]);
+  lock(false);
   const again = (choice) => send(button, choice);
   if (answer && button === preview) {
     preview.ariaBusy = null;
@@ -35,5 +40,5 @@ preview.onclick = () => send(preview);
 // A preview and its choices outlast a change of name, and no other.
 form.oninput = ({ target }) => {
   if (target.name !== "name") chosen = {};
-  if (!isBusy() && (target.name !== "name" || !form.querySelector("table"))) say(upload);
+  if (target.name !== "name" || !form.querySelector("table")) say(upload);
 };
