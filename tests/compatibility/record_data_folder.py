@@ -205,7 +205,10 @@ def _fill_classifier(http, keys):
             time.sleep(0.1)
 
     headers, params = {"Content-Type": "application/zip"}, {"name": "line", "model": SHIPPED_MODEL}
-    upload = _episode(seed=6, shots=(3, 1))
+    # As in the episodes that are computed again, only one class has several labels.
+    files = {f"support/cat/{n}.png": _image(0, 600 + n) for n in range(3)}
+    files |= {"support/dog/0.png": _image(1, 600), "query/0.png": _image(1, 601)}
+    upload = _zipped(files)
     learned(alice.post("/v1/classifiers", params=params, content=upload, headers=headers))
     keys["camera"] = _checked(alice.post(f"{CLASSIFIER}/keys"))["key"]
     _checked(alice.put(f"{CLASSIFIER}/members/bob", json={"role": "label"}))

@@ -63,10 +63,10 @@ def differences(old, new, tolerance=0, path=""):
 
 
 def assert_same_result(old, new):
-    """Findings are left out, since a later release may add kinds and reword them."""
+    """Findings and the runtime are left out, since a later release may add or change them."""
     assert new["status"] == "succeeded", new["error"]
     assert (new["model"], new["classes"]) == (old["model"], old["classes"])
-    result = {key: value for key, value in old["result"].items() if key != "findings"}
+    result = {k: v for k, v in old["result"].items() if k not in ("findings", "runtime")}
     result["hardness"] = dict(result["hardness"])
     percentile = pytest.approx(result["hardness"].pop("percentile"), abs=PERCENTILE_TOLERANCE)
     assert differences(result, new["result"], TOLERANCE) == []
