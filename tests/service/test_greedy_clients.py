@@ -56,6 +56,18 @@ def test_a_warning_is_short_and_counts_the_files_that_it_leaves_out(local):
     )
 
 
+@pytest.mark.parametrize(("kilobytes", "status"), [(200, 200), (300, 400)])
+def test_a_long_url_may_arrive_in_pieces_up_to_a_limit(local, kilobytes, status):
+    with socket.create_connection(("127.0.0.1", urlsplit(local.url).port), 60) as connection:
+        with contextlib.suppress(ConnectionError):
+            connection.sendall(b"GET /healthz?")
+            for _ in range(kilobytes // 20):
+                connection.sendall(b"x" * 20_000)
+                local.http().get("/healthz")  # Meanwhile the server reads the piece.
+            connection.sendall(b" HTTP/1.1\r\nHost: a\r\n\r\n")
+        assert connection.recv(12) == b"HTTP/1.1 %d" % status
+
+
 def test_stalled_uploads_are_capped_for_their_user_alone(tmp_path):
     with Service(tmp_path, max_concurrent_uploads=6) as service, contextlib.ExitStack() as stack:
         http = service.listen_in_process(NoWorkers).http()

@@ -24,6 +24,7 @@ from hardshot.settings import Settings
 from hardshot.storage.backend import check_data_dir, open_backend
 from hardshot.web.sign_in import sign_in_link
 
+_MAX_HEAD_BYTES = 256 * 1024  # An upload's URL may name hundreds of folders.
 _SECONDS_TO_FINISH_REQUESTS = 10
 _SECONDS_TO_NOTICE_A_SIGNAL = 0.5
 
@@ -63,6 +64,7 @@ def running(app: ASGIApp, listener: socket.socket, settings: Settings) -> Iterat
         access_log=False,
         lifespan="on",
         forwarded_allow_ips=settings.trusted_proxies,
+        h11_max_incomplete_event_size=_MAX_HEAD_BYTES,
         timeout_graceful_shutdown=_SECONDS_TO_FINISH_REQUESTS,
     )
     server, stopped = uvicorn.Server(config), threading.Event()
