@@ -9,6 +9,7 @@ from unittest import mock
 
 import pytest
 import typer.main
+from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
 
 from hardshot import app, cli
@@ -20,7 +21,9 @@ _reached = set()
 def routes():
     """The method and path of every route of the API and the dashboard."""
     with mock.patch.multiple(app, install_admin_key=mock.DEFAULT, install_shipped=mock.DEFAULT):
-        served = app.create_app(mock.Mock(), mock.Mock(), None)._app
+        served = app.create_app(mock.Mock(), mock.Mock(), None)
+    while not isinstance(served, FastAPI):
+        served = served._app
     return {
         (method, route.path)
         for route in iter_route_contexts(served.routes)

@@ -50,6 +50,20 @@ def test_an_episodes_page_gives_its_score_and_findings(service):
     assert f"the mean recall, is {result['balanced_accuracy']:.0%}" in shown
 
 
+def test_an_episodes_summary_gives_its_owner_every_image_and_the_newer_revision(local):
+    http, browser, files = local.http(), local.signed_in(), tiny_episode()
+    episode = upload(http, files).json()
+    path, predictions = f"/episodes/{episode['id']}/summary", episode["result"]["predictions"]
+    summary = browser.get(path).json()
+    predicted = {image["file"]: image["predicted"] for image in summary["images"]}
+    assert predicted == dict.fromkeys(files) | {each["file"]: each["label"] for each in predictions}
+    assert summary["newer"] is None
+
+    revision = http.post(f"/v1/episodes/{episode['id']}/revisions", json={}).json()
+    assert browser.get(path).json()["newer"] == {"id": revision["id"], "number": 2}
+    assert local.signed_in(local.new_key("a stranger")).get(path).status_code == 404
+
+
 def test_a_failed_episodes_page_names_the_file(service):
     files = tiny_episode() | {"query/cut.png": pattern(7, 7)[:200]}
     path = f"/episodes/{upload(service.http(), files).json()['id']}"
