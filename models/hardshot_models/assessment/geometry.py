@@ -25,7 +25,9 @@ def mean_where(values: Tensor, mask: Tensor) -> Tensor:
 
 def min_where(values: Tensor, mask: Tensor) -> Tensor:
     """The least of each row's values under the mask, or 1 where none is finite."""
-    return (values + torch.where(mask, 0, torch.inf)).amin(dim=-1).nan_to_num(posinf=1)
+    # Not `torch.where` of two numbers, which torch 2.11 cannot export.
+    penalty = values.new_zeros(mask.shape).masked_fill(~mask, torch.inf)
+    return (values + penalty).amin(dim=-1).nan_to_num(posinf=1)
 
 
 @dataclass(frozen=True)
