@@ -135,7 +135,8 @@ def test_a_job_outlasts_a_store_that_is_down_for_everyone(service, monkeypatch):
     assert metrics(http)["check_failing", "store"] == 1
     with (workers := ThreadDispatcher(service.backend().settings)).running():
         until(lambda: workers.wake("evaluate") or job_row(service, episode_id).attempt > 2)
-        away.rename(store)
+    away.rename(store)  # Between attempts, or the last one would fail beside a working store.
+    with workers.running():
         until(lambda: workers.wake("evaluate") or job_row(service, episode_id).finished_at)
     assert finished(http, episode_id)["status"] == "succeeded"
 
