@@ -1,6 +1,7 @@
 """What a person does in the dashboard."""
 
 import base64
+import contextlib
 import re
 
 from harness.processes import upload
@@ -16,7 +17,28 @@ DROP = """(zone, files) => {
 
 
 def click(scope, name):
-    scope.get_by_role("button", name=name).or_(scope.get_by_role("link", name=name)).first.click()
+    """A page shows before its scripts have run, so this waits for them, before and after."""
+    target = scope.get_by_role("button", name=name).or_(scope.get_by_role("link", name=name)).first
+    target.wait_for()
+    target.page.wait_for_load_state("domcontentloaded")
+    target.click()
+    target.page.wait_for_load_state("domcontentloaded")
+
+
+@contextlib.contextmanager
+def before_its_scripts(page, url):
+    """Opens a page as over a slow line: its scripts come only when the block ends."""
+    held = []
+
+    def hold(route):
+        held.append(route)
+
+    page.route("**/*.js*", hold)
+    page.goto(url, wait_until="commit")
+    yield
+    page.route("**/*.js*", lambda route: route.continue_())
+    for route in held:
+        route.continue_()
 
 
 def drop(zone, files):

@@ -10,7 +10,7 @@ from hardshot_worker.tasks.classifiers import watching
 from harness.images import zipped
 from harness.processes import until
 from tests.service.classifiers.line import Line, files, photo
-from tests.service.dashboard.browsing import HOSTILE, click, open_episode
+from tests.service.dashboard.browsing import HOSTILE, before_its_scripts, click, open_episode
 
 
 def choose(scope, name, content):
@@ -51,6 +51,12 @@ def test_an_upload_becomes_a_classifier_that_answers_and_takes_more_images(page)
     expect(page.locator("#about")).to_contain_text("Version 2")
     (made,) = page.api.get("/v1/classifiers").json()["items"]
     assert (made["name"], made["labels"]) == ("pets", {"cat": 3, "dog": 4})
+
+
+def test_an_image_chosen_before_the_scripts_come_is_classified(page):
+    with before_its_scripts(page, f"/classifiers/{Line(page.api).id}"):
+        choose(page.locator("#try input"), "a.png", photo())
+    expect(page.locator(".answer")).to_contain_text("% sure")
 
 
 def test_an_episodes_button_makes_one_whose_classes_and_versions_can_be_changed(page):

@@ -17,6 +17,7 @@ from harness.images import (
 from harness.processes import MODEL, upload
 from tests.service.dashboard.browsing import (
     HOSTILE,
+    before_its_scripts,
     click,
     drop,
     images,
@@ -48,6 +49,16 @@ def test_a_folder_shows_its_errors_beside_the_files_and_goes_on_without_them(pag
     episode = shown_episode(page)
     assert (episode["name"], episode["classes"], episode["keep"]) == ("pets", ["cat", "dog"], False)
     assert episode["result"]["measured"]["queries"] == 2
+
+
+def test_files_chosen_before_the_scripts_come_are_taken(page, tmp_path):
+    write_files(tmp_path, {"pets.zip": zipped(tiny_episode()), "a.png": pattern(0, 0)})
+    with before_its_scripts(page, "/new"):
+        page.locator("#queries input").set_input_files(tmp_path / "a.png")
+        page.get_by_label("Choose a zip").set_input_files(tmp_path / "pets.zip")
+    expect_reading(page, ("cat", 2, 1), ("dog", 2, 1))
+    click(page, "Clear")
+    expect(page.locator("#queries img")).to_have_count(1)
 
 
 def test_a_dropped_zip_with_a_cut_image_fails_and_offers_the_way_on(page):

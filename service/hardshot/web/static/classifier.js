@@ -38,6 +38,10 @@ document.addEventListener("change", ({ target }) => {
   else if (target.closest("[data-predict]") && target.files[0]) predict(target);
 });
 
+// The page can be used before its scripts have come.
+const tried = document.querySelector("[data-predict] input");
+if (tried?.files[0]) predict(tried);
+
 let saving = Promise.resolve(); // In turn, so that the last choice is the one that stays.
 
 function relabel(select) {

@@ -13,11 +13,14 @@ export function receive(zone, take) {
     const wanted = items.filter(({ path }) => !isClutter(path));
     if (wanted.length) take(wanted);
   };
-  zone.addEventListener("change", ({ target }) => {
-    if (target.type !== "file") return;
-    give([...target.files].map((file) => item(file.webkitRelativePath || file.name, file)));
-    target.value = "";
-  });
+  const giveChosen = () => {
+    for (const input of zone.querySelectorAll("[type=file]")) {
+      give([...input.files].map((file) => item(file.webkitRelativePath || file.name, file)));
+      input.value = "";
+    }
+  };
+  giveChosen(); // The page can be used before its scripts have come.
+  zone.addEventListener("change", giveChosen);
   zone.addEventListener("dragover", () => zone.classList.add("over"));
   zone.addEventListener("dragleave", () => zone.classList.remove("over"));
   zone.addEventListener("drop", async ({ dataTransfer }) => {
