@@ -436,7 +436,10 @@ ONE_SHIRT = {n: c for n, c in HARD.items() if n not in files("support", "shirt",
 
 @ALSO_ADAPTIVE
 def test_the_class_that_is_short_of_images_needs_more(solve):
-    (finding,) = of_kind(solve(ONE_SHIRT, labelled=()), "more_shots")
+    """With five of each other class, the best model's forecast is on the edge of hard."""
+    spare = {name for name in HARD if name in files("support", name.split("/")[1], HARD)[3:]}
+    episode = {name: content for name, content in ONE_SHIRT.items() if name not in spare}
+    (finding,) = of_kind(solve(episode, labelled=()), "more_shots")
     assert (finding.classes, finding.fix) == (["shirt"], None)
 
 
