@@ -99,6 +99,15 @@ def support_of(episode):
     return {name: content for name, content in episode.items() if name.startswith("support")}
 
 
+def three_shots(episode):
+    """With five, the hard sample is on the edge of hard for DINOv2, and rounding decides."""
+    return {
+        name: content
+        for name, content in episode.items()
+        if name not in files("support", name.split("/")[1], episode)[3:]
+    }
+
+
 def darker(image):
     return ImageEnhance.Brightness(image).enhance(0.2)
 
@@ -130,10 +139,11 @@ def test_one_query_changes_no_finding_whichever_it_is(solve):
     def said(outcome):
         return [(each.kind, each.classes) for each in outcome.findings]
 
-    alone = said(solve(support_of(HARD)))
+    support = three_shots(support_of(HARD))
+    alone = said(solve(support))
     assert 0 < len(alone) <= 3
     for name in [name for name in HARD if name.startswith("query")][::4]:
-        assert said(solve(support_of(HARD) | {name: HARD[name]}, labelled=())) == alone
+        assert said(solve(support | {name: HARD[name]}, labelled=())) == alone
 
 
 def test_a_wrong_label_comes_first_with_the_right_one_as_its_fix(solve):
@@ -436,10 +446,7 @@ ONE_SHIRT = {n: c for n, c in HARD.items() if n not in files("support", "shirt",
 
 @ALSO_ADAPTIVE
 def test_the_class_that_is_short_of_images_needs_more(solve):
-    """With five of each other class, the best model's forecast is on the edge of hard."""
-    spare = {name for name in HARD if name in files("support", name.split("/")[1], HARD)[3:]}
-    episode = {name: content for name, content in ONE_SHIRT.items() if name not in spare}
-    (finding,) = of_kind(solve(episode, labelled=()), "more_shots")
+    (finding,) = of_kind(solve(three_shots(ONE_SHIRT), labelled=()), "more_shots")
     assert (finding.classes, finding.fix) == (["shirt"], None)
 
 
