@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import gc
 import platform
+import re
 import typing
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -27,6 +28,7 @@ _CPU_PIXELS_A_BATCH = 2**18
 _MOST_IMAGES_A_BATCH = 256
 _BYTES_A_PIXEL = 4096  # Four times what ResNet-12, the hungriest backbone, needs without gradients.
 _ASSUMED_BYTES = 2**33
+_FULL_CARD = re.compile(r"out of memory|ALLOC(ATION)?_FAILED|NOT_INITIALIZED.*cublasCreate")
 
 
 def choose_device(wanted: str = "auto") -> torch.device:
@@ -73,10 +75,10 @@ def check_device(device: torch.device) -> torch.device:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """`OutOfMemoryError` comes only from PyTorch's allocator. A card that has no room even for a
-    context or a kernel gives the driver's error instead."""
-    by_the_driver = isinstance(error, torch.AcceleratorError) and "out of memory" in str(error)
-    return by_the_driver or isinstance(error, torch.OutOfMemoryError)
+    """`OutOfMemoryError` comes only from PyTorch's CUDA allocator. The driver, cuBLAS, cuDNN and
+    MPS report a full card as other kinds of `RuntimeError`, which only their words tell apart."""
+    says_so = isinstance(error, RuntimeError) and bool(_FULL_CARD.search(str(error)))
+    return says_so or isinstance(error, torch.OutOfMemoryError)
 
 
 def has_native_bfloat16(device: torch.device) -> bool:

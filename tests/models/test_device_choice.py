@@ -31,7 +31,15 @@ def test_auto_passes_over_a_card_that_pytorch_cannot_use(monkeypatch, caplog, av
 
 
 @pytest.mark.parametrize(
-    "error", [torch.OutOfMemoryError(), torch.AcceleratorError("CUDA error: out of memory")]
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        torch.AcceleratorError("CUDA error: out of memory"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        RuntimeError("CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`"),
+        RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
+        RuntimeError("MPS backend out of memory"),
+    ],
 )
 def test_a_full_gpu_is_not_taken_for_a_broken_one(error):
     with mock.patch.object(torch, "ones", side_effect=error):
