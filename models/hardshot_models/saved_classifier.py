@@ -45,7 +45,7 @@ def write_classifier(path: Path, model: Model, task: Task, second: Sequence[Feat
     header = _Header(
         model=model.source,
         model_digest=model.card.digest,
-        precision=cast(Precision, model.encoder.runtime.precision),
+        precision=cast(Precision, model.encoder.precision),
         files=[image.file for image in support],
         labels=[str(image.label) for image in support],
         measurements=[image.features.measurements for image in support],

@@ -178,10 +178,14 @@ def test_a_saved_classifier_answers_as_it_did(classifier, tmp_path):
     assert loaded.assess(QUERY, TRUTH) == classifier.assess(QUERY, TRUTH)
 
 
-def test_a_saved_classifier_embeds_queries_in_the_precision_of_its_support(tmp_path):
+def test_a_cpu_does_not_imitate_the_half_precision_of_a_saved_classifier(tmp_path):
     fitted = Predictor.load(MODEL, "cpu", "torch-float16").fit(SUPPORT)
     fitted.save(path := tmp_path / "tops.safetensors")
-    assert FittedClassifier.load(path).predict(QUERY[0]) == fitted.predict(QUERY[0])
+    FittedClassifier.load(path, device="cpu").save(path)
+    loaded = FittedClassifier.load(path, device="cpu")
+    encoder, expected = loaded.model.encoder, fitted.predict(QUERY[0]).probabilities
+    assert (encoder.runtime.name, encoder.precision) == ("torch-float32", "float16")
+    assert loaded.predict(QUERY[0]).probabilities == pytest.approx(expected, abs=0.005)
 
 
 @pytest.fixture

@@ -127,11 +127,13 @@ def test_the_setting_forces_a_runtime_and_an_unknown_one_is_refused(tiny_encoder
     [
         ("auto", "float32", "openvino-float32"),
         ("torch-float32", "float32", "torch-float32"),
-        ("auto", "float16", "torch-float16"),
+        ("auto", "float16", "openvino-float32"),
+        ("torch-float16", "float16", "torch-float16"),
     ],
 )
 def test_a_required_precision_leaves_the_choice_of_library(tiny_encoder, choice, precision, name):
-    assert encoder_of(model_on(tiny_encoder), choice, precision).runtime.name == name
+    encoder = encoder_of(model_on(tiny_encoder), choice, precision)
+    assert (encoder.runtime.name, encoder.digest) == (name, encoder.backbone.identity(precision))
 
 
 def test_embeddings_are_saved_in_whole_batches(monkeypatch):

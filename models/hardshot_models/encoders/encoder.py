@@ -58,10 +58,15 @@ class Encoder:
     def runtime(self) -> Runtime:
         return open_runtime(self.backbone, self._device, self._choice, self._precision)
 
+    @property
+    def precision(self) -> str:
+        """The precision that its embeddings count as: the required one, or else its runtime's."""
+        return self._precision or self.runtime.precision
+
     @functools.cached_property
     def digest(self) -> str:
         """The identity of its embeddings, under which they are cached."""
-        return self.backbone.identity(self.runtime.precision)
+        return self.backbone.identity(self.precision)
 
     def frame(self, image: Decoded) -> Frame:
         """The pixels that the backbone sees of a decoded image."""

@@ -52,10 +52,20 @@ def open_runtime(
     """The first candidate that starts and passes its check. Models share a pretrained encoder's."""
     names = tuple(candidates(encoder, device, choice))
     if precision:
-        names = tuple(name for name in names if name.endswith(precision)) or (_PLAINEST[precision],)
+        names = _in_precision(names, precision, device)
     if isinstance(encoder, PretrainedBackbone):
         return _shared(encoder.pretrained, encoder.image_size, device, names)
     return _first_that_works(encoder, device, names)
+
+
+def _in_precision(names: tuple[str, ...], precision: str, device: torch.device) -> tuple[str, ...]:
+    """Those that give embeddings of this precision. On a CPU, float32 stands in for float16: the
+    two differ only by rounding, and a CPU imitates float16 many times more slowly."""
+    if matching := tuple(name for name in names if name.endswith(precision)):
+        return matching
+    if precision == "float16" and device.type == "cpu":
+        return _in_precision(names, "float32", device)
+    return (_PLAINEST[precision],)
 
 
 @functools.lru_cache(maxsize=_SHARED_RUNTIMES)
