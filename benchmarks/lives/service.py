@@ -11,7 +11,6 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
-import torch
 from fastapi.testclient import TestClient
 
 from hardshot.actions.models.registry import add_model
@@ -29,8 +28,9 @@ from hardshot_models.encoders.features import Features
 from hardshot_models.images import Pixels
 from hardshot_models.spec.card import find_model
 from hardshot_models.spec.files import default_cache
+from hardshot_worker.runtime.pipeline import Pipeline
+from hardshot_worker.runtime.replies import Replies
 from hardshot_worker.runtime.runner import Runner
-from hardshot_worker.tasks.classifiers.answers import Answers
 from harness.images import zipped
 from harness.processes import ADMIN_KEY
 
@@ -41,10 +41,12 @@ class InlineDispatcher:
     def __init__(self, backend: Backend) -> None:
         self.waiters, self.seconds_to_start_worker = Waiters(), 0.0
         self._runner = Runner(backend.settings, Queue.EVALUATE, threading.Event(), lambda _: None)
-        self._answers = Answers(backend, torch.device("cpu"))
+        self._pipeline = Pipeline(backend, Replies(self.waiters.wake))
 
-    def running(self) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        with contextlib.closing(self._pipeline):
+            yield
 
     def wake(self, queue: Queue) -> None:
         while self._runner.run_next():
@@ -54,7 +56,7 @@ class InlineDispatcher:
         pass
 
     def ask(self, request: PredictRequest) -> Callable[[], bool]:
-        self.waiters.wake(f"{request.id} {self._answers(request).model_dump_json()}")
+        self._pipeline.submit([request])
         return lambda: True
 
 

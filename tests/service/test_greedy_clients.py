@@ -108,8 +108,8 @@ def test_an_answer_that_no_one_reads_is_given_up(tmp_path, monkeypatch, caplog):
 def test_one_users_many_predictions_leave_room_for_anothers(tmp_path, monkeypatch):
     monkeypatch.setattr("hardshot_worker.runtime.answering.MOST_UNANSWERED", 3)
     monkeypatch.setattr(concurrency, "_PREDICTING_AT_ONCE", 2)
-    may_answer, answer = threading.Event(), Answers.__call__
-    monkeypatch.setattr(Answers, "__call__", lambda *a: may_answer.wait(120) and answer(*a))
+    may_answer, answer = threading.Event(), Answers.answer
+    monkeypatch.setattr(Answers, "answer", lambda *a: may_answer.wait(120) and answer(*a))
 
     def classifier_of(user):
         http = service.http(service.new_key(user))

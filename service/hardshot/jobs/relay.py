@@ -98,12 +98,18 @@ class Receiver:
                 self._messages.subscribe(self._channel, workers)
                 self._messages.get_message(timeout=_SECONDS_FOR_A_PART)  # The confirmation.
             self._messages.get_message()  # It fails if the connection has been lost.
-            if taken := self._redis.blpop([TICKETS], seconds):
-                return self._fetch(_Ticket.model_validate_json(cast(bytes, taken[1])))
+            if ticket := self._pop(seconds):
+                return self._fetch(_Ticket.model_validate_json(ticket))
         except RedisError:
             self._messages.reset()
             raise
         return None
+
+    def _pop(self, seconds: float) -> bytes | None:
+        if not seconds:  # For BLPOP that would mean for ever.
+            return cast(bytes | None, self._redis.lpop(TICKETS))
+        taken = self._redis.blpop([TICKETS], seconds)
+        return cast(bytes, taken[1]) if taken else None
 
     def _fetch(self, ticket: _Ticket) -> PredictRequest | None:
         image = bytearray()

@@ -52,7 +52,8 @@ def note_answer(sample: SampleRow, answer: Answer) -> None:
 def add_predicted(session: Session, classifier: ClassifierRow, new: Sequence[SampleRow]) -> bool:
     """Count them into the locked classifier's windows. Returns whether that gives its job work: a
     window to assess, or short of that, an estimate to bring up to date."""
-    full = classifier.predictions // WINDOW_SIZE
+    before = classifier.predictions
+    full = before // WINDOW_SIZE
     for sample in new:
         sample.window = classifier.predictions // WINDOW_SIZE + 1
         classifier.predictions += 1
@@ -60,7 +61,9 @@ def add_predicted(session: Session, classifier: ClassifierRow, new: Sequence[Sam
     references.add(session, classifier.id, (sample.key for sample in new))
     if classifier.predictions // WINDOW_SIZE > full:
         return True
-    is_due = len(new) > 1 or (not full and classifier.predictions % _FIRST_ESTIMATES_EVERY == 0)
+    is_upload = len(new) > 1 and new[0].batch_id is not None
+    is_next = classifier.predictions // _FIRST_ESTIMATES_EVERY > before // _FIRST_ESTIMATES_EVERY
+    is_due = is_upload or (is_next and not full)
     classifier.new_evidence += is_due
     return is_due
 

@@ -1,9 +1,7 @@
-"""The predict worker: it takes one request at a time, from its parent or from Redis."""
+"""The predict worker: it takes requests from its parent or from Redis, as it has room for them."""
 
 import contextlib
-import functools
 import logging
-import pkgutil
 import queue
 import signal
 import threading
@@ -24,23 +22,19 @@ from hardshot.jobs.kinds import Queue
 from hardshot.jobs.predictions import MOST_UNANSWERED, PredictRequest, PredictResponse, too_busy
 from hardshot.jobs.relay import Receiver, shared_channel
 from hardshot.jobs.sweeper import surviving
-from hardshot.process.logs import log_fields
-from hardshot.process.outages import cause, explain
 from hardshot.settings import Settings
 from hardshot.storage.backend import open_backend
-from hardshot.storage.samples import keep_within_cap
 from hardshot_worker.attempt import Flag
 from hardshot_worker.runtime.heartbeat import heartbeat
-from hardshot_worker.tasks import TASKS
+from hardshot_worker.runtime.replies import Replies, Say
 
 if TYPE_CHECKING:
-    from hardshot_worker.tasks.classifiers.answers import Answers
+    from hardshot_worker.runtime.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
 
-Take = Callable[[], PredictRequest | None]
-"""The next request, or None if there has been none for a moment."""
-Say = Callable[[str], None]
+Take = Callable[[float], PredictRequest | None]
+"""The next request, or None if none comes within so many seconds."""
 
 _IDLE_SECONDS = 0.25
 _LOADED_AHEAD = 3
@@ -48,47 +42,35 @@ _LOADED_AHEAD = 3
 
 def answer_until(settings: Settings, stopping: Flag, take: Take, say: Say) -> None:
     """Answer requests until told to stop. Raises `DeviceError` if the device has failed."""
-    worker = _Worker(settings, say)
-    try:
+    with contextlib.closing(_Worker(settings, Replies(say))) as worker:
         while not stopping.is_set():
-            if request := take():
-                worker.answer(request)
-            else:
-                worker.load_ahead()
-    finally:
-        worker.backend.db.engine.dispose()
+            worker.step(take)
 
 
 class _Worker:
-    def __init__(self, settings: Settings, say: Say) -> None:
-        self.backend, self._say = open_backend(settings, WORKER_CONNECTIONS), say
+    def __init__(self, settings: Settings, replies: Replies) -> None:
+        self._backend, self._replies = open_backend(settings, WORKER_CONNECTIONS), replies
         self._loaded_until = datetime.fromtimestamp(0, UTC)
-        self._check: Callable[[], object] = lambda: None
+        self._pipeline: Pipeline | None = None
 
-    @functools.cached_property
-    def _answers(self) -> "Answers":
-        """A service that has no classifier never loads torch here."""
-        from hardshot_models import devices  # noqa: PLC0415
-
-        device = devices.choose_device(self.backend.settings.device)
-        self._check = lambda: devices.check_device(device)
-        answers: Answers = pkgutil.resolve_name(TASKS[Queue.PREDICT])(self.backend, device)
-        return answers
-
-    def answer(self, request: PredictRequest) -> None:
-        if request.expires_at < now():
+    def step(self, take: Take) -> None:
+        """Pass on the next requests. None is taken until there is room for it, so that another
+        worker may have it."""
+        if self._pipeline:
+            self._pipeline.wait_for_room()
+        if (first := take(_IDLE_SECONDS)) is None:
+            self.load_ahead()
             return
-        with log_fields(request_id=request.request_id):
-            try:
-                response = self._answers(request)
-            except Exception as error:
-                response = PredictResponse(problem=_explained(error).problem())
-        self._say(f"{request.id} {response.model_dump_json()}")
-        if response.problem:
-            self._check()
-        if response.has_work:
-            with surviving("Removing old samples"):
-                keep_within_cap(self.backend, request.classifier_id)
+        if first.expires_at < now():
+            return
+        try:
+            pipeline, batch = self._started(), [first]
+        except Exception as error:
+            self._replies.fail([first], error)
+            return
+        while len(batch) < pipeline.batch_size and (request := take(0)):
+            batch.append(request)
+        pipeline.submit(batch)
 
     def load_ahead(self) -> None:
         """Fit the newest versions while idle, so that no prediction waits for that."""
@@ -96,40 +78,43 @@ class _Worker:
             ClassifierRow.learned_at > self._loaded_until
         )
         with surviving("Loading a classifier"):
-            with self.backend.db.read() as session:
+            with self._backend.db.read() as session:
                 newest = learned.order_by(ClassifierRow.learned_at.desc()).limit(_LOADED_AHEAD)
                 rows = session.execute(newest).all()
             for classifier_id, learned_at in rows[-1:]:
                 self._loaded_until = learned_at or self._loaded_until
                 with contextlib.suppress(ServiceError):  # Its next request will be told.
-                    self._answers.load(classifier_id)
+                    self._started().load(classifier_id)
 
+    def close(self) -> None:
+        if self._pipeline:
+            self._pipeline.close()
+        self._backend.db.engine.dispose()
 
-def _explained(error: Exception) -> ServiceError:
-    if isinstance(error, ServiceError):
-        return error
-    explained = explain(error)
-    log.error("A prediction failed: %s", cause(error), exc_info=not explained)
-    detail = "The worker failed on this image. Its log has the details."
-    return explained or ServiceError("internal_error", detail)
+    def _started(self) -> "Pipeline":
+        """A service that has no classifier never loads torch here."""
+        if self._pipeline is None:
+            from hardshot_worker.runtime.pipeline import Pipeline  # noqa: PLC0415
+
+            self._pipeline = Pipeline(self._backend, self._replies)
+        return self._pipeline
 
 
 class Inbox:
     """The requests of a worker whose parent hands them over as they come."""
 
     def __init__(self, say: Say) -> None:
-        self._say, self._lines = say, queue.Queue[bytes](MOST_UNANSWERED)
+        self._replies, self._lines = Replies(say), queue.Queue[bytes](MOST_UNANSWERED)
 
     def put(self, line: bytes) -> None:
         try:
             self._lines.put_nowait(line)
         except queue.Full:
-            refusal = PredictResponse(problem=too_busy().problem())
-            self._say(f"{from_json(line)['id']} {refusal.model_dump_json()}")
+            self._replies.send(from_json(line)["id"], PredictResponse(problem=too_busy().problem()))
 
-    def take(self) -> PredictRequest | None:
+    def take(self, seconds: float) -> PredictRequest | None:
         with contextlib.suppress(queue.Empty):
-            return PredictRequest.model_validate_json(self._lines.get(timeout=_IDLE_SECONDS))
+            return PredictRequest.model_validate_json(self._lines.get(timeout=seconds))
         return None
 
 
@@ -140,9 +125,9 @@ def answer_from_redis(settings: Settings) -> int:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
 
-    def take() -> PredictRequest | None:
+    def take(seconds: float) -> PredictRequest | None:
         try:
-            return receiver.take(_IDLE_SECONDS)
+            return receiver.take(seconds)
         except RedisError as error:
             log.error("Waiting for the broker: %s", error)
             stopping.wait(settings.tick_seconds)

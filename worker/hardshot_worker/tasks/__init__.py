@@ -5,7 +5,6 @@ from hardshot.jobs.kinds import Queue
 TASKS = {
     Queue.EVALUATE: "hardshot_worker.tasks.evaluate_queue:EvaluateQueue",
     Queue.TRAIN: "hardshot_worker.tasks.train.job:Train",
-    Queue.PREDICT: "hardshot_worker.tasks.classifiers.answers:Answers",
 }
 """The class that does each queue's jobs. It is made once from a backend and a device, and called
-with each attempt, or each request. It is named, not imported, because that loads torch."""
+with each attempt. It is named, not imported, because that loads torch."""

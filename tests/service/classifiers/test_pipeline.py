@@ -1,0 +1,164 @@
+"""Predictions that come together: their threads, their batches and their shared commits."""
+
+import contextlib
+import errno
+import threading
+from datetime import timedelta
+
+import pytest
+
+from hardshot.db.classifiers import ClassifierRow
+from hardshot.db.tables import new_id, now
+from hardshot.jobs.predictions import PredictRequest, PredictResponse
+from hardshot.storage.blobs import content_key
+from hardshot.storage.folder import FolderStore
+from hardshot_models.encoders.runtimes.eager import EagerRuntime
+from hardshot_worker.runtime import pipeline
+from hardshot_worker.runtime.answering import Inbox, answer_until
+from hardshot_worker.tasks.classifiers.answers import Answers
+from harness.processes import until
+from tests.service.classifiers.line import Line, photo
+
+PATIENCE = 60
+
+
+class Worker:
+    """A second predict worker of a service, which gets only the requests of a test."""
+
+    def __init__(self, service):
+        self._settings, self._responses = service.backend().settings, {}
+        self._inbox = Inbox(self._hear)
+
+    def ask(self, line, image=None):
+        request = PredictRequest(
+            id=new_id(),
+            classifier_id=line.id,
+            file="frame.png",
+            image=image or photo(),
+            store=True,
+            expires_at=now() + timedelta(seconds=PATIENCE),
+            request_id=None,
+        )
+        self._inbox.put(request.model_dump_json().encode())
+        return request.id
+
+    def responses(self, asked):
+        return [until(lambda id_=id_: self._responses.get(id_)) for id_ in asked]
+
+    def has_replied(self):
+        return bool(self._responses)
+
+    @contextlib.contextmanager
+    def running(self):
+        stopping = threading.Event()
+        arguments = (self._settings, stopping, self._inbox.take, self._hear)
+        (thread := threading.Thread(target=answer_until, args=arguments)).start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            thread.join()
+
+    def _hear(self, line):
+        request_id, response = line.split(" ", 1)
+        self._responses[request_id] = PredictResponse.model_validate_json(response)
+
+
+@pytest.fixture
+def worker(local):
+    return Worker(local)
+
+
+@pytest.fixture
+def embedded_images(monkeypatch):
+    """How many images each of the predict worker's calls of the encoder has had."""
+    counts, start = [], EagerRuntime.start
+
+    def counting(runtime, pixels):
+        if threading.current_thread().name.startswith("answer"):
+            counts.append(len(pixels))
+        return start(runtime, pixels)
+
+    monkeypatch.setattr(EagerRuntime, "start", counting)
+    return counts
+
+
+def test_each_core_answers_an_image_at_the_same_time(worker, line, monkeypatch):
+    monkeypatch.setattr(pipeline, "_threads_and_batch", lambda _: (3, 1))
+    together, answer = threading.Barrier(3, timeout=PATIENCE), Answers.answer
+    images = [photo() for _ in range(3)]
+    alone = [line.predict(image, store=False)["probabilities"] for image in images]
+    monkeypatch.setattr(Answers, "answer", lambda *a: (together.wait(), answer(*a))[1])
+    with worker.running():
+        responses = worker.responses([worker.ask(line, image) for image in images])
+    assert [each.answer.probabilities for each in responses] == alone
+
+
+def test_a_gpu_answers_all_that_wait_as_one_batch_and_a_damaged_one_spoils_no_other(
+    worker, owner, line, monkeypatch
+):
+    monkeypatch.setattr(pipeline, "_threads_and_batch", lambda _: (1, 32))
+    other, batches, answer = Line(owner), [], Answers.answer
+    sent = [(line, photo()), (other, photo()), (line, photo()[:-40]), (line, photo("dog"))]
+    alone = [each.send(image, store=False).json().get("probabilities") for each, image in sent]
+    monkeypatch.setattr(Answers, "answer", lambda *a: batches.append(len(a[-1])) or answer(*a))
+    asked = [worker.ask(*each) for each in sent]
+    with worker.running():
+        responses = worker.responses(asked)
+    assert batches == [3, 1]
+    assert responses.pop(2).problem.code == "unreadable_image"
+    del alone[2], sent[2]
+    for (theirs, _), response, expected in zip(sent, responses, alone, strict=True):
+        assert response.answer.probabilities == pytest.approx(expected)
+        assert theirs.get(f"/samples/{response.answer.id}")["label"] == response.answer.label
+
+
+def test_no_id_is_given_before_its_commit_which_those_that_waited_share(
+    local, worker, owner, line, monkeypatch
+):
+    may_store, groups, record, answered = threading.Event(), [], pipeline.record, []
+    doomed, answer = Line(owner), Answers.answer
+
+    def held(backend, writers, group):
+        groups.append(len(group))
+        assert may_store.wait(PATIENCE)
+        return record(backend, writers, group)
+
+    monkeypatch.setattr(pipeline, "record", held)
+    monkeypatch.setattr(Answers, "answer", lambda *a: (answer(*a), answered.append(1))[0])
+    with worker.running():
+        asked = [worker.ask(line)]
+        until(lambda: groups)
+        asked += [worker.ask(doomed, lost := photo()), *(worker.ask(line) for _ in range(4))]
+        until(lambda: len(answered) == len(asked))
+        owner.delete(doomed.url).raise_for_status()
+        assert not worker.has_replied()
+        may_store.set()
+        responses = worker.responses(asked)
+    assert groups[1] >= 4  # The last one may have been just too late.
+    assert responses.pop(1).problem.code == "classifier_not_found"
+    assert content_key(lost) not in local.stored_files()
+    assert {s["id"] for s in line.samples(labelled=False)} == {r.answer.id for r in responses}
+    assert not any(each.has_work for each in responses)
+    with local.backend().db.read() as session:
+        assert session.get(ClassifierRow, line.id).predictions == 5
+
+
+def test_an_image_that_cannot_be_stored_gets_no_id_and_leaves_nothing(local, line, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(FolderStore, "put_thumbnail", refuse)
+        assert line.send(image := photo()).json()["code"] == "disk_full"
+    assert content_key(image) not in local.stored_files()
+    assert line.samples(labelled=False) == []
+    assert line.predict(image)["id"]
+
+
+def test_a_stored_image_is_not_embedded_again_and_one_that_was_not_kept_is(line, embedded_images):
+    first = line.predict(image := photo(), store=False)
+    answers = [line.predict(image) for _ in range(3)]
+    assert embedded_images == [1, 1]
+    assert all(each["probabilities"] == first["probabilities"] for each in answers)
+    assert len({each["id"] for each in answers}) == 3

@@ -1,0 +1,112 @@
+"""The predict worker's threads.
+
+The caller's thread loads versions. On a CPU, a thread for each core then answers one image at a
+time. On a GPU, one thread answers all that are waiting as a batch. A last thread stores together
+whatever has been answered since its previous commit, and only then replies with the ids.
+"""
+
+import queue
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+
+import torch
+
+from hardshot.db.classifiers import ClassifierRow
+from hardshot.errors import ServiceError
+from hardshot.jobs.predictions import MOST_UNANSWERED, PredictRequest, PredictResponse
+from hardshot.jobs.sweeper import surviving
+from hardshot.storage.backend import Backend
+from hardshot.storage.blobs import WRITERS
+from hardshot.storage.samples import keep_within_cap
+from hardshot_models import devices
+from hardshot_worker.runtime.replies import Replies
+from hardshot_worker.tasks.classifiers.answers import Answered, Answers
+from hardshot_worker.tasks.classifiers.fitting import Fitted
+from hardshot_worker.tasks.classifiers.recording import record
+
+_GPU_BATCH = 32
+
+
+class Pipeline:
+    """Every request that is submitted gets one reply, at the latest when this is closed.
+
+    Attributes:
+        batch_size: The most requests to submit at once.
+    """
+
+    def __init__(self, backend: Backend, replies: Replies) -> None:
+        self._backend, self._replies = backend, replies
+        self._device = devices.choose_device(backend.settings.device)
+        self._answers = Answers(backend, self._device)
+        self._threads, self.batch_size = _threads_and_batch(self._device)
+        # Each of these threads has one core, so its operations start no threads of their own.
+        self._answering = ThreadPoolExecutor(self._threads, "answer", torch.set_num_threads, (1,))
+        self._storing, self._writers = ThreadPoolExecutor(1), ThreadPoolExecutor(WRITERS)
+        self._running: set[Future[None]] = set()
+        self._unstored = queue.Queue[Answered](MOST_UNANSWERED)
+
+    def wait_for_room(self) -> None:
+        """Block until a thread is free to answer. Raises `DeviceError` if the device has failed."""
+        seconds = None if len(self._running) >= self._threads else 0
+        done, self._running = wait(self._running, seconds, FIRST_COMPLETED)
+        for each in done:
+            each.result()
+
+    def submit(self, requests: Sequence[PredictRequest]) -> None:
+        by_classifier = defaultdict[str, list[PredictRequest]](list)
+        for request in requests:
+            by_classifier[request.classifier_id].append(request)
+        for classifier_id, theirs in by_classifier.items():
+            self.wait_for_room()
+            try:
+                row, fitted = self._answers.load(classifier_id)
+            except Exception as error:
+                self._fail(theirs, error)
+            else:
+                self._running.add(self._answering.submit(self._answer, row, fitted, theirs))
+
+    def load(self, classifier_id: str) -> None:
+        """Have a classifier's newest version ready for its next request."""
+        self._answers.load(classifier_id)
+
+    def close(self) -> None:
+        for threads in (self._answering, self._storing, self._writers):
+            threads.shutdown()
+
+    def _answer(self, row: ClassifierRow, fitted: Fitted, batch: Sequence[PredictRequest]) -> None:
+        try:
+            outcomes = self._answers.answer(row, fitted, batch)
+        except Exception as error:
+            self._fail(batch, error)
+            return
+        for request, outcome in zip(batch, outcomes, strict=True):
+            if isinstance(outcome, ServiceError):
+                self._replies.fail([request], outcome)
+            elif request.store:
+                self._unstored.put(outcome)
+                self._storing.submit(self._store_waiting)
+            else:
+                self._replies.send(request.id, PredictResponse(answer=outcome.answer))
+
+    def _fail(self, requests: Sequence[PredictRequest], error: Exception) -> None:
+        self._replies.fail(requests, error)
+        devices.check_device(self._device)
+
+    def _store_waiting(self) -> None:
+        if not (answered := [self._unstored.get() for _ in range(self._unstored.qsize())]):
+            return  # They shared an earlier commit.
+        try:
+            responses = record(self._backend, self._writers, answered)
+        except Exception as error:
+            self._replies.fail([each.request for each in answered], error)
+            return
+        for request_id, response in responses.items():
+            self._replies.send(request_id, response)
+        for id_ in {a.request.classifier_id for a in answered if responses[a.request.id].has_work}:
+            with surviving("Removing old samples"):
+                keep_within_cap(self._backend, id_)
+
+
+def _threads_and_batch(device: torch.device) -> tuple[int, int]:
+    return (torch.get_num_threads(), 1) if device.type == "cpu" else (1, _GPU_BATCH)

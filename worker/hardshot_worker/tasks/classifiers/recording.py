@@ -1,0 +1,74 @@
+"""Storing answered images as samples. Those that are stored together share their commits."""
+
+import io
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import Executor, wait
+
+from sqlalchemy.orm import Session
+
+from hardshot.db.classifiers import ClassifierRow
+from hardshot.jobs import maintenance
+from hardshot.jobs.predictions import PredictResponse
+from hardshot.storage import labels, references, samples
+from hardshot.storage.backend import Backend
+from hardshot_models.encoders.encoder import Encoder
+from hardshot_models.encoders.features import Features
+from hardshot_worker.embedding.cache import add_embeddings
+from hardshot_worker.tasks.classifiers.answers import Answered, classifier_deleted
+
+
+def record(
+    backend: Backend, writers: Executor, answered: Sequence[Answered]
+) -> dict[str, PredictResponse]:
+    """The responses by their requests' ids. When this returns, each sample that they name has its
+    files on the disk and its row committed. `writers` write the files."""
+    by_key, blobs = {each.key: each for each in answered}, backend.blobs
+    by_classifier = defaultdict[str, list[Answered]](list)
+    for each in answered:
+        by_classifier[each.request.classifier_id].append(each)
+    responses: dict[str, PredictResponse] = {}
+    # The disk's reserve is for work that was accepted.
+    backend.check_room(sum(len(each.request.image) for each in by_key.values()))
+    with references.temporary(backend, by_key):
+        writes = [
+            write
+            for key, each in by_key.items()
+            for write in (
+                writers.submit(blobs.put, key, io.BytesIO(each.request.image)),
+                writers.submit(blobs.put_thumbnail, key, each.thumbnail),
+            )
+        ]
+        wait(writes)  # Even after a failure, or a late file would outlast its reference.
+        for write in writes:
+            write.result()
+        with backend.db.write() as session:
+            # Locks taken in order cannot deadlock.
+            rows = {id_: labels.lock(session, id_) for id_ in sorted(by_classifier)}
+            for classifier_id, theirs in by_classifier.items():
+                if row := rows[classifier_id]:
+                    responses |= _add(session, row, theirs)
+    gone = PredictResponse(problem=classifier_deleted().problem())
+    return {each.request.id: responses.get(each.request.id, gone) for each in answered}
+
+
+def _add(
+    session: Session, row: ClassifierRow, answered: Sequence[Answered]
+) -> dict[str, PredictResponse]:
+    files = ((each.request.file, each.key, len(each.request.image)) for each in answered)
+    pairs = list(zip(answered, samples.new_samples(row.id, files), strict=True))
+    embedded = defaultdict[Encoder, dict[str, Features]](dict)
+    for each, sample in pairs:
+        samples.note_answer(sample, each.answer)
+        for encoder, features in each.embedded.items():
+            embedded[encoder][each.key] = features
+    if has_work := samples.add_predicted(session, row, [sample for _, sample in pairs]):
+        maintenance.schedule(session, row)
+    for encoder, by_key in embedded.items():
+        add_embeddings(session, encoder, by_key)
+    return {
+        each.request.id: PredictResponse(
+            answer=each.answer.model_copy(update={"id": sample.id}), has_work=has_work
+        )
+        for each, sample in pairs
+    }
