@@ -5,11 +5,13 @@ import hashlib
 import pytest
 from sqlalchemy import select
 
+from hardshot.actions.training import from_episodes
 from hardshot.db.tables import DatasetImageRow, DatasetRow
 from hardshot.storage.blobs import content_key
 from harness.images import tiny_episode
 from harness.processes import assert_problem, until, upload
 from tests.seeds import next_seed
+from tests.service.in_process import Service
 from tests.service.training import ask, ended, new_name, promote, start, trained
 
 DATASETS = "/v1/admin/datasets"
@@ -239,3 +241,10 @@ def test_the_command_makes_a_data_set(local, name):
     send(local.http(), name)
     made = local.cli("admin", "datasets", "from-episodes", name, "--episode-name", name)
     assert "16 images in 2 classes (images: 8 train, 4 val, 4 test)" in made.stdout
+
+
+def test_too_many_images_are_refused_however_many_episodes_they_are_in(tmp_path, name, monkeypatch):
+    monkeypatch.setattr(from_episodes, "_EPISODES_WORTH_COUNTING", 0)
+    with Service(tmp_path, max_dataset_images=15) as service:
+        send(admin := service.listen_in_process().http(), name)
+        assert_problem(make(admin, name), 413, "too_many_images")

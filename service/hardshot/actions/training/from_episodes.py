@@ -47,12 +47,14 @@ class _Source:
     classifier_id: str | None = None
 
 
-def count_supply(backend: Backend, wanted: EpisodeSelection) -> Supply:
+def count_supply(backend: Backend, wanted: EpisodeSelection, *, in_full: bool = False) -> Supply:
+    """What a data set could be made from. The images of very many episodes are counted only
+    `in_full`."""
     consenting = select(func.count()).select_from(_consenting(wanted).subquery())
     with backend.db.read() as session:
         episodes, classifiers = session.scalars(consenting).one(), [*_classifiers(session, wanted)]
-        few = episodes <= _EPISODES_WORTH_COUNTING
-        images = len(_all_offered(session, wanted, classifiers)) if few else None
+        counted = in_full or episodes <= _EPISODES_WORTH_COUNTING
+        images = len(_all_offered(session, wanted, classifiers)) if counted else None
         return Supply(episodes, images, len(classifiers))
 
 
@@ -102,9 +104,8 @@ def create_from_episodes(backend: Backend, name: str, wanted: EpisodeSelection) 
 
 
 def _check_supply(backend: Backend, wanted: EpisodeSelection) -> None:
-    with backend.db.read() as session:
-        offered = _all_offered(session, wanted, list(_classifiers(session, wanted)))
-    if backend.settings.max_dataset_images < len(offered):
+    images = count_supply(backend, wanted, in_full=True).images
+    if images and images > backend.settings.max_dataset_images:
         limit = backend.settings.limit("max_dataset_images")
         raise TooLargeError("too_many_images", f"A data set may have {limit} images. Filter more.")
 
