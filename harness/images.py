@@ -4,14 +4,13 @@ import io
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-
-from hardshot.cli.demo import SAMPLES
 
 
 def encode(image: Image.Image | NDArray[Any], kind: str = "PNG", **options: Any) -> bytes:
@@ -66,7 +65,8 @@ def tiny_episode(seed: int = 0, shots: int = 2, queries: int = 1) -> dict[str, b
 
 def sample(kind: str) -> dict[str, bytes]:
     """The files of a shipped Fashion-MNIST sample."""
-    with zipfile.ZipFile(SAMPLES / f"{kind}.zip") as archive:
+    packed = resources.files("hardshot") / "samples" / f"{kind}.zip"
+    with zipfile.ZipFile(io.BytesIO(packed.read_bytes())) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
 
 
