@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hardshot_models.spec.catalogue import DeviceChoice
+from hardshot_models.spec.chosen_device import note_chosen_device
 from hardshot_models.spec.errors import DeviceError
 from hardshot_models.spec.slowdowns import note_slowdown
 
@@ -35,23 +36,31 @@ def choose_device(wanted: str = "auto") -> torch.device:
     """For `auto`, a GPU that can compute, or else the CPU. A named device must be able to."""
     if wanted not in (choices := typing.get_args(DeviceChoice)):
         raise DeviceError(f"There is no device '{wanted}'. Choose from: {', '.join(choices)}.")
-    present = [kind for kind in ("cuda", "mps") if torch.get_device_module(kind).is_available()]
     if wanted == "auto":
-        # PyTorch still counts a card whose driver is too old for it, and the check says so.
-        if not present and torch.cuda.device_count():
-            present = ["cuda"]
-        for kind in present:
-            try:
-                return check_device(torch.device(kind))
-            except DeviceError as error:
-                note_slowdown("device", f"{error} The CPU is used instead.")
-        return torch.device("cpu")
-    if wanted not in ("cpu", *present):
+        device = _first_that_computes()
+        note_chosen_device(device.type)
+        return device
+    if wanted != "cpu" and wanted not in present_gpus():
         raise DeviceError(
             f"The device '{wanted}' was asked for, but PyTorch finds no usable GPU. "
             "Check the driver, or choose 'auto' or 'cpu'."
         )
     return check_device(torch.device(wanted))
+
+
+def present_gpus() -> list[str]:
+    """The kinds of GPU that PyTorch finds, best first. Looking opens no CUDA context."""
+    return [kind for kind in ("cuda", "mps") if torch.get_device_module(kind).is_available()]
+
+
+def _first_that_computes() -> torch.device:
+    # PyTorch still counts a card whose driver is too old for it, and the check says so.
+    for kind in present_gpus() or (["cuda"] if torch.cuda.device_count() else []):
+        try:
+            return check_device(torch.device(kind))
+        except DeviceError as error:
+            note_slowdown("device", f"{error} The CPU is used instead.")
+    return torch.device("cpu")
 
 
 def check_device(device: torch.device) -> torch.device:

@@ -1,5 +1,6 @@
 """The commands that run the service. Here their workers are threads, and there is no broker."""
 
+import os
 import re
 import signal
 import socket
@@ -16,7 +17,9 @@ from hardshot.cli import server
 from hardshot.cli.demo import SAMPLES
 from hardshot.cli.server import Running
 from hardshot.jobs import dispatch
-from harness.images import tiny_episode
+from hardshot_models.spec.name_cache import names_folder
+from hardshot_worker.runtime import celery_worker
+from harness.images import tiny_episode, write_files
 from harness.processes import ADMIN_KEY, MODEL, free_port, until, upload
 from tests.service.in_process import NoWorkers, ThreadDispatcher, cli
 from tests.service.jobs import job_row
@@ -74,6 +77,18 @@ def test_one_message_makes_a_worker_empty_its_queue(fresh, monkeypatch):
     waiting = [upload(http, tiny_episode(), wait=False).json()["id"] for _ in range(2)]
     cli("worker", broker_url=f"redis://127.0.0.1:{free_port()}/0", **fresh.settings)
     assert [job_row(fresh, each).status for each in waiting] == ["succeeded"] * 2
+
+
+@pytest.mark.parametrize("command", [["serve", "--port", 0], ["worker"]])
+def test_the_names_of_classes_that_are_long_gone_are_removed(fresh, monkeypatch, tmp_path, command):
+    monkeypatch.setenv("HARDSHOT_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(server, "EmbeddedDispatcher", NoWorkers)
+    monkeypatch.setattr(server.Running, "wait", lambda _: None)
+    monkeypatch.setattr(celery_worker, "run_worker", lambda *_: 0)
+    old, recent = (write_files(names_folder(), {f"00/{n}": b"1"}) / f"00/{n}" for n in "ab")
+    os.utime(old, (0, 0))
+    cli(*command, **fresh.settings)
+    assert (old.exists(), recent.exists()) == (False, True)
 
 
 def test_migrate_builds_the_tables(tmp_path):

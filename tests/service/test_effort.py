@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import threading
 
 import pytest
@@ -12,7 +11,6 @@ from sqlalchemy import func, select
 from hardshot.actions.models.registry import add_model
 from hardshot.db.classifiers import FittedStateRow
 from hardshot.db.tables import EmbeddingRow
-from hardshot.jobs.kinds import Queue
 from hardshot.schemas import Result
 from hardshot.schemas.effort import describe_effort
 from hardshot.storage.blobs import content_key
@@ -21,9 +19,7 @@ from hardshot_models import Predictor
 from hardshot_models.encoders.backbones.pretrained.checkpoint import Checkpoint
 from hardshot_models.spec.card import LIGHTER_MODEL, read_card
 from hardshot_models.spec.errors import EncoderUnavailableError
-from hardshot_models.spec.name_cache import names_folder
 from hardshot_models.spec.results import NamesEffect
-from hardshot_worker.runtime.heartbeat import heartbeat
 from hardshot_worker.tasks import download
 from hardshot_worker.tasks.classifiers import answers
 from hardshot_worker.tasks.second_look import CachedLook
@@ -220,15 +216,6 @@ def test_a_renamed_class_is_fitted_under_its_new_name(site, http):
     before = state()["names"]
     assert line.patch("/classes", rename={"cat": "a photo"}).json()["version"] == 2
     assert sorted((state()["names"] == before).all(axis=-1)[0]) == [False, True]
-
-
-def test_a_worker_removes_the_names_of_classes_that_are_long_gone(site, monkeypatch, tmp_path):
-    monkeypatch.setenv("HARDSHOT_CACHE_DIR", str(tmp_path))
-    old, recent = (write_files(names_folder(), {f"00/{n}": b"1"}) / f"00/{n}" for n in "ab")
-    os.utime(old, (0, 0))
-    with heartbeat(site.backend().settings, Queue.EVALUATE):
-        until(lambda: not old.exists())
-    assert recent.exists()
 
 
 def test_a_classifier_is_ranked_tested_and_watched_with_its_second_look(http):

@@ -4,16 +4,21 @@ import threading
 from unittest import mock
 
 import pytest
+import torch
 from sqlalchemy import func, select
 
 from hardshot.db.tables import EmbeddingRow
 from hardshot.jobs import lifecycle
 from hardshot.jobs.kinds import Queue
+from hardshot.process import device
 from hardshot_models import devices
 from hardshot_models.encoders.runtimes.eager import EagerRuntime
+from hardshot_models.spec import chosen_device
+from hardshot_worker.runtime.check_device import device_type
+from hardshot_worker.runtime.heartbeat import heartbeat
 from hardshot_worker.runtime.runner import DeviceLostError, Runner
 from harness.images import pattern, tiny_episode
-from harness.processes import upload
+from harness.processes import until, upload
 from tests.service.in_process import NoWorkers
 from tests.service.jobs import job_row
 
@@ -89,6 +94,46 @@ def test_a_worker_frees_its_memory_once_its_queue_is_empty(fresh, http):
     with mock.patch.object(devices, "release_memory") as release:
         calls = [(runner.run_next(), release.call_count) for _ in range(4)]
     assert calls == [(True, 0), (True, 0), (False, 1), (False, 1)]
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """A GPU that is there, but fails whatever is computed on it. Gives the attempts."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.mps, "is_available", lambda: False)
+    monkeypatch.setattr(torch, "ones", attempts := mock.Mock(side_effect=FAULT))
+    monkeypatch.setattr(chosen_device, "_chosen", [])
+    monkeypatch.setattr(device, "_ask_torch", device_type)
+    device._likely_device.cache_clear()
+    yield attempts
+    device._likely_device.cache_clear()
+
+
+def beating(service, wanted):
+    changes = {"device": wanted, "lease_seconds": 0.1}
+    return heartbeat(service.backend().settings.model_copy(update=changes), Queue.TRAIN)
+
+
+def listed_devices(http):
+    return [each["device"] for each in http.get("/v1/admin/workers").json()["items"]]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "has_driver", "listed"),
+    [("cuda", True, "cuda"), ("auto", True, "cuda"), ("auto", False, "cpu")],
+)
+def test_the_heartbeat_computes_nothing(fresh, http, card, monkeypatch, wanted, has_driver, listed):
+    monkeypatch.setattr(device, "_has_gpu_driver", lambda: has_driver)
+    with beating(fresh, wanted):
+        assert (until(lambda: listed_devices(http)), card.call_count) == ([listed], 0)
+
+
+def test_a_worker_that_passes_over_its_gpu_is_listed_with_the_cpu(fresh, http, card, monkeypatch):
+    monkeypatch.setattr(device, "_has_gpu_driver", lambda: True)
+    with beating(fresh, "auto"):
+        assert until(lambda: listed_devices(http)) == ["cuda"]
+        devices.choose_device("auto")
+        until(lambda: listed_devices(http) == ["cpu"])
 
 
 @pytest.fixture

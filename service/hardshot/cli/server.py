@@ -19,10 +19,11 @@ from hardshot.jobs.children import EmbeddedDispatcher
 from hardshot.jobs.sweeper import keep_ballast_until
 from hardshot.process.address import recording
 from hardshot.process.background import in_background
-from hardshot.process.device import working_device
+from hardshot.process.device import check_device
 from hardshot.settings import Settings
 from hardshot.storage.backend import check_data_dir, open_backend
 from hardshot.web.sign_in import sign_in_link
+from hardshot_models.spec.name_cache import tidy_names_until
 
 _MAX_HEAD_BYTES = 256 * 1024  # An upload's URL may name hundreds of folders.
 _SECONDS_TO_FINISH_REQUESTS = 10
@@ -98,7 +99,11 @@ def embedded(settings: Settings, listener: socket.socket) -> Iterator[tuple[Runn
     key = local_admin_key(settings)
     app = create_app(backend, EmbeddedDispatcher(settings), key)
     ballast = functools.partial(keep_ballast_until, backend)
-    with running(app, listener, settings) as server, in_background(ballast):
+    with (
+        running(app, listener, settings) as server,
+        in_background(ballast),
+        in_background(tidy_names_until),
+    ):
         yield server, key
 
 
@@ -108,12 +113,6 @@ def announce(settings: Settings, url: str, key: str) -> None:
     link = f"{public}/sign-in" if settings.admin_key else sign_in_link(public, key)
     out.print(f"Hardshot is serving at {url}, with its data in {settings.data_dir}", soft_wrap=True)
     out.print(f"Sign in: {link}", soft_wrap=True)
-
-
-def check_device(settings: Settings) -> None:
-    """Fail at the start, not at the first job, if a GPU is asked for and cannot compute."""
-    if settings.device != "auto":
-        working_device(settings)
 
 
 def _url(listener: socket.socket) -> str:

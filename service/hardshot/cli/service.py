@@ -15,9 +15,12 @@ import typer
 from hardshot.cli.terminal import out
 from hardshot.errors import SetupError
 from hardshot.jobs.kinds import Queue
+from hardshot.process.background import in_background
+from hardshot.process.device import check_device
 from hardshot.process.logs import configure_logging
 from hardshot.schemas import Problem
 from hardshot.settings import DEFAULT_HOST, DEFAULT_PORT, load_settings
+from hardshot_models.spec.name_cache import tidy_names_until
 
 HostOption = Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")]
 PortOption = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
@@ -52,12 +55,13 @@ def worker(
     queue: Annotated[Queue, typer.Option(help="The jobs to take.")] = Queue.EVALUATE,
 ) -> None:
     """Run one worker, which is reached through Redis."""
-    from hardshot.cli.server import check_device
     from hardshot_worker.runtime.celery_worker import run_worker
 
     configure_logging(settings := load_settings())
     check_device(settings)
-    raise typer.Exit(run_worker(settings, queue))
+    with in_background(tidy_names_until):
+        code = run_worker(settings, queue)
+    raise typer.Exit(code)
 
 
 def migrate() -> None:
