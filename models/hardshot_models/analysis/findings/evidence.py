@@ -21,7 +21,7 @@ UNLABELLED = -1
 GOOD = 0.9
 """An accuracy or recall that needs no advice."""
 
-_HIGH_ERROR = 0.25
+_HIGH_ERROR = 0.2
 _LAGGING_RECALL = 0.7
 _FEWEST_QUERIES = 10
 _FORECASTS_LEEWAY = 0.05
