@@ -31,7 +31,7 @@ _FINDINGS = {
     "descriptive_names": "Descriptive class names could help",
     "more_shots": "More examples would help",
     "unlike_benchmark": "These images are new to the model",
-    "accuracy_falling": "Accuracy seems to be falling",
+    "accuracy_falling": "Answers are less sure",
     "unfamiliar": "Many images are unfamiliar",
     "darker": "The images are darker",
     "blurrier": "The images are blurrier",

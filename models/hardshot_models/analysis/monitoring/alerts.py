@@ -118,8 +118,8 @@ def _accuracy_falling(
     usual = statistics.median(earlier[-_EARLIER_WINDOWS:] or [now])
     if usual - now >= _LEAST_FALL and _less_sure(classifier, seen):
         message = (
-            f"The forecast accuracy has fallen from {usual:.0%} to {now:.0%}. "
-            "Label some recent images."
+            f"The model is less sure of recent images, so its forecast has fallen from {usual:.0%} "
+            f"to {now:.0%}. Label some of them, to see whether its accuracy has fallen too."
         )
         yield Alert("accuracy_falling", message, _highest(-seen.confidence))
 
