@@ -20,6 +20,7 @@ import torch
 
 from benchmarks.domains import FOLDS
 from benchmarks.site.users import (
+    QUERIES,
     Domain,
     User,
     draw,
@@ -31,7 +32,7 @@ from hardshot_models.analysis.tasks.diagnosis import diagnose
 from hardshot_models.analysis.tasks.earlier_labels import earlier_labels
 from hardshot_models.spec.card import DEFAULT_MODEL
 from hardshot_models.spec.comparison import HARD_DOMAINS
-from hardshot_models.spec.trend import Score, find_trend
+from hardshot_models.spec.trend import RECENT, Score, find_trend, pooled
 
 TASKS = 30
 TROUBLES = (
@@ -85,6 +86,26 @@ def _is_flagged(scores: Sequence[Score], first_look: int) -> bool:
     return any(find_trend(scores[:count]).direction == "worse" for count in looks)
 
 
+def intervals(domains: Sequence[Domain], sites: int, rng: np.random.Generator) -> None:
+    """Supports come from ten images a class, and queries are drawn with replacement from the rest,
+    so the truth is known. A task has new queries in each episode, or the same in all."""
+    covered = defaultdict(list)
+    for user, shots in itertools.product(map(User, domains), (1, 5)):
+        tested = [image for each in user.classes for image in each[QUERIES:]]
+        supports = [draw([e[:QUERIES] for e in user.classes], shots, rng) for _ in range(_DRAWN)]
+        right = np.array([user.marks(replace(each, queries=tested)) for each in supports])
+        count = QUERIES * len(user.classes)
+        for _, same in itertools.product(range(_LIVES * sites), (False, True)):
+            queries = rng.integers(len(tested), size=(1 if same else RECENT, count))
+            marks = right[rng.integers(_DRAWN, size=(RECENT, 1)), queries]
+            scores = [Score(each.mean(), count, len(user.classes), shots) for each in marks]
+            low, high = pooled(scores, [RECENT] * count * same).interval
+            name = f"{'The same' if same else 'New'} queries, {shots} shots"
+            covered[name].append(low <= right.mean() <= high)
+    for name, each in sorted(covered.items()):
+        print(f"{name}: 90% intervals cover {fmean(each):.1%}")
+
+
 def causes(domains: Sequence[Domain], sites: int, rng: np.random.Generator) -> None:
     named: dict[str, Counter[str]] = defaultdict(Counter)
     for number, user in enumerate(tasks_of(domains, sites)):
@@ -95,6 +116,12 @@ def causes(domains: Sequence[Domain], sites: int, rng: np.random.Generator) -> N
         print(f"{trouble}: {dict(first.most_common())}")
     right = sum(first[trouble] for trouble, first in named.items())
     print(f"The planted cause is named first in {right} of {TASKS * sites} tasks")
+    unchanged = [
+        diagnose(user.fit, history_of(troubled(user, "new_images", rng))).causes
+        for user in map(User, domains)
+    ]
+    false = sum(any(c.kind == "support_query_mismatch" for c in each) for each in unchanged)
+    print(f"New images that are unchanged are called changed in {false} of {len(domains)} tasks")
 
 
 def labels(domains: Sequence[Domain], sites: int, rng: np.random.Generator) -> None:
@@ -139,7 +166,7 @@ def earlier(domains: Sequence[Domain], sites: int, rng: np.random.Generator) -> 
     )
 
 
-PARTS = {each.__name__: each for each in (changes, causes, labels, earlier)}
+PARTS = {each.__name__: each for each in (changes, intervals, causes, labels, earlier)}
 
 
 def main() -> None:

@@ -74,10 +74,14 @@ class User:
 
     def run(self, episode: PastEpisode) -> float:
         """Returns its accuracy."""
+        return fmean(self.marks(episode))
+
+    def marks(self, episode: PastEpisode) -> list[float]:
+        """Run it, and return whether each query was classified rightly."""
         self._is_running = True
         marks = mark(self.fit(Task(episode.support)), episode.queries)
         self._is_running = False
-        return fmean(marks.values())
+        return list(marks.values())
 
     def _second_look(self, _: Encoder, keys: Sequence[str]) -> dict[str, Features]:
         for key in keys if self._is_running else ():
@@ -116,15 +120,17 @@ def troubled(user: User, trouble: str, rng: np.random.Generator) -> list[PastEpi
         slips = (mislabel([*each.support, *each.queries], _SLIPS, rng) for each in later)
         episodes = [*earlier, *map(PastEpisode.relabelled, later, slips)]
     elif trouble == "support_query_mismatch":
-        episodes = list(_with_changed_queries(user, classes, rng))
+        fault = _FAULTS[len(user.domain.name) % len(_FAULTS)]
+        episodes = list(_with_new_queries(user, classes, fault, rng))
+    elif trouble == "new_images":  # Which is no trouble.
+        episodes = list(_with_new_queries(user, classes, None, rng))
     return [replace(each, accuracy=user.run(each)) for each in episodes]
 
 
-def _with_changed_queries(
-    user: User, classes: Sequence[Sequence[Example]], rng: np.random.Generator
+def _with_new_queries(
+    user: User, classes: Sequence[Sequence[Example]], fault: str | None, rng: np.random.Generator
 ) -> Iterator[PastEpisode]:
-    """The camera changes, and the support stays as it was. The changed images are new ones."""
-    fault = _FAULTS[len(user.domain.name) % len(_FAULTS)]
+    """The last episodes have new queries, from a camera with this fault. The support has none."""
     changed = [user.image(i.file, i.label, fault) for each in classes for i in each[:QUERIES]]
     for number in range(EPISODES):
         episode = draw([each[QUERIES:] for each in classes], 5, rng)

@@ -8,9 +8,9 @@ import pytest
 from hardshot_models.analysis.tasks.diagnosis import History, diagnose
 from hardshot_models.analysis.tasks.earlier_labels import earlier_labels
 from hardshot_models.analysis.tasks.replay import PastEpisode, compare, mark
-from hardshot_models.encoders.features import Features
-from hardshot_models.spec.estimates import paired_interval
-from hardshot_models.spec.trend import Score, find_trend
+from hardshot_models.encoders.features import Features, Measurements
+from hardshot_models.spec.estimates import paired_interval, wilson_interval
+from hardshot_models.spec.trend import Score, find_trend, pooled
 from hardshot_models.task import Task
 from tests.models import banked
 
@@ -42,12 +42,18 @@ def test_a_fall_counts_if_neither_luck_nor_shape_explains_it(later, direction):
     assert find_trend(STEADY + later).direction == direction
 
 
-def test_the_accuracy_is_that_since_the_change():
+def test_a_change_has_its_place_and_the_accuracy_before_it():
     trend = find_trend(STEADY + scores(0.62, 0.66, 0.58))
-    assert (trend.since, trend.accuracy.images) == (6, 150)
-    assert (trend.before, trend.accuracy.value) == pytest.approx((0.86, 0.62))
+    assert (trend.since, trend.before) == (6, pytest.approx(0.86))
     assert find_trend(STEADY[:4]).direction is None
-    assert find_trend(scores(*[1] * 5, *[0] * 5, queries=1, shots=1, ways=2)).accuracy.value <= 0.5
+
+
+def test_the_same_queries_in_every_episode_measure_no_more_than_those_of_one():
+    new, same = pooled(STEADY), pooled(STEADY, recurring=[6] * 50)
+    assert (new.images, same.images, same.value) == (300, 50, new.value)
+    alone = wilson_interval(0.86 * 50, 50)
+    assert same.interval == pytest.approx(alone, abs=0.005)
+    assert np.ptp(new.interval) < np.ptp(alone) / 2
 
 
 def test_a_paired_interval_is_never_a_point_and_narrows_with_more_images():
@@ -81,6 +87,22 @@ def test_changed_queries_are_found_without_their_labels(classes):
         ]
         found = causes([PastEpisode(support, old, 0.9), PastEpisode(support, changed, 0.7)])
         assert ("support_query_mismatch" in [cause.kind for cause in found[:1]]) == moved
+
+
+@pytest.mark.parametrize(("accuracy", "costly"), [(0.7, True), (0.9, False)])
+def test_blurred_queries_are_named_and_the_cause_says_if_they_did_harm(classes, accuracy, costly):
+    def sharp(images, sharpness):
+        measurements = Measurements(224, 224, sharpness, static=False)
+        return [replace(i, features=replace(i.features, measurements=measurements)) for i in images]
+
+    support, old, new = (banked.part(classes, *ends) for ends in ((0, 3), (3, 8), (8, 13)))
+    episodes = [
+        PastEpisode(support, sharp(old, 1), 0.9),
+        PastEpisode(support, sharp(new, 0.2), accuracy),
+    ]
+    (cause,) = (each for each in causes(episodes) if each.kind == "support_query_mismatch")
+    assert "are blurrier than the earlier ones" in cause.message
+    assert ("has not fallen" in cause.message) != costly
 
 
 def test_too_few_examples_are_a_cause_whose_gain_is_foretold():

@@ -18,9 +18,10 @@ Direction = Literal["better", "worse", "steady"]
 
 WINDOW = 40
 """The newest measured episodes that a trend goes by."""
+RECENT = 10
+"""The newest that an accuracy goes by."""
 _FEWEST_BEFORE = 3
 _FEWEST_AFTER = 3
-_RECENT = 10
 _THRESHOLD = 2.85
 _LEAST_CHANGE = 0.05
 _SUPPORT_LUCK = 0.1  # The variance from the choice of support, times its size, over p (1 − p).
@@ -54,8 +55,6 @@ class Score:
 class Trend:
     direction: Direction | None
     """None with too few episodes to tell."""
-    accuracy: Estimate
-    """Of the recent episodes, from the change on."""
     since: int = 0
     """The place of the first episode after the change."""
     before: float | None = None
@@ -71,25 +70,33 @@ class _Split(NamedTuple):
 def find_trend(scores: Sequence[Score]) -> Trend:
     """The last change among one or more episodes, given oldest first."""
     if len(scores) < _FEWEST_BEFORE + _FEWEST_AFTER:
-        return Trend(None, _pooled(scores))
-    trend, start = Trend("steady", _pooled(scores)), 0
-    while split := _clearest_split(scores[start:]):
-        start += split.at
-        recent = _pooled(scores[start:])
-        trend = Trend(
-            "worse" if recent.value < split.before else "better", recent, start, split.before
-        )
+        return Trend(None)
+    trend = Trend("steady")
+    while split := _clearest_split(scores[trend.since :]):
+        since = trend.since + split.at
+        now = pooled(scores[since:][-RECENT:]).value
+        trend = Trend("worse" if now < split.before else "better", since, split.before)
     return trend
 
 
-def _pooled(scores: Sequence[Score]) -> Estimate:
-    """The measured accuracy of the newest of these."""
-    scores = scores[-_RECENT:]
+def pooled(scores: Sequence[Score], recurring: Sequence[int] = ()) -> Estimate:
+    """The accuracy that these episodes measure together.
+
+    Args:
+        scores: One or more.
+        recurring: For each image that is a query more than once, how many times. It tends to go
+            the same way each time, so the interval counts it as one image of that weight.
+    """
     queries = [each.queries for each in scores]
     value = fmean([each.accuracy for each in scores], queries)
-    worth = max(1, round(sum(queries) ** 2 / sum(s.queries**2 / s.weight for s in scores)))
+    variance = sum(s.queries**2 / s.weight for s in scores) + sum(n * (n - 1) for n in recurring)
+    worth = max(1, round(sum(queries) ** 2 / variance))
     low, high = wilson_interval(value * worth, worth)
-    return Estimate(value=value, interval=(min(low, value), max(high, value)), images=sum(queries))
+    return Estimate(
+        value=value,
+        interval=(min(low, value), max(high, value)),
+        images=sum(queries) - sum(n - 1 for n in recurring),
+    )
 
 
 def _clearest_split(scores: Sequence[Score]) -> _Split | None:
@@ -111,7 +118,7 @@ def _clearest_split(scores: Sequence[Score]) -> _Split | None:
         if difference < max(_LEAST_CHANGE, _THRESHOLD * error):
             continue
         # The user must see it too: more shots that bring no gain are no fall.
-        old, new = (_pooled(scores[side]).value for side in sides)
+        old, new = (pooled(scores[side][-RECENT:]).value for side in sides)
         if math.copysign(1, after - before) * (new - old) >= _LEAST_CHANGE:
             splits.append(_Split(difference / error, at, old))
     return max(splits, default=None)

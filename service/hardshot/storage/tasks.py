@@ -21,7 +21,7 @@ from hardshot.storage.measurement import accuracy_of
 from hardshot_models.spec.catalogue import Effort
 from hardshot_models.spec.diagnosis import Diagnosis
 from hardshot_models.spec.estimates import Estimate, wilson_interval
-from hardshot_models.spec.trend import WINDOW, Score, find_trend
+from hardshot_models.spec.trend import RECENT, WINDOW, Score, find_trend, pooled
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,6 @@ _LOCK = 0x7461736B
 _SHARED_CLASSES = 2  # One name in common, such as "good", is chance.
 _SHARED_IMAGES = 0.5
 _SAMPLED_IMAGES = 50
-_RECENT = 10
 _GOOD = 0.9
 _PICTURES = 4
 _CLASSES_IN_A_NAME = 3
@@ -260,7 +259,7 @@ def summarise(session: Session, task: TaskRow) -> TaskRow:
     task.name = _name(latest, task.classes)
     task.active_at, task.model_version_id = rows[0].created_at, rows[0].model_version_id
     task.pictures = _pictures(session, rows[0])
-    accuracy = _follow_accuracy(task, _without_repeats(latest))
+    accuracy = _follow_accuracy(session, task, _without_repeats(latest))
 
     lately = TaskMemberRow.created_at > task.active_at - ACTIVE_FOR
     counts = select(
@@ -293,25 +292,23 @@ def judge_attention(task: TaskRow) -> None:
     task.worth_retraining = any(each.kind == "retrain" for each in diagnosis.remedies)
 
 
-def _follow_accuracy(task: TaskRow, rows: Sequence[TaskMemberRow]) -> Estimate:
+def _follow_accuracy(session: Session, task: TaskRow, rows: Sequence[TaskMemberRow]) -> Estimate:
     """Set its trend, accuracy and percentile from its members, given newest first. They are those
     of measured episodes while there is a recent one, and otherwise the recent members' own."""
     measured = [r for r in rows if not r.is_classifier and r.accuracy["images"]][:WINDOW][::-1]
-    scores = [
-        Score(row.accuracy["value"], row.accuracy["images"], len(row.classes), row.shots)
-        for row in measured
-    ]
-    trend, recent = find_trend(scores) if scores else None, rows[:_RECENT]
-    task.trend, task.change = trend.direction if trend else None, None
-    if trend and trend.before is not None:
+    trend = find_trend(list(map(_score, measured)))
+    since, recent = measured[trend.since :], rows[:RECENT]
+    task.trend, task.change = trend.direction, None
+    if trend.before is not None:
         task.change = TrendChange(
-            since=measured[trend.since].created_at,
-            episodes=len(measured) - trend.since,
+            since=since[0].created_at,
+            episodes=len(since),
             before=trend.before,
-            after=trend.accuracy.value,
+            after=pooled(list(map(_score, since[-RECENT:]))).value,
         ).model_dump(mode="json")
-    if trend and measured[-1] in recent:
-        accuracy, recent = trend.accuracy, measured[trend.since :][-_RECENT:]
+    if measured and measured[-1] in recent:
+        recent = since[-RECENT:]
+        accuracy = pooled(list(map(_score, recent)), _recurring_queries(session, recent))
     else:
         own = [Estimate.model_validate(row.accuracy) for row in recent]
         weights = [row.queries + 1 for row in recent]
@@ -320,6 +317,21 @@ def _follow_accuracy(task: TaskRow, rows: Sequence[TaskMemberRow]) -> Estimate:
         accuracy = Estimate(value=value, interval=(low, high), images=sum(e.images for e in own))
     task.accuracy, task.percentile = accuracy.model_dump(), fmean(row.percentile for row in recent)
     return accuracy
+
+
+def _score(episode: TaskMemberRow) -> Score:
+    accuracy = episode.accuracy
+    return Score(accuracy["value"], accuracy["images"], len(episode.classes), episode.shots)
+
+
+def _recurring_queries(session: Session, episodes: Sequence[TaskMemberRow]) -> Sequence[int]:
+    """For each file that is a labelled query of these more than once, how many times."""
+    times = select(func.count()).where(
+        ImageRow.episode_id.in_([each.id for each in episodes]),
+        ImageRow.role == "query",
+        ImageRow.label.is_not(None),
+    )
+    return session.scalars(times.group_by(ImageRow.key).having(func.count() > 1)).all()
 
 
 def _name(members: Sequence[_Member], classes: Sequence[str]) -> str:

@@ -143,3 +143,13 @@ def test_what_is_deleted_leaves_its_task_and_the_last_takes_the_task_along(servi
     assert_problem(ann.http.get(url), 404, "task_not_found")
     with service.backend().db.read() as session:
         assert session.get(JobRow, job_id) is None
+
+
+def test_queries_that_come_again_with_other_examples_count_once(ann):
+    queries = {file: content for file, content in files_of().items() if file.startswith("query")}
+    seen = []
+    for _ in range(3):
+        ann.send(files_of(queries=0) | queries)
+        seen.append(ann.tasks()[0]["accuracy"])
+    assert [each["images"] for each in seen] == [12] * 3
+    assert seen[2]["interval"] == pytest.approx(seen[0]["interval"], abs=0.03)

@@ -29,7 +29,7 @@ _FEWEST_UNKNOWN = 5
 _MOST_OF_A_MISSING_CLASS = 0.5  # With more queries unknown than this, all have likely changed.
 
 # The least difference worth naming, and what queries with less and with more of it are.
-DIFFERENCES = {
+_DIFFERENCES = {
     Property.BRIGHTNESS: (0.4, "darker", "brighter"),
     Property.SHARPNESS: (0.5, "blurrier", "sharper or noisier"),
     Property.WARMTH: (0.3, "bluer in colour cast", "more orange in colour cast"),
@@ -123,8 +123,17 @@ def _causes(evidence: Evidence, assigned: Tensor, ways: Sequence[int]) -> dict[s
     error = (variance * sizes.reciprocal().sum()).sqrt() / len(ways)
     shown = shifts / shift >= _PART_OF_A_SHIFT
     return {
-        more if shift[of] > 0 else less: [ways[row] for row in rows_of(shown[:, of])]
-        for of, (least, less, more) in DIFFERENCES.items()
+        words: [ways[row] for row in rows_of(shown[:, of])]
+        for words, of in plain_differences(shift, error).items()
+    }
+
+
+def plain_differences(shift: Tensor, error: Tensor) -> dict[str, Property]:
+    """By their words, the properties whose shift is worth naming, and far beyond its standard
+    error."""
+    return {
+        more if shift[of] > 0 else less: of
+        for of, (least, less, more) in _DIFFERENCES.items()
         if shift[of].abs() >= (_STANDARD_ERRORS * error[of]).clamp_min(least)
     }
 

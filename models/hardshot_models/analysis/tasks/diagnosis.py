@@ -198,18 +198,22 @@ class _Case:
 
     def drift(self) -> Iterator[_Ranked]:
         drift = find_drift(self._whole, self._history.episodes)
-        if drift is None or drift.fall < earlier_labels.LEAST_GAIN:
+        if drift is None:
+            return
+        costly = drift.fall >= earlier_labels.LEAST_GAIN
+        if not (costly or drift.words):  # A user could neither see it nor feel it.
             return
         newest = "episode" if drift.episodes == 1 else f"{drift.episodes} episodes"
         how = f"are {in_words(drift.words)} than" if drift.words else "look unlike"
+        advice = "The support needs images that were taken as they are."
         cause = Cause(
             kind="support_query_mismatch",
-            message=f"The queries of the newest {newest} {how} the earlier ones. The support needs "
-            "images that were taken as they are.",
+            message=f"The queries of the newest {newest} {how} the earlier ones. "
+            + (advice if costly else "So far its accuracy has not fallen with that."),
             images=[i.file for each in (drift.later, drift.earlier) for i in each[: _SHOWN // 2]],
-            remedy=self.larger_support.get("earlier_labels"),
+            remedy=self.larger_support.get("earlier_labels") if costly else None,
         )
-        yield _Ranked(True, drift.fall, cause)
+        yield _Ranked(costly, max(0, drift.fall), cause)
 
     def overlap(self) -> Iterator[_Ranked]:
         doubtful, sizes = {doubt.image for doubt in self.doubts}, Counter[str]()

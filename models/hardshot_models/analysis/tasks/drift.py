@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from hardshot_models.analysis.findings.appearance import describe
-from hardshot_models.analysis.findings.mismatch import DIFFERENCES
+from hardshot_models.analysis.findings.mismatch import plain_differences
 from hardshot_models.analysis.tasks.replay import PastEpisode, predicted
 from hardshot_models.task import Example, copy_groups
 
@@ -35,8 +36,9 @@ class Drift:
 
 
 def find_drift(classifier: "FittedClassifier", episodes: Sequence[PastEpisode]) -> Drift | None:
-    """The split of the episodes at which the mean query moves most, if chance cannot explain that.
-    Each scene counts once, from the mean of its class, so other shares of classes move nothing."""
+    """The split of the episodes at which the mean query moves most, in its embedding or its plain
+    appearance, if chance cannot explain that. Each scene counts once, from the mean of its class,
+    so other shares of classes move nothing."""
     first: dict[str, tuple[int, Example]] = {}
     for number, episode in enumerate(episodes):
         for query in episode.queries:
@@ -49,31 +51,32 @@ def find_drift(classifier: "FittedClassifier", episodes: Sequence[PastEpisode]) 
     guesses = iter(predicted(classifier, [image for image in images if not image.label]))
     _, ways = np.unique([image.label or next(guesses) for image in images], return_inverse=True)
     members = functional.one_hot(torch.from_numpy(ways)).float()
-    vectors = torch.from_numpy(np.array([image.features.vector for image in images], np.float32))
-    residuals = vectors - members @ ((members / members.sum(dim=0)).T @ vectors)
+    features = [image.features for image in images]
+    vectors = torch.from_numpy(np.array([each.vector for each in features], np.float32))
+    residuals, looks = (
+        each - members @ ((members / members.sum(dim=0)).T @ each)
+        for each in (vectors, describe(features).float())
+    )
     residuals /= residuals.std(dim=0).clamp_min(1e-6)
 
     splits = []
     for at in times.unique().tolist():
-        early, late = residuals[times < at], residuals[times >= at]
-        if min(len(early), len(late)) >= _FEWEST:
-            shift = float((late.mean(dim=0) - early.mean(dim=0)).square().mean())
-            chance = 1 / len(early) + 1 / len(late)
-            if shift >= _TIMES_CHANCE * chance + _LEAST_SHIFT:
-                splits.append((shift / chance, at))
+        early, late = times < at, times >= at
+        if min(early.sum(), late.sum()) < _FEWEST:
+            continue
+        shift = (residuals[late].mean(dim=0) - residuals[early].mean(dim=0)).square().mean()
+        chance = 1 / early.sum() + 1 / late.sum()
+        words = _plain_differences(looks[early], looks[late])
+        if words or shift >= _TIMES_CHANCE * chance + _LEAST_SHIFT:
+            splits.append((float(shift / chance), at, words))
     if not splits:
         return None
-    _, at = max(splits)
+    _, at, words = max(splits)
     earlier, later = [i for n, i in seen if n < at], [i for n, i in seen if n >= at]
     before, after = (fmean(e.accuracy or 0 for e in s) for s in (episodes[:at], episodes[at:]))
-    return Drift(len(episodes) - at, earlier, later, before - after, _in_words(earlier, later))
+    return Drift(len(episodes) - at, earlier, later, before - after, words)
 
 
-def _in_words(earlier: Sequence[Example], later: Sequence[Example]) -> list[str]:
-    old, new = (describe([i.features for i in each]).nanmean(dim=0) for each in (earlier, later))
-    shift = new - old
-    return [
-        more if shift[of] > 0 else less
-        for of, (least, less, more) in DIFFERENCES.items()
-        if shift[of].abs() >= least
-    ]
+def _plain_differences(earlier: Tensor, later: Tensor) -> list[str]:
+    error = (earlier.var(dim=0) / len(earlier) + later.var(dim=0) / len(later)).sqrt()
+    return list(plain_differences(later.mean(dim=0) - earlier.mean(dim=0), error))
