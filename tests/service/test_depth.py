@@ -5,8 +5,10 @@ import pytest
 
 from hardshot.errors import InvalidError
 from hardshot.intake import extent
-from hardshot.intake.depth import on_one_scale, one_on_scale
+from hardshot.intake.screening import screen
+from hardshot.intake.single import from_body, on_scale
 from hardshot.intake.spool import Spool
+from hardshot.schemas.uploads import UploadOptions
 from hardshot_models import load_image
 from harness.image_formats import tiff
 from harness.images import encode
@@ -23,14 +25,18 @@ def shades(source):
     return pixels.min(), pixels.max()
 
 
+def alone(content, settings, inherited=None):
+    return on_scale(from_body(content, "", "a", settings), settings, None, inherited)
+
+
 @pytest.fixture
 def scale(tmp_path, backend):
     (tmp_path / "spool").mkdir()
     spool = Spool(tmp_path / "spool", backend.settings)
 
     def run(*contents, depth=None, inherited=None):
-        paths = {str(n): spool.add(str(n), [each]).path for n, each in enumerate(contents)}
-        return on_one_scale(paths, spool, backend.settings, depth=depth, inherited=inherited)
+        files = {str(n): spool.add(str(n), [each]) for n, each in enumerate(contents)}
+        return screen(files, spool, UploadOptions(depth=depth), inherited)
 
     return run
 
@@ -76,9 +82,9 @@ def test_a_depth_overrules_an_inherited_range_and_clipping_is_told(scale):
 
 def test_later_images_inherit_the_range(scale, backend):
     scaled = scale(frame(0, 1000), inherited=(0, 4095))
-    single = one_on_scale("a", frame(0, 1000), backend.settings, depth=None, inherited=(0, 4095))
+    single = alone(frame(0, 1000), backend.settings, (0, 4095))
     assert (shades(scaled.files["0"].path), scaled.warnings) == ((0, 62), [])
-    assert single == (scaled.files["0"].path.read_bytes(), [])
+    assert (single.content, single.warnings) == (scaled.files["0"].path.read_bytes(), [])
     assert scale(inherited=(0, 4095)).sample_range == (0, 4095)
 
 
@@ -87,8 +93,7 @@ def test_a_large_image_is_measured_the_same_in_a_child_process(scale, backend, m
     monkeypatch.setattr(extent, "MOST_PIXELS_IN_PROCESS", 0)
     monkeypatch.delattr(extent.images, "measure_extent")
     assert scale(content).files["0"].key == here.key
-    single, _ = one_on_scale("a", content, backend.settings, depth=None, inherited=None)
-    assert single == here.path.read_bytes()
+    assert alone(content, backend.settings).content == here.path.read_bytes()
     with pytest.raises(InvalidError, match="cut short"):
         scale(content[:55])
 

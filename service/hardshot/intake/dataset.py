@@ -10,7 +10,7 @@ from hardshot.errors import InvalidError, listing
 from hardshot.intake.arrangement import Purpose, arrange
 from hardshot.intake.entries import Entry, Layout, Tree, Upload, clean_name, notices, role_of
 from hardshot.intake.files import Unpacked, check_places, skipped_files, unpack
-from hardshot.intake.manifest import Image, reading
+from hardshot.intake.manifest import Image, Manifest
 from hardshot.intake.screening import DECODED_SIZE, screen, skipped_unreadable
 from hardshot.intake.spool import Spool, Spooled, check_dataset_images, check_dataset_size
 from hardshot.intake.tables.formats import is_surely_table, read_content
@@ -87,8 +87,7 @@ class ClassImages:
             part = each.part or ("test" if each.label in held_out else "train")
             images.append(Image(each.file, role_of(part), each.label, each.content.key, 0))
         noted = [Notice(code="dataset_note", message=note, files=[]) for note in self.notes]
-        classes = sorted({image.label for image in self.images})
-        return reading(images, classes, self.layout, self.warnings + noted)
+        return Manifest(images, self.warnings + noted, layout=self.layout).reading()
 
 
 def read_dataset(

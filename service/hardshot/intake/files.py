@@ -65,13 +65,10 @@ def read_upload(
     def check(upload: Upload) -> None:
         """Its layout and limits, before any image is unpacked."""
         check_places(upload, "class or query")
-        staying, named = (
-            before.beside(upload.entries),
-            upload.class_folders - {*before.former_names},
-        )
-        check_episode(
-            [*staying, *before.renamed(upload.entries)], spool.settings, named, upload.advice
-        )
+        images: list[Entry | Image] = [*before.beside(upload.entries)]
+        images += before.renamed(upload.entries)
+        named = upload.class_folders.difference(before.former_names)
+        check_episode(images, spool.settings, named, upload.advice)
 
     before = parent or _NOTHING
     if isinstance(sent, Tree):

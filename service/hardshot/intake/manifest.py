@@ -42,8 +42,25 @@ class Manifest:
     sample_range: tuple[float, float] | None = None
 
     def reading(self) -> Reading:
+        """The answer to a dry run."""
         images = self.images if self.added is None else self.added
-        return reading(images, self.classes, self.layout, self.warnings)
+
+        def count(role: Role) -> dict[str, int]:
+            return Counter(sorted(i.label for i in images if i.role == role and i.label))
+
+        listed = images[:_MOST_LISTED]
+        return Reading(
+            layout=self.layout.description,
+            classes=sorted({image.label for image in self.images if image.label}),
+            support=count("support"),
+            queries=count("query"),
+            unlabelled=sum(image.label is None for image in images),
+            images=[ReadImage(file=i.file, role=i.role, label=i.label) for i in listed],
+            warnings=self.warnings,
+            folders=list(self.layout.folders),
+            tables=list(self.layout.tables),
+            choices=list(self.layout.choices),
+        )
 
     @property
     def classes(self) -> list[str]:
@@ -57,28 +74,6 @@ class Manifest:
     def sizes(self) -> dict[str, int]:
         """The size of each distinct image, by key. A stand-in for a class has no key."""
         return {image.key: image.size for image in self.images if image.key}
-
-
-def reading(
-    images: Sequence[Image], classes: list[str], layout: Layout, warnings: list[Notice]
-) -> Reading:
-    """The answer to a dry run."""
-
-    def count(role: Role) -> dict[str, int]:
-        return Counter(sorted(i.label for i in images if i.role == role and i.label))
-
-    return Reading(
-        layout=layout.description,
-        classes=classes,
-        support=count("support"),
-        queries=count("query"),
-        unlabelled=sum(image.label is None for image in images),
-        images=[ReadImage(file=i.file, role=i.role, label=i.label) for i in images[:_MOST_LISTED]],
-        warnings=warnings,
-        folders=list(layout.folders),
-        tables=list(layout.tables),
-        choices=list(layout.choices),
-    )
 
 
 def check_episode(

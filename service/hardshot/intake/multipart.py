@@ -47,6 +47,11 @@ class FormPart:
     filename: str | None
     path: Path
 
+    @property
+    def name(self) -> str:
+        """Its file's name, without the folders that some senders give."""
+        return re.split(r"[/\\]", self.filename or "")[-1]
+
 
 def split_parts(body: IO[bytes], content_type: str, spool: Spool) -> list[FormPart]:
     """Write each part to a file of its own, with one file open at a time."""
@@ -103,7 +108,7 @@ def read_fields(parts: list[FormPart]) -> Upload:
             detail = f"The form's field '{part.field}' is unknown, or holds no file. {_FIELDS}"
             raise InvalidError("unknown_field", detail)
         role: Role = "support" if match[1] == "support" else "query"
-        name = re.split(r"[/\\]", part.filename)[-1] or "image"
+        name = part.name or "image"
         if role == "support":
             classes.add(match[2])
         if not is_clutter(name):

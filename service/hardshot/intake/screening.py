@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from hardshot.errors import ServiceError, TooLargeError, detached, listing, unreadable_images
-from hardshot.intake.depth import on_one_scale
+from hardshot.intake.depth import one_scale
 from hardshot.intake.entries import notices
+from hardshot.intake.extent import measure
 from hardshot.intake.spool import Spool, Spooled
 from hardshot.schemas import Notice
 from hardshot.schemas.uploads import UploadOptions
@@ -35,7 +36,7 @@ def screen(
     inherited: SampleRange | None = None,
 ) -> Screened:
     """Check each image's header, and look for lost data. With `skip_unreadable`, decode it too."""
-    faults, deep, noted = dict[str, ImageError](), {}, defaultdict(list)
+    kept, faults, extents, noted = {}, dict[str, ImageError](), {}, defaultdict(list)
     limits = spool.settings.pixel_limits
     for name, file in files.items():
         try:
@@ -44,29 +45,27 @@ def screen(
                 images.load_image(file.path, DECODED_SIZE, limits)
             else:
                 images.check_data(file.path, limits)
+            stripped = _without_metadata(file, spool)
+            if header.needs_range:
+                extents[name] = measure(file.path, limits)
         except ImageError as error:
             faults[name] = detached(error)
             continue
-        if header.needs_range:
-            deep[name] = file.path
+        kept[name] = stripped
         for warning in header.warnings:
             noted[warning].append(name)
     if faults and not options.skip_unreadable:
         raise refusal(faults, can_skip=True)
-    scaled = on_one_scale(deep, spool, spool.settings, depth=options.depth, inherited=inherited)
-    kept = dict[str, Spooled]()
-    for name, file in files.items():
-        try:
-            if name not in faults:
-                sent = scaled.files.get(name, file)
-                stripped = images.strip_metadata(content := sent.path.read_bytes())
-                kept[name] = sent if stripped == content else spool.derive(stripped)
-        except ImageError as error:
-            faults[name] = detached(error)
-            if not options.skip_unreadable:
-                raise refusal(faults, can_skip=True) from None
+    scale = one_scale(extents, options.depth, inherited)
+    for name, mark in scale.marks.items():
+        kept[name] = spool.derive(kept[name].path.read_bytes() + mark)
     warnings = notices({code: (text, names) for (code, text), names in noted.items()})
-    return Screened(kept, faults, warnings + scaled.warnings, scaled.sample_range)
+    return Screened(kept, faults, warnings + scale.warnings, scale.sample_range)
+
+
+def _without_metadata(file: Spooled, spool: Spool) -> Spooled:
+    stripped = images.strip_metadata(content := file.path.read_bytes())
+    return file if stripped == content else spool.derive(stripped)
 
 
 def refusal(faults: Mapping[str, ImageError], *, can_skip: bool) -> ServiceError:

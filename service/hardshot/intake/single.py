@@ -10,8 +10,9 @@ from dataclasses import dataclass
 
 from hardshot.errors import InvalidError, ServiceError, UnsupportedMediaError
 from hardshot.intake.body import media_type
-from hardshot.intake.depth import one_on_scale
+from hardshot.intake.depth import one_scale
 from hardshot.intake.entries import clean_name, notices
+from hardshot.intake.extent import measure
 from hardshot.intake.multipart import split_parts
 from hardshot.intake.screening import refusal
 from hardshot.intake.spool import Spool, check_image_sizes
@@ -64,12 +65,13 @@ def on_scale(
     image: SingleImage, settings: Settings, depth: int | None, inherited: images.SampleRange | None
 ) -> SingleImage:
     """A deep image gets the scale of brightness of those that its classifier learned from."""
-    if not image.needs_range:
-        return image
-    content, more = one_on_scale(
-        image.file, image.content, settings, depth=depth, inherited=inherited
-    )
-    return SingleImage(image.file, content, False, image.warnings + more)
+    try:
+        extent = measure(image.content, settings.pixel_limits)
+    except ImageError as error:
+        raise refusal({image.file: error}, can_skip=False) from None
+    scale = one_scale({image.file: extent}, depth, inherited)
+    content = image.content + scale.marks[image.file]
+    return SingleImage(image.file, content, False, image.warnings + scale.warnings)
 
 
 def check_body_size(size: int, settings: Settings) -> None:
@@ -80,7 +82,7 @@ def check_body_size(size: int, settings: Settings) -> None:
 def from_body(body: bytes, content_type: str, file: str | None, settings: Settings) -> SingleImage:
     kind = media_type(content_type)
     if kind == "multipart/form-data":
-        return _from_form(body, content_type, file, settings)
+        return _only_image(_form_fields(body, content_type, settings), file, settings)
     if kind not in _RAW and not kind.startswith("image/"):
         raise UnsupportedMediaError(
             "unsupported_media_type",
@@ -102,14 +104,10 @@ def from_body(body: bytes, content_type: str, file: str | None, settings: Settin
         raise
 
 
-def _from_form(body: bytes, content_type: str, file: str | None, settings: Settings) -> SingleImage:
+def _form_fields(body: bytes, content_type: str, settings: Settings) -> list[_Field]:
     with scratch_folder() as folder:
         parts = split_parts(io.BytesIO(body), content_type, Spool(folder, settings))
-        fields = [
-            _Field(part.field, re.split(r"[/\\]", part.filename or "")[-1], part.path.read_bytes())
-            for part in parts
-        ]
-    return _only_image(fields, file, settings)
+        return [_Field(part.field, part.name, part.path.read_bytes()) for part in parts]
 
 
 def _only_image(fields: Sequence[_Field], file: str | None, settings: Settings) -> SingleImage:

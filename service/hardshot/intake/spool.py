@@ -27,7 +27,7 @@ class Spool:
     def __init__(self, folder: Path, settings: Settings, *, is_dataset: bool = False) -> None:
         self._folder, self.settings, self._is_dataset = folder, settings, is_dataset
         self._check_total = check_dataset_size if is_dataset else check_episode_size
-        self._files = self._bytes = self._derived = 0
+        self._files = self._bytes = self._unchecked = 0
 
     def check_count(self, files: int, name_bytes: int = 0) -> None:
         """Stop a flood of files, or of names, before any is read. The margins are for folders and
@@ -62,17 +62,19 @@ class Spool:
 
     def derive(self, content: bytes) -> Spooled:
         """Write another form of an image, which does not count towards the upload's size again."""
-        self._derived += len(content)
-        if self._derived >= _BYTES_BETWEEN_CHECKS:
-            self._derived = 0
-            space.check_temporary(len(content) + _BYTES_BETWEEN_CHECKS)
+        self._check_disk(len(content))
         (path := self.new_path()).write_bytes(content)
         return Spooled(path, hashlib.sha256(content).hexdigest(), len(content))
 
     def check_room(self, written: int, size: int) -> None:
         """Refuse to unpack `size` more bytes if they would pass the limit or fill the disk."""
         self._check_total(written + size, self.settings)
-        if (written + size) // _BYTES_BETWEEN_CHECKS > written // _BYTES_BETWEEN_CHECKS:
+        self._check_disk(size)
+
+    def _check_disk(self, size: int) -> None:
+        self._unchecked += size
+        if self._unchecked >= _BYTES_BETWEEN_CHECKS:
+            self._unchecked = 0
             space.check_temporary(size + _BYTES_BETWEEN_CHECKS)
 
 

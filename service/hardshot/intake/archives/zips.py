@@ -1,7 +1,6 @@
 """Zip uploads."""
 
 import functools
-import os
 import struct
 import zipfile
 import zlib
@@ -9,9 +8,10 @@ from collections.abc import Iterator
 from typing import IO
 
 from hardshot.errors import InvalidError, listing
-from hardshot.intake.encodings import Encoding, detect_encoding
+from hardshot.intake.encodings import detect_encoding
 from hardshot.intake.entries import CHUNK_BYTES, Entry, Tree, clean_path, tree_of
 from hardshot.intake.spool import Spool
+from hardshot.schemas import Notice
 from hardshot_models.spec.image_files import is_clutter
 
 _ENCRYPTED_FLAG = 0x1
@@ -30,12 +30,11 @@ def read_zip(file: IO[bytes], spool: Spool, named: str | None) -> Tree:
             "bad_archive", f"The upload is not a zip or tar file, or is cut short ({error})."
         ) from None
     spool.check_count(len(archive.infolist()))
-    names, encoding = _names(archive.infolist(), named)
+    names, warnings = _names(archive.infolist(), named)
     members = list(zip(names, archive.infolist(), strict=True))
     _check_readable([(n, m) for n, m in members if not (is_clutter(n) or n.endswith("/"))])
     entries = [Entry(n, functools.partial(_chunks, archive, m, n), m.file_size) for n, m in members]
-    guessed = [name for name, member in members if not (name.isascii() or _unicode_path(member))]
-    return tree_of(entries, encoding.warnings(guessed))
+    return tree_of(entries, warnings)
 
 
 def _directory_bytes(file: IO[bytes]) -> int:
@@ -45,39 +44,30 @@ def _directory_bytes(file: IO[bytes]) -> int:
     return int(end[zipfile._ECD_SIZE]) if end else 0  # type: ignore[attr-defined]
 
 
-def _names(members: list[zipfile.ZipInfo], named: str | None) -> tuple[list[str], Encoding]:
+def _names(members: list[zipfile.ZipInfo], named: str | None) -> tuple[list[str], list[Notice]]:
     """A zip only says whether a name is UTF-8. macOS and Linux do not even say that, and Windows
     writes its own code page: one encoding is chosen for all such names."""
-    stated = {member: name for member in members if (name := _unicode_path(member))}
-    unstated = {
-        member: member.filename.encode("cp437")
-        for member in members
-        if not member.flag_bits & _UTF8_FLAG
-        and member.filename == _as_stored(member)
-        and member not in stated
-    }
-    encoding = detect_encoding(b"\n".join(unstated.values()), "cp437", named)
-    stated |= {member: name.decode(encoding.name, "replace") for member, name in unstated.items()}
-    return [clean_path(stated.get(member, member.filename)) for member in members], encoding
+    stated = {member: _stated_name(member) for member in members}
+    raw = {member: member.filename.encode("cp437") for member in members if not stated[member]}
+    encoding = detect_encoding(b"\n".join(raw.values()), "cp437", named)
+    names = {m: clean_path(stated[m] or raw[m].decode(encoding.name, "replace")) for m in members}
+    return [*names.values()], encoding.warnings([names[m] for m in raw if not raw[m].isascii()])
 
 
-def _unicode_path(member: zipfile.ZipInfo) -> str | None:
+def _stated_name(member: zipfile.ZipInfo) -> str | None:
     """WinZip, WinRAR and Info-ZIP add the name in UTF-8. Its checksum is of the name that it
     stands for, and is wrong if another program has renamed the file since."""
+    if member.flag_bits & _UTF8_FLAG:
+        return member.filename
     extra = member.extra
     while len(extra) >= 4:
         kind, size = struct.unpack("<HH", extra[:4])
         field, extra = extra[4 : 4 + size], extra[4 + size :]
-        if kind == _UNICODE_PATH and not member.flag_bits & _UTF8_FLAG:
+        if kind == _UNICODE_PATH:
             checksum = zlib.crc32(member.orig_filename.encode("cp437"))
             if field.startswith(struct.pack("<BL", 1, checksum)):
                 return field[5:].decode(errors="replace")
     return None
-
-
-def _as_stored(member: zipfile.ZipInfo) -> str:
-    """A member's name as stored. Its `filename` may come from a Unicode extra field instead."""
-    return member.orig_filename.partition("\0")[0].replace(os.sep, "/")
 
 
 def _check_readable(files: list[tuple[str, zipfile.ZipInfo]]) -> None:

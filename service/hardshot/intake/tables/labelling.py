@@ -12,7 +12,7 @@ from hardshot.intake.layouts import names
 from hardshot.intake.layouts.splits import Placement
 from hardshot.intake.tables.columns import are_numbers, group_alike
 from hardshot.intake.tables.file_names import labels_in_names
-from hardshot.intake.tables.rows import Faults, LabelTable, Row, part_of_table, use
+from hardshot.intake.tables.rows import LabelTable, Row, faulty_lines, part_of_table, use
 from hardshot.intake.tables.sheet import refusal
 from hardshot.schemas import Notice, Role
 from hardshot.schemas.choices import Choice
@@ -170,15 +170,15 @@ def _weigh_folders(chosen: Selection, placement: Placement, known: Collection[st
         ]
     by_folder = {entry.file: entry.label for entry in chosen.entries}
     for table in used:
-        faults = Faults(table.file)
+        faults = []
         for file, row in table.rows.items():
             folder = by_folder.get(file, row.label)
             if row.part == "train" and file in by_folder and not (file in stated or folder):
-                faults.add(row.line, f"gives the support image {file} no label")
+                faults.append(f"line {row.line} gives the support image {file} no label")
             elif folder and row.label not in (None, folder) and not table.is_named:
-                faults.add(row.line, f"labels {file} '{row.label}', unlike its folder")
-        if faults.count:
-            raise faults.error().offering(use(*used), *table.choices, NO_TABLE)
+                faults.append(f"line {row.line} labels {file} '{row.label}', unlike its folder")
+        if faults:
+            raise faulty_lines(table.file, faults).offering(use(*used), *table.choices, NO_TABLE)
 
 
 def _check_unused(

@@ -13,7 +13,7 @@ from hardshot.intake.layouts import names
 from hardshot.intake.tables import columns
 from hardshot.intake.tables.columns import MISSING, Headed, Reader, cell
 from hardshot.intake.tables.matching import NotThereError, whole_number
-from hardshot.intake.tables.sheet import LONGEST_CELL, refusal
+from hardshot.intake.tables.sheet import refusal
 from hardshot.schemas import Notice
 from hardshot.schemas.choices import Choice
 from hardshot.schemas.uploads import NONE
@@ -28,7 +28,6 @@ _UNIT = re.compile(r"\[.*\]|\(.*\)")
 _INVISIBLE = re.compile("[\u061c\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 _SIGNS = ("-", "--", "\u2013", "\u2014", "-1", "-1.0")
 """These may mean no label, or be one of two classes."""
-_MOST_FAULTS = 20
 _LONGEST_LABEL = 1024
 
 
@@ -74,24 +73,9 @@ def use(*tables: LabelTable) -> Choice:
     return offer(f"Take the labels from {listing(files)}.", table=files)
 
 
-class Faults:
-    """The first few, and how many there are."""
-
-    def __init__(self, file: str) -> None:
-        self._file, self._first, self.count = file, list[str](), 0
-
-    def add(self, line: int, fault: object) -> None:
-        self.count += 1
-        if len(self._first) < _MOST_FAULTS:
-            self._first.append(f"line {line} {fault}"[:LONGEST_CELL])
-
-    def __str__(self) -> str:
-        more = self.count - len(self._first)
-        return "; ".join(self._first) + (f" and {more} more" if more else "")
-
-    def error(self) -> InvalidError:
-        detail = f"In {self._file}, {self}. Correct the table, and upload again."
-        return InvalidError("invalid_label_table", detail, [self._file])
+def faulty_lines(file: str, faults: list[str]) -> InvalidError:
+    detail = f"In {file}, {listing(faults, '; ')}. Correct the table, and upload again."
+    return InvalidError("invalid_label_table", detail, [file])
 
 
 def read_rows(found: LabelTable, table: Headed, file_at: int, reader: Reader) -> None:
@@ -101,7 +85,7 @@ def read_rows(found: LabelTable, table: Headed, file_at: int, reader: Reader) ->
     role_at = columns.role_column(table, {file_at, *label_at}, options)
     how = "its one-hot columns" if label_at[1:] else "".join(f"'{table.name(n)}'" for n in label_at)
     found.how = how and f"{name}, by {how}"
-    faults, missing, known = Faults(name), Faults(name), _by_number(reader.classes)
+    faults, missing, known = list[str](), list[str](), _by_number(reader.classes)
     for line, cells in table.rows():
         if any(cells[len(header) :]):
             raise refusal(name, f"has more cells than headers in line {line}. Quote its names")
@@ -120,18 +104,17 @@ def read_rows(found: LabelTable, table: Headed, file_at: int, reader: Reader) ->
             earlier = found.rows.setdefault(file, row := Row(line, label or None, part, test))
             if earlier[1:] != row[1:]:
                 raise ValueError(f"says otherwise of {named} than line {earlier.line} does")
-        except NotThereError as fault:
-            missing.add(line, fault)
-            if not options.skip_missing:
-                faults.add(line, fault)
-        except ValueError as fault:
-            faults.add(line, fault)
-    if faults.count:
-        text = f"Go on without the rows whose images are not in the upload ({missing.count})."
+        except ValueError as error:
+            fault = f"line {line} {error}"
+            if isinstance(error, NotThereError):
+                missing.append(fault)
+            if not (isinstance(error, NotThereError) and options.skip_missing):
+                faults.append(fault)
+    if faults:
+        text = f"Go on without the rows whose images are not in the upload ({len(missing)})."
         no_roles = offer("Take no roles from the table.", role_column=NONE)
-        raise faults.error().offering(
-            offer(text, skip_missing="true") if missing.count else no_roles
-        )
+        way_on = offer(text, skip_missing="true") if missing else no_roles
+        raise faulty_lines(name, faults).offering(way_on)
     others = [table.name(at) for at in rivals if at != role_at]
     is_roleless = role_at is None and options.role_column != NONE
     odd = [table.name(at) for at in columns.like_roles(table, {file_at, *label_at})[:is_roleless]]
@@ -147,7 +130,10 @@ def read_rows(found: LabelTable, table: Headed, file_at: int, reader: Reader) ->
             "so, name it as role_column. It is in",
             [name] * len(odd),
         ),
-        "missing_file": (f"Skipped rows, since {missing}, in", [name] * bool(missing.count)),
+        "missing_file": (
+            f"Skipped rows, since {listing(missing, '; ')}, in",
+            [name] * bool(missing),
+        ),
     }
     found.warnings = _drop_missing_labels(found.rows, reader.classes) + notices(doubts)
     found.warnings += table.sheet.encoding.warnings([name])
