@@ -74,6 +74,15 @@ def sagemaker(job):
     return json_lines(record)
 
 
+def sagemaker_multi_label(path, label, index, **_):
+    said = {"class-map": {index: label}, "confidence-map": {index: 0.9}, "human-annotated": "yes"}
+    return {"source-ref": f"s3://bucket/{path}", "pets": [index], "pets-metadata": said}
+
+
+def labelme(name, label, **_):
+    return dumped({"flags": {c: c == label for c in CLASSES}, "imagePath": name, "imageData": None})
+
+
 def edge_impulse(path, label, split, stem, **_):
     label = {"type": "label", "label": label}
     return {"path": path, "name": stem, "category": f"{split}ing", "label": label, "metadata": {}}
@@ -150,6 +159,14 @@ WITHOUT_SPLITS = {
     },
     "sagemaker": {"manifests/output/output.manifest": sagemaker("validate-sizes")},
     "sagemaker job named label": {"output.manifest": sagemaker("label")},
+    "sagemaker multi-label": {"output.manifest": json_lines(sagemaker_multi_label)},
+    "labelme flags": sidecars("{day}/{stem}.json", labelme),
+    "prodigy": {
+        "pets.jsonl": json_lines(
+            lambda path, label, **_: {"image": path, "accept": [label], "answer": "accept"}
+        )
+    },
+    "ground truth by its initials": {"x.csv": text("img_path,gt_label", "{path},{label}")},
     "automl without sets": {"all_data.csv": text("", "gs://b/{path},{label}")},
     "automl all unassigned": {"export.csv": text("", "UNASSIGNED,gs://b/{path},{label}")},
     "webdataset cls": sidecars("{day}/{stem}.cls", lambda label, **_: f"{label}\n".encode()),
@@ -261,6 +278,24 @@ def test_an_exports_labels_overrule_its_folders(tool, wrapper):
 def test_an_export_of_images_that_nobody_labelled_makes_no_classes_of_its_folders():
     problem = refused(IMAGES | {"x.csv": text("file,label", "{path},")})
     assert (problem.files, problem.choices[0].parameters) == (["x.csv"], {"table": ["none"]})
+
+
+def test_several_labels_in_a_map_of_classes_are_refused_as_such():
+    manifest = json_lines(sagemaker_multi_label).replace(b'"cat"', b'"cat", "1": "dog"', 1)
+    assert "line 1 gives several labels" in refused(IMAGES | {"output.manifest": manifest}).detail
+
+
+def test_labels_of_events_are_refused_for_naming_no_image():
+    detail = refused(IMAGES | UNCLEAR["observations.csv"]).detail
+    assert "observations.csv names none of the images. Give each row" in detail
+    assert "'scientificName'" in detail
+
+
+def test_a_column_that_may_be_a_split_in_another_language_is_told_of():
+    table = text("file,label,Zweck", "{name},{label},{split}")
+    table = table.replace(b"train", b"lernen").replace(b"test", "prüfen".encode())
+    (warning,) = read(FLAT | {"x.csv": table}).warnings
+    assert (warning.code, "'Zweck'" in warning.message) == ("unused_column", True)
 
 
 def test_a_sidecar_and_its_image_may_each_have_several_suffixes():

@@ -15,6 +15,7 @@ from hardshot.intake.tables.sheet import LINES_TO_SEARCH, Line, Sheet, TableLimi
 from hardshot.schemas.choices import Choice
 from hardshot.schemas.uploads import NONE, UploadOptions
 from hardshot_models.spec.card import Part
+from hardshot_models.spec.splits import PARTS
 
 # How R, pandas, SQL and Excel write that a value is missing.
 _MISSING = "NA N/A n/a <NA> NaN nan NULL null \\N ? #N/A #NAME? #REF! #VALUE!"
@@ -32,9 +33,9 @@ _CLASS = 2
 # None of these wins over another.
 _OTHER_LABELS = (
     "breed|species|scientific|taxon|diagnosis|dx|disease|classification|answer|groundtruth|cls|"
-    "(?:class|label|category)id"
+    "accept|(?:class|label|category)id"
 )
-_FILLERS = "(?:object|annotation|image|true|radio|display|name|value|e?s)*"
+_FILLERS = "(?:object|annotation|image|true|gt|radio|display|name|value|map|e?s)*"
 _LABEL = re.compile(f"{_FILLERS}(?:({')|('.join((*_LABELS, _OTHER_LABELS))})){_FILLERS}")
 _TRUTH = re.compile("true|truth|annotation")
 _GUESSES = re.compile("predict|draft", re.IGNORECASE)
@@ -113,6 +114,12 @@ class Headed:
 
     def name(self, at: int) -> str:
         return clean_name(self.header[at][:200])
+
+    def classes(self, columns: list[int]) -> dict[int, str]:
+        """The class that each one-hot column stands for. `flags.cat` beside `flags.dog` is cat."""
+        parents = {self.header[at].rpartition(".")[0] for at in columns if any(self.sample[at])}
+        prefix = f"{parents.pop()}." if self.sheet.is_nested and len(parents) == 1 else ""
+        return {at: self.header[at].removeprefix(prefix) for at in columns}
 
 
 def cell(cells: list[str], at: int | None) -> str:
@@ -221,13 +228,22 @@ def _are_splits(cells: list[str], any_will_do: bool = False) -> bool:
 
 
 def like_roles(table: Headed, taken: Collection[int]) -> list[int]:
-    """The columns that name a split for only some of the images, or mark one as true or false."""
+    """The columns that name a split for only some of the images, or mark one as true or false.
+    Also a table's one other column, if it has two or three words in any language."""
+    others = {at: set(cells) for at, cells in enumerate(table.sample) if at not in taken}
     return [
         at
-        for at, cells in enumerate(table.sample)
-        if at not in taken and len(texts := set(cells)) > 1
+        for at, texts in others.items()
+        if len(texts) > 1
         if any(names.plain_part(t) or (is_set(t) and flagged_part(table.header[at])) for t in texts)
+        or (len(others) == 1 and _could_be_splits(table, at))
     ]
+
+
+def _could_be_splits(table: Headed, at: int) -> bool:
+    cells = table.sample[at]
+    are_words = len(set(cells)) <= len(PARTS) and not are_numbers(cells)
+    return are_words and _groups(table, at) and not label_rank(table.header[at])
 
 
 @lru_cache(maxsize=1024)

@@ -181,6 +181,8 @@ def _leaves(node: object, path: str) -> Iterator[tuple[str, object]]:
             yield path, '{"shapes": true}'
         case {"taxonomy": list(paths)}:
             yield from ((f"{path}.choices", p[-1]) for p in paths if isinstance(p, list) and p)
+        case dict() if all(map(str.isdigit, node)):  # A list, with its numbers written out.
+            yield from _leaves(list(node.values()), path)
         case dict():
             for name, value in node.items():
                 yield from _leaves(value, f"{path}.{name[-_LONGEST_KEY:]}"[-_LONGEST_KEY:])
@@ -206,4 +208,4 @@ def _sheet(file: str, rows: list[dict[str, str]]) -> Sheet:
             if any(row.values()):
                 yield number, [row.get(key, "") for key in header]
 
-    return Sheet(file, lines)
+    return Sheet(file, lines, is_nested=True)

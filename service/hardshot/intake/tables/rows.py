@@ -84,6 +84,7 @@ def read_rows(found: LabelTable, table: Headed, file_at: int, reader: Reader) ->
     label_at, rivals, is_guess = columns.label_columns(table, file_at, reader)
     role_at = columns.role_column(table, {file_at, *label_at}, options)
     how = "its one-hot columns" if label_at[1:] else "".join(f"'{table.name(n)}'" for n in label_at)
+    classes = table.classes(label_at)
     found.how = how and f"{name}, by {how}"
     faults, missing, known = list[str](), list[str](), _by_number(reader.classes)
     for line, cells in table.rows():
@@ -98,7 +99,7 @@ def read_rows(found: LabelTable, table: Headed, file_at: int, reader: Reader) ->
             continue
         try:
             part = _part(split, cell(header, role_at))
-            file, label = find(table, named, reader, part), _label(header, cells, label_at)
+            file, label = find(table, named, reader, part), _label(cells, classes)
             label = label if label in reader.classes else known.get(whole_number(label), label)
             test = part == "test" and not names.asks_to_classify(f"{split} {cell(header, role_at)}")
             earlier = found.rows.setdefault(file, row := Row(line, label or None, part, test))
@@ -126,8 +127,8 @@ def read_rows(found: LabelTable, table: Headed, file_at: int, reader: Reader) ->
             [name] * bool(others or is_guess),
         ),
         "unused_column": (
-            f"The column '{listing(odd)}' looks like a split, but sets no roles. To have it do "
-            "so, name it as role_column. It is in",
+            f"The column '{listing(odd)}' may be a split, but sets no roles. To have it do so, "
+            "name it as role_column, with support or query in its cells. It is in",
             [name] * len(odd),
         ),
         "missing_file": (
@@ -200,13 +201,14 @@ def _part(text: str, header: str) -> Part | None:
     return part
 
 
-def _label(header: list[str], cells: list[str], label_at: list[int]) -> str:
-    if len(label_at) == 1:
-        found = [cell(cells, label_at[0])]
+def _label(cells: list[str], classes: dict[int, str]) -> str:
+    """`classes` has the one column of labels, or else the one-hot columns."""
+    if len(classes) == 1:
+        found = [cell(cells, *classes)]
         if only := _ONE_IN_A_LIST.fullmatch(found[0]):
             found = ["".join(only.groups(""))]
     else:
-        bits = {header[at]: columns.is_set(cell(cells, at)) for at in label_at}
+        bits = {name: columns.is_set(cell(cells, at)) for at, name in classes.items()}
         if None in bits.values():
             raise ValueError("has something other than 0 or 1 under a class")
         found = [name for name, bit in bits.items() if bit] or [""]

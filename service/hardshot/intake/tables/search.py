@@ -74,8 +74,7 @@ def _read(table: LabelTable, head: Headed, reader: Reader) -> None:
     if reader.options.table and not table.is_named:
         raise refusal(table.file, "was not named as a table to use")
     if not (found := columns.file_columns(head, reader)):
-        fault = "names none of the images. It needs the headers 'file', 'label' and perhaps 'split'"
-        raise refusal(table.file, fault)
+        raise _of_no_image(table)
     if found[1:]:
         table.about, headers = set(reader.placed), [head.name(at) for at in sorted(found)]
         fault = f"has several columns that could name the images: {listing(headers)}"
@@ -87,7 +86,7 @@ def _read(table: LabelTable, head: Headed, reader: Reader) -> None:
             raise refusal(table.file, fault).offering(use(table))
         read_rows(table, head, found[0], reader)
         if not (table.rows or table.is_firm):
-            raise refusal(table.file, "names none of the images")
+            raise _of_no_image(table)
         table.about = set(table.rows)
     except InvalidError:
         images = {}
@@ -96,12 +95,19 @@ def _read(table: LabelTable, head: Headed, reader: Reader) -> None:
                 images[cell(cells, found[0])] = find(head, cell(cells, found[0]), reader)
         table.rows, table.about = {}, set(images.values())
         if not (images or table.is_firm):
-            raise refusal(table.file, "names none of the images") from None
+            raise _of_no_image(table) from None
         by_cell = {text: reader.placed[f].label for text, f in images.items() if f in reader.placed}
         folders = list(map(by_cell.get, head.sample[found[0]]))
         is_plain = not (table.how or "#" in table.file)  # A sheet's own name may be the label.
         table.may_label = not is_plain or columns.may_label(head, found[0], folders)
         raise
+
+
+def _of_no_image(table: LabelTable) -> InvalidError:
+    advice = "It needs the headers 'file', 'label' and perhaps 'split'"
+    if labels := next(filter(columns.label_rank, table.columns), None):
+        advice = f"Give each row the name of the image that its '{labels}' is of"
+    return refusal(table.file, f"names none of the images. {advice}")
 
 
 def _worth_telling(source: Source, tables: list[LabelTable], reader: Reader) -> list[LabelTable]:

@@ -28,6 +28,8 @@ class Sheet:
     encoding: Encoding = field(default_factory=Encoding)
     may_be_prose: bool = False
     """Whether nothing but its content suggests that it is a table."""
+    is_nested: bool = False
+    """Whether its headers are the paths of fields."""
 
 
 @dataclass(frozen=True)
