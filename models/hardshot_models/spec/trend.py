@@ -89,7 +89,12 @@ def pooled(scores: Sequence[Score], recurring: Sequence[int] = ()) -> Estimate:
     """
     queries = [each.queries for each in scores]
     value = fmean([each.accuracy for each in scores], queries)
-    variance = sum(s.queries**2 / s.weight for s in scores) + sum(n * (n - 1) for n in recurring)
+    # Episodes that scatter more than luck explains are worth that much less.
+    scatter = sum(each.weight * (each.accuracy - value) ** 2 for each in scores)
+    expected = (len(scores) - 1) * value * (1 - value)
+    dispersion = scatter / expected if scatter > expected > 0 else 1
+    variance = dispersion * sum(each.queries**2 / each.weight for each in scores)
+    variance += sum(n * (n - 1) for n in recurring)
     worth = max(1, round(sum(queries) ** 2 / variance))
     low, high = wilson_interval(value * worth, worth)
     return Estimate(
