@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import pytest
 
-from harness.images import tiny_episode
+from harness.images import tiny_episode, zipped
 from tests.service.intake import codes, filled, form, meaning, read, refused, tarred
 
 EPISODE = tiny_episode(shots=1)
@@ -29,6 +29,17 @@ def test_a_tar_is_read_as_a_zip_is(compression, kind):
     files = {f"./{'ä' * 60}/{name}": image for name, image in EPISODE.items()}
     manifest = read(tarred(files | {"./._support": b"x"}, compression, format=kind))
     assert (meaning(manifest), manifest.warnings) == (meaning(read(EPISODE)), [])
+
+
+@pytest.mark.parametrize("name", ["README", "labels.csv", "query/a.png"])
+def test_any_file_with_a_bad_checksum_can_be_skipped(name):
+    content = b"file,label\n"
+    checksum = zlib.crc32(content).to_bytes(4, "little")
+    damaged = zipped(EPISODE | {name: content}).replace(checksum, bytes(4))
+    assert refused(damaged).reasons == {name: "is damaged inside the zip"}
+    manifest = read(damaged, options={"skip_unreadable": True})
+    assert meaning(manifest) == meaning(read(EPISODE))
+    assert [warning.files for warning in manifest.warnings] == [[name]]
 
 
 def test_a_hard_link_is_its_file_and_a_symbolic_link_is_skipped_with_a_warning():

@@ -304,6 +304,23 @@ def test_a_sidecar_and_its_image_may_each_have_several_suffixes():
     assert list(places(read(images | labels)).values()) == list(MEANT.values())
 
 
+@pytest.mark.parametrize(
+    ("named", "roles"),
+    [
+        ({"support": ["a", "b"], "query": ["c"]}, "SSSSQQQQ"),
+        ({"support": ["a", "c"], "query": ["b"]}, "SSQQSSQQ"),
+        ({"query": ["c"]}, "SSQQQQQQ"),
+    ],
+)
+def test_a_named_folder_has_its_role_unless_the_table_divides_its_examples(named, roles):
+    folders, splits = "aabbcccc", ["train"] * 2 + ["val"] * 2 + ["train"] * 2 + ["test"] * 2
+    files = {f"{folders[n]}/{name}": image for n, (name, image) in enumerate(FLAT.items())}
+    items = [item | {"split": split} for item, split in zip(ITEMS, splits, strict=True)]
+    table = text("file,label,split", "{name},{label},{split}", items)
+    found = places(read(files | {"labels.csv": table}, options=named))
+    assert "".join(found[file][0][0].upper() for file in files) == roles
+
+
 def test_overruled_folders_are_a_choice():
     files = IMAGES | WITH_SPLITS["vertex ai"]
     (choice,) = read(files).layout.choices

@@ -11,7 +11,7 @@ from hardshot.intake.entries import Entry, Layout, Tree, Upload, check_names, no
 from hardshot.intake.layouts import dead_ends, doubts, names
 from hardshot.intake.layouts.folders import Folder
 from hardshot.intake.layouts.masks import find_masks
-from hardshot.intake.layouts.named import find_folders, overruled_splits, own_images, place_named
+from hardshot.intake.layouts.named import find_folders, own_images, place_named
 from hardshot.intake.layouts.originals import INDEX_FILE, Originals, is_index, read_originals
 from hardshot.intake.layouts.rules import Context, place
 from hardshot.intake.layouts.splits import Placement
@@ -177,8 +177,7 @@ class _Arranger:
         support, queries = ([own[f.prefix] for f in folders] for folders in (support, queries))
         rest = top.without([image for folder in own.values() for image in folder.images])
         placement = place_named(support, queries, rest, context)
-        entries = self.originals.labelled(placement.entries)
-        return replace(placement, entries=entries, fixed=overruled_splits(support, queries)), masks
+        return replace(placement, entries=self.originals.labelled(placement.entries)), masks
 
     def _beside(self, indexed: list[Entry], rest: Folder, context: Context) -> Placement:
         """The rules read what no index of originals lists, such as queries that were added."""
@@ -195,9 +194,7 @@ class _Arranger:
         known, choices = self.purpose.classes, selection.choices
         entries, description, empty = placement.entries, placement.description, frozenset[str]()
         if used := selection.used:
-            entries, warnings = labelling.label(
-                selection, placement.fixed, revision=known is not None
-            )
+            entries, warnings = labelling.label(selection, placement, revision=known is not None)
             is_moot = any(t.how for t in used) and placement.presumed and not options.support
             description = f"{'' if is_moot else description} {labelling.describe(used)}".strip()
         else:

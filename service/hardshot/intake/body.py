@@ -83,7 +83,7 @@ def _opened(
             )
         body = parts[0].path
     with body.open("rb") as file:
-        yield read_archive(file, spool, options.encoding)
+        yield read_archive(file, spool, options)
 
 
 def media_type(content_type: str) -> str:

@@ -9,9 +9,18 @@ from typing import IO
 
 from hardshot.errors import InvalidError, listing
 from hardshot.intake.encodings import detect_encoding
-from hardshot.intake.entries import CHUNK_BYTES, Entry, Tree, clean_path, tree_of
+from hardshot.intake.entries import (
+    CHUNK_BYTES,
+    Entry,
+    Tree,
+    clean_path,
+    is_image_name,
+    notices,
+    tree_of,
+)
 from hardshot.intake.spool import Spool
 from hardshot.schemas import Notice
+from hardshot.schemas.uploads import UploadOptions
 from hardshot_models.spec.image_files import is_clutter
 
 _ENCRYPTED_FLAG = 0x1
@@ -21,7 +30,7 @@ _METHODS = {9: "Deflate64", 12: "bzip2", 14: "LZMA", 93: "Zstandard", 95: "XZ", 
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError)
 
 
-def read_zip(file: IO[bytes], spool: Spool, named: str | None) -> Tree:
+def read_zip(file: IO[bytes], spool: Spool, options: UploadOptions) -> Tree:
     try:
         spool.check_count(0, _directory_bytes(file))
         archive = zipfile.ZipFile(file)
@@ -30,11 +39,24 @@ def read_zip(file: IO[bytes], spool: Spool, named: str | None) -> Tree:
             "bad_archive", f"The upload is not a zip or tar file, or is cut short ({error})."
         ) from None
     spool.check_count(len(archive.infolist()))
-    names, warnings = _names(archive.infolist(), named)
+    names, warnings = _names(archive.infolist(), options.encoding)
     members = list(zip(names, archive.infolist(), strict=True))
     _check_readable([(n, m) for n, m in members if not (is_clutter(n) or n.endswith("/"))])
     entries = [Entry(n, functools.partial(_chunks, archive, m, n), m.file_size) for n, m in members]
+    if options.skip_unreadable:  # A damaged image is skipped later, as it is unpacked.
+        others = (entry for entry in tree_of(entries).files if not is_image_name(entry.file))
+        damaged = {entry.file for entry in others if _starts_damaged(entry)}
+        entries = [entry for entry in entries if entry.file not in damaged]
+        warnings += notices({"skipped_file": ("Skipped what is damaged", sorted(damaged))})
     return tree_of(entries, warnings)
+
+
+def _starts_damaged(entry: Entry) -> bool:
+    try:
+        entry.head()
+    except InvalidError:
+        return True
+    return False
 
 
 def _directory_bytes(file: IO[bytes]) -> int:
@@ -91,4 +113,4 @@ def _chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo, name: str) -> Ite
             yield from iter(functools.partial(stream.read, CHUNK_BYTES), b"")
     except (*_ZIP_ERRORS, OSError) as error:  # A damaged offset makes the seek itself fail.
         detail = f"{name} is damaged inside the zip ({error}). Make the zip again."
-        raise InvalidError("bad_archive", detail, [name]) from None
+        raise InvalidError("bad_archive", detail, {name: "is damaged inside the zip"}) from None

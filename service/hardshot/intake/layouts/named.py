@@ -9,6 +9,7 @@ from hardshot.intake.layouts import names
 from hardshot.intake.layouts.folders import Folder
 from hardshot.intake.layouts.rules import Context, describe, place
 from hardshot.intake.layouts.splits import Placement, by_class, inside, placed
+from hardshot.schemas import Role
 from hardshot_models.spec.card import Part
 
 
@@ -51,14 +52,9 @@ def place_named(
         else:
             entries += by_class(inside(folder, known), part, known)
     description = f"{found.description} {describe([], queries)}".strip()
-    return replace(found, entries=entries, description=description)
-
-
-def overruled_splits(support: Sequence[Folder], queries: Sequence[Folder]) -> frozenset[str]:
-    """The images of splits that were given the other role, such as `valid` as support."""
-    folders = [folder for folder in support if names.plain_part(folder.name) in ("val", "test")]
-    folders += [folder for folder in queries if names.plain_part(folder.name) == "train"]
-    return frozenset(image.file for folder in folders for image in folder.images)
+    named: list[tuple[Role, Folder]] = [("support", folder) for folder in support]
+    named += (("query", folder) for folder in queries)
+    return replace(found, entries=entries, description=description, named=named)
 
 
 def own_images(folders: Sequence[Folder], images: Sequence[Entry]) -> dict[str, Folder]:

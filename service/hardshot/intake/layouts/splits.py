@@ -1,11 +1,12 @@
 """Finding the folders that are splits, and reading one."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from hardshot.intake.entries import Entry, role_of
 from hardshot.intake.layouts import names
 from hardshot.intake.layouts.folders import Folder
+from hardshot.schemas import Role
 from hardshot_models.spec.card import Part
 
 Splits = Mapping[Folder, Part]
@@ -23,8 +24,8 @@ class Placement:
     presumed: bool = False
     """Whether folders are classes only for want of anything better, such as a table."""
     left_out: list[Entry] = field(default_factory=list)
-    fixed: frozenset[str] = frozenset()
-    """The files whose roles the sender has set, whatever a table says."""
+    named: Sequence[tuple[Role, Folder]] = ()
+    """The folders whose roles the sender has set."""
 
 
 def splits_in(parent: Folder) -> Splits:

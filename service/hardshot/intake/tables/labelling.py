@@ -75,12 +75,12 @@ def select(
 
 
 def label(
-    chosen: Selection, fixed: Collection[str], *, revision: bool
+    chosen: Selection, placement: Placement, *, revision: bool
 ) -> tuple[list[Entry], list[Notice]]:
     """A row without a split takes its image's folder's, or its table's. Failing that, a labelled
-    image is support, but in a revision a query. An image without a label is a query. The images
-    that are `fixed` keep their roles."""
+    image is support, but in a revision a query. An image without a label is a query."""
     used, entries, rows = chosen.used, chosen.entries, _merged(chosen.used)
+    _give_way(rows, placement)
     hints = {f: part for t in used if (part := part_of_table(t.file)) for f in t.about}
     if len(used) == 1 and not revision and not any(e.label or e.part for e in entries):
         hints = {}  # Whatever its name, there is nothing else to learn from.
@@ -89,8 +89,6 @@ def label(
     labelled, unlisted = [], []
     for entry in entries:
         row = rows.get(entry.file)
-        if row and entry.file in fixed:
-            row = row._replace(part=None)
         name = (row and row.label) or entry.label
         part = (row and row.part) or entry.part or hints.get(entry.file)
         role: Role = role_of(part) if part else "query" if revision else "support"
@@ -107,6 +105,19 @@ def label(
     why = f"These are unlabelled queries, because they have no label in {tables}"
     warnings = [*chosen.warnings, *(warning for table in used for warning in table.warnings)]
     return labelled, notices({"unlisted_file": (why, unlisted)}) + warnings
+
+
+def _give_way(rows: dict[str, Row], placement: Placement) -> None:
+    """Drop the splits that go against the role that the sender gave a folder. But the tables may
+    divide a support folder, as they do one `train` into training and validation images."""
+    for role, folder in placement.named:
+        roles = {
+            image.file: role_of(row.part)
+            for image in folder.images
+            if (row := rows.get(image.file)) and row.part
+        }
+        if role == "query" or role not in roles.values():
+            rows |= {f: rows[f]._replace(part=None) for f, said in roles.items() if said != role}
 
 
 def describe(used: list[LabelTable]) -> str:
