@@ -1,7 +1,6 @@
 """A GPU gives what the CPU gives: a pretend one always, and CUDA where there is one."""
 
 import contextlib
-import functools
 import os
 from types import SimpleNamespace
 from unittest import mock
@@ -10,7 +9,8 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import gpu as gpu_benchmark
+from benchmarks.gpu import paper
+from benchmarks.gpu.parts import Setup
 from hardshot_models import ModelsError, Predictor, evaluate, load_model
 from hardshot_models.analysis.hardness import reference
 from hardshot_models.calibration.assessor import Assessor
@@ -161,22 +161,18 @@ def test_a_gpu_embeds_large_batches_in_half_precision(gpu, tiny_encoder):
     np.testing.assert_allclose(vectors, model_on(tiny_encoder).embed(random_pixels(50)), atol=0.02)
 
 
-def run_the_gpu_benchmark(device, data, runs):
-    """What it says after each call, of which the first has no time to train."""
-    recipe, said = SHORT | {"epochs": 2, "episodes_per_step": 1}, []
-    for seconds in (0, 600, 600):
-        arguments = (data, runs / "model", 1, seconds, recipe)
-        part = functools.partial(gpu_benchmark.train_resnet, *arguments, device=device, **BUDGET)
-        with least_packaging():
-            said.append(gpu_benchmark.run_next_part({"resnet": part}, runs))
-    return said
+def run_the_papers_recipe(device, folder):
+    """What it says after each call, of which only the second has time to train."""
+    with least_packaging(), mock.patch.object(paper, "SHOTS", [1]):
+        setups = (Setup(device, True, folder, folder / "runs", seconds) for seconds in (0, 600, 0))
+        return [list(paper.run(setup)) for setup in setups]
 
 
-def test_the_gpu_benchmark_stops_in_time_and_resumes(gpu, tmp_path):
+def test_the_papers_recipe_stops_in_time_and_resumes(gpu, tmp_path):
     write_classes(tmp_path / "cifar-100", 20, 4)
-    stopped, finished, again = gpu.run(run_the_gpu_benchmark, tmp_path, tmp_path / "runs")
-    assert stopped == "Stopped resnet at step 0 of 2. Run it again."
-    assert finished.endswith(f"after 18 images on {gpu.name}\nDone.")
+    stopped, finished, again = gpu.run(run_the_papers_recipe, tmp_path)
+    assert stopped == ["resnet12-1-shot: stopped at step 0 of 2. Run it again."]
+    assert finished[0].endswith(f"after 18 images on {gpu.name}")
     assert again == finished
 
 
