@@ -15,7 +15,7 @@ import pytest
 from hardshot.app import create_app
 from hardshot.cli import main, server, terminal
 from hardshot.db.scores import EPOCH
-from hardshot.jobs.kinds import Queue
+from hardshot.jobs.kinds import EXPORT, Queue
 from hardshot.jobs.predictions import PredictRequest
 from hardshot.jobs.waiters import Waiters
 from hardshot.process.background import in_background
@@ -38,7 +38,7 @@ class ThreadDispatcher:
     def __init__(self, settings):
         self._settings = settings
         self.waiters, self.seconds_to_start_worker = Waiters(), 0
-        self._woken = {queue: threading.Event() for queue in Queue}
+        self._woken = {queue: threading.Event() for queue in (*Queue, EXPORT)}
         self._inbox = Inbox(self.waiters.wake)
 
     @contextlib.contextmanager
@@ -47,6 +47,7 @@ class ThreadDispatcher:
         with contextlib.ExitStack() as stack:
             for queue in Queue:
                 stack.enter_context(heartbeat(self._settings, queue))
+            for queue in self._woken:
                 stack.enter_context(in_background(functools.partial(self._work, queue, stopping)))
                 stack.callback(self.wake, queue)
             stack.callback(self.ask, _EXPIRED)  # It ends the predict worker's wait.
@@ -55,6 +56,8 @@ class ThreadDispatcher:
 
     def wake(self, queue):
         self._woken[queue].set()
+        if queue == Queue.EVALUATE:
+            self._woken[EXPORT].set()
 
     def check(self):
         pass
@@ -67,7 +70,9 @@ class ThreadDispatcher:
         if queue == Queue.PREDICT:
             answer_until(self._settings, stopping, self._inbox.take, self.waiters.wake)
             return
-        runner = Runner(self._settings, queue, stopping, self.waiters.wake)
+        exports = queue == EXPORT
+        own = Queue.EVALUATE if exports else queue
+        runner = Runner(self._settings, own, stopping, self.waiters.wake, exports=exports)
         while not stopping.is_set():
             if not runner.run_next():
                 self._woken[queue].wait()

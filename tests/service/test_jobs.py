@@ -1,5 +1,6 @@
 """The job protocol's rules, on SQLite and PostgreSQL. A negative lease is one that has run out."""
 
+import functools
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -63,6 +64,19 @@ def test_users_take_turns_and_each_ones_jobs_go_in_order(jobs):
     for job_id in ("b1", "b2"):
         jobs.add(job_id, user=2)
     assert [jobs.claim().job_id for _ in range(5)] == ["b1", "a2", "b2", "a3", "a4"]
+
+
+def test_exports_and_other_jobs_do_not_wait_for_each_other(jobs):
+    jobs.add("export", user=2, kind="export")
+    assert jobs.claim() is None
+    jobs.add("long", total=1000)
+    assert not jobs.should_preempt(jobs.claim(), slice_is_over=True)
+    jobs.add("waiting")
+    claim_export = functools.partial(lifecycle.claim_next, exports=True)
+    assert jobs.do(lifecycle.export_waits)
+    assert jobs.do(claim_export, Queue.EVALUATE, "exporter", 600).job_id == "export"
+    assert jobs.do(claim_export, Queue.EVALUATE, "exporter", 600) is None
+    assert not jobs.do(lifecycle.export_waits)
 
 
 def test_a_job_that_is_always_given_back_holds_up_no_other(jobs):

@@ -73,10 +73,11 @@ class Child:
     """A worker process. Its input carries wake-ups and requests. Each line of its output is a
     heartbeat, and may also be an announcement."""
 
-    def __init__(self, queue: Queue, hear: Hear) -> None:
+    def __init__(self, work: str, hear: Hear) -> None:
+        """`work` is the name of a queue, or `EXPORT`."""
         level = str(log.getEffectiveLevel())
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "hardshot_worker.runtime.child", queue, level],
+            [sys.executable, "-P", "-m", "hardshot_worker.runtime.child", work, level],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
@@ -85,7 +86,7 @@ class Child:
         assert self._process.stdin is not None
         self._input = self._process.stdin
         if os.name == "posix":
-            os.set_blocking(self._input.fileno(), queue == Queue.PREDICT)
+            os.set_blocking(self._input.fileno(), work == Queue.PREDICT)
         self._sending, self.idle = threading.Lock(), threading.Event()
         self._silent_checks = 0  # Not a time, which would also pass while a laptop sleeps.
         threading.Thread(target=self._listen, args=(hear,), daemon=True).start()

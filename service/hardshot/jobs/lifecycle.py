@@ -17,7 +17,7 @@ from hardshot.db.classifiers import ClassifierJobRow
 from hardshot.db.tables import UNFINISHED, ImageRow, JobRow, TrainingRow, now
 from hardshot.errors import ServiceError
 from hardshot.jobs import outbox
-from hardshot.jobs.kinds import BATCH, Queue
+from hardshot.jobs.kinds import BATCH, EXPORT, Queue
 from hardshot.schemas.admin import JobStatus, TrainingProgress
 from hardshot.schemas.webhooks import Event
 from hardshot.settings import Settings
@@ -80,17 +80,30 @@ def short_episode_waits(session: Session, beside: Claim) -> bool:
     return session.scalar(short.limit(1)) is not None
 
 
+def export_waits(session: Session) -> bool:
+    exports = select(JobRow.id).where(_is_ready(JobRow, exports=True))
+    return session.scalar(exports.limit(1)) is not None
+
+
 def claim_next(
-    session: Session, queue: Queue, worker: str, lease_seconds: float, *, only_short: bool = False
+    session: Session,
+    queue: Queue,
+    worker: str,
+    lease_seconds: float,
+    *,
+    only_short: bool = False,
+    exports: bool = False,
 ) -> Claim | None:
-    """Users take turns, and each one's jobs go in the order in which they are due."""
+    """Users take turns, and each one's jobs go in the order in which they are due. A process claims
+    either `exports` or the queue's other jobs."""
     theirs = aliased(JobRow)
     last_served = select(func.max(theirs.started_at)).where(
         theirs.user_id == JobRow.user_id, theirs.queue == queue
     )
     first = (
         select(JobRow.id)
-        .where(_is_ready(JobRow), JobRow.queue == queue, _SHORT_EPISODE if only_short else true())
+        .where(_is_ready(JobRow, exports=exports), JobRow.queue == queue)
+        .where(_SHORT_EPISODE if only_short else true())
         .order_by(last_served.scalar_subquery().nulls_first(), _due(JobRow))
         .limit(1)
         .with_for_update(skip_locked=True)
@@ -311,8 +324,11 @@ def _unfinished(user_id: int, queue: str) -> ColumnElement[bool]:
     return (JobRow.user_id == user_id) & (JobRow.queue == queue) & JobRow.status.in_(UNFINISHED)
 
 
-def _is_ready(job: type[JobRow]) -> ColumnElement[bool]:
-    return (job.status == "queued") & (job.not_before.is_(None) | (job.not_before <= now()))
+def _is_ready(job: type[JobRow], *, exports: bool = False) -> ColumnElement[bool]:
+    """Exports run in a process of their own, so they and the other jobs never wait for each
+    other."""
+    kind = job.kind == EXPORT if exports else job.kind.is_distinct_from(EXPORT)
+    return (job.status == "queued") & kind & (job.not_before.is_(None) | (job.not_before <= now()))
 
 
 def _due(job: type[JobRow]) -> ColumnElement[datetime]:

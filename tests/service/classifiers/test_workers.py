@@ -1,6 +1,10 @@
 """Classifiers while real workers die."""
 
+import contextlib
+import io
 import signal
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -19,6 +23,26 @@ def test_the_embedded_predict_worker_takes_large_images_and_is_replaced(embedded
     assert_problem(line.send(image), 503, "no_worker")
     until(lambda: line.send(image).is_success)
     assert line.predict(image)["probabilities"] == first["probabilities"]
+
+
+def test_an_export_has_a_process_of_its_own_and_holds_up_no_label(embedded):
+    line, server = Line(embedded.http()), psutil.Process(embedded.server.popen.pid)
+
+    def exporters():
+        with contextlib.suppress(psutil.Error):
+            return [each for each in server.children(recursive=True) if "export" in each.cmdline()]
+
+    with ThreadPoolExecutor(1) as beside:
+        exported = beside.submit(embedded.http().get, f"{line.url}/export")
+        (exporter,) = until(exporters)
+        exporter.suspend()
+        try:
+            assert line.label(line.predict()["id"], "cat").json()["learned_in"] == 2
+        finally:
+            exporter.resume()
+    with zipfile.ZipFile(io.BytesIO(exported.result().raise_for_status().content)) as archive:
+        assert "classifier.onnx" in archive.namelist()
+    until(lambda: not exporter.is_running())
 
 
 @pytest.mark.slow

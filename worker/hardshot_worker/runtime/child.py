@@ -1,4 +1,5 @@
-"""The child of `hardshot serve` or `hardshot worker`, run with a queue and a log level.
+"""The child of `hardshot serve` or `hardshot worker`, run with a queue and a log level. An
+evaluate worker starts one of its own for exports.
 
 A line on its standard input means "look for jobs", or for the predict worker is a request. The end
 of that input means "stop", and it comes even when the parent is killed. A line a second on its
@@ -6,6 +7,7 @@ output shows that it is not frozen, and any other line is an announcement.
 """
 
 import contextlib
+import functools
 import logging
 import signal
 import sys
@@ -13,16 +15,18 @@ import threading
 import time
 
 from hardshot.jobs.children import IDLE
-from hardshot.jobs.kinds import Queue
+from hardshot.jobs.kinds import EXPORT, Queue
+from hardshot.process.background import in_background
 from hardshot.process.logs import configure_logging
 from hardshot.settings import Settings, load_settings
 from hardshot_models.spec.errors import DeviceError
 from hardshot_worker.runtime.answering import Inbox, answer_until
+from hardshot_worker.runtime.exporting import export_until
 from hardshot_worker.runtime.heartbeat import heartbeat
 from hardshot_worker.runtime.runner import DeviceLostError, Runner
 
 
-def main(settings: Settings, queue: Queue) -> None:
+def main(settings: Settings, work: str) -> None:
     woken, stopping, saying = threading.Event(), threading.Event(), threading.Lock()
     output = sys.stdout.fileno()
 
@@ -33,7 +37,7 @@ def main(settings: Settings, queue: Queue) -> None:
     def listen() -> None:
         with open(sys.stdin.fileno(), "rb", closefd=False) as lines:
             for line in lines:
-                if queue == Queue.PREDICT:
+                if work == Queue.PREDICT:
                     inbox.put(line)
                 woken.set()
         stop()
@@ -51,17 +55,7 @@ def main(settings: Settings, queue: Queue) -> None:
             say("")
             time.sleep(1)
 
-    inbox = Inbox(say)
-    signal.signal(signal.SIGTERM, stop)  # A service manager may signal every process at once.
-    for work in (listen, pulse):
-        threading.Thread(target=work, daemon=True).start()
-    with heartbeat(settings, queue):
-        if queue == Queue.PREDICT:
-            answer_until(settings, stopping, inbox.take, say)
-            return
-        runner = Runner(settings, queue, stopping, say)
-        if queue == Queue.EVALUATE:
-            runner.warm_up()
+    def run_jobs(runner: Runner) -> None:
         while woken.wait() and not stopping.is_set():
             woken.clear()
             while not stopping.is_set() and runner.run_next():
@@ -70,11 +64,29 @@ def main(settings: Settings, queue: Queue) -> None:
             if stopping.is_set():
                 return
 
+    inbox = Inbox(say)
+    signal.signal(signal.SIGTERM, stop)  # A service manager may signal every process at once.
+    for loop in (listen, pulse):
+        threading.Thread(target=loop, daemon=True).start()
+    if work == EXPORT:
+        run_jobs(Runner(settings, Queue.EVALUATE, stopping, say, exports=True))
+        return
+    with heartbeat(settings, queue := Queue(work)):
+        if queue == Queue.PREDICT:
+            answer_until(settings, stopping, inbox.take, say)
+        elif queue == Queue.EVALUATE:
+            runner = Runner(settings, queue, stopping, say)
+            runner.warm_up()
+            with in_background(functools.partial(export_until, settings, runner.export_waits, say)):
+                run_jobs(runner)
+        else:
+            run_jobs(Runner(settings, queue, stopping, say))
+
 
 if __name__ == "__main__":
     configure_logging(settings := load_settings(), int(sys.argv[2]))
     try:
-        main(settings, Queue(sys.argv[1]))
+        main(settings, sys.argv[1])
     except (DeviceError, DeviceLostError) as error:
         logging.getLogger(__name__).error("%s", error)
         sys.exit(1)

@@ -52,14 +52,21 @@ class DeviceLostError(Exception):
 class Runner:
     """A worker process's state: its connections, and what its kind of job keeps warm.
 
-    `announce` is called with a job's id at the end of each attempt.
+    `announce` is called with a job's id at the end of each attempt. With `exports`, it runs the
+    queue's exports, and otherwise all of its other jobs.
     """
 
     def __init__(
-        self, settings: Settings, queue: Queue, stopping: Flag, announce: Callable[[str], None]
+        self,
+        settings: Settings,
+        queue: Queue,
+        stopping: Flag,
+        announce: Callable[[str], None],
+        *,
+        exports: bool = False,
     ) -> None:
         self._backend = open_backend(settings, WORKER_CONNECTIONS)
-        self._queue, self._stopping = queue, stopping
+        self._queue, self._stopping, self._exports = queue, stopping, exports
         self._name, self._announce = worker_name(), announce
         self._work: Callable[[Attempt], None] | None = None
         # Until it has warmed up, it has no device to check and no memory to release.
@@ -84,7 +91,9 @@ class Runner:
     def run_next(self) -> bool:
         """Run the most deserving job of the queue. Returns whether there may be more."""
         lease = self._backend.settings.lease_seconds
-        claim = self._patiently(lambda s: lifecycle.claim_next(s, self._queue, self._name, lease))
+        claim = self._patiently(
+            lambda s: lifecycle.claim_next(s, self._queue, self._name, lease, exports=self._exports)
+        )
         if claim is None:
             if self._has_worked:
                 self._release()
@@ -93,6 +102,11 @@ class Runner:
         self._has_worked = True
         self._hold(claim)
         return True
+
+    def export_waits(self) -> bool:
+        with contextlib.suppress(SQLAlchemyError), self._backend.db.read() as session:
+            return lifecycle.export_waits(session)
+        return False  # The database is down, as this worker's own jobs will report.
 
     @contextlib.contextmanager
     def _making_room(self, long: lifecycle.Claim) -> Iterator[None]:
