@@ -186,6 +186,8 @@ class VersionRow(Table):
     number: Mapped[int] = mapped_column(primary_key=True)
     model_version_id: Mapped[str] = mapped_column(ForeignKey("model_versions.id"))
     effort: Mapped[Effort] = mapped_column(Text, server_default="auto")
+    precision: Mapped[str | None]
+    """Of its embeddings, on every worker. None if it was learned by release 0.2 or earlier."""
     class_sizes: Mapped[dict[str, Any]]
     test_edits: Mapped[int] = mapped_column(server_default="0")
     """The classifier's `test_edits` when this version was last scored on the test set."""

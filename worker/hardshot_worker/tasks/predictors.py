@@ -19,6 +19,7 @@ from hardshot.storage.backend import Backend
 from hardshot_models.devices import is_out_of_memory
 from hardshot_models.encoders.backbones.pretrained import PretrainedBackbone
 from hardshot_models.encoders.encoder import Encoder
+from hardshot_models.encoders.runtimes import candidates
 from hardshot_models.predictor import Predictor
 from hardshot_models.spec.card import ModelCard
 from hardshot_models.spec.errors import EncoderUnavailableError
@@ -40,20 +41,26 @@ class Predictors:
         self._loaded = functools.lru_cache(maxsize=_CACHED_PREDICTORS)(self._load)
         self._card = functools.lru_cache(maxsize=_CACHED_CARDS)(self._read_card)
 
-    def get(self, attempt: Attempt, version_id: str) -> Predictor:
+    def get(self, attempt: Attempt, version_id: str, precision: str | None = None) -> Predictor:
+        """A model that embeds in this precision, or else in the worker's own."""
         with self._backend.db.read() as session:
             if (row := session.get_one(ModelVersionRow, version_id)).deleted_at:
                 detail = f"{row.name}@{row.version} has been deleted. Revise with another model."
                 raise InvalidError("unknown_model", detail)
         if pretrained := self._card(version_id).architecture.pretrained:
             self._downloads.wait_for(attempt, pretrained, "standard")
-        return self._loaded(version_id)
+        return self._in_precision(version_id, precision)
 
-    def get_now(self, version_id: str) -> Predictor:
+    def get_now(self, version_id: str, precision: str | None = None) -> Predictor:
         """For a request, which is refused while its encoder is being downloaded."""
         if pretrained := self._card(version_id).architecture.pretrained:
             self._downloads.require(pretrained, "standard")
-        return self._loaded(version_id)
+        return self._in_precision(version_id, precision)
+
+    def own_precision(self, version_id: str) -> str:
+        """That of the runtime that this worker tries first for a model."""
+        backbone = self._loaded(version_id, None).encoder.backbone
+        return candidates(backbone, self.device, self._backend.settings.runtime)[0].split("-")[1]
 
     def fetch_second(self, attempt: Attempt | None, encoder: Encoder) -> None:
         """Call before any use of a `thorough` stage's encoder. A job waits for its download, and a
@@ -78,11 +85,16 @@ class Predictors:
             detail = "The worker's GPU has no memory left for even one image. Try again later."
             raise UnavailableError("out_of_memory", detail) from error
 
+    def _in_precision(self, version_id: str, precision: str | None) -> Predictor:
+        """Where it is the worker's own, episodes and classifiers share one loaded model."""
+        is_own = precision is None or precision == self.own_precision(version_id)
+        return self._loaded(version_id, None if is_own else precision)
+
     def _read_card(self, version_id: str) -> ModelCard:
         with self._backend.db.read() as session:
             return ModelCard.model_validate(session.get_one(ModelVersionRow, version_id).card)
 
-    def _load(self, version_id: str) -> Predictor:
+    def _load(self, version_id: str, precision: str | None) -> Predictor:
         with self._backend.db.read() as session:
             ref = session.get_one(ModelVersionRow, version_id).ref
         return Predictor(
@@ -91,6 +103,7 @@ class Predictors:
             device=self.device,
             cache=functools.partial(self._losses, version_id),
             runtime=self._backend.settings.runtime,
+            precision=precision,
         )
 
     def _losses(self, version_id: str, key: str, compute: Callable[[], list[float]]) -> list[float]:

@@ -74,7 +74,7 @@ class Answers:
                 version = Version.read(session, row.id, row.version)
                 stored = states.read(session, row.id)
                 session.close()
-                predictor = self._predictors.get_now(version.model_version_id)
+                predictor = self._predictors.get_now(version.model_version_id, version.precision)
                 fitted = self._versions.fit(
                     version, predictor, self._embed, self._embed_second, stored
                 )
@@ -123,8 +123,7 @@ class Answers:
         ]
 
     def _embed(self, encoder: Encoder, images: Sequence[Stored]) -> dict[str, Features]:
-        """The labelled images' features. They are cached, unless the evaluate workers use another
-        precision."""
+        """The labelled images' features. The job that learned them has cached them."""
         files = {image.key: image.file for image in images}
 
         def read(key: str) -> Frame:

@@ -34,20 +34,22 @@ Embed = Callable[[Encoder, Sequence[Stored]], Mapping[str, Features]]
 
 @dataclass(frozen=True)
 class Version:
-    """A classifier's model, effort and labelled images at one version number."""
+    """A classifier's model, effort, labelled images and precision at one version number."""
 
     classifier_id: str
     number: int
     model_version_id: str
     effort: Effort
     images: Sequence[LabelledImage]
+    precision: str | None
+    """None stands for each worker's own."""
 
     @classmethod
     def read(cls, session: Session, classifier_id: str, number: int) -> "Version":
         if (row := session.get(VersionRow, (classifier_id, number))) is None:
             raise lifecycle.ClaimLostError  # The classifier has been deleted.
         images = labels.of_version(session, classifier_id, number)
-        return cls(classifier_id, number, row.model_version_id, row.effort, images)
+        return cls(classifier_id, number, row.model_version_id, row.effort, images, row.precision)
 
 
 @dataclass(eq=False)
@@ -123,7 +125,7 @@ def fit(
     stored: bytes | None = None,
 ) -> Fitted:
     """Load a version from its `stored` state. It is fitted if that is missing, damaged, or of other
-    embeddings, as when this worker runs the encoder in another precision."""
+    embeddings, as when this worker has fallen back to another runtime."""
     images = sorted(version.images, key=lambda image: image.label)
     support = (Example(i.id, embeddings[i.key], i.label, second.source(i.key)) for i in images)
     task = Task(support, effort=version.effort)
@@ -201,12 +203,12 @@ class Work:
         return self.versions.keep(self.fit(version, stored))
 
     def fit(self, version: Version, stored: bytes | None = None) -> Fitted:
-        predictor = self.predictors.get(self.attempt, version.model_version_id)
+        predictor = self.predictors.get(self.attempt, version.model_version_id, version.precision)
         return self.versions.fit(version, predictor, self.embed, self.embed_second, stored)
 
     def fit_aside(self, version: Version) -> Fitted:
         """Fit a version that is not to answer, which leaves the cache alone."""
-        predictor = self.predictors.get(self.attempt, version.model_version_id)
+        predictor = self.predictors.get(self.attempt, version.model_version_id, version.precision)
         embeddings = self.embed(predictor.encoder, version.images)
         with self.attempt.uninterrupted(len(version.images)):
             second = SecondFeatures(version.images, self.embed_second)

@@ -110,6 +110,8 @@ def try_model(work: Work, payload: dict[str, Any], _: int) -> None:
         row = work.classifier(session)
         version = Version.read(session, row.id, wanted.version)
     other = replace(version, model_version_id=wanted.model_version_id, effort=wanted.effort)
+    if other.model_version_id != version.model_version_id:
+        other = replace(other, precision=None)
     candidate, theirs = _score(work, other, wanted.benchmark)
     current, ours = _score(work, version, row.benchmark)
     shared = theirs.keys() & ours.keys()  # The two models may not find the same near copies.

@@ -56,7 +56,10 @@ def _learn(work: Work, _: ClassifierRow) -> Write:
         )
         queries = [] if before.version else _unlabelled(session, before)
         tests = [] if before.version else samples.test_set(session, before.id)
-    version = Version(before.id, before.version + 1, before.model_version_id, before.effort, images)
+        kept = _kept_precision(work, session, before)
+    model = before.model_version_id
+    precision = kept or work.predictors.own_precision(model)
+    version = Version(before.id, before.version + 1, model, before.effort, images, precision)
     fitted = work.fit(version)
     work.examples(fitted, tests)  # So that a damaged one fails the upload, as any other does.
     state = fitted.state()
@@ -70,6 +73,7 @@ def _learn(work: Work, _: ClassifierRow) -> Write:
                 number=version.number,
                 model_version_id=version.model_version_id,
                 effort=version.effort,
+                precision=version.precision,
                 class_sizes=Counter(image.label for image in images),
             )
         )
@@ -84,6 +88,15 @@ def _learn(work: Work, _: ClassifierRow) -> Write:
         event.listen(session, "after_commit", lambda _: work.versions.keep(fitted))
 
     return write
+
+
+def _kept_precision(work: Work, session: Session, row: ClassifierRow) -> str | None:
+    """The last version's, so that no image is embedded again. It is chosen anew for another model,
+    and by a worker whose runtime is set."""
+    if work.attempt.backend.settings.runtime != "auto":
+        return None
+    last = session.get(VersionRow, (row.id, row.version))
+    return last.precision if last and last.model_version_id == row.model_version_id else None
 
 
 def _rank(work: Work, before: ClassifierRow) -> Write:

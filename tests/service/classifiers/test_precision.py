@@ -1,0 +1,76 @@
+"""A classifier has one precision, whichever hardware its workers have."""
+
+import pytest
+from sqlalchemy import select, update
+
+from hardshot.db.classifiers import VersionRow
+from hardshot.db.tables import EmbeddingRow
+from hardshot_models.encoders import runtimes
+from hardshot_worker.tasks import predictors
+from tests.service.classifiers.line import Line, photo
+
+ON_A_GPU = ["torch-float16", "torch-float32"]
+
+
+@pytest.fixture
+def database():
+    return "sqlite"
+
+
+@pytest.fixture
+def start(fresh):
+    """Starts the service again, on workers that take themselves for GPUs or for what they are."""
+    with pytest.MonkeyPatch.context() as patch:
+
+        def start(line=None, *, gpu):
+            if line:
+                line.get()
+                fresh.stop_in_process()
+            patch.undo()
+            for module in (runtimes, predictors) if gpu else ():
+                patch.setattr(module, "candidates", lambda *_: ON_A_GPU)
+            http = fresh.listen_in_process().http()
+            line = line or Line(http)
+            line.http = http
+            return line
+
+        yield start
+
+
+def precisions(service):
+    with service.backend().db.read() as session:
+        return session.scalars(select(VersionRow.precision).order_by(VersionRow.number)).all()
+
+
+def identities(service):
+    with service.backend().db.read() as session:
+        return len(set(session.scalars(select(EmbeddingRow.encoder_digest))))
+
+
+@pytest.mark.parametrize(("gpu", "precision"), [(True, "float16"), (False, "float32")])
+def test_other_hardware_embeds_nothing_twice_and_answers_alike(fresh, start, gpu, precision):
+    line, image = start(gpu=gpu), photo()
+    (in_a_batch,) = line.frames(1, lambda: image)
+    start(line, gpu=not gpu)
+    answer = line.predict(image, store=False)
+    assert answer["label"] == in_a_batch["label"]
+    assert answer["confidence"] == pytest.approx(in_a_batch["confidence"], abs=0.005)
+    line.label(line.predict()["id"], "cat")
+    line.frames(1)
+    assert (precisions(fresh), identities(fresh)) == ([precision] * 2, 1)
+
+
+@pytest.mark.parametrize("change", ["runtime", "model", "release"])
+def test_the_next_version_takes_its_workers_precision_after_a_change(fresh, start, change):
+    line = start(gpu=True)
+    if change == "runtime":
+        fresh.settings["runtime"] = "torch-float32"
+    start(line, gpu=False)
+    if change == "release":
+        with fresh.backend().db.write() as session:
+            session.execute(update(VersionRow).values(precision=None))
+    if change == "model":
+        line.patch(model="conv4-protonet").raise_for_status()
+    else:
+        line.label(line.predict()["id"], "cat")
+    assert (line.predict()["version"], precisions(fresh)[1:]) == (2, ["float32"])
