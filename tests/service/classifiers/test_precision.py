@@ -1,13 +1,18 @@
 """A classifier has one precision, whichever hardware its workers have."""
 
+import threading
+
 import pytest
-from sqlalchemy import select, update
+from sqlalchemy import delete, select, update
 
 from hardshot.db.classifiers import VersionRow
 from hardshot.db.tables import EmbeddingRow
+from hardshot.errors import UnavailableError
 from hardshot_models.encoders import runtimes
 from hardshot_worker.tasks import predictors
-from tests.service.classifiers.line import Line, photo
+from hardshot_worker.tasks.classifiers import backfill
+from harness.processes import assert_problem, until
+from tests.service.classifiers.line import Line, files, photo
 
 ON_A_GPU = ["torch-float16", "torch-float32"]
 
@@ -74,3 +79,36 @@ def test_the_next_version_takes_its_workers_precision_after_a_change(fresh, star
     else:
         line.label(line.predict()["id"], "cat")
     assert (line.predict()["version"], precisions(fresh)[1:]) == (2, ["float32"])
+
+
+@pytest.mark.parametrize("fails_once", [False, True])
+def test_a_support_that_must_be_embedded_again_holds_up_no_other(
+    fresh, start, monkeypatch, fails_once
+):
+    large, image = start(gpu=False), photo()
+    small, expected = Line(large.http, files(shots=1)), large.predict(image, store=False)
+    go_on, run, faults = threading.Event(), backfill.Backfill._run, [fails_once]
+
+    def held(self, encoder, keys, read):
+        def unreadable(_):
+            raise UnavailableError("storage_unavailable", "The store is down.")
+
+        go_on.wait()
+        run(self, encoder, keys, unreadable if faults and faults.pop() else read)
+
+    def code():
+        return large.send(image, store=False).json().get("code")
+
+    monkeypatch.setattr(backfill.Backfill, "_run", held)
+    monkeypatch.setattr(backfill, "_MOST_WITHIN_A_REQUEST", 2)
+    small.get()
+    large.get()
+    with fresh.backend().db.write() as session:
+        session.execute(delete(EmbeddingRow))
+    small.http = start(large, gpu=False).http
+    assert_problem(large.send(image), 503, "predict_busy")
+    assert small.predict()["version"] == 1
+    go_on.set()
+    until(lambda: code() == ("storage_unavailable" if fails_once else None))
+    until(lambda: code() is None)
+    assert large.predict(image, store=False) == expected

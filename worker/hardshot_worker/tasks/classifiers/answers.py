@@ -25,6 +25,7 @@ from hardshot_models.spec.errors import ImageError
 from hardshot_models.task import Example, Source
 from hardshot_worker.embedding.cache import DatabaseStore, Stored
 from hardshot_worker.embedding.decoding import decode
+from hardshot_worker.tasks.classifiers.backfill import Backfill
 from hardshot_worker.tasks.classifiers.fitting import Fitted, FittedVersions, Version
 from hardshot_worker.tasks.predictors import Predictors
 
@@ -59,6 +60,7 @@ class Answers:
     def __init__(self, backend: Backend, device: torch.device) -> None:
         self._backend, self._predictors = backend, Predictors(backend, device)
         self._versions = FittedVersions(_IMAGES_IN_MEMORY)
+        self._backfill = Backfill(DatabaseStore(backend.db))
 
     def load(self, classifier_id: str) -> tuple[ClassifierRow, Fitted]:
         """A classifier's row and its newest version, fitted. The row is read each time, so that no
@@ -130,7 +132,7 @@ class Answers:
             content = self._backend.blobs.read(key)
             return _decode(self._backend, encoder, files[key], content, stored=True)[0]
 
-        return embed_cached(encoder, DatabaseStore(self._backend.db), files, read)
+        return self._backfill.embed(encoder, files, read)
 
     def _embed_second(self, encoder: Encoder, images: Sequence[Stored]) -> dict[str, Features]:
         self._predictors.fetch_second(None, encoder)
