@@ -177,5 +177,7 @@ def decode_base64(text: str) -> bytes:
         detail = (
             "An image that is sent as text must be base64 or a data URL. No address is fetched."
         )
+        if text.startswith("data:") and not prefix:
+            detail = "The data URL has no data. curl -F cuts it at the ';', so use --form-string."
         raise InvalidError("invalid_base64", detail) from None
     return content.getvalue()

@@ -83,6 +83,8 @@ def test_bad_images_get_clear_errors_and_are_not_kept(owner, line):
         assert_problem(owner.post(url, **sent), status, code)
     mangled = owner.post(url, content=image.translate(None, b"\0\r\n"), headers=CURL)
     assert "--data-binary" in mangled.json()["detail"]
+    cut = owner.post(url, files={"image": (None, "data:image/png")})
+    assert "--form-string" in cut.json()["detail"]
     assert line.samples(labelled=False) == []
     assert line.predict(image)["id"]
 

@@ -4,6 +4,8 @@ import base64
 import contextlib
 import re
 
+from playwright.sync_api import expect
+
 from harness.processes import upload
 
 HOSTILE = '<img src=x onerror="alert(1)"><b>&amp;\'{id}'
@@ -13,6 +15,23 @@ DROP = """(zone, files) => {
     dataTransfer.items.add(new File([Uint8Array.from(atob(content), c => c.charCodeAt())], name));
   }
   zone.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true, cancelable: true}));
+}"""
+# Words of ordinary length that lie on two lines, and boxes that scroll or spill sideways.
+CUT_OR_SCROLLING = r"""() => {
+  const found = [], texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+  for (let text; (text = texts.nextNode()); ) {
+    if (text.parentElement.closest(".matrix th")) continue; // It is turned, and has no second line.
+    for (const word of text.data.matchAll(/(?<!\S)[\p{L}\d]{2,24}(?=[\s.,:-]|$)/gu)) {
+      const range = new Range();
+      range.setStart(text, word.index);
+      range.setEnd(text, word.index + word[0].length);
+      if (new Set([...range.getClientRects()].map((box) => box.top)).size > 1) found.push(word[0]);
+    }
+  }
+  for (const box of document.querySelectorAll(".scroll, .card")) {
+    if (box.scrollWidth > box.clientWidth) found.push(box.outerHTML.slice(0, 100));
+  }
+  return found;
 }"""
 
 
@@ -39,6 +58,12 @@ def before_its_scripts(page, url):
     page.route(modules, lambda route: route.continue_())
     for route in held:
         route.continue_()
+
+
+def expect_to_fit(page):
+    expect(page.locator(".chart:not(:has(svg))")).to_have_count(0)
+    found = page.evaluate("document.documentElement.scrollWidth"), page.evaluate(CUT_OR_SCROLLING)
+    assert found == (page.viewport_size["width"], []), (page.url, found)
 
 
 def drop(zone, files):

@@ -7,10 +7,21 @@ from playwright.sync_api import expect
 
 from hardshot_models.analysis.monitoring import Alert, Window
 from hardshot_worker.tasks.classifiers import watching
-from harness.images import zipped
+from harness.images import pattern, zipped
 from harness.processes import until
 from tests.service.classifiers.line import Line, files, photo
-from tests.service.dashboard.browsing import HOSTILE, before_its_scripts, click, open_episode
+from tests.service.dashboard.browsing import (
+    HOSTILE,
+    before_its_scripts,
+    click,
+    drop,
+    expect_to_fit,
+    open_episode,
+)
+
+CHARTS_HAVE_FOLLOWED = """() => [...document.querySelectorAll(".chart")].every(
+  (chart) => Math.abs(chart.querySelector("svg")?.clientWidth - chart.clientWidth) < 2
+)"""
 
 
 def choose(scope, name, content):
@@ -59,6 +70,43 @@ def test_an_image_chosen_before_the_scripts_come_is_classified(page):
     expect(page.locator(".answer")).to_contain_text("% sure")
 
 
+def test_a_dropped_image_is_classified_and_several_are_sent_elsewhere(page):
+    with before_its_scripts(page, f"/classifiers/{Line(page.api).id}"):
+        drop(page.locator("#try"), {"a.png": photo()})
+    expect(page.locator(".answer")).to_contain_text("% sure")
+    drop(page.locator("#try"), {"a.png": photo(), "b.png": photo()})
+    expect(page.locator(".answer")).to_contain_text("use “Add many”")
+
+
+def test_long_class_names_stay_whole(page):
+    def expect_to_fit_any_screen():
+        for width in (1000, 360):
+            page.set_viewport_size({"width": width, "height": 740})
+            until(lambda: page.evaluate(CHARTS_HAVE_FOLLOWED))
+            expect_to_fit(page)
+
+    names = ("Pseudopestalotiopsis", "Leiterplattenbestückung")
+    content = {
+        f"{split}/{name}/{n}.png": pattern(kind if n else 1 - kind, 10 * seed + n)
+        for seed, split in enumerate(("train", "test"))
+        for kind, name in enumerate(names)
+        for n in range(3)
+    }
+    page.goto("/classifiers/new")
+    drop(page.locator("#whole"), {"leaves.zip": zipped(content)})
+    expect(page.locator("#reading tbody b")).to_have_text(sorted(names))
+    expect_to_fit_any_screen()
+    line = Line(page.api, content)
+    line.frames(100)
+    line.patch("/classes", rename={names[0]: "Neopestalotiopsis"})
+    until(lambda: line.get("/monitor")["windows"] and line.get()["test"])
+    for end in ("", "/monitor", "/samples?show=test", "/test", "/versions", "/settings"):
+        page.goto(f"/classifiers/{line.id}{end}")
+        expect_to_fit_any_screen()
+    open_episode(page, content)
+    expect_to_fit_any_screen()
+
+
 def test_a_member_corrects_an_answer_waits_for_images_to_review_and_leaves(page, site):
     long = "Pseudopestalotiopsis"
     line = Line(site.http(site.new_key(uuid.uuid4().hex)))
@@ -67,8 +115,6 @@ def test_a_member_corrects_an_answer_waits_for_images_to_review_and_leaves(page,
     line.http.put(member, json={"role": "label"}).raise_for_status()
     page.set_viewport_size({"width": 360, "height": 740})
     page.goto(home := f"/classifiers/{line.id}")
-    name = page.locator("#classes-table").get_by_role("link", name=long)
-    assert name.evaluate("link => link.getClientRects().length") == 1
     choose(page.locator("#try input"), "a.png", photo())
     for label in ("cat", long):
         page.get_by_label("Its true class").select_option(label)
@@ -95,7 +141,12 @@ def test_a_member_corrects_an_answer_waits_for_images_to_review_and_leaves(page,
     page.goto(f"{home}/add")
     expect(page.get_by_role("button", name="Add a class")).to_have_count(0)
     expect(page.get_by_label("in the test set")).to_have_count(0)
-    page.goto(home)
+    drop(page.locator("#queries"), {"b.png": photo()})
+    click(page, "Add them")
+    expect(page.get_by_label("Which samples").get_by_role("link")).to_have_text(
+        ["All", "Doubtful", "Unknown"]
+    )
+    click(page, "Overview")
     click(page, "Leave it")
     page.wait_for_url("/classifiers")
     assert line.get("/members")["items"] == []

@@ -7,25 +7,8 @@ from harness.images import (
     tiny_episode,
 )
 from harness.processes import ADMIN_KEY, MODEL
-from tests.service.dashboard.browsing import click, open_episode
+from tests.service.dashboard.browsing import click, expect_to_fit, open_episode
 from tests.service.in_process import Service
-
-# Words of ordinary length that lie on two lines, and boxes that scroll sideways.
-CUT_OR_SCROLLING = r"""() => {
-  const found = [], texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
-  for (let text; (text = texts.nextNode()); ) {
-    for (const word of text.data.matchAll(/(?<!\S)[\p{L}\d]{2,24}(?=[\s.,:-]|$)/gu)) {
-      const range = new Range();
-      range.setStart(text, word.index);
-      range.setEnd(text, word.index + word[0].length);
-      if (new Set([...range.getClientRects()].map((box) => box.top)).size > 1) found.push(word[0]);
-    }
-  }
-  for (const box of document.querySelectorAll(".scroll")) {
-    if (box.scrollWidth > box.clientWidth) found.push(box.outerHTML.slice(0, 100));
-  }
-  return found;
-}"""
 
 
 @pytest.fixture
@@ -71,9 +54,7 @@ def test_no_page_is_wider_than_a_phone_or_cuts_a_word(page, site):
     for path in (episode, f"{episode}/add", *others, *admin):
         response = page.goto(path)
         assert (response.status, response.request.redirected_from) == (200, None), path
-        expect(page.locator(".chart:not(:has(svg))")).to_have_count(0)
-        assert page.evaluate("document.documentElement.scrollWidth") == 360, path
-        assert page.evaluate(CUT_OR_SCROLLING) == [], path
+        expect_to_fit(page)
 
 
 def test_with_no_data_set_the_retraining_page_leads_to_the_upload(page):

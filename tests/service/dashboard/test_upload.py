@@ -84,6 +84,40 @@ def test_a_zip_with_a_bad_checksum_and_a_table_in_each_split_learns_from_valid_t
     expect_reading(page, ("cat", 2, 0), ("dog", 2, 0))
 
 
+def test_no_refusal_names_a_parameter_a_route_or_a_command(page, monkeypatch):
+    monkeypatch.setattr("hardshot_models.images.pillow.HEIC_SUPPORTED", False)
+    heic = b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(200)
+    page.refusals = ["422"] * 3
+    page.goto("/new")
+    drop(page.locator("#whole"), tiny_episode() | {"query/a.heic": heic})
+    said = "a.heic is a HEIC image, which this service cannot read: convert the file to JPEG."
+    expect(page.locator(".fault p")).to_have_text(said)
+    expect(page.get_by_role("alert")).to_have_text(
+        f"query/{said} Replace or remove it, and upload again, or go on without it."
+    )
+    click(page, "Clear")
+    flat = {f"{n}.png": pattern(n % 2, n) for n in range(4)}
+    table = b"file,kind,age\n0.png,cat,old\n1.png,dog,old\n2.png,cat,new\n3.png,dog,new"
+    drop(page.locator("#whole"), flat | {"pets.csv": table})
+    expect(page.get_by_role("alert")).to_contain_text("Name it under “Read it another way”")
+    click(page, "The labels are in 'kind'")
+    expect_reading(page, ("cat", 2, 0), ("dog", 2, 0))
+    page.get_by_label("Model").evaluate("list => (list.selectedOptions[0].value = 'withdrawn')")
+    click(page, "Classify")
+    expect(page.get_by_role("alert")).to_contain_text("The page “Models” lists the versions.")
+
+
+def test_a_removed_image_stays_out_when_its_folder_is_added_again(page):
+    first = upload(page.api, files := tiny_episode()).json()
+    changes = {"drop": ["support/cat/0.png"]}
+    second = page.api.post(f"/v1/episodes/{first['id']}/revisions", json=changes).json()
+    page.goto(f"/episodes/{second['id']}/add")
+    grown = {f"pets/{name}": image for name, image in files.items()}
+    drop(page.locator("#whole"), grown | {"pets/support/dog/new.png": pattern(1, 7)})
+    expect_reading(page, ("dog", 1, 0))
+    expect(page.locator("#reading")).to_contain_text("Skipped what was removed before")
+
+
 def test_a_dropped_zip_with_a_cut_image_fails_and_offers_the_way_on(page):
     page.goto("/new")
     page.get_by_label("Model").select_option(MODEL)

@@ -2,6 +2,7 @@
 
 import { call, complain, offer, say, send } from "./api.js";
 import { element } from "./dom.js";
+import { receive } from "./dropped.js";
 import { overriding, shown } from "./labels.js";
 import { refresh } from "./live.js";
 
@@ -67,13 +68,8 @@ async function refreshKeeping(kind, form) {
   }
 }
 
-document.addEventListener("change", ({ target }) => {
-  if (target.closest("[data-predict]") && target.files?.[0]) predict(target);
-});
-
-// The page can be used before its scripts have come.
-const tried = document.querySelector("[data-predict] input");
-if (tried?.files[0]) predict(tried);
+const card = document.querySelector("[data-predict]");
+if (card) receive(card, predict);
 
 /** A form that confirms an answer's label, or gives another. */
 function correction({ id, label }) {
@@ -93,16 +89,15 @@ function correction({ id, label }) {
   return element("form", { className: "actions", onsubmit }, select, button);
 }
 
-async function predict(input) {
-  const [file] = input.files;
-  const card = input.closest("[data-predict]");
+async function predict([{ file }, ...more]) {
   const place = card.querySelector(".answer");
+  const refuse = (text) => place.replaceChildren(element("p", { className: "notice error" }, text));
+  if (more.length) return refuse("This takes one image at a time. For several, use “Add many”.");
   const body = new FormData();
   body.append("image", file);
-  input.value = "";
   place.replaceChildren("Classifying…");
   const { answer, problem } = await send("POST", card.dataset.predict, body);
-  if (problem) return place.replaceChildren(element("p", { className: "notice error" }, problem.detail));
+  if (problem) return refuse(problem.detail);
   const [tone, state] = answer.accepted ? ["succeeded", "Accepted"] : ["unsure", answer.unknown ? "Unknown" : "Needs review"];
   const others = answer.label_set.slice(1);
   const looks = answer.stage === "thorough" ? ", after a second look" : "";

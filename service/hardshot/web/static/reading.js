@@ -26,15 +26,17 @@ export function readingView(reading, items, choose, remove) {
   const totals = columns.map((each) => new Map(Object.entries(each)));
   totals.at(-1).set(null, reading.unlabelled);
   const labels = [...reading.classes, null].filter((label) => totals.some((each) => each.get(label)));
+  const table = document.getElementById("reading-table").content.firstElementChild.cloneNode(true);
+  const headings = table.querySelectorAll("th.number");
   const row = (label) => {
     const { support = [], query = [] } = Object.groupBy(byLabel.get(label) ?? [], ({ role }) => role);
     const known = [...support, ...query].map(({ file }) => byPath.get(file)).filter(Boolean);
     const name = label === null ? element("i", {}, "No label") : element("b", {}, label);
     const counts = totals.map((each) => element("td", { className: "number" }, each.get(label) ? each.get(label).toLocaleString("en") : "–"));
+    counts.forEach((cell, n) => (cell.dataset.label = headings[n].textContent));
     const pictures = element("td", { className: "wide" }, previews(known, labels.length, remove));
     return element("tr", {}, element("td", {}, name), ...counts, pictures);
   };
-  const table = document.getElementById("reading-table").content.firstElementChild.cloneNode(true);
   table.tBodies[0].append(...labels.map(row));
   return [
     element("p", { role: "status" }, reading.layout),

@@ -1,7 +1,7 @@
 // The form for a new episode or classifier, or for more images: a bundle of folders or an archive,
 // which the service reads in a dry run first, or else classes that are made by hand.
 
-import { call, complain, link, say, send } from "./api.js";
+import { call, complain, link, plainly, say, send } from "./api.js";
 import { Bundle } from "./bundle.js";
 import { addByFolder, boxedItems, boxesBody, showBoxes } from "./class_boxes.js";
 import { counted, element } from "./dom.js";
@@ -35,7 +35,7 @@ function chosenItems() {
 }
 
 function markFaults(problem) {
-  const faults = new Map(problem?.files.map((file) => [file, problem.reasons[file] ?? "is at fault"]));
+  const faults = new Map(problem?.files.map((file) => [file, plainly(problem.reasons[file] ?? "is at fault")]));
   for (const item of chosenItems()) item.fault = faults.get(item.sentAs);
 }
 
