@@ -13,7 +13,7 @@ services:
           devices:
             - {driver: nvidia, device_ids: ["${HARDSHOT_EVALUATE_GPU:-0}"], capabilities: [gpu]}
 
-  # It shares that card, so that a classifier's images all have one precision and are embedded once.
+  # It shares that card, since a classifier that was learned on a GPU is slower on a CPU.
   predict: *on-the-first-card
 
   train:
