@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import platform
 import re
@@ -129,10 +130,17 @@ def release_memory(device: torch.device) -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+@functools.cache
+def cores() -> int:
+    """How many this process may use: PyTorch's number of threads, before `one_thread` lowers it."""
+    return torch.get_num_threads()
+
+
 @contextlib.contextmanager
 def one_thread() -> Iterator[None]:
     """Run a block of many tiny operations on one thread. More threads gain nothing there, and on a
     busy machine they spend most of the time waiting for each other."""
+    cores()  # It is noted first.
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

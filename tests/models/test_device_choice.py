@@ -1,5 +1,6 @@
 """Choosing a device and its settings, with what PyTorch says of the hardware mocked."""
 
+import functools
 from unittest import mock
 
 import pytest
@@ -80,3 +81,13 @@ def test_bfloat16_is_used_only_where_it_is_native(monkeypatch, native):
 def test_a_gpus_batch_is_sized_to_its_free_memory(monkeypatch, gigabytes, images):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (gigabytes * 10**9, 0))
     assert devices.images_a_batch(torch.device("cuda"), 224) == images
+
+
+def test_encoders_keep_their_cores_within_a_block_of_one_thread(monkeypatch):
+    threads = [4]
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads[-1])
+    monkeypatch.setattr(torch, "set_num_threads", threads.append)
+    monkeypatch.setattr(devices, "cores", functools.cache(devices.cores.__wrapped__))
+    with devices.one_thread():
+        assert (torch.get_num_threads(), devices.cores()) == (1, 4)
+    assert torch.get_num_threads() == 4

@@ -78,7 +78,7 @@ def test_an_embedding_depends_on_neither_its_batch_nor_the_cores(calibrated, mon
     pixels, found = random_pixels(7), []
     for threads in (1, 3):
         runtimes._shared.cache_clear()
-        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        monkeypatch.setattr(runtimes.compiled, "cores", lambda threads=threads: threads)
         found.append(vectors(encoder_of(calibrated, "openvino-int8"), pixels))
     assert found[0].equal(found[1])
 
@@ -232,7 +232,7 @@ def test_an_embedded_image_keeps_no_tensor_alive():
 
 @pytest.mark.parametrize(("threads", "batch_size"), [(1, 1), (3, 1), (3, 32)])
 def test_each_key_gets_its_own_embedding_on_any_number_of_threads(monkeypatch, threads, batch_size):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    monkeypatch.setattr("hardshot_models.encoders.cache.cores", lambda: threads)
     model, pixels = load_model("conv4-r2d2"), random_pixels(40)
     encoder, images = encoder_of(model), {str(n): each for n, each in enumerate(pixels.numpy())}
     encoder.runtime.batch_size = batch_size

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Protocol
 
 import numpy as np
-import torch
 
+from hardshot_models.devices import cores
 from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.encoders.features import Features, Measurements
 from hardshot_models.images import FINGERPRINT_BYTES, Frame, Pixels
@@ -89,7 +89,11 @@ def _decoded(
     decode: Callable[[str], Pixels | None], keys: Sequence[str], batch_size: int
 ) -> Generator[tuple[str, Pixels], None, None]:
     """The decoded images, in order. Threads decode a batch ahead, while the runtime works."""
-    threads = min(torch.get_num_threads(), _MOST_DECODING_THREADS)
+    if len(keys) == 1:  # There is nothing to get ahead of.
+        if (pixels := decode(keys[0])) is not None:
+            yield keys[0], pixels
+        return
+    threads = min(cores(), _MOST_DECODING_THREADS)
     pool = ThreadPoolExecutor(threads)
     futures = (pool.submit(decode, key) for key in keys)
     try:

@@ -109,4 +109,4 @@ class Pipeline:
 
 
 def _threads_and_batch(device: torch.device) -> tuple[int, int]:
-    return (torch.get_num_threads(), 1) if device.type == "cpu" else (1, _GPU_BATCH)
+    return (devices.cores(), 1) if device.type == "cpu" else (1, _GPU_BATCH)

@@ -15,7 +15,7 @@ import torch
 from filelock import FileLock
 from torch import Tensor, nn
 
-from hardshot_models.devices import has_native_bfloat16
+from hardshot_models.devices import cores, has_native_bfloat16
 from hardshot_models.encoders.backbones.base import to_images
 from hardshot_models.encoders.backbones.pretrained import PretrainedBackbone
 from hardshot_models.encoders.runtimes.base import Outputs, Runtime, probe_image, reference_outputs
@@ -36,7 +36,7 @@ class CompiledRuntime(Runtime):
     library = "openvino"
 
     def __init__(self, encoder: PretrainedBackbone, precision: str) -> None:
-        self.precision, self.batch_size = precision, torch.get_num_threads()
+        self.precision, self.batch_size = precision, cores()
         version = _openvino().__version__.partition("-")[0]
         name = f"{encoder.identity(precision)[:_NAME_CHARACTERS]}-{version}"
         folder = default_cache() / "graphs" / name

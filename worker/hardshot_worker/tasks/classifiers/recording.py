@@ -30,7 +30,7 @@ def record(
     responses: dict[str, PredictResponse] = {}
     # The disk's reserve is for work that was accepted.
     backend.check_room(sum(len(each.request.image) for each in by_key.values()))
-    with references.temporary(backend, by_key):
+    with references.temporary(backend, by_key) as owner:
         writes = [
             write
             for key, each in by_key.items()
@@ -48,6 +48,8 @@ def record(
             for classifier_id, theirs in by_classifier.items():
                 if row := rows[classifier_id]:
                     responses |= _add(session, row, theirs)
+            if all(rows.values()):  # Each file has its sample. This spares a commit.
+                references.release(session, owner)
     gone = PredictResponse(problem=classifier_deleted().problem())
     return {each.request.id: responses.get(each.request.id, gone) for each in answered}
 
