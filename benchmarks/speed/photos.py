@@ -23,11 +23,13 @@ HEIGHT = 3024
 WAYS = 5
 SHOTS = 2
 QUERIES = 3
-ROUNDS = 5
+ROUNDS = 3
+TILE = 224
+TILES_A_SIDE = 8
 
 
 def measure(data: Path) -> Iterator[str]:
-    photo, rng = np.asarray(Image.open(data / "photo.jpg")), np.random.default_rng(0)
+    photo, rng = _mosaic(data), np.random.default_rng(0)
     warm_up, *episodes = (_episode(photo, rng) for _ in range(ROUNDS + 1))
     contents, peer = [packed(each) for each in episodes], load_model(MODEL).encoder
     to_input = transforms.Compose([transforms.Resize((32, 32)), transforms.ToTensor()])
@@ -52,6 +54,14 @@ def measure(data: Path) -> Iterator[str]:
         f"{len(warm_up)} photos of {len(contents[0]) / len(warm_up) / 1e6:.1f} MB: {ours:.2f} s, "
         f"easyfsl {theirs:.2f} s, {theirs / ours:.2f}× faster"
     )
+
+
+def _mosaic(data: Path) -> np.ndarray:
+    """Small photos side by side, each at its own resolution."""
+    files = sorted((data / "birds").glob("*/*.jpg"))[::TILES_A_SIDE][: TILES_A_SIDE**2]
+    tiles = [np.asarray(Image.open(file).convert("RGB").crop((0, 0, TILE, TILE))) for file in files]
+    starts = range(0, len(tiles), TILES_A_SIDE)
+    return np.vstack([np.hstack(tiles[start : start + TILES_A_SIDE]) for start in starts])
 
 
 def _episode(photo: np.ndarray, rng: np.random.Generator) -> dict[str, bytes]:
