@@ -77,7 +77,7 @@ def test_a_zip_with_a_bad_checksum_and_a_table_in_each_split_learns_from_valid_t
     drop(page.locator("#whole"), {"pets.zip": damaged})
     click(page, "Go on without that file")
     expect_reading(page, ("cat", 1, 2), ("dog", 1, 2))
-    page.get_by_text("Read it another way").click()
+    page.locator("#overrule summary").click()
     page.get_by_label("valid", exact=True).select_option("Examples")
     expect_reading(page, ("cat", 2, 1), ("dog", 2, 1))
     page.get_by_label("test", exact=True).select_option(label="Left out")
@@ -226,7 +226,7 @@ def test_an_ambiguous_tar_is_read_as_the_user_chooses_at_their_depth(page, site,
     page.locator(".choices button", has_text="cat").first.click()
     expect_reading(page, ("cat", 2, 0), ("dog", 2, 0))
 
-    page.get_by_text("Read it another way").click()
+    page.locator("#overrule summary").click()
     page.get_by_label("friday", exact=True).select_option("Images to classify")
     expect_reading(page, ("cat", 1, 1), ("dog", 1, 1))
     expect(page.locator("#reading")).to_contain_text("Set “Depth”, in bits")
@@ -271,7 +271,7 @@ def test_a_large_folder_travels_once_whichever_column_is_chosen(page, tmp_path):
     folder = write_files(tmp_path / "pets", files | {"notes.csv": table.encode()})
     page.get_by_label("Choose a folder").set_input_files(folder)
     expect_reading(page, ("cat", 2, 0), ("dog", 2, 0))
-    page.get_by_text("Read it another way").click()
+    page.locator("#overrule summary").click()
     page.get_by_label("Column of classes").select_option("size")
     expect_reading(page, ("big", 3, 0), ("small", 1, 0))
     assert (len(sizes), max(sizes) < 10_000) == (2, True)
@@ -290,7 +290,7 @@ def test_a_table_is_chosen_after_its_images_and_the_outermost_folders_come_first
     page.get_by_label("Add a table of labels").set_input_files(table)
     expect_reading(page, ("cat", 1, 0), ("dog", 1, 0))
     drop(page.locator("#whole"), {"test/day 1/c.png": pattern(0, 1)})
-    page.get_by_text("Read it another way").click()
+    page.locator("#overrule summary").click()
     folders = [re.compile(f"^{name}Automatic") for name in ("test", "train", "test/day 1")]
     expect(page.locator(".folders label")).to_have_text(folders)
 
