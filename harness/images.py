@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+_BLOCK = np.ones((8, 8, 1))
+
 
 def encode(image: Image.Image | NDArray[Any], kind: str = "PNG", **options: Any) -> bytes:
     if isinstance(image, np.ndarray):
@@ -25,6 +27,18 @@ def pattern(kind: int, seed: int, size: int = 16) -> bytes:
     blocks = np.random.default_rng(kind).normal(0, 14, (4, 4, 3))
     noise = np.random.default_rng([kind, seed]).normal(0, 40, (size, size, 3))
     pixels = 128 + np.kron(blocks, np.ones((size // 4, size // 4, 1))) + noise
+    return encode(pixels.clip(0, 255).astype(np.uint8))
+
+
+def part(seed: int, defect: str | None = None, at: tuple[int, int] = (40, 24)) -> bytes:
+    """A part on a belt, 96 by 64 pixels. A `stain` or a `hole` has its top left corner `at`."""
+    noise = np.random.default_rng(seed)
+    pixels = np.full((64, 96, 3), 70.0)
+    pixels[8:56, 12:84] = 170 + 25 * np.sin(np.arange(72) / 2)[:, None]
+    pixels += noise.normal(0, 8, pixels.shape) + np.kron(noise.normal(0, 5, (8, 12, 3)), _BLOCK)
+    if defect:
+        left, top = at
+        pixels[top : top + 8, left : left + 8] = {"stain": (230, 20, 20), "hole": (0, 0, 0)}[defect]
     return encode(pixels.clip(0, 255).astype(np.uint8))
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hardshot_models.evaluation.networks import evaluate as evaluate
     from hardshot_models.heads import build_head as build_head
     from hardshot_models.images import load_image as load_image
+    from hardshot_models.inspector import Inspector as Inspector
     from hardshot_models.network import load_model as load_model
     from hardshot_models.predictor import Predictor as Predictor
     from hardshot_models.spec.errors import ModelsError as ModelsError
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "FittedClassifier": "classifier",
+    "Inspector": "inspector",
     "ModelsError": "spec.errors",
     "Predictor": "predictor",
     "build_head": "heads",

@@ -24,7 +24,7 @@ from hardshot_models.encoders.features import Features
 from hardshot_models.heads.base import State
 from hardshot_models.heads.fusion import Cascade
 from hardshot_models.images import ImageSource
-from hardshot_models.inputs import Input, frame_of, is_one_image, listed
+from hardshot_models.inputs import Input, frame_of, is_one_image, labelled_queries
 from hardshot_models.model import Model
 from hardshot_models.saved_classifier import read_classifier, write_classifier
 from hardshot_models.spec.errors import DataError
@@ -240,13 +240,7 @@ class FittedClassifier:
             ModelsError: An image cannot be read, a true label is of no class, or the benchmark is
                 unknown.
         """
-        images = listed(query, "The queries")
-        given = [] if true_labels is None else [None if t is None else str(t) for t in true_labels]
-        truth = given or [None] * len(images)
-        if len(truth) != len(images):
-            raise DataError(f"There are {len(images)} queries but {len(truth)} true labels.")
-        named = ((image, f"query/{n}", truth[n]) for n, image in enumerate(images))
-        queries = self.model.examples(named, self.task.sample_range)
+        queries = self.model.examples(labelled_queries(query, true_labels), self.task.sample_range)
         return solve(self, queries, benchmark)
 
     def explain(

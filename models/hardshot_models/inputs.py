@@ -3,7 +3,7 @@
 import hashlib
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +35,18 @@ def listed(images: Iterable[Input], what: str) -> list[Input]:
     return list(images)
 
 
+def labelled_queries(
+    query: Iterable[Input], true_labels: Sequence[str | None] | None
+) -> list[tuple[Input, str, str | None]]:
+    """Each query with a name for it and its label."""
+    images = listed(query, "The queries")
+    given = [] if true_labels is None else [None if t is None else str(t) for t in true_labels]
+    truth = given or [None] * len(images)
+    if len(truth) != len(images):
+        raise DataError(f"There are {len(images)} queries but {len(truth)} true labels.")
+    return [(image, f"query/{n}", truth[n]) for n, image in enumerate(images)]
+
+
 def guess_range(images: Iterable[Input]) -> SampleRange | None:
     """One range for the deep images that state none, so that they keep their brightness."""
     extents = [extent for image in images if (extent := deep_extent(image))]
@@ -46,9 +58,12 @@ def embed_examples(
     store: EmbeddingStore,
     images: Iterable[tuple[Input, str, str | None]],
     sample_range: SampleRange | None = None,
+    *,
+    full_size: bool = False,
 ) -> list[Example]:
     """Embed images that each come with a name and a label. A path is its own name. The examples
-    keep their images, for a later stage."""
+    keep their images, for a later stage. Of a PIL image or an array they keep only the encoder's
+    frame, unless the `full_size` is asked for."""
     named, keys, sources = (
         list(images),
         dict[int, str](),
@@ -59,6 +74,8 @@ def embed_examples(
         if not isinstance(image, Features | Example):
             content, source = _identify(image, files[row], encoder, sample_range)
             keys[row] = f"{content} {sample_range}"
+            if full_size and isinstance(source, Frame):
+                source = image
             sources.setdefault(keys[row], (source, files[row]))
 
     def embed(by: Encoder, wanted: Iterable[str]) -> dict[str, Features]:

@@ -2,8 +2,9 @@
 
 import copy
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import Self
 
 import torch
 
@@ -34,6 +35,7 @@ from hardshot_models.spec.card import (
 )
 from hardshot_models.spec.catalogue import Effort, StageName
 from hardshot_models.spec.errors import DataError
+from hardshot_models.spec.setup import Setup
 from hardshot_models.stage import SecondEncoder, Stage
 from hardshot_models.task import Example
 
@@ -67,6 +69,7 @@ class Model:
         self.source = read.source if isinstance(read, ModelFiles) else None
         network = restore_network(card, read(card.weights))
         served = copy.deepcopy(network).double().requires_grad_(False)
+        self._original: Model | None = None  # A copy for a region shares that one's banks.
         self._network, self._store = network.to(device), EmbeddingMemory()
         self.encoder, *more = (
             Encoder(each, device, runtime, precision) for each in network.encoder.parts
@@ -90,9 +93,31 @@ class Model:
         self,
         images: Iterable[tuple[Input, str, str | None]],
         sample_range: SampleRange | None = None,
+        encoder: Encoder | None = None,
+        *,
+        full_size: bool = False,
     ) -> list[Example]:
         """Embed each image, given with a name for it and its label. Recent ones are remembered."""
-        return embed_examples(self.encoder, self._store, images, sample_range)
+        encoder = encoder or self.encoder
+        return embed_examples(encoder, self._store, images, sample_range, full_size=full_size)
+
+    def within(self, region: Sequence[float] | None) -> Self:
+        """The same model, for a part of each frame. The rest is ignored.
+
+        Args:
+            region: Left, top, right and bottom, as fractions of the frame. None is the whole.
+
+        Raises:
+            ModelsError: The region is empty, or lies outside the frame.
+        """
+        box = Setup.checked(region=region).region
+        if box == self.encoder.region:
+            return self
+        other = copy.copy(self)
+        other._original = self._original or self
+        other.stages = [stage.within(box) for stage in self.stages]
+        other.encoder = other.stages[0].encoder
+        return other
 
     def check_effort(self, effort: str) -> None:
         if effort not in (choices := ["auto", *self.card.stages]):
@@ -121,7 +146,7 @@ class Model:
         key = functools.partial(reference_key, benchmark, list(bank.domains), shared, effort=effort)
 
         def embedded() -> Pool:
-            return _adapted_banks(self).only(bank.domains)
+            return _adapted_banks(self._original or self).only(bank.domains)
 
         def drawn() -> list[float]:
             return self._cache(key(), lambda: reference_losses(head, embedded(), shared))
@@ -144,7 +169,7 @@ class Model:
     @functools.cached_property
     def domains(self) -> list[DomainStatistics]:
         """As the first encoder sees them."""
-        banks = _adapted_banks(self)
+        banks = _adapted_banks(self._original or self)
         return DomainStatistics.all_of(
             replace(banks, items=banks.items[:, : self.encoder.dimension])
         )
@@ -152,7 +177,7 @@ class Model:
     @functools.cached_property
     def _classes(self) -> Pool:
         """The banks' classes, without their embeddings."""
-        return replace(_adapted_banks(self), items=torch.empty(0), names=None)
+        return replace(_adapted_banks(self._original or self), items=torch.empty(0), names=None)
 
 
 @functools.lru_cache(maxsize=_BANKS_IN_MEMORY)

@@ -8,10 +8,12 @@ from hardshot_models.analysis.outcome import Outcome, solve
 from hardshot_models.classifier import FittedClassifier
 from hardshot_models.devices import choose_device
 from hardshot_models.inputs import Input, guess_range, listed
+from hardshot_models.inspector import Inspector
 from hardshot_models.model import Model
 from hardshot_models.spec.card import open_model
 from hardshot_models.spec.catalogue import Effort
 from hardshot_models.spec.errors import DataError
+from hardshot_models.spec.setup import USUAL_FALSE_ALARMS, Setup
 from hardshot_models.task import Example, Task
 
 
@@ -77,6 +79,36 @@ class Predictor(Model):
         """
         if isinstance(support, Task):
             return FittedClassifier(self, support)
+        return FittedClassifier(self, self._task(support, effort))
+
+    def inspect(
+        self,
+        support: Mapping[str, Sequence[Input]],
+        normal: str | None = None,
+        false_alarms: float = USUAL_FALSE_ALARMS,
+        effort: Effort = "auto",
+    ) -> Inspector:
+        """Fit an inspector to images of good parts, and of any defects that are known.
+
+        Args:
+            support: As for `fit`, but one class is enough.
+            normal: The class of good parts. With only one class, that is the default.
+            false_alarms: The share of good parts that may be flagged.
+            effort: A higher one looks at more patches. Under `auto`, the good images decide.
+
+        Raises:
+            ModelsError: An image cannot be read, the normal class is none of the classes, or the
+                model's encoder gives no patches.
+        """
+        false_alarms = Setup.checked(false_alarms=false_alarms).false_alarms
+        task = self._task(support, effort, full_size=True)
+        if normal is None and len(task.classes) != 1:
+            raise DataError(f"Name the normal class. Choose from: {', '.join(task.classes)}.")
+        return Inspector(self, task, task.classes[0] if normal is None else normal, false_alarms)
+
+    def _task(
+        self, support: Mapping[str, Sequence[Input]], effort: Effort, *, full_size: bool = False
+    ) -> Task:
         if not isinstance(support, Mapping):
             raise DataError("The support must be a mapping from each class to its images.")
         classes = {str(name): listed(each, f"The class {name}") for name, each in support.items()}
@@ -90,9 +122,7 @@ class Predictor(Model):
             for name, images in classes.items()
             for n, image in enumerate(images)
         )
-        return FittedClassifier(
-            self, Task(self.examples(named, sample_range), sample_range, effort)
-        )
+        return Task(self.examples(named, sample_range, full_size=full_size), sample_range, effort)
 
     def predict(
         self,

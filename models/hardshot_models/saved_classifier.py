@@ -22,6 +22,7 @@ from hardshot_models.spec.card import open_saved_model
 from hardshot_models.spec.catalogue import Effort, Precision
 from hardshot_models.spec.errors import ModelFileError
 from hardshot_models.spec.files import write_atomically
+from hardshot_models.spec.setup import Region
 from hardshot_models.task import Example, Source, Task, sources_of
 
 FORMAT_VERSION = 1
@@ -37,6 +38,7 @@ class _Header(BaseModel):
     measurements: list[Measurements | None]
     sample_range: SampleRange | None = None
     effort: Effort = "auto"
+    region: Region | None = None
 
 
 def write_classifier(path: Path, model: Model, task: Task, second: Sequence[Features]) -> None:
@@ -51,6 +53,7 @@ def write_classifier(path: Path, model: Model, task: Task, second: Sequence[Feat
         measurements=[image.features.measurements for image in support],
         sample_range=task.sample_range,
         effort=task.effort,
+        region=model.encoder.region,
     )
     tensors: dict[str, np.ndarray] = {
         "embeddings": np.stack([image.features.vector for image in support]),
@@ -97,4 +100,4 @@ def read_classifier(path: Path, model: str | Path | None, device: str) -> tuple[
             f"{path} was fitted with another version of the model {model}. Give that version as "
             "`model`, or fit the classifier again."
         )
-    return version, Task(support, header.sample_range, header.effort)
+    return version.within(header.region), Task(support, header.sample_range, header.effort)

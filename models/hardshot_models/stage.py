@@ -2,10 +2,8 @@
 
 import contextlib
 import functools
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -19,7 +17,8 @@ from hardshot_models.heads.site_map import Adapters
 from hardshot_models.spec.card import LIGHTER_MODEL, Pretrained
 from hardshot_models.spec.catalogue import StageName
 from hardshot_models.spec.errors import DataError, DownloadError, EncoderUnavailableError
-from hardshot_models.task import Example
+from hardshot_models.spec.setup import Box
+from hardshot_models.task import Example, features_by
 
 _ROWS_AT_ONCE = 128  # An adapter makes several copies.
 _FAMILIAR = 0.5
@@ -36,14 +35,8 @@ class SecondEncoder:
 
     def features(self, images: Sequence[Example]) -> list[Features | None]:
         """Of each image, from its source. None for one that has no source or is gone."""
-        keys: dict[Any, list[str]] = defaultdict(list)
-        for source in filter(None, (image.source for image in images)):
-            keys[source.embed].append(source.key)
         with _naming_the_alternatives(self.pretrained):
-            found: dict[Any, Mapping[str, Features]] = {
-                embed: embed(self.encoder, wanted) for embed, wanted in keys.items()
-            }
-        return [found[s.embed].get(s.key) if (s := each.source) else None for each in images]
+            return features_by(self.encoder, images)
 
     def names(self, classes: Sequence[str]) -> Tensor:
         """(classes, width)."""
@@ -76,6 +69,11 @@ class Stage:
     @functools.cached_property
     def encoders(self) -> list[Encoder]:
         return [self.encoder, self.second.encoder] if self.second else [self.encoder]
+
+    def within(self, region: Box | None) -> "Stage":
+        """The same stage, for this part of each frame."""
+        second = self.second and replace(self.second, encoder=self.second.encoder.within(region))
+        return replace(self, encoder=self.encoder.within(region), second=second)
 
     def adapt(self, images: Sequence[Example]) -> Tensor:
         """(images, dimension): what the head sees of the first encoder's features."""

@@ -1,9 +1,11 @@
 """A task: the labelled images that a model is fitted to."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -58,7 +60,6 @@ class Task:
         support: The distinct images, class by class in that order.
         copies: By the file of each of those, the files of all that it stands for.
         shots: How many images each of the `ways` has.
-        labels: One-hot (support, ways).
         sample_range: Black and white in its deep images, and in queries that state no range.
         effort: The stage that is to answer, or `auto`.
     """
@@ -79,7 +80,11 @@ class Task:
         self.ways = sorted(members, key=lambda name: [each.content for each in members[name]])
         self.support = [image for name in self.ways for image in members[name]]
         self.shots = tuple(len(members[name]) for name in self.ways)
-        self.labels = Shape(self.shots, (0,) * len(self.shots)).support_labels().double()
+
+    @cached_property
+    def labels(self) -> Tensor:
+        """One-hot (support, ways). Raises `DataError` unless there are two classes or more."""
+        return Shape(self.shots, (0,) * len(self.shots)).support_labels().double()
 
     @cached_property
     def columns(self) -> list[int]:
@@ -99,6 +104,15 @@ class Task:
         """The first of each group of near copies among these, unless it copies a support image."""
         groups = enumerate(self.copy_groups(images), start=len(self.support))
         return [image for image, (row, first) in zip(images, groups, strict=True) if row == first]
+
+
+def features_by(encoder: Encoder, images: Sequence[Example]) -> list[Features | None]:
+    """Another encoder's features of each image. None for one that has no source or is gone."""
+    keys: dict[Any, list[str]] = defaultdict(list)
+    for source in filter(None, (image.source for image in images)):
+        keys[source.embed].append(source.key)
+    found = {embed: embed(encoder, wanted) for embed, wanted in keys.items()}
+    return [found[s.embed].get(s.key) if (s := each.source) else None for each in images]
 
 
 def sources_of(features: Sequence[Features]) -> list[Source]:

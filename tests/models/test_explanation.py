@@ -8,7 +8,7 @@ from PIL import Image
 
 from hardshot_models import ModelsError, Predictor, load_image
 from hardshot_models.analysis.heat_maps.occlusion import occlusion_map
-from hardshot_models.analysis.heat_maps.painting import paint
+from hardshot_models.images import paint
 from harness.heat_maps import cells_away, hottest_tenth, margin_lost, moved, planted
 from harness.images import pattern
 

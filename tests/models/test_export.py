@@ -15,7 +15,7 @@ from hardshot_models import Predictor, open_dataset, split_by_images
 from hardshot_models.export import export_zip
 from hardshot_models.images import range_mark
 from hardshot_models.spec.acceptance import Acceptance
-from harness.images import encode, pattern, write_classes, write_files
+from harness.images import encode, part, pattern, write_classes, write_files
 from tests.models.test_adaptive import NAMES
 from tests.models.test_training import brief, train_quickly
 
@@ -84,3 +84,23 @@ def test_the_example_answers_as_the_classifier_does(classifier, tmp_path):
         assert found["novelty"] == pytest.approx(own.novelty, abs=1e-3)
         assert (found["label"], found["unknown"]) == (own.label, own.unknown)
         assert found["accepted"] == (own.acceptance_score >= threshold and own.label != excepted)
+
+
+@pytest.mark.parametrize("stains", [0, 2])
+def test_the_example_inspects_as_the_inspector_does(stains, tmp_path):
+    support = {"good": [part(n) for n in range(8)]}
+    support |= {"stain": [part(n, "stain") for n in range(stains)]} if stains else {}
+    predictor = Predictor.load("conv4-r2d2", "cpu").within((0.1, 0, 1, 1))
+    inspector = predictor.inspect(support, "good")
+    files = {f"{kind}.png": part(50, kind) for kind in (None, "stain", "hole")}
+    files["blank.png"] = photos()["blank.png"]
+    content = export_zip(inspector, Acceptance(threshold=0.9, share=0.5, source="forecast"))
+    zipfile.ZipFile(io.BytesIO(content)).extractall(write_files(tmp_path, files))
+    command = [sys.executable, "-c", WITHOUT_TORCH, "example.py", *files]
+    printed = subprocess.check_output(command, cwd=tmp_path, stderr=subprocess.STDOUT).splitlines()
+    expected = inspector.predict(list(files.values()))
+    for found, own in zip(map(json.loads, printed), expected, strict=True):
+        assert (found["label"], found["unknown"]) == (own.label, own.unknown)
+        assert found["anomaly_score"] == pytest.approx(own.anomaly_score, rel=1e-3)
+        assert found["accepted"] == (own.acceptance_score >= 0.9)
+        assert np.allclose(found["anomaly_map"], own.anomaly_map or found["anomaly_map"], atol=0.01)

@@ -24,6 +24,7 @@ from hardshot_models.spec.errors import DataError
 from hardshot_models.spec.estimates import wilson_interval
 from hardshot_models.spec.results import (
     ClassMetrics,
+    Forecast,
     Hardness,
     Measured,
     Prediction,
@@ -50,6 +51,8 @@ class Outcome(Result):
         balanced_accuracy: The mean of the classes' recalls, which no class's size sways.
     """
 
+    hardness: Hardness
+    forecast: Forecast
     predictions: list[Prediction]
     classes: list[str] = Field(exclude=True)
     reference_key: str = Field(exclude=True, repr=False)

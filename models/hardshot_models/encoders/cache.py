@@ -58,6 +58,8 @@ def embed_cached(
 ) -> dict[str, Features]:
     """Embeddings by key. Only the images that the store lacks are decoded and embedded."""
     wanted = list(dict.fromkeys(keys))
+    if encoder.is_bulky:
+        store = EmbeddingMemory(capacity=0)
     stored = store.get(encoder.digest, wanted)
     embedded = {key: replace(each, widths=encoder.widths) for key, each in stored.items()}
     missing = [key for key in wanted if key not in embedded]

@@ -1,10 +1,12 @@
 """An encoder: a backbone with its preprocessing and its runtime."""
 
+import copy
 import functools
+import hashlib
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
@@ -19,10 +21,13 @@ from hardshot_models.images import (
     ImageSource,
     Pixels,
     SampleRange,
+    Size,
+    detail_for,
     fingerprint,
     load_frame,
 )
 from hardshot_models.spec.errors import EncoderUnavailableError
+from hardshot_models.spec.setup import Box
 
 Key = TypeVar("Key")
 
@@ -37,7 +42,15 @@ class Encoder:
     Attributes:
         widths: The width of each block of its features, by a name such as
             `dinov2-small@224/last.class`.
+        size: That of the frames that it takes.
     """
+
+    region: Box | None = None
+    """The part of each frame that it sees, or None for the whole."""
+    inspects = False
+    """Whether it gives patches, or what an inspector reads in them."""
+    is_bulky = False
+    """Whether its features are too large to be cached."""
 
     def __init__(
         self,
@@ -51,6 +64,7 @@ class Encoder:
         check_runtime(self._choice)
         self.image_size, self.dimension = backbone.image_size, backbone.dimension
         self.tiles = backbone.tiles
+        self.size: Size = self.image_size if self.tiles else backbone.shape
         names = (f"{backbone.name}@{self.image_size}/{output}" for output in backbone.outputs)
         self.widths = dict(zip(names, backbone.widths, strict=True))
 
@@ -66,18 +80,38 @@ class Encoder:
     @functools.cached_property
     def digest(self) -> str:
         """The identity of its embeddings, under which they are cached."""
-        return self.backbone.identity(self.precision)
+        identity = self.backbone.identity(self.precision)
+        if self.region:
+            return hashlib.sha256(f"{identity}:{self.region}".encode()).hexdigest()
+        return identity
+
+    @property
+    def detail(self) -> int:
+        """The side at which an image must be decoded for it."""
+        return detail_for(self.size, self.region)
+
+    def within(self, region: Box | None) -> Self:
+        """The same encoder, for this part of each frame."""
+        other = copy.copy(self)
+        other.region = region
+        vars(other).pop("digest", None)
+        return other
 
     def frame(self, image: Decoded) -> Frame:
         """The pixels that the backbone sees of a decoded image."""
-        return image.frame(self.image_size, tile=self.tiles)
+        return image.within(self.region).frame(self.size, tile=self.tiles)
 
     def load(
         self, source: ImageSource, sample_range: SampleRange | None = None, *, lenient: bool = False
     ) -> Frame:
         """The same, of an image in any form. The options are those of `load_frame`."""
         return load_frame(
-            source, self.image_size, tile=self.tiles, sample_range=sample_range, lenient=lenient
+            source,
+            self.size,
+            tile=self.tiles,
+            sample_range=sample_range,
+            lenient=lenient,
+            region=self.region,
         )
 
     def __call__(self, images: Sequence[Pixels]) -> list[Features]:

@@ -27,8 +27,8 @@ def is_static(green: Any) -> Any:
         static = static & (power**2 >= _LEAST_REGULARITY * variance * bending)
         static = static & (((steps**2) ** 2).mean() <= _MOST_KURTOSIS * power**2)
         roughness = roughness * (power / variance) ** 0.5
-    side = max(len(green) // _BLOCKS_A_SIDE, 1)
-    count = len(green) // side
+    side = max(min(green.shape) // _BLOCKS_A_SIDE, 1)
+    count = min(green.shape) // side
     blocks = green[: count * side, : count * side].reshape(count, side, count, side).mean((1, 3))
     coarse = ((blocks - blocks.mean()) ** 2).mean() / variance * side**2 * roughness
     return static & (coarse >= _COARSE_POWER[0]) & (coarse <= _COARSE_POWER[1])

@@ -9,6 +9,7 @@ from importlib.resources import files
 
 from hardshot_models.classifier import FittedClassifier
 from hardshot_models.export.graph import onnx_graph
+from hardshot_models.inspector import Inspector
 from hardshot_models.spec.acceptance import NOTHING, Acceptance
 from hardshot_models.spec.estimates import Estimate
 
@@ -16,7 +17,7 @@ _SPEC_OF_THE_LOADER = ("errors.py", "image_files.py")
 
 
 def export_zip(
-    classifier: FittedClassifier,
+    classifier: FittedClassifier | Inspector,
     acceptance: Acceptance = NOTHING,
     sample_range: Sequence[float] | None = None,
     accuracy: Estimate | None = None,
@@ -26,11 +27,18 @@ def export_zip(
     `sample_range` gives the values that were black and white in its deep images, if it had any.
     """
     model, library = classifier.model, files("hardshot_models")
-    settings = {
+    stages, encoder, about = 1, model.encoder, dict[str, object]()
+    if isinstance(classifier, Inspector):
+        encoder = classifier.reader
+        about = {"normal": classifier.normal, "false_alarms": classifier.false_alarms}
+    else:
+        stages = len(classifier.stage.encoders)
+    settings = about | {
         "classes": classifier.classes,
-        "stages": model.card.stages[: len(classifier.stage.encoders)],
-        "image_size": model.encoder.image_size,
-        "tile": model.encoder.tiles,
+        "stages": model.card.stages[:stages],
+        "image_size": encoder.size if encoder.inspects else encoder.image_size,
+        "tile": encoder.tiles,
+        "region": encoder.region,
         "sample_range": sample_range,
         "threshold": acceptance.threshold,
         "class_thresholds": acceptance.class_thresholds,

@@ -14,9 +14,12 @@ from hardshot_models.calibration.meta_features import FittedHead, MetaFeatures
 from hardshot_models.calibration.probe import PrimalProbe
 from hardshot_models.classifier import FittedClassifier
 from hardshot_models.encoders.backbones.base import to_images
+from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.encoders.runtimes.base import probe_image
 from hardshot_models.encoders.static import is_static
 from hardshot_models.images.frames import FINGERPRINT_FILTER, FINGERPRINT_SIZE
+from hardshot_models.inspection.judge import PLAUSIBLE
+from hardshot_models.inspector import Inspector
 from hardshot_models.spec.acceptance import Acceptance
 
 _OUTPUTS = ["label", "probabilities", "novelty", "unknown", "accepted"]
@@ -24,17 +27,23 @@ _OPSET = 18
 
 
 @torch.no_grad()
-def onnx_graph(classifier: FittedClassifier, acceptance: Acceptance) -> bytes:
+def onnx_graph(classifier: FittedClassifier | Inspector, acceptance: Acceptance) -> bytes:
     thresholds = [acceptance.threshold_for(name) or torch.inf for name in classifier.classes]
-    module = _FromPixels(classifier, thresholds).eval()
-    pixels = torch.from_numpy(probe_image(classifier.model.encoder.image_size)[0])
+    if isinstance(classifier, Inspector):
+        module: nn.Module = _Inspecting(classifier, thresholds).eval()
+        encoder: Encoder = classifier.reader
+        outputs = [*_OUTPUTS, "anomaly_score", "anomaly_map"]
+    else:
+        module = _FromPixels(classifier, thresholds).eval()
+        encoder, outputs = classifier.model.encoder, _OUTPUTS
+    pixels = torch.from_numpy(probe_image(encoder.backbone.shape)[0])
     module(pixels)  # Fills the caches of what needs no query, which tracing would fill with fakes.
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             module,
             (pixels,),
             input_names=["pixels"],
-            output_names=_OUTPUTS,
+            output_names=outputs,
             opset_version=_OPSET,
             optimize=False,  # That takes longer than tracing, and onnxruntime does it anyway.
             verbose=False,
@@ -63,9 +72,7 @@ class _FromPixels(nn.Module):
             classifier.blank_detector,
             classifier.knows_static,
         )
-        identity = Image.fromarray(np.eye(size := model.encoder.image_size, dtype=np.float32))
-        shrunk = identity.resize((size, FINGERPRINT_SIZE), FINGERPRINT_FILTER)
-        self._shrink = torch.from_numpy(np.array(shrunk))
+        self._fingerprint = _Fingerprint(model.encoder.backbone.shape)
         self._columns = torch.tensor(classifier.task.columns)
         self._thresholds = torch.tensor(thresholds, dtype=torch.float64)
 
@@ -83,10 +90,43 @@ class _FromPixels(nn.Module):
         accepted = (seen.acceptance_score >= self._thresholds[label[None]])[0]
         return label, probabilities, seen.novelty[0], seen.unknown[0], accepted
 
-    def _fingerprint(self, pixels: Tensor) -> Tensor:
-        """As Pillow shrinks: across and then down, rounding to bytes each time."""
-        narrow = (self._shrink @ pixels.float() + 0.5).floor()
-        return (self._shrink @ narrow.flatten(1) + 0.5).floor().reshape(1, -1)
+
+class _Inspecting(nn.Module):
+    def __init__(self, inspector: Inspector, thresholds: list[float]) -> None:
+        super().__init__()
+        self._inspector, self.network = inspector, inspector.reader.backbone.network().cpu()
+        self._fingerprint = _Fingerprint(inspector.reader.backbone.shape)
+        self._thresholds = torch.tensor(thresholds, dtype=torch.float64)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        inspector = self._inspector
+        (patches,) = self.network(to_images(pixels[None])).values()
+        readings = inspector.readings(inspector.reader.good.read(patches)[None])
+        verdicts = inspector.judge(readings, inspector.blank_detector(self._fingerprint(pixels)))
+        label, chances = verdicts.logits[0].argmax(dim=0), verdicts.logits[0].softmax(dim=0)
+        unknown = label == len(inspector.classes) - 1
+        is_sure = (chances.amax(dim=0) >= self._thresholds[label[None]])[0]
+        accepted = is_sure & (chances.topk(2).values[1] < PLAUSIBLE) & ~unknown
+        score, cells = verdicts.margins[0].exp(), inspector.judge.maps(readings)
+        cells = cells.view(inspector.reader.grid)
+        return label, chances, verdicts.novelty[0], unknown, accepted, score, cells
+
+
+class _Fingerprint:
+    """As Pillow shrinks: across and then down, rounding to bytes each time."""
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self._down, self._across = map(self._shrinking, shape)
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        narrow = (self._across @ pixels.float() + 0.5).floor()
+        return (self._down @ narrow.flatten(1) + 0.5).floor().reshape(1, -1)
+
+    @staticmethod
+    def _shrinking(size: int) -> Tensor:
+        identity = Image.fromarray(np.eye(size, dtype=np.float32))
+        shrunk = identity.resize((size, FINGERPRINT_SIZE), FINGERPRINT_FILTER)
+        return torch.from_numpy(np.array(shrunk))
 
 
 class _InvertedProbe(PrimalProbe):

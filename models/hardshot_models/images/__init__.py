@@ -21,6 +21,8 @@ from hardshot_models.images.frames import (
     Decoded,
     Frame,
     Pixels,
+    Size,
+    detail_for,
     fingerprint,
     tile_count,
 )
@@ -40,6 +42,7 @@ from hardshot_models.images.loading import (
 )
 from hardshot_models.images.metadata import strip_metadata
 from hardshot_models.images.opened import DEFAULT_LIMITS, PixelLimits
+from hardshot_models.images.painting import PICTURE_SIZE, paint, paint_defect
 from hardshot_models.images.pillow import HEIC_SUPPORTED
 
 # Part of every encoder digest: raise it when a change alters the pixels of a file that was read
@@ -53,6 +56,7 @@ __all__ = [
     "FINGERPRINT_SIZE",
     "HEIC_SUPPORTED",
     "LONG_FRAME",
+    "PICTURE_SIZE",
     "PREPROCESSING_VERSION",
     "THUMBNAIL_SIZE",
     "Decoded",
@@ -64,18 +68,22 @@ __all__ = [
     "PixelLimits",
     "Pixels",
     "SampleRange",
+    "Size",
     "cache_key",
     "check_data",
     "check_image",
     "common_range",
     "decode_image",
     "deep_extent",
+    "detail_for",
     "fingerprint",
     "in_turn_if_large",
     "joint_range",
     "load_frame",
     "load_image",
     "measure_extent",
+    "paint",
+    "paint_defect",
     "range_mark",
     "range_of_depth",
     "strip_metadata",

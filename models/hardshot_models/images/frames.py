@@ -1,9 +1,10 @@
-"""From a decoded image to what a model sees: upright, opaque, in sRGB and square."""
+"""From a decoded image to what a model sees: upright, opaque, in sRGB and resized."""
 
 import functools
 import io
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +25,8 @@ _MOST_TILES = 8
 
 
 Pixels = NDArray[np.uint8]
+Size = int | Sequence[int]
+"""A square's side, or a height and a width."""
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -55,11 +58,19 @@ class Decoded:
     original_size: tuple[int, int]
     """Upright too. A JPEG's `image` may be smaller."""
 
-    def frame(self, size: int, *, tile: bool = False) -> Frame:
-        """Resize the image to a square. With `tile`, a long frame is cut into pieces that fill the
-        square as lines fill a page, which distorts it far less than squeezing does."""
+    def within(self, region: Sequence[float] | None) -> "Decoded":
+        """The part between these fractions of the frame: left, top, right and bottom."""
+        if region is None:
+            return self
+        left, top, right, bottom = _box(region, self.original_size)
+        part = self.image.crop(_box(region, self.image.size))
+        return Decoded(part, self.colour_profile, (right - left, bottom - top))
+
+    def frame(self, size: Size, *, tile: bool = False) -> Frame:
+        """Resize the image. With `tile`, a long frame is cut into pieces that fill a square as
+        lines fill a page, which distorts it far less than squeezing does."""
         count = tile_count(self.original_size) if tile else 1
-        if count == 1:
+        if count == 1 or not isinstance(size, int):
             return Frame(self.pixels(size), self.original_size)
         width, height = self.original_size
         wide = self.image if width > height else self.image.transpose(Image.Transpose.TRANSPOSE)
@@ -72,8 +83,9 @@ class Decoded:
         upright = square if width > height else square.transpose(Image.Transpose.TRANSPOSE)
         return Frame(np.array(_to_srgb(upright, self.colour_profile)), self.original_size)
 
-    def pixels(self, size: int) -> Pixels:
-        small = self.image.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3.0)
+    def pixels(self, size: Size) -> Pixels:
+        height, width = (size, size) if isinstance(size, int) else size
+        small = self.image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3.0)
         return np.array(_to_srgb(small, self.colour_profile))
 
     def thumbnail(self) -> bytes:
@@ -85,6 +97,22 @@ class Decoded:
         small = self.image.copy()
         small.thumbnail((side, side))
         return _jpeg(_to_srgb(small, self.colour_profile))
+
+
+def _box(region: Sequence[float], size: tuple[int, int]) -> tuple[int, int, int, int]:
+    """A region in whole pixels, of which it has at least one."""
+    left, top, right, bottom = (round(at * side) for at, side in zip(region, size * 2, strict=True))
+    left, top = min(left, size[0] - 1), min(top, size[1] - 1)
+    return left, top, max(right, left + 1), max(bottom, top + 1)
+
+
+def detail_for(size: Size, region: Sequence[float] | None) -> int:
+    """The side at which to decode a whole frame, so that its region has detail enough."""
+    side = size if isinstance(size, int) else max(size)
+    if region is None:
+        return side
+    left, top, right, bottom = region
+    return math.ceil(side / min(right - left, bottom - top))
 
 
 def _jpeg(image: Image.Image) -> bytes:

@@ -6,7 +6,7 @@ import hashlib
 import io
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, cast
@@ -17,7 +17,7 @@ from PIL import Image
 
 from hardshot_models.images.depth import Extent, SampleRange, marked_range, range_of_depth
 from hardshot_models.images.dicom import open_dicom
-from hardshot_models.images.frames import THUMBNAIL_SIZE, Decoded, Frame, Pixels
+from hardshot_models.images.frames import THUMBNAIL_SIZE, Decoded, Frame, Pixels, Size, detail_for
 from hardshot_models.images.jpeg import open_jpeg
 from hardshot_models.images.jpeg2000 import open_jpeg_2000
 from hardshot_models.images.netpbm import open_netpbm
@@ -175,16 +175,17 @@ def load_image(
 
 def load_frame(
     source: ImageSource,
-    size: int,
+    size: Size,
     limits: PixelLimits = DEFAULT_LIMITS,
     *,
     tile: bool = False,
     depth: int | None = None,
     sample_range: SampleRange | None = None,
     lenient: bool = False,
+    region: Sequence[float] | None = None,
 ) -> Frame:
     """As `load_image`. A `sample_range` may be given in place of a depth. For `tile`, see
-    `Decoded.frame`, and for `lenient`, `decode_image`."""
+    `Decoded.frame`, for `region`, `Decoded.within`, and for `lenient`, `decode_image`."""
     given = sample_range if depth is None else range_of_depth(depth)
     if isinstance(source, np.ndarray):
         source = _from_array(source)
@@ -196,9 +197,11 @@ def load_frame(
                 raise ImageError(
                     "is a PIL image whose file was closed before it was read"
                 ) from None
-            return _eight_bit(from_loaded(source, source.size), given).frame(size, tile=tile)
+            image = _eight_bit(from_loaded(source, source.size), given)
+            return image.within(region).frame(size, tile=tile)
     with _stream(source) as stream, in_turn_if_large(stream):
-        return decode_image(stream, size, limits, given, lenient=lenient).frame(size, tile=tile)
+        image = decode_image(stream, detail_for(size, region), limits, given, lenient=lenient)
+        return image.within(region).frame(size, tile=tile)
 
 
 def decode_image(

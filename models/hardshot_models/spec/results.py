@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from hardshot_models.spec.catalogue import StageName
+from hardshot_models.spec.inspection import ABOUT_ANOMALY_MAP, ABOUT_ANOMALY_SCORE, Inspection
 from hardshot_models.spec.percentages import rank, span, with_interval
 
 _WIDEST_FOR_A_VERDICT = 0.8
@@ -86,6 +87,8 @@ class Prediction(BaseModel):
     stage: StageName | None = Field(
         default=None, description="The model's stage that answered. Null in older results."
     )
+    anomaly_score: float | None = Field(default=None, description=ABOUT_ANOMALY_SCORE)
+    anomaly_map: list[list[float]] | None = Field(default=None, description=ABOUT_ANOMALY_MAP)
 
     @property
     def confidence(self) -> float:
@@ -149,9 +152,10 @@ class Finding(BaseModel):
 class Result(BaseModel):
     """An episode's predictions, how hard it is, and why."""
 
-    hardness: Hardness
+    hardness: Hardness | None = Field(description="Null with a normal class.")
     measured: Measured | None
-    forecast: Forecast
+    forecast: Forecast | None = Field(description="Null with a normal class.")
+    inspection: Inspection | None = Field(default=None, description="Null without a normal class.")
     findings: list[Finding] = Field(description="Most important first.")
     balanced_accuracy: float | None = Field(
         default=None,
@@ -176,31 +180,43 @@ class Result(BaseModel):
     )
 
     @property
+    def ranked(self) -> tuple[Hardness, Forecast]:
+        """Its hardness and its forecast, for a result that is known not to be of inspection."""
+        if not (self.hardness and self.forecast):
+            raise ValueError("A result of inspection has no hardness and no accuracy.")
+        return self.hardness, self.forecast
+
+    @property
     def accuracy(self) -> float:
         """Measured or forecast, as the hardness is."""
-        measured = self.measured if self.hardness.source == "measured" else None
-        return (measured or self.forecast).accuracy
+        hardness, forecast = self.ranked
+        measured = self.measured if hardness.source == "measured" else None
+        return (measured or forecast).accuracy
 
     @property
     def conclusive(self) -> bool:
         """False for a forecast whose interval allows nearly any accuracy."""
-        low, high = self.forecast.accuracy_interval
-        return self.hardness.source == "measured" or high - low <= _WIDEST_FOR_A_VERDICT
+        hardness, forecast = self.ranked
+        low, high = forecast.accuracy_interval
+        return hardness.source == "measured" or high - low <= _WIDEST_FOR_A_VERDICT
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def verdict(self) -> str:
         """How hard it is and how it scores, in the sentence that pages and commands show."""
+        if self.inspection:
+            return self.inspection.summary
+        hardness, forecast = self.ranked
         if not self.conclusive:
-            expected = span(self.forecast.accuracy_interval)
+            expected = span(forecast.accuracy_interval)
             return f"Too few images to say how hard this is; expect {expected} correct"
-        shape = "this shape" if self.hardness.reference.exact else "the nearest shape"
-        if self.measured and self.hardness.source == "measured":
+        shape = "this shape" if hardness.reference.exact else "the nearest shape"
+        if self.measured and hardness.source == "measured":
             right = round(self.measured.accuracy * self.measured.queries)
             score = f"{right:,} of {self.measured.queries:,} correct"
         else:
-            score = f"expect {span(self.forecast.accuracy_interval)} correct"
-        harder = rank(self.hardness.percentile)
+            score = f"expect {span(forecast.accuracy_interval)} correct"
+        harder = rank(hardness.percentile)
         return f"Harder than {harder} of benchmark tasks of {shape}; {score}"
 
     def weakest_classes(self, most: int) -> dict[str, ClassMetrics]:

@@ -91,7 +91,8 @@ def _print_classes(result: Result) -> None:
         out.print()
     out.print(rows)
     assert result.balanced_accuracy is not None
-    out.print(f"Balanced accuracy: {percent(result.balanced_accuracy)} ({result.hardness.source}).")
+    hardness, _ = result.ranked
+    out.print(f"Balanced accuracy: {percent(result.balanced_accuracy)} ({hardness.source}).")
     out.print()
 
 
@@ -104,7 +105,10 @@ def _mark(prediction: Prediction) -> Text:
 
 
 def _verdict(result: Result, has_queries: bool) -> list[Text]:
-    forecast, hardness, reference = result.forecast, result.hardness, result.hardness.reference
+    if result.inspection:
+        return [Text(f"{result.verdict}.", "bold")]
+    hardness, forecast = result.ranked
+    reference = hardness.reference
     expected = percent(forecast.accuracy) + ("" if has_queries else " of new images")
     interval = span(forecast.accuracy_interval)
     lines = [Text(f"Forecast: {expected} correct (90% interval {interval}).")]

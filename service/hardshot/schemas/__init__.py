@@ -173,9 +173,10 @@ class Episode(BaseModel):
         queries are compared."""
         if self.effect:
             return self.effect.message
-        if not (same_queries and parent and parent.result and self.result):
+        old, new = (each and each.result and each.result.forecast for each in (parent, self))
+        if not (same_queries and old and new):
             return "No comparison with before: that needs labelled queries that both classified."
-        before, after = (percent(each.forecast.accuracy) for each in (parent.result, self.result))
+        before, after = percent(old.accuracy), percent(new.accuracy)
         return f"Forecast: {after} correct, against {before} before. Only labels can confirm that."
 
 

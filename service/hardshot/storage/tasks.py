@@ -99,9 +99,9 @@ def _place_episode(session: Session, episode: EpisodeRow) -> TaskRow:
     images = session.execute(columns.filter_by(episode_id=episode.id)).all()
     sizes = Counter(image.label for image in images if image.role == "support")
     result = Result.model_validate(episode.result)
-    count = result.measured.queries if result.measured else 0
-    accuracy = Estimate(value=result.accuracy, interval=result.forecast.accuracy_interval, images=0)
-    if result.hardness.source == "measured":
+    (hardness, forecast), count = result.ranked, result.measured.queries if result.measured else 0
+    accuracy = Estimate(value=result.accuracy, interval=forecast.accuracy_interval, images=0)
+    if hardness.source == "measured":
         accuracy.interval, accuracy.images = wilson_interval(result.accuracy * count, count), count
     member = TaskMemberRow(
         id=episode.id,
@@ -113,7 +113,7 @@ def _place_episode(session: Session, episode: EpisodeRow) -> TaskRow:
         support=sizes.total(),
         queries=len(images) - sizes.total(),
         accuracy=accuracy.model_dump(),
-        percentile=result.hardness.percentile,
+        percentile=hardness.percentile,
     )
     return _place(session, episode.user_id, member, {image.key for image in images})
 

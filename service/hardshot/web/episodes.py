@@ -102,6 +102,6 @@ def model_choices(backend: Backend, caller: Caller) -> list[ModelVersion]:
 
 def _reference_figure(details: EpisodeDetail) -> charts.Figure:
     assert details.episode.result is not None
-    hardness, ways = details.episode.result.hardness, len(details.episode.classes)
+    (hardness, _), ways = details.episode.result.ranked, len(details.episode.classes)
     as_ranked = hardness.loss * math.log(hardness.reference.ways) / math.log(ways)
     return charts.losses_with_one_marked(details.reference_losses, as_ranked, "This episode")

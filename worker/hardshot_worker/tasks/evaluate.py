@@ -97,7 +97,7 @@ def _shares_batches(attempt: Attempt, device: torch.device) -> bool:
 
 
 def _score(episode: EpisodeRow, result: Result, shots: Counter[str | None]) -> ScoreRow:
-    hardness = result.hardness
+    hardness, forecast = result.ranked
     return ScoreRow(
         episode_id=episode.id,
         user_id=episode.user_id,
@@ -109,7 +109,7 @@ def _score(episode: EpisodeRow, result: Result, shots: Counter[str | None]) -> S
         percentile=hardness.percentile,
         loss=hardness.loss,
         accuracy=result.accuracy if hardness.source == "measured" else None,
-        forecast=result.forecast.accuracy,
+        forecast=forecast.accuracy,
     )
 
 

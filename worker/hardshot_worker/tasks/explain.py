@@ -13,9 +13,8 @@ from hardshot.storage import references
 from hardshot.storage.backend import Backend
 from hardshot_models.analysis.heat_maps.explanation import explain_frame
 from hardshot_models.analysis.heat_maps.occlusion import Floats
-from hardshot_models.analysis.heat_maps.painting import PICTURE_SIZE, paint
 from hardshot_models.classifier import FittedClassifier
-from hardshot_models.images import Decoded, Pixels, decode_image
+from hardshot_models.images import PICTURE_SIZE, Decoded, Pixels, decode_image, paint
 from hardshot_models.predictor import Predictor
 from hardshot_models.spec.catalogue import Effort
 from hardshot_models.spec.errors import ImageError

@@ -8,9 +8,8 @@ import numpy as np
 from PIL import Image
 
 from hardshot_models.analysis.heat_maps.occlusion import Floats, occlusion_map
-from hardshot_models.analysis.heat_maps.painting import paint
 from hardshot_models.calibration.cascade import FittedCascade
-from hardshot_models.images import Frame, Pixels, tile_count
+from hardshot_models.images import Frame, Pixels, paint, tile_count
 from hardshot_models.spec.errors import DataError
 from hardshot_models.spec.results import Prediction
 from hardshot_models.task import examples_of

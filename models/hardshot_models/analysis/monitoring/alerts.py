@@ -17,7 +17,7 @@ from hardshot_models.task import Example, fingerprints
 if TYPE_CHECKING:
     from hardshot_models.classifier import FittedClassifier
 
-Kind = Literal["accuracy_falling", "darker", "blurrier", "new_class", "unfamiliar"]
+Kind = Literal["accuracy_falling", "darker", "blurrier", "new_class", "unfamiliar", "many_flagged"]
 
 _FEWEST_IMAGES = 20
 _FEWEST_SCENES = 10
@@ -74,9 +74,14 @@ def _spoilt(
     class, and by more than so few images may be by chance."""
     g = seen.output.geometry
     support, recent = (describe([i.features for i in x]) for x in (classifier.task.support, images))
-    shifts = recent - ((g.labels / g.shots).T @ support)[seen.predicted]
-    spread = support.std(dim=0).clamp_min(_LEAST_SPREAD)
-    chance = _SPOILT_STANDARD_ERRORS * spread / math.sqrt(len(images))
+    return spoilt(recent - ((g.labels / g.shots).T @ support)[seen.predicted], support)
+
+
+def spoilt(shifts: Tensor, support: Tensor) -> Iterator[Alert]:
+    """Alerts for darker or blurrier images, from the support's appearance and how far each recent
+    image's is from the usual."""
+    spread = support.std(dim=0, correction=min(1, len(support) - 1)).clamp_min(_LEAST_SPREAD)
+    chance = _SPOILT_STANDARD_ERRORS * spread / math.sqrt(len(shifts))
     for kind, (of, least, cause) in _SPOILT.items():
         if shifts[:, of].median() <= -chance[of].clamp_min(least):
             message = f"Recent images are {kind} than the labelled ones. Check {cause}."

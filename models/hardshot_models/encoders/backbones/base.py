@@ -30,6 +30,8 @@ class Backbone(nn.Module):
     def __init__(self, image_size: int, dimension: int) -> None:
         super().__init__()
         self.image_size = image_size
+        self.shape = (image_size, image_size)
+        """The height and width of its input."""
         self.dimension = dimension
         self.name = type(self).__name__.lower()
         self.outputs: tuple[str, ...] = (_FLATTENED,)

@@ -4,6 +4,7 @@ import functools
 import logging
 import platform
 import typing
+from dataclasses import dataclass, field
 
 import torch
 
@@ -13,7 +14,6 @@ from hardshot_models.encoders.backbones.pretrained import PretrainedBackbone
 from hardshot_models.encoders.runtimes.base import Runtime
 from hardshot_models.encoders.runtimes.compiled import CompiledRuntime
 from hardshot_models.encoders.runtimes.eager import EagerRuntime
-from hardshot_models.spec.card import Pretrained
 from hardshot_models.spec.catalogue import RuntimeChoice
 from hardshot_models.spec.errors import EncoderUnavailableError, ModelsError
 from hardshot_models.spec.slowdowns import clear_slowdown, note_slowdown
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 REFERENCE = "torch-float32"
 _PLAINEST = {"float32": REFERENCE, "float16": "torch-float16", "int8": "openvino-int8"}
-_SHARED_RUNTIMES = 4
+_SHARED_RUNTIMES = 6
 _REASON_CHARACTERS = 300
 
 
@@ -54,7 +54,8 @@ def open_runtime(
     if precision:
         names = _in_precision(names, precision, device)
     if isinstance(encoder, PretrainedBackbone):
-        return _shared(encoder.pretrained, encoder.image_size, device, names)
+        key = (encoder.pretrained, encoder.image_size, encoder.shape, encoder.outputs)
+        return _shared(_Shared(key, encoder), device, names)
     return _first_that_works(encoder, device, names)
 
 
@@ -68,11 +69,17 @@ def _in_precision(names: tuple[str, ...], precision: str, device: torch.device) 
     return (_PLAINEST[precision],)
 
 
+@dataclass(frozen=True)
+class _Shared:
+    """A pretrained encoder, which can use the runtime of any other with its key."""
+
+    key: object
+    encoder: Backbone = field(compare=False)
+
+
 @functools.lru_cache(maxsize=_SHARED_RUNTIMES)
-def _shared(
-    pretrained: Pretrained, image_size: int, device: torch.device, names: tuple[str, ...]
-) -> Runtime:
-    return _first_that_works(PretrainedBackbone(image_size, pretrained), device, names)
+def _shared(shared: _Shared, device: torch.device, names: tuple[str, ...]) -> Runtime:
+    return _first_that_works(shared.encoder, device, names)
 
 
 def _first_that_works(encoder: Backbone, device: torch.device, names: tuple[str, ...]) -> Runtime:

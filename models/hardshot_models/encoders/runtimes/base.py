@@ -31,16 +31,16 @@ class Runtime:
         return f"{self.library}-{self.precision}"
 
     def start(self, pixels: Pixels) -> Callable[[], Outputs]:
-        """Begin on bytes (images, size, size, 3). The function that it returns waits for the end,
-        so the next batch can be prepared and queued meanwhile."""
+        """Begin on bytes (images, height, width, 3). The function that it returns waits for the
+        end, so the next batch can be prepared and queued meanwhile."""
         raise NotImplementedError
 
     def embed(self, pixels: Pixels) -> Outputs:
         return self.start(pixels)()
 
-    def check(self, image_size: int, expected: Outputs) -> None:
+    def check(self, shape: tuple[int, int], expected: Outputs) -> None:
         """Refuse a runtime that does not give the reference's outputs for the probe image."""
-        found = self.embed(probe_image(image_size))
+        found = self.embed(probe_image(shape))
         for name, reference in expected.items():
             cosine = torch.cosine_similarity(torch.tensor(found[name]), torch.tensor(reference))
             if not cosine.item() >= _LEAST_COSINE[self.precision]:
@@ -49,15 +49,15 @@ class Runtime:
                 )
 
 
-def probe_image(size: int) -> Pixels:
+def probe_image(shape: tuple[int, int]) -> Pixels:
     """A batch of one image of coloured waves."""
-    places = np.indices((size, size)).transpose(1, 2, 0) / size
+    places = np.indices(shape).transpose(1, 2, 0) / shape
     pixels: Pixels = (255 * np.sin(np.pi * places @ _WAVES.T) ** 2).astype(np.uint8)
     return pixels[None]
 
 
 @torch.no_grad()
-def reference_outputs(network: nn.Module, image_size: int) -> Outputs:
+def reference_outputs(network: nn.Module, shape: tuple[int, int]) -> Outputs:
     """A network's outputs for the probe image, in float32 on the CPU."""
-    outputs = network(to_images(torch.from_numpy(probe_image(image_size))))
+    outputs = network(to_images(torch.from_numpy(probe_image(shape))))
     return {name: values.contiguous().numpy() for name, values in outputs.items()}

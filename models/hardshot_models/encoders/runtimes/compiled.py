@@ -42,11 +42,11 @@ class CompiledRuntime(Runtime):
         folder = default_cache() / "graphs" / name
         with FileLock(folder.with_name(f"{name}.lock")):
             with contextlib.suppress(Exception):  # It is not there yet, or it is damaged.
-                self._open(folder, encoder.image_size)
+                self._open(folder, encoder.shape)
                 return
             shutil.rmtree(folder, ignore_errors=True)
             _convert(encoder, precision, folder)
-            self._open(folder, encoder.image_size)
+            self._open(folder, encoder.shape)
 
     def start(self, pixels: Pixels) -> Callable[[], Outputs]:
         requests = [self._graph.create_infer_request() for _ in pixels]
@@ -63,7 +63,7 @@ class CompiledRuntime(Runtime):
 
         return finish
 
-    def _open(self, folder: Path, image_size: int) -> None:
+    def _open(self, folder: Path, shape: tuple[int, int]) -> None:
         with np.load(folder / _EXPECTED) as file:
             expected = dict(file)
         # In int8 the attention and the norms stay in floating point, where bfloat16 costs no more
@@ -77,7 +77,7 @@ class CompiledRuntime(Runtime):
         }
         self._graph = _core().compile_model(folder / _GRAPH, "CPU", settings)
         self._names = list(expected)
-        self.check(image_size, expected)
+        self.check(shape, expected)
 
 
 class _FromPixels(nn.Module):
@@ -91,8 +91,8 @@ class _FromPixels(nn.Module):
 
 @torch.no_grad()
 def _convert(encoder: PretrainedBackbone, precision: str, folder: Path) -> None:
-    network, example = encoder.network(), probe_image(encoder.image_size)
-    expected: dict[str, Any] = reference_outputs(network, encoder.image_size)
+    network, example = encoder.network(), probe_image(encoder.shape)
+    expected: dict[str, Any] = reference_outputs(network, encoder.shape)
     if precision == "int8":
         quantise(network, encoder.calibration())
     with _converting():

@@ -33,7 +33,8 @@ def assess(work: Work, before: ClassifierRow) -> Callable[[Session, ClassifierRo
     with work.attempt.uninterrupted(len(files)):
         outcome = solve(classifier, [], fitted.benchmark(before), performance=performance)
         result = render(outcome, fitted.predictor.encoder.runtime.name)
-        shown = {"value": result.forecast.accuracy, "interval": result.forecast.accuracy_interval}
+        _, forecast = result.ranked
+        shown = {"value": forecast.accuracy, "interval": forecast.accuracy_interval}
         curve = learning_curve(classifier, performance.accuracy.model_copy(update=shown))
         tradeoff = performance.tradeoff.model_dump()
     first = (

@@ -141,8 +141,8 @@ def _score(work: Work, version: Version, benchmark: str) -> tuple[TrialScore, Pr
     scored = TrialScore(
         model=model,
         cross_validated=cross_validated,
-        forecast=result.forecast,
-        hardness=result.hardness,
+        forecast=result.ranked[1],
+        hardness=result.ranked[0],
     )
     return scored, predict_test_images(work, fitted)
 

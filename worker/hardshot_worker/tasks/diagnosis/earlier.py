@@ -47,7 +47,7 @@ def add_finding(
         [each for each, image in zip(own, images, strict=True) if image.role == role]
         for role in ("support", "query")
     )
-    measured = result.hardness.source == "measured"
+    measured = result.ranked[0].source == "measured"
     if finding := earlier_labels(predictor.fit, support, queries, earlier, measured=measured):
         faults = [each for each in result.findings if each.kind not in _ADVICE]
         caveats = [each for each in result.findings if each.kind == "unlike_benchmark"]

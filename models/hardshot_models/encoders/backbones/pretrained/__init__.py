@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from hardshot_models.encoders.backbones.base import Backbone
 from hardshot_models.encoders.backbones.pretrained.checkpoint import Checkpoint
@@ -41,7 +41,10 @@ class PretrainedBackbone(Backbone):
         outputs = _shared_network(self.pretrained, images.device)(images)
         return torch.cat(list(outputs.values()), dim=1)
 
-    def network(self) -> HubNetwork:
+    def network(self) -> nn.Module:
+        return self.hub_network()
+
+    def hub_network(self) -> HubNetwork:
         return _load_network(self.pretrained)
 
     def digest(self) -> str:

@@ -114,6 +114,14 @@ class Checkpoint:
             "normalise each channel, which is not supported. Choose another encoder."
         )
 
+    def config(self) -> Any:
+        """The model's configuration, or that of its image half."""
+        with _reading(self.source):
+            config = _transformers().AutoConfig.from_pretrained(
+                self.folder, trust_remote_code=False
+            )
+        return getattr(config, "vision_config", config)
+
     def module(self) -> tuple[Any, set[str]]:
         """The model, or its image half, and the names of the weights that its files lack."""
         with _reading(self.source):

@@ -51,6 +51,12 @@ class HubNetwork(nn.Module):
         result = self._run(images)
         return {name: self._output(result, *name.split(".")) for name in self.outputs}
 
+    def patches(self, images: Tensor, layers: Sequence[int]) -> Tensor:
+        """(batch, layers, patches, width)."""
+        result = self._run(images, every_layer=True)
+        tokens = torch.stack([self._tokens(result, str(layer)) for layer in layers], dim=1)
+        return tokens[:, :, self._family.leading_tokens(self.module.config) :]
+
     @torch.no_grad()
     def widths(self, image_size: int) -> tuple[int, ...]:
         """The width of each output. Refuses a model or an output that cannot be read."""
@@ -73,14 +79,13 @@ class HubNetwork(nn.Module):
                 raise self._refusal(f"has no output '{name}'.")
         return tuple(self._output(result, *name.split(".")).shape[1] for name in self.outputs)
 
-    def _run(self, images: Tensor) -> Any:
-        options: dict[str, Any] = {
-            "output_hidden_states": not all(name.startswith("last.") for name in self.outputs)
-        }
+    def _run(self, images: Tensor, *, every_layer: bool = False) -> Any:
+        only_last = all(name.startswith("last.") for name in self.outputs)
+        options: dict[str, Any] = {"output_hidden_states": every_layer or not only_last}
         if "interpolate_pos_encoding" in self._parameters_taken:
             options["interpolate_pos_encoding"] = True
         if "noise" in self._parameters_taken:  # ViT-MAE shuffles its patches by it, even unmasked.
-            patches = (images.shape[-1] // self.module.config.patch_size) ** 2
+            patches = images.shape[-2] * images.shape[-1] // self.module.config.patch_size**2
             options["noise"] = torch.arange(patches, device=images.device).expand(len(images), -1)
         return self.module(standardise(images, self._mean, self._std), **options)
 

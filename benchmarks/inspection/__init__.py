@@ -1,0 +1,1 @@
+"""Inspection on real products, beside anomalib."""

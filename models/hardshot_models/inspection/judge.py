@@ -1,0 +1,171 @@
+"""From readings to verdicts: how far an image strays, and how like a labelled defect it does so."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hardshot_models.inspection.patches import Readings
+from hardshot_models.inspection.thresholds import spread, strays, threshold
+
+PLAUSIBLE = 0.1
+"""The least probability of a class in a label set."""
+
+_NORMAL = 0
+_LEAST_LIKENESS_OF_A_KIND = 0.4
+_MOST_LOST_LIKENESS = 0.3
+_KIND_TEMPERATURE = 0.05
+_SPREADS_A_LOGIT = 0.5
+_MOST_LOGIT = 30.0
+_LEAST_MARGIN_OF_A_BLANK = math.log(10)
+_NEVER = -1e3
+_TINY = 1e-9
+
+
+class Weights(NamedTuple):
+    """Of the terms of a score, beside the logarithm of its hottest patches' distance."""
+
+    whole: float = 0.2
+    """Of the logarithm of the whole frame's distance."""
+    like_hottest: float = 2.0
+    """Of the cosine between its hottest patches and a labelled defect's."""
+    like_whole: float = 2.0
+    """Of the same, for the whole frame."""
+    margin: float = 0.3
+    """See `threshold`."""
+
+
+USUAL_WEIGHTS = Weights()
+
+
+@dataclass(frozen=True)
+class Known:
+    """The labelled images, as a judge needs them."""
+
+    good: Readings
+    """Each by Gaussians that were not fitted to it."""
+    fitted: int
+    """How many of those, from the first, the Gaussians that read all other images are fitted to."""
+    reviewed: Tensor
+    """A mask of the good images that were labelled for being doubtful. They are not typical, so
+    they do not set the threshold."""
+    defects: Readings
+    kinds: Sequence[int]
+    """The column of each defect's class. The first column is the normal class's, and the last is
+    for defects of no known kind."""
+    classes: int
+
+
+class Verdicts(NamedTuple):
+    margins: Tensor
+    """(images,): the logarithm of the anomaly score. An image is flagged above 0."""
+    logits: Tensor
+    """(images, classes)."""
+
+    @property
+    def novelty(self) -> Tensor:
+        """(images,): above a half if the likeliest class is the last."""
+        return (self.logits[:, -1] - self.logits[:, :-1].amax(dim=1)).sigmoid()
+
+
+class Judge:
+    """Scores readings, and flags those above the threshold for a share of false alarms.
+
+    Attributes:
+        suspect: A mask of the good images that may be defective.
+        set_aside: A mask of those of them that play no part.
+        typical: A mask of the good images that set the threshold.
+    """
+
+    def __init__(self, known: Known, false_alarms: float, weights: Weights = USUAL_WEIGHTS) -> None:
+        self.known, self._false_alarms, self._weights = known, false_alarms, weights
+        good, defects = known.good, known.defects
+        self.suspect, self.set_aside = strays(good.evidence(weights.whole), known.reviewed)
+        self.typical = ~self.set_aside & (~known.reviewed | known.reviewed.all())
+        self._of_kind = torch.arange(known.classes)[:, None] == torch.tensor(known.kinds).long()
+        self._directions = [
+            functional.normalize(x, dim=1).T for x in (defects.hottest, defects.whole)
+        ]
+
+        self._good_likeness = self._likeness(good)
+        self._good_likeness[1, : known.fitted] += _lost_likeness(known)
+        self._defect_likeness = self._likeness(defects) * (1 - torch.eye(len(known.kinds)))
+        self._good_scores = self._scores(good, self._good_likeness)
+        self._defect_scores = self._scores(defects, self._defect_likeness)
+        self._threshold = self._threshold_of(self._good_scores[self.typical], self._defect_scores)
+        self._unit = _SPREADS_A_LOGIT * spread(self._good_scores[self.typical])
+        self._usual_peak = _above_the_mean(good.distances[self.typical]).amax(dim=1).median()
+
+    def __call__(self, readings: Readings, blank: Tensor) -> Verdicts:
+        """No verdict depends on another image. Those under the mask `blank` are anomalies."""
+        likeness = self._likeness(readings)
+        margins = self._scores(readings, likeness) - self._threshold
+        margins = torch.where(blank, margins.clamp_min(_LEAST_MARGIN_OF_A_BLANK), margins)
+        return self._verdicts(margins, likeness * ~blank[:, None])
+
+    def held_out(self) -> Verdicts:
+        """For the good images and then the defects, each as if it had not been learned."""
+        scores = torch.cat([self._good_scores, self._defect_scores])
+        is_defect = torch.arange(len(scores)) >= len(self.typical)
+        is_typical = functional.pad(self.typical, (0, len(self._defect_scores)))
+        thresholds = [
+            self._threshold_of(scores[is_typical & others], scores[is_defect & others])
+            if (is_typical & others).any()
+            else self._threshold
+            for others in ~torch.eye(len(scores), dtype=torch.bool)
+        ]
+        likeness = torch.cat([self._good_likeness, self._defect_likeness], dim=1)
+        return self._verdicts(scores - torch.tensor(thresholds, dtype=scores.dtype), likeness)
+
+    def maps(self, readings: Readings) -> Tensor:
+        """(images, patches): from 0 for an image's usual patch to 1 for its furthest, or to less
+        if that stands out less than good parts' patches do."""
+        above = _above_the_mean(readings.distances)
+        peak = torch.maximum(above.amax(dim=1, keepdim=True), self._usual_peak)
+        return (above / (peak + _TINY)).clamp_min(0).square()
+
+    def _threshold_of(self, good: Tensor, defects: Tensor) -> float:
+        return threshold(good, defects, self._false_alarms, self._weights.margin)
+
+    def _likeness(self, readings: Readings) -> Tensor:
+        """(2, images, defects): the cosines of their hottest patches, and of their whole frames."""
+        if not self.known.kinds:  # ONNX cannot multiply empty matrices.
+            return readings.whole.new_zeros(2, len(readings.whole), 0)
+        pairs = zip((readings.hottest, readings.whole), self._directions, strict=True)
+        return torch.stack([functional.normalize(own, dim=1) @ theirs for own, theirs in pairs])
+
+    def _scores(self, readings: Readings, likeness: Tensor) -> Tensor:
+        weights, evidence = self._weights, readings.evidence(self._weights.whole)
+        if not self.known.kinds:
+            return evidence
+        best = likeness.amax(dim=2).clamp_min(0)
+        return evidence + weights.like_hottest * best[0] + weights.like_whole * best[1]
+
+    def _verdicts(self, margins: Tensor, likeness: Tensor) -> Verdicts:
+        """A flagged image is of the kind of the defect that it is most like, if any is like it."""
+        columns = torch.arange(self.known.classes)
+        kinds = torch.where(columns == columns[-1], _LEAST_LIKENESS_OF_A_KIND, _NEVER).double()
+        kinds = kinds.expand(len(margins), -1)
+        if self.known.kinds:
+            nearest = torch.where(self._of_kind, likeness.mean(dim=0)[:, None], _NEVER).amax(dim=2)
+            kinds = torch.maximum(kinds, nearest)
+        kinds = (kinds - kinds.amax(dim=1, keepdim=True)) / _KIND_TEMPERATURE
+        logits = torch.where(columns == _NORMAL, -margins[:, None] / self._unit, kinds)
+        return Verdicts(margins, logits.clamp(-_MOST_LOGIT, _MOST_LOGIT))
+
+
+def _lost_likeness(known: Known) -> Tensor:
+    """(fitted, defects): how much less like a defect a good image seems for being among those that
+    the defect was read by. It draws the mean towards itself by one part in n - 1, and widens the
+    covariance in its own direction to about the same effect."""
+    own, theirs = known.good.whole[: known.fitted].norm(dim=1), known.defects.whole.norm(dim=1)
+    lost: Tensor = 2 / max(known.fitted - 1, 1) * own[:, None] / (theirs + _TINY)
+    return lost.clamp_max(_MOST_LOST_LIKENESS)
+
+
+def _above_the_mean(distances: Tensor) -> Tensor:
+    return distances - distances.mean(dim=1, keepdim=True)

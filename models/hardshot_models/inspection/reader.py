@@ -1,0 +1,83 @@
+"""The encoders of inspection, and the resolution at which they look."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from statistics import median
+
+import torch
+
+from hardshot_models.encoders.backbones.patches import BLOCKS, Grid, grid_for, patch_backbone
+from hardshot_models.encoders.encoder import Encoder, Key
+from hardshot_models.encoders.features import Features
+from hardshot_models.encoders.runtimes.base import Outputs
+from hardshot_models.images import Pixels
+from hardshot_models.inspection.patches import GoodPatches
+from hardshot_models.spec.catalogue import Effort
+
+READINGS = "readings-"
+"""The start of every reader's digest."""
+
+_PATCHES = {"quick": 16**2, "standard": 28**2, "thorough": 40**2}
+_SMALL_FRAME = 280**2
+_LARGE_FRAME = 1200**2
+
+
+def choose_grid(good: Sequence[Features], effort: Effort) -> Grid:
+    """Patches in the shape of the usual frame. Under `auto`, larger frames get more of them."""
+    sizes = [each.measurements for each in good if each.measurements]
+    pixels = median([each.width * each.height for each in sizes] or [_SMALL_FRAME])
+    aspect = median([each.width / each.height for each in sizes] or [1])
+    if effort != "auto":
+        return grid_for(aspect, _PATCHES[effort])
+    if pixels < _SMALL_FRAME:
+        return grid_for(aspect, _PATCHES["quick"])
+    return grid_for(aspect, _PATCHES["standard" if pixels < _LARGE_FRAME else "thorough"])
+
+
+class PatchEncoder(Encoder):
+    """A model's encoder, giving all of an image's patches."""
+
+    inspects = True
+    is_bulky = True
+
+    def __init__(self, base: Encoder, grid: Grid) -> None:
+        backbone = patch_backbone(base.backbone, grid)
+        super().__init__(backbone, base._device, base._choice, base._precision)
+        self.grid, self.region = grid, base.region
+
+    def patches(self, features: Features) -> torch.Tensor:
+        """(blocks, patches, width)."""
+        return torch.from_numpy(features.vector).view(BLOCKS, self.grid[0] * self.grid[1], -1)
+
+
+class Reader(PatchEncoder):
+    """Its features are a row of `Readings`: how an image's patches stray from the good ones.
+
+    Args:
+        fitted_to: What tells these good patches from any others.
+    """
+
+    is_bulky = False
+
+    def __init__(self, base: Encoder, grid: Grid, good: GoodPatches, fitted_to: bytes) -> None:
+        super().__init__(base, grid)
+        self.good, self._fitted_to = good, fitted_to
+        blocks, patches, width = good.means.shape
+        widths = {"distances": patches, "whole": blocks * width, "hottest": blocks * width}
+        name = f"{self.backbone.name}@{grid[0]}x{grid[1]}"
+        self.widths = {f"{name}/{block}": each for block, each in widths.items()}
+        self.dimension = sum(widths.values())
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return READINGS + hashlib.sha256(super().digest.encode() + self._fitted_to).hexdigest()
+
+    def _collect(
+        self, batch: dict[Key, Pixels], finish: Callable[[], Outputs]
+    ) -> dict[Key, Features]:
+        return {
+            key: replace(each, vector=self.good.read(self.patches(each)).numpy())
+            for key, each in super()._collect(batch, finish).items()
+        }

@@ -1,0 +1,261 @@
+"""A classifier that knows what a good part is like, and flags whatever is unlike one."""
+
+import functools
+import hashlib
+import itertools
+import json
+from collections.abc import Collection, Sequence
+from typing import cast, overload
+
+import torch
+from torch import Tensor
+
+from hardshot_models.calibration.blank import BlankDetector
+from hardshot_models.encoders.encoder import Encoder
+from hardshot_models.encoders.features import Features
+from hardshot_models.heads.base import State
+from hardshot_models.inputs import Input, is_one_image, labelled_queries
+from hardshot_models.inspection.figures import result_of
+from hardshot_models.inspection.judge import PLAUSIBLE, USUAL_WEIGHTS, Judge, Known, Verdicts
+from hardshot_models.inspection.patches import GoodPatches, Readings, fit_and_hold_out
+from hardshot_models.inspection.reader import PatchEncoder, Reader, choose_grid
+from hardshot_models.inspection.thresholds import MOST_GOOD, strays
+from hardshot_models.model import Model
+from hardshot_models.spec.errors import DataError
+from hardshot_models.spec.inspection import ANOMALY
+from hardshot_models.spec.results import Prediction, Result
+from hardshot_models.spec.setup import USUAL_FALSE_ALARMS
+from hardshot_models.task import Example, Task, features_by, fingerprints
+
+_MOST_FITTED = 32
+_MOST_REVIEWED_FITTED = 8
+_MOST_DEFECTS = 200
+_NEAREST = 3
+_MAP_DECIMALS = 2
+_ROWS_AT_ONCE = 256
+_STATE_FORMAT = 1
+"""Raise it when a change alters the readings, so that stored ones and states are not used."""
+
+
+class Inspector:
+    """A model that is fitted to good parts, and to any defects that are known. Make one with
+    `Predictor.inspect`.
+
+    It never changes, so threads may share it. A query's prediction depends on no other query, and
+    on no file's name or order. It learns what good patches are like from up to 32 good images, sets
+    its threshold from up to 400, and remembers up to 200 defects.
+
+    Args:
+        model: The loaded model.
+        task: The labelled images, embedded. Each needs its `source`.
+        normal: The class of good parts.
+        false_alarms: The share of good parts that may be flagged.
+        reviewed: The files that were labelled for being doubtful. They teach it, but they are not
+            typical, so they neither set its threshold nor measure it.
+        state: What `state` gave for the same model and good images. Any other is ignored.
+
+    Attributes:
+        classes: The normal class, the labelled kinds of defect, and `anomaly`.
+        reader: The encoder that it reads queries with.
+        good: The good images that it uses, in the order of its judge's masks.
+
+    Example:
+        >>> from hardshot_models import Predictor
+        >>> inspector = Predictor.load("conv4-r2d2").inspect({"cat": ["cat1.jpg", "cat2.jpg"]})
+        >>> list(inspector.predict("new.jpg").probabilities)
+        ['cat', 'anomaly']
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        task: Task,
+        normal: str,
+        false_alarms: float = USUAL_FALSE_ALARMS,
+        reviewed: Collection[str] = (),
+        state: State | None = None,
+    ) -> None:
+        model.check_effort(task.effort)
+        if normal not in task.classes or normal == ANOMALY:
+            choices = ", ".join(name for name in task.classes if name != ANOMALY) or "none"
+            raise DataError(f"'{normal}' cannot be the normal class. Choose from: {choices}.")
+        self.model, self.task, self.normal, self.false_alarms = model, task, normal, false_alarms
+        self.classes = [normal, *sorted({*task.classes} - {normal, ANOMALY}), ANOMALY]
+        self.reviewed = frozenset(reviewed)
+        self.good = _to_use([each for each in task.support if each.label == normal], self.reviewed)
+        self._defects = _of_each_kind([each for each in task.support if each.label != normal])
+        is_reviewed = torch.tensor([each.file in self.reviewed for each in self.good])
+
+        fitted, others = self.good[:_MOST_FITTED], self.good[_MOST_FITTED:]
+        base = next(stage.encoder for stage in model.stages if stage.name == "standard")
+        grid = choose_grid([each.features for each in fitted], task.effort)
+        self._state = _fit(PatchEncoder(base, grid), fitted, is_reviewed[: len(fitted)], state)
+        patches = GoodPatches(self._state["means"], self._state["whitening"])
+        self.reader = Reader(base, grid, patches, bytes(self._state["digest"]))
+
+        known = Known(
+            good=self.readings(torch.cat([self._state["held_out"], self._read(others)])),
+            fitted=len(fitted),
+            reviewed=is_reviewed,
+            defects=self.readings(self._read(self._defects)),
+            kinds=[self.classes.index(str(each.label)) for each in self._defects],
+            classes=len(self.classes),
+        )
+        self.judge = Judge(known, false_alarms)
+        self.blank_detector = BlankDetector.of(fingerprints(self.good))
+
+    def state(self) -> State:
+        """What fitting has found, as named tensors that safetensors can store."""
+        return self._state
+
+    @overload
+    def predict(self, images: Input) -> Prediction: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def predict(self, images: Sequence[Input]) -> list[Prediction]: ...
+
+    def predict(self, images: Input | Sequence[Input]) -> Prediction | list[Prediction]:
+        """Inspect one image, or each of a list.
+
+        Args:
+            images: As for `FittedClassifier.predict`.
+
+        Returns:
+            A prediction for one image, and a list of them for a list. Each has an `anomaly_score`,
+            and if it is flagged an `anomaly_map`. Its `nearest_support` are good images.
+
+        Raises:
+            ModelsError: An image cannot be read.
+        """
+        one = is_one_image(images)
+        predictions = self._predict(cast(Sequence[Input], [images] if one else images), None)
+        return predictions[0] if one else predictions
+
+    def assess(
+        self, query: Sequence[Input] = (), true_labels: Sequence[str | None] | None = None
+    ) -> Result:
+        """Inspect queries, and say how many defects it misses and how many good parts it rejects.
+
+        Args:
+            query: The images to inspect.
+            true_labels: Each query's class, or None. Any but the normal class is a defect, even
+                one that it has never seen.
+
+        Returns:
+            A result with `inspection`, `findings` and `predictions`.
+
+        Raises:
+            ModelsError: An image cannot be read.
+        """
+        predictions = self._predict(query, true_labels)
+        return result_of(self, predictions).model_copy(update={"predictions": predictions})
+
+    @functools.cached_property
+    def held_out(self) -> list[Prediction]:
+        """What it would say of each image that it has learned, had it not. A lone good image
+        cannot be held out."""
+        known = self.judge.known
+        readings = Readings(*map(torch.cat, zip(known.good, known.defects, strict=True)))
+        found = self._predictions([*self.good, *self._defects], readings, self.judge.held_out())
+        return found[1:] if len(self.good) == 1 else found
+
+    def readings(self, vectors: Tensor) -> Readings:
+        """From its reader's features, as (images, values)."""
+        return Readings.of(vectors, self.reader.grid[0] * self.reader.grid[1])
+
+    def _predict(
+        self, images: Sequence[Input], true_labels: Sequence[str | None] | None
+    ) -> list[Prediction]:
+        named = labelled_queries(images, true_labels)
+        queries, found = self.model.examples(named, self.task.sample_range, self.reader), []
+        vectors = self._read(queries)
+        for start in range(0, len(queries), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            readings = self.readings(vectors[part])
+            verdicts = self.judge(readings, self.blank_detector(fingerprints(queries[part])))
+            found += self._predictions(queries[part], readings, verdicts)
+        return found
+
+    def _read(self, images: Sequence[Example]) -> Tensor:
+        """(images, values). An example may hold its reading already, or else needs its source."""
+        is_read = [each.features.widths == self.reader.widths for each in images]
+        unread = [each for each, done in zip(images, is_read, strict=True) if not done]
+        read = iter(_features(self.reader, unread))
+        vectors = torch.empty(len(images), self.reader.dimension)
+        for row, image in enumerate(images):
+            vectors[row] = torch.tensor((image.features if is_read[row] else next(read)).vector)
+        return vectors
+
+    def _predictions(
+        self, images: Sequence[Example], readings: Readings, verdicts: Verdicts
+    ) -> list[Prediction]:
+        distances = torch.cdist(readings.whole, self.judge.known.good.whole)
+        distances[:, self.judge.suspect] = torch.inf
+        rows = zip(
+            images,
+            verdicts.logits.argsort(descending=True, stable=True).tolist(),
+            verdicts.logits.softmax(dim=1).tolist(),
+            verdicts.novelty.tolist(),
+            verdicts.margins.exp().tolist(),
+            distances.topk(min(_NEAREST, len(self.good)), largest=False).indices.tolist(),
+            self.judge.maps(readings).round(decimals=_MAP_DECIMALS).unflatten(1, self.reader.grid),
+            strict=True,
+        )
+        return [
+            Prediction(
+                file=image.file,
+                true_label=image.label,
+                label=self.classes[first],
+                probabilities=dict(zip(self.classes, chances, strict=True)),
+                label_set=[self.classes[first]]
+                + [self.classes[n] for n in rest if chances[n] >= PLAUSIBLE],
+                unknown=self.classes[first] == ANOMALY,
+                novelty=novelty,
+                nearest_support=[self.good[row].file for row in nearest],
+                stage="standard" if self.task.effort == "auto" else self.task.effort,
+                anomaly_score=score,
+                anomaly_map=None if self.classes[first] == self.normal else cells.tolist(),
+            )
+            for image, (first, *rest), chances, novelty, score, nearest, cells in rows
+        ]
+
+
+def _fit(
+    encoder: PatchEncoder, good: Sequence[Example], reviewed: Tensor, stored: State | None
+) -> State:
+    """The Gaussians of these images' patches, and each image's reading by those of the others."""
+    about = json.dumps([_STATE_FORMAT, encoder.digest, reviewed.tolist()]).encode()
+    hashed = hashlib.sha256(b"".join([about, *(b"".join(each.content) for each in good)]))
+    digest = torch.tensor(list(hashed.digest()), dtype=torch.uint8)
+    if stored and "whitening" in stored and stored["digest"].equal(digest):
+        return stored
+    images = [encoder.patches(each) for each in _features(encoder, good)]
+    patches, held_out = fit_and_hold_out(images)
+    evidence = Readings.of(held_out, patches.means.shape[1]).evidence(USUAL_WEIGHTS.whole)
+    # Defective parts among the good ones would teach it that their defects are usual.
+    if (aside := strays(evidence, reviewed)[1]).any():
+        patches, held_out[~aside] = fit_and_hold_out(list(itertools.compress(images, ~aside)))
+        held_out[aside] = torch.stack([*map(patches.read, itertools.compress(images, aside))])
+    return vars(patches) | {"held_out": held_out, "digest": digest}
+
+
+def _to_use(good: Sequence[Example], reviewed: Collection[str]) -> list[Example]:
+    """The good images that it has room for. Reviewed ones are of use only if they are fitted to, so
+    some of them come first."""
+    typical = [each for each in good if each.file not in reviewed]
+    room = max(_MOST_REVIEWED_FITTED, _MOST_FITTED - len(typical))
+    return [each for each in good if each.file in reviewed][:room] + typical[:MOST_GOOD]
+
+
+def _of_each_kind(defects: Sequence[Example]) -> list[Example]:
+    """As many as it remembers, with the kinds taking turns."""
+    kinds = [list(each) for _, each in itertools.groupby(defects, key=lambda image: image.label)]
+    turns = itertools.chain.from_iterable(itertools.zip_longest(*kinds))
+    return list(filter(None, turns))[:_MOST_DEFECTS]
+
+
+def _features(encoder: Encoder, images: Sequence[Example]) -> list[Features]:
+    found = features_by(encoder, images)
+    if gone := [image.file for image, each in zip(images, found, strict=True) if not each]:
+        raise DataError(f"Inspection needs the image itself of {gone[0]}, not its embedding.")
+    return list(filter(None, found))

@@ -1,0 +1,190 @@
+"""Inspection in the library: good parts alone, labelled defects, regions and thresholds."""
+
+import io
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from hardshot_models import FittedClassifier, Inspector, ModelsError, Predictor
+from hardshot_models.encoders.backbones.patches import patch_backbone
+from hardshot_models.inspection.acceptance import tradeoff_of
+from hardshot_models.inspection.patches import GoodPatches, Sums, fit_and_hold_out
+from hardshot_models.inspection.thresholds import fewest_good, threshold
+from hardshot_models.spec.acceptance import Wanted
+from hardshot_models.spec.results import Prediction
+from harness.images import encode, part
+from tests.models.encoders import model_on
+
+GOOD = [part(n) for n in range(20)]
+
+
+@pytest.fixture(scope="module")
+def predictor():
+    return Predictor.load("conv4-r2d2", "cpu")
+
+
+@pytest.fixture(scope="module")
+def inspector(predictor):
+    return predictor.inspect({"good": GOOD})
+
+
+def hottest(prediction):
+    """Across and down, as fractions."""
+    cells = np.array(prediction.anomaly_map)
+    row, column = np.unravel_index(cells.argmax(), cells.shape)
+    return (column + 0.5) / cells.shape[1], (row + 0.5) / cells.shape[0]
+
+
+def opened(content):
+    return Image.open(io.BytesIO(content))
+
+
+def test_good_parts_alone_flag_a_defect_and_show_where_it_is(inspector):
+    good, stained = inspector.predict([part(100), part(101, "stain", (64, 16))])
+    assert (good.label, good.anomaly_map) == ("good", None)
+    assert (stained.label, stained.unknown) == ("anomaly", True)
+    assert good.anomaly_score < 1 < stained.anomaly_score
+    assert hottest(stained) == pytest.approx((68 / 96, 20 / 64), abs=0.08)
+    assert stained.nearest_support[0].startswith("support/good/")
+    assert inspector.predict(part(100)).anomaly_score == pytest.approx(good.anomaly_score)
+
+
+def test_the_miss_rate_is_unknown_until_a_defect_is_labelled(inspector):
+    result = inspector.assess()
+    assert (result.hardness, result.inspection.missed) == (None, None)
+    assert "Defects missed: unknown" in result.verdict
+    assert (result.inspection.rejected.value, result.inspection.promised) == (1 / 20, True)
+    queries = [part(100), part(101, "hole"), part(100)]
+    missed = inspector.assess(queries, ["good", "hole", "never seen"]).inspection.missed
+    assert (missed.value, missed.images, missed.source) == (0.5, 2, "measured")
+
+
+@pytest.mark.parametrize("count", [1, 2, 6])
+def test_too_few_good_parts_work_and_promise_nothing(predictor, count):
+    result = predictor.inspect({"good": GOOD[:count]}).assess([part(100, "stain")])
+    assert result.predictions[0].label == "anomaly"
+    assert not result.inspection.promised
+    assert f"add {19 - count} more" in result.findings[0].message
+
+
+def test_a_labelled_kind_is_named_and_other_kinds_are_still_flagged(predictor, inspector):
+    taught = predictor.inspect({"good": GOOD, "stain": [part(30, "stain")]}, "good")
+    stain, hole = part(100, "stain", (20, 40)), part(101, "hole")
+    assert [each.label for each in taught.predict([stain, part(100)])] == ["stain", "good"]
+    assert taught.predict(hole).label != "good"
+    assert taught.predict(stain).anomaly_score > inspector.predict(stain).anomaly_score
+
+
+def test_defects_among_the_good_parts_are_named_and_set_aside(predictor):
+    dirty = predictor.inspect({"good": [*GOOD, part(30, "stain"), part(31, "stain", (20, 16))]})
+    result = dirty.assess([part(100, "stain")])
+    assert result.predictions[0].label == "anomaly"
+    named = {file for each in result.findings for file in each.fix.drop}
+    assert named == {"support/good/20", "support/good/21"}
+
+
+def test_reviewed_images_neither_set_the_threshold_nor_measure_it(predictor):
+    task = predictor.inspect({"good": GOOD[:8], "hole": [part(30, "hole")]}, "good").task
+    reviewed = {"support/good/0", "support/hole/0"}
+    found = Inspector(predictor, task, "good", reviewed=reviewed).assess().inspection
+    assert (found.good_images, found.rejected.images, found.missed.source) == (7, 7, "reviewed")
+
+
+def test_a_stored_state_spares_the_fitting_and_another_is_ignored(predictor, inspector):
+    state = inspector.state()
+    assert Inspector(predictor, inspector.task, "good", state=state).state() is state
+    fewer = predictor.inspect({"good": GOOD[:3]}).task
+    assert len(Inspector(predictor, fewer, "good", state=state).state()["held_out"]) == 3
+
+
+def test_the_resolution_follows_the_frames_size_and_shape(predictor, inspector):
+    assert inspector.assess().inspection.resolution == (160, 104)
+    tall = [opened(each).resize((200, 800)) for each in GOOD[:2]]
+    assert predictor.inspect({"good": tall}).assess().inspection.resolution == (112, 448)
+
+
+def test_what_lies_outside_the_region_is_ignored(predictor):
+    left = predictor.within((0, 0, 0.5, 1)).inspect({"good": GOOD})
+    clean, outside, inside = left.predict(
+        [part(100), part(100, "stain", (64, 16)), part(100, "stain", (20, 16))]
+    )
+    assert outside.anomaly_score == pytest.approx(clean.anomaly_score)
+    assert hottest(inside) == pytest.approx((24 / 48, 20 / 64), abs=0.1)
+
+
+def test_a_saved_classifier_keeps_its_region(predictor, tmp_path):
+    support = {"good": GOOD[:2], "stain": [part(30, "stain")]}
+    fitted = predictor.within((0.3, 0.3, 0.6, 0.6)).fit(support)
+    fitted.save(tmp_path / "saved")
+    loaded = FittedClassifier.load(tmp_path / "saved").predict(part(100, "hole", (80, 0)))
+    assert loaded.probabilities == pytest.approx(fitted.predict(part(100)).probabilities)
+    assert loaded.probabilities != predictor.fit(support).predict(part(100)).probabilities
+
+
+def test_a_blank_frame_is_an_anomaly(inspector):
+    assert inspector.predict(encode(Image.new("RGB", (96, 64), (70,) * 3))).label == "anomaly"
+
+
+@pytest.mark.parametrize(
+    ("call", "said"),
+    [
+        (lambda p: p.inspect({"a": GOOD[:1], "b": GOOD[1:2]}), "Name the normal class"),
+        (lambda p: p.inspect({"a": GOOD[:1]}, "b"), "'b' cannot be the normal class"),
+        (lambda p: p.inspect({"a": GOOD[:1]}, false_alarms=0), "false_alarms cannot be 0"),
+        (lambda p: p.within((0.5, 0, 0.2, 1)), "left, top, right and bottom"),
+    ],
+)
+def test_a_bad_setup_is_refused(predictor, call, said):
+    with pytest.raises(ModelsError, match=said):
+        call(predictor)
+
+
+def test_a_transformer_gives_its_patches_on_any_grid(tiny_encoder):
+    backbone = patch_backbone(model_on(tiny_encoder).encoder, (2, 6))
+    (patches,) = backbone.network()(torch.rand(1, 3, *backbone.shape)).values()
+    assert (backbone.shape, patches.shape) == ((16, 48), (1, 3 * 12 * 16))
+
+
+def test_holding_an_image_out_is_fitting_without_it():
+    images = list(torch.randn(4, 3, 30, 8) + 5 * torch.randn(3, 30, 8))
+    without = GoodPatches.fit(Sums.of(images[1:])).read(images[0])
+    assert torch.allclose(fit_and_hold_out(images)[1][0], without, atol=1e-3)
+
+
+def test_good_patches_in_the_wrong_places_stray():
+    *images, fresh = torch.randn(21, 3, 30, 8) + 5 * torch.randn(3, 30, 8)
+    good = GoodPatches.fit(Sums.of(images))
+    assert good.read(fresh.flip(1))[:30].mean() > 10 * good.read(fresh)[:30].mean()
+
+
+@pytest.mark.parametrize("false_alarms", [0.02, 0.05, 0.2])
+def test_enough_good_scores_keep_the_promise_whatever_their_distribution(false_alarms):
+    draws = torch.randn(2000, fewest_good(false_alarms) + 1).exp()
+    flagged = [each[0] > threshold(each[1:], torch.empty(0), false_alarms, 0) for each in draws]
+    assert np.mean(flagged) == pytest.approx(false_alarms, abs=0.015)
+
+
+def answer(label, true_label=None):
+    return Prediction(
+        file="",
+        label=label,
+        true_label=true_label,
+        probabilities={"good": 0.01, "anomaly": 0.01} | {label: 0.99},
+        label_set=[label],
+        unknown=label == "anomaly",
+        nearest_support=[],
+    )
+
+
+def test_good_answers_are_accepted_only_while_few_defects_can_be_among_them():
+    def share(caught, missed, flagged):
+        labelled = [answer("good", "good")] * 300 + [answer("anomaly", "dent")] * caught
+        stream = [answer("anomaly")] * flagged + [answer("good")] * (100 - flagged)
+        tradeoff = tradeoff_of("good", labelled + [answer("good", "dent")] * missed, stream, 0)
+        return tradeoff and tradeoff.acceptance(Wanted(0.95)).share
+
+    assert share(caught=0, missed=0, flagged=5) is None
+    assert share(caught=5, missed=0, flagged=5) == 0.95
+    assert share(caught=5, missed=3, flagged=30) == 0
