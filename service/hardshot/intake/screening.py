@@ -3,6 +3,7 @@ dropping their metadata."""
 
 from collections import defaultdict
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from hardshot.errors import ServiceError, TooLargeError, detached, listing, unreadable_images
@@ -17,6 +18,7 @@ from hardshot_models.images import SampleRange
 from hardshot_models.spec.errors import ImageError, ImageTooLargeError
 
 DECODED_SIZE = 32
+_CHECKERS = 2  # More would take the cores and the memory of other users' requests.
 
 
 @dataclass(frozen=True)
@@ -38,13 +40,25 @@ def screen(
     """Check each image's header, and look for lost data. With `skip_unreadable`, decode it too."""
     kept, faults, extents, noted = {}, dict[str, ImageError](), {}, defaultdict(list)
     limits = spool.settings.pixel_limits
-    for name, file in files.items():
+
+    def check(file: Spooled) -> images.Header | ImageError:
         try:
             header = images.check_image(file.path, limits)
             if options.skip_unreadable:
                 images.load_image(file.path, DECODED_SIZE, limits)
             else:
                 images.check_data(file.path, limits)
+        except ImageError as error:
+            return detached(error)
+        return header
+
+    with ThreadPoolExecutor(_CHECKERS) as checkers:  # A photo is decoded to be checked.
+        headers = list(checkers.map(check, files.values()))
+    for (name, file), header in zip(files.items(), headers, strict=True):
+        if isinstance(header, ImageError):
+            faults[name] = header
+            continue
+        try:
             stripped = _without_metadata(file, spool)
             if header.needs_range:
                 extents[name] = measure(file.path, limits)
