@@ -26,6 +26,22 @@ def test_a_model_is_no_different_from_itself():
     assert result.hard_tail.candidate < result.mean.candidate - 0.05
 
 
+def test_models_with_one_head_solve_only_once_the_episodes_that_they_embed_alike():
+    baseline, solved = compared_model(0, classes=20), []
+    items = baseline.embeddings.items.clone()
+    items[:30] = items[30:60].flip(0)
+    changed = replace(baseline.embeddings, items=items)
+
+    def head(support, labels, query):
+        solved.append(len(support))
+        return baseline.classify(support, labels, query)
+
+    shared = compare(ComparedModel(head, changed), replace(baseline, classify=head), [1])
+    assert shared == compare(ComparedModel(build_head("protonet"), changed), baseline, [1])
+    assert shared.mean.difference < 0
+    assert 1.15 < sum(solved) / shared.episodes < 1.35  # A quarter of them have the changed class.
+
+
 @pytest.mark.parametrize("classes", [2, 5])
 def test_two_test_images_a_class_do_not_tell_interchangeable_models_apart(classes):
     for seed in range(0, 8, 2):

@@ -45,7 +45,10 @@ class Solved:
         episodes: Episodes,
         names: Tensor | None = None,
     ) -> Self:
-        logits = episode_logits(classify, embeddings, episodes, names)
+        return cls.from_logits(episodes, episode_logits(classify, embeddings, episodes, names))
+
+    @classmethod
+    def from_logits(cls, episodes: Episodes, logits: Tensor) -> Self:
         truth = episodes.shape.query_labels()
         if logits.shape != (expected := (*episodes.query.shape, episodes.shape.ways)):
             raise ModelsError(

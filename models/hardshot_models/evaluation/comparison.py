@@ -15,8 +15,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hardshot_models.data.episodes import Pool, sample_episodes
-from hardshot_models.data.measures import HARD_SHARE, LogitsFunction
+from hardshot_models.data.episodes import Episodes, Pool, sample_episodes
+from hardshot_models.data.measures import HARD_SHARE, LogitsFunction, episode_logits
 from hardshot_models.evaluation.accuracy import EPISODES, QUERIES, WAYS, EpisodeSet, Solved
 
 Verdict = Literal["better", "worse", "inconclusive"]
@@ -35,6 +35,9 @@ class ComparedModel:
 
     classify: LogitsFunction
     embeddings: Pool
+
+    def logits(self, episodes: Episodes) -> Tensor:
+        return episode_logits(self.classify, self.embeddings.items, episodes, self.embeddings.names)
 
 
 @dataclass(frozen=True)
@@ -125,17 +128,32 @@ def compare(
         most = max(1, part.most_shots - 1) if same_classes else max(shots)
         for each in sorted({min(wanted, most) for wanted in shots}):
             drawn.append(sample_episodes(part, part.fit(WAYS, each, 2 * QUERIES), count, rng))
-    ours, theirs = (
-        [
-            [Solved.of(model.classify, model.embeddings.items, each, model.embeddings.names)]
-            for each in drawn
-        ]
-        for model in (candidate, baseline)
-    )
+    pairs = [_solve_both(candidate, baseline, each) for each in drawn]
+    ours, theirs = ([[pair[side]] for pair in pairs] for side in (0, 1))
     result = compare_solved(ours, theirs, pool, rng, same_classes=same_classes, only_fresh=True)
     if result.mean.difference <= -_DECISIVE_DROP:
         return replace(result, mean=replace(result.mean, verdict="worse"), verdict="worse")
     return result
+
+
+def _solve_both(
+    candidate: ComparedModel, baseline: ComparedModel, episodes: Episodes
+) -> tuple[Solved, Solved]:
+    """If the two share their head, an episode whose images they embed alike is solved only once.
+    A site map leaves most episodes of other domains so."""
+    theirs, new, old = baseline.logits(episodes), candidate.embeddings, baseline.embeddings
+    differs = torch.ones(len(new.items), dtype=torch.bool)
+    if candidate.classify is baseline.classify:
+        differs = (new.items != old.items).any(dim=1).cpu()
+        if new.names is not None and old.names is not None:
+            differs |= (new.names != old.names).any(dim=1).cpu()
+    own = differs[episodes.support].any(dim=1) | differs[episodes.query].any(dim=1)
+    ours = theirs.clone()
+    if own.any():
+        ours[own] = candidate.logits(
+            Episodes(episodes.shape, episodes.support[own], episodes.query[own])
+        )
+    return Solved.from_logits(episodes, ours), Solved.from_logits(episodes, theirs)
 
 
 def compare_solved(

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -111,11 +112,20 @@ def _paired(
     *,
     same_classes: bool = False,
 ) -> comparison.PairedComparison:
+    heads = [models[0].head] * 2 if _have_one_head(*models) else [each.head for each in models]
     candidate, baseline = (
-        comparison.ComparedModel(model.head, replace(pool, items=model.adapt(pool.items)))
-        for model, pool in zip(models, embeddings, strict=True)
+        comparison.ComparedModel(head, replace(pool, items=model.adapt(pool.items)))
+        for head, model, pool in zip(heads, models, embeddings, strict=True)
     )
     return comparison.compare(candidate, baseline, shots, same_classes=same_classes)
+
+
+def _have_one_head(new: FewShotNetwork, old: FewShotNetwork) -> bool:
+    """Whether they differ at most in what comes before the head, as after training a site map."""
+    maps = {"site_maps": old.architecture.site_maps}
+    if new.architecture.model_copy(update=maps) != old.architecture:
+        return False
+    return all(map(torch.equal, new.head.state_dict().values(), old.head.state_dict().values()))
 
 
 def _render(paired: comparison.PairedComparison) -> PairedComparison:
