@@ -27,6 +27,7 @@ MEASUREMENTS: dict[str, Callable[[Path], Iterable[str]]] = {
     "restart": classifiers.restart,
     "export": classifiers.export,
     "busy": classifiers.busy,
+    "episodes": serving.easy_episodes,
     "encoder": serving.against_the_encoder,
     "effort": effort.measure,
     "photos": photos.measure,
