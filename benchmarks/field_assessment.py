@@ -126,7 +126,8 @@ def main() -> None:
     keep_freed_memory()
     for number, fold in enumerate(FOLDS[: given.folds]):
         card, read = open_model(folder := fold_folder(given.runs, number, given.model))
-        assessors = [read_assessor(read(card.served_assessor(each).file)) for each in card.stages]
+        stages = card.architecture.trained_stages
+        assessors = [read_assessor(read(card.served_assessor(each).file)) for each in stages]
         model = load_model(folder)
         for domain in fold:
             pool = banks(given.model, [domain])

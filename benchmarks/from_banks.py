@@ -54,9 +54,10 @@ def examples(bank: Pool, rows: Sequence[int], label: str) -> list[Example]:
     first, second = (
         [Features(each.numpy()) for each in half] for half in bank.items[list(rows)].chunk(2, 1)
     )
+    sources = sources_of({"thorough": second}, len(rows))
     return [
         Example(str(row), features, label, source)
-        for row, features, source in zip(rows, first, sources_of(second), strict=True)
+        for row, features, source in zip(rows, first, sources, strict=True)
     ]
 
 

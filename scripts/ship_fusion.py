@@ -1,11 +1,11 @@
-"""Makes the fusion models from the shipped adaptive ones. It embeds no image.
+"""Makes the fusion models from the shipped adaptive ones.
 
     python -m scripts.ship_fusion DATA RUNS [MODEL ...]
 
 A fusion model's `standard` stage is the `dinov2-adaptive` model with the same head. The rest is
 trained on the field domains' banks, which it shares with that model and with `siglip2`. DATA gives
 the classes' names. The card's figures in a field domain come from the same training without that
-domain's fold.
+domain's fold. Only the `quick` stage's banks are embedded, since that stage needs no training.
 """
 
 import sys
@@ -21,11 +21,13 @@ from benchmarks.from_banks import (
     train_fusion,
 )
 from hardshot_models import load_model
-from hardshot_models.data.banks import write_names
+from hardshot_models.data.banks import COMPACT_IMAGES_PER_CLASS, write_names, write_quick_bank
+from hardshot_models.data.loading import Loader
 from hardshot_models.devices import keep_freed_memory
 from hardshot_models.encoders.backbones import build_backbone
+from hardshot_models.encoders.backbones.pretrained import at_half_size
 from hardshot_models.encoders.names import embed_names
-from hardshot_models.network import serialise
+from hardshot_models.network import FewShotNetwork, serialise
 from hardshot_models.spec.card import CARD_FILE, FORMAT_VERSION, SHIPPED, ModelCard, open_model
 from hardshot_models.spec.files import write_atomically
 from hardshot_models.spec.recipe import SIMULATED_EPISODES
@@ -34,7 +36,8 @@ from hardshot_models.training.run import phase_of
 from scripts.ship_adaptive import CREDITS, HEADS, adapted, cross_validated
 
 NOTES = (
-    f"A cascade of two frozen encoders. Every image gets {CREDITS['dinov2-adaptive']}, and the "
+    f"A cascade of two frozen encoders. Every image gets {CREDITS['dinov2-adaptive']}, at half "
+    "size first if the task is easy, and the "
     f"doubtful ones of a hard task also {CREDITS['siglip2']}, which reads the classes' names. It "
     "is meta-trained in 28 domains, and its figures in each of the 23 field domains come from the "
     "same training without that domain. The encoders have seen outside data that may include these "
@@ -49,11 +52,17 @@ def draft(data: Path, name: str) -> ModelCard:
         open_model(name.replace("fusion", "siglip2"))[0],
     )
     (encoder,) = second.architecture.encoders
-    architecture, more_banks = first.architecture.model_copy(update={"second": encoder}), {}
-    for dataset in open_all(data):
+    quick = at_half_size(first.architecture.encoders[0], first.architecture.image_size)
+    architecture = first.architecture.model_copy(update={"second": encoder, "quick": quick})
+    loader, more_banks = Loader(FewShotNetwork(architecture), open_all(data)), {}
+    small = loader.quick_embeddings("test", COMPACT_IMAGES_PER_CLASS)
+    assert small
+    for dataset in loader.datasets:
         names = write_names(embed_names(encoder, list(dataset.part("test"))))
         file = store(SHIPPED / "banks", f"names-{dataset.name}.safetensors", names)
-        more_banks[dataset.name] = [second.banks[dataset.name], file]
+        bank = write_quick_bank(small, dataset.name)
+        quick_file = store(SHIPPED / "banks", f"quick-{dataset.name}.safetensors", bank)
+        more_banks[dataset.name] = [second.banks[dataset.name], file, quick_file]
     changes = {
         "format_version": FORMAT_VERSION,
         "notes": NOTES,

@@ -83,7 +83,9 @@ class User:
         self._is_running = False
         return list(marks.values())
 
-    def _second_look(self, _: Encoder, keys: Sequence[str]) -> dict[str, Features]:
+    def _second_look(self, encoder: Encoder, keys: Sequence[str]) -> dict[str, Features]:
+        if encoder.stage != "thorough":
+            return {}
         for key in keys if self._is_running else ():
             if source := self._sources[key]:
                 self._looked_at |= source.embed(self.domain.second, [source.key])

@@ -3,6 +3,8 @@
 import functools
 import hashlib
 import json
+import operator
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,21 +17,23 @@ from torch.nn import functional
 from hardshot_models.analysis.heat_maps.explanation import Explanation, explain_frame
 from hardshot_models.analysis.outcome import Outcome, solve
 from hardshot_models.analysis.performance import Performance
+from hardshot_models.calibration import quick
 from hardshot_models.calibration.assessor import Assessment, Calibrated
 from hardshot_models.calibration.blank import BlankDetector
 from hardshot_models.calibration.cascade import FittedCascade, fit_head, restore_head
 from hardshot_models.calibration.held_out import HeldOut
 from hardshot_models.calibration.meta_features import FittedHead
 from hardshot_models.encoders.features import Features
-from hardshot_models.heads.base import State
+from hardshot_models.heads.base import State, nested, part_of
 from hardshot_models.heads.fusion import Cascade
 from hardshot_models.images import ImageSource
 from hardshot_models.inputs import Input, frame_of, is_one_image, labelled_queries
 from hardshot_models.model import Model
 from hardshot_models.saved_classifier import read_classifier, write_classifier
+from hardshot_models.spec.catalogue import StageName
 from hardshot_models.spec.errors import DataError
 from hardshot_models.spec.results import Prediction
-from hardshot_models.stage import SecondEncoder
+from hardshot_models.stage import SecondEncoder, Stage
 from hardshot_models.task import Example, Task, fingerprints
 
 _NEAREST = 3
@@ -52,9 +56,11 @@ class FittedClassifier:
 
     Attributes:
         classes: In the order of the support that was given.
-        stage: The last one that a query may reach. A task whose support shows it to be easy
-            stays at `standard`, and never needs a second encoder.
-        second_features: That encoder's features of the support, if it is used.
+        task: The labelled images, with the features of `encoder`.
+        stage: The one that is fitted. A task whose support shows it to be easy stays at `quick`
+            or `standard`, and never needs a second encoder.
+        encoder: The one that embeds every query.
+        second_features: The second encoder's features of the support, if it is used.
         embeddings: What the head sees of the labelled images: (images, dimension).
         names: What it sees of the classes' names, if it uses them: (1, ways, width).
         head: The head, fitted to those.
@@ -71,19 +77,82 @@ class FittedClassifier:
 
     def __init__(self, model: Model, task: Task, state: State | None = None) -> None:
         model.check_effort(task.effort)
-        self.model, self.task, self.classes = model, task, task.classes
-        self.stage, self.second_features = model.stages[0], list[Features]()
-        self.embeddings = self.stage.adapt(task.support)
+        self.model, self.classes, self._given = model, task.classes, task
+        self.second_features, self._state_of_standard = list[Features](), State()
         self.names: Tensor | None = None
-        self.assessor = self.stage.assessor_for(task.support)
-        if state and "digest" in state and state["digest"].equal(self._digest()):
-            self.head = self._restore(state)
+        if state and self._start_from(state):
             return
+        shots = Counter(image.label for image in task.given).values()
+        is_quick = model.quick and self._fits_quick(model.first_stage(task.effort, shots))
+        if is_quick and (task.effort == "quick" or self.is_easy):
+            return
+        if task.effort != "quick" and self._start(model.stages[0]):
+            self._fit()
+        elif not is_quick:
+            raise DataError(
+                f"The effort '{task.effort}' needs the support's images themselves, not only "
+                "their embeddings."
+            )
+
+    def _start(self, stage: Stage) -> bool:
+        """Take up `quick` or `standard`, unless the support's images are not at hand for it."""
+        task, found = self._given, self.model.embedded_for(stage, self._given.given)
+        if not all(found):
+            return False
+        if not all(map(operator.is_, found, task.given)):
+            task = Task(filter(None, found), task.sample_range, task.effort)
+        self.task, self.stage, self.encoder = task, stage, stage.encoder
+        self.embeddings, self.assessor = stage.adapt(task.support), stage.assessor_for(task.support)
+        return True
+
+    def _start_from(self, state: State) -> bool:
+        """Whether this is the task's own state, which then takes the place of fitting."""
+        stage = self.model.quick if "quick" in state else self.model.stages[0]
+        if (
+            stage
+            and "digest" in state
+            and self._start(stage)
+            and state["digest"].equal(self._digest())
+        ):
+            self.head, self._state_of_standard = self._restore(state), part_of(state, "standard")
+            return True
+        return False
+
+    def _fits_quick(self, first: Stage) -> bool:
+        """Fit `quick`, if it is the `first` to try or the support has come with its features."""
+        if self._given.effort == "auto" and first.name != "quick":
+            first = self.model.stage_of(self._given.given[0])
+        if fits := first.name == "quick" and self._start(first):
+            self.head = FittedHead.of(first.head, self.embeddings[None], self.task.labels)
+        return fits
+
+    def _fit(self) -> None:
+        """Fit `standard`, and `thorough` if the task needs it."""
+        task = self.task
         self.head = first = FittedHead.of(self.stage.head, self.embeddings[None], task.labels)
-        if self._needs_more(first) and (second := self._go_on()):
+        is_hard = task.effort == "auto" and len(self.model.stages) > 1 and not self.is_easy
+        if (is_hard or task.effort == "thorough") and (second := self._go_on()):
             self.names = second.names(task.ways)[None].double()
             cascade = cast(Cascade, self.stage.head)
             self.head = FittedCascade.after(first, cascade, self.embeddings[None], self.names)
+
+    @property
+    def is_easy(self) -> bool:
+        """Whether the support shows the fitted stage to be good enough."""
+        return bool(self.assessor.good_enough(self.head.features).item())
+
+    @functools.cached_property
+    @torch.inference_mode(False)
+    def standard(self) -> "FittedClassifier | None":
+        """What answers the queries that `quick` doubts. It is made on first use, so that an episode
+        without doubts never embeds its support at full size. None if no query goes on to it."""
+        task = self._given
+        if self.stage.name != "quick" or task.effort != "auto":
+            return None
+        if not all(found := self.model.embedded_for(self.model.stages[0], task.given)):
+            return None
+        fixed = Task(filter(None, found), task.sample_range, "standard")
+        return FittedClassifier(self.model, fixed, self._state_of_standard)
 
     def _restore(self, state: State) -> FittedHead:
         if "names" in state and self._go_on():
@@ -92,12 +161,6 @@ class FittedClassifier:
         if state["second_digest"].equal(_hash(self.second_features)):
             return restore_head(*fitted_to, state)
         return fit_head(*fitted_to, self.names)
-
-    def _needs_more(self, first: FittedHead) -> bool:
-        """Whether the first stage alone is not to serve this task."""
-        if self.task.effort != "auto":
-            return self.task.effort != self.stage.name
-        return len(self.model.stages) > 1 and not self.assessor.good_enough(first.features).item()
 
     def _go_on(self) -> SecondEncoder | None:
         """Move to the `thorough` stage, unless the support's images are no longer at hand."""
@@ -120,6 +183,9 @@ class FittedClassifier:
         """What fitting has found, as named tensors that safetensors can store. It leaves out the
         support's embeddings, so it serves only together with the task."""
         found = self.head.state() | ({} if self.names is None else {"names": self.names})
+        if self.stage.name == "quick":
+            later = self.standard.state() if self.standard else {}
+            found |= {"quick": torch.tensor(True)} | nested(standard=later)
         # Cloned, since safetensors refuses the tensors that two stages share.
         return {name: each.contiguous().clone() for name, each in found.items()} | {
             "digest": self._digest(),
@@ -154,10 +220,20 @@ class FittedClassifier:
         one = is_one_image(images)
         given = cast(Sequence[Input], [images] if one else images)
         named = ((image, f"query/{n}", None) for n, image in enumerate(given))
-        queries = self.model.examples(named, self.task.sample_range)
+        queries = self.model.examples(named, self.task.sample_range, self.encoder)
         with torch.inference_mode():  # One image takes hundreds of tiny operations.
             predictions = self.predictions(queries, self.calibrated(queries))
         return predictions[0] if one else predictions
+
+    def embedded(self, images: Sequence[Example]) -> list[Example]:
+        """These images with the features of its `encoder`, which most have already."""
+        found = self.model.embedded_for(self.stage, images)
+        if gone := [image.file for image, each in zip(images, found, strict=True) if not each]:
+            raise DataError(
+                f"{gone[0]} was embedded for another stage than this classifier's, which is "
+                f"'{self.encoder.stage}'. Give the image itself, or fit with another effort."
+            )
+        return list(filter(None, found))
 
     def adapt(self, queries: Sequence[Example], *, all_go_on: bool = False) -> Tensor:
         """(queries, dimension): what the head sees of them. Only those in doubt are given to a
@@ -174,6 +250,19 @@ class FittedClassifier:
 
     def calibrated(self, queries: Sequence[Example]) -> Calibrated:
         """The predictions for embedded images, as tensors with the task's `ways` as columns."""
+        seen = self._own_answers(self.embedded(queries))
+        if self.stage.name != "quick" or self.task.effort != "auto":
+            return seen
+        rows = quick.doubts(seen.logits, seen.novelty).nonzero().flatten().tolist()
+        if not rows or (standard := self.standard) is None:
+            return seen
+        found = self.model.embedded_for(standard.stage, [queries[row] for row in rows])
+        if not (at_hand := {row: each for row, each in zip(rows, found, strict=True) if each}):
+            return seen
+        ways = [standard.task.ways.index(name) for name in self.task.ways]
+        return quick.overruled(seen, list(at_hand), standard.calibrated([*at_hand.values()]), ways)
+
+    def _own_answers(self, queries: Sequence[Example]) -> Calibrated:
         detector, seen = self.blank_detector, fingerprints(queries)
         blank = detector(seen) if detector and seen.numel() else None
         if blank is not None and not self.knows_static:
@@ -182,6 +271,7 @@ class FittedClassifier:
 
     def assessment(self, queries: Sequence[Example]) -> Assessment:
         """The same, with a forecast of their accuracy. Without any, it is for fresh images."""
+        queries = self.embedded(queries)
         return self.assessor.assess(self.calibrated(queries), self.task.copy_groups(queries))
 
     def estimate(
@@ -200,11 +290,12 @@ class FittedClassifier:
             scored: Labelled images that were chosen at random, or are a test set.
             reviewed: Labelled images that were chosen for being doubtful, but not for being wrong.
         """
-        return Performance.of(self, unlabelled, scored, reviewed)
+        return Performance.of(self, *map(self.embedded, (unlabelled, scored, reviewed)))
 
     @functools.cached_property
     def held_out(self) -> HeldOut:
-        """The support's cross-validation, for findings, acceptance, alerts and trials alike."""
+        """The support's cross-validation, for findings, acceptance, alerts and trials alike. On
+        `quick` it is of that stage alone, so it errs towards caution."""
         return HeldOut(self.task, self.stage.head, self.assessor, self.embeddings, self.names)
 
     @functools.cached_property
@@ -240,7 +331,8 @@ class FittedClassifier:
             ModelsError: An image cannot be read, a true label is of no class, or the benchmark is
                 unknown.
         """
-        queries = self.model.examples(labelled_queries(query, true_labels), self.task.sample_range)
+        named = labelled_queries(query, true_labels)
+        queries = self.model.examples(named, self.task.sample_range, self.encoder)
         return solve(self, queries, benchmark)
 
     def explain(
@@ -280,7 +372,8 @@ class FittedClassifier:
         Raises:
             ModelsError: The file cannot be written.
         """
-        write_classifier(Path(path), self.model, self.task, self.second_features)
+        later = self.standard.task if self.standard else None
+        write_classifier(Path(path), self.model, self.task, self.second_features, later)
 
     @classmethod
     def load(cls, path: str | Path, model: str | Path | None = None, device: str = "auto") -> Self:
@@ -299,6 +392,7 @@ class FittedClassifier:
     def predictions(self, queries: Sequence[Example], seen: Calibrated) -> list[Prediction]:
         """What `calibrated` says of these queries, by the names of classes and files."""
         count = len(self.task.support)
+        later: StageName = "standard" if self.stage.name == "quick" else "thorough"
         # Copies are equally near, so their place in the order decides, and not rounding.
         distances = seen.output.distances[0] + _TIE_BREAK * torch.arange(count)
         rows = zip(
@@ -322,7 +416,7 @@ class FittedClassifier:
                 unknown=unknown,
                 novelty=novelty,
                 nearest_support=[self.task.support[row].file for row in nearest],
-                stage="thorough" if went_on else "standard",
+                stage=later if went_on else self.encoder.stage,
             )
             for query, ranked, probabilities, plausible, unknown, novelty, nearest, went_on in rows
         ]

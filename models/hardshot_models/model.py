@@ -17,14 +17,17 @@ from hardshot_models.analysis.hardness.reference import (
     reference_losses,
 )
 from hardshot_models.analysis.hardness.sharing import adjust, shared_shape
+from hardshot_models.calibration.quick import worth_trying
 from hardshot_models.calibration.serving import as_served
 from hardshot_models.calibration.storage import read_assessor
-from hardshot_models.data.banks import read_banks
+from hardshot_models.data.banks import class_sizes, read_banks
 from hardshot_models.data.episodes import Pool, Shape
+from hardshot_models.encoders.backbones import quick_backbone
 from hardshot_models.encoders.cache import EmbeddingMemory
 from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.encoders.names import embed_names
 from hardshot_models.heads.base import Head
+from hardshot_models.heads.site_map import Adapters
 from hardshot_models.images import SampleRange
 from hardshot_models.inputs import Input, embed_examples
 from hardshot_models.network import restore_network
@@ -37,11 +40,10 @@ from hardshot_models.spec.catalogue import Effort, StageName
 from hardshot_models.spec.errors import DataError
 from hardshot_models.spec.setup import Setup
 from hardshot_models.stage import SecondEncoder, Stage
-from hardshot_models.task import Example
+from hardshot_models.task import Example, features_by
 
 _REFERENCES_IN_MEMORY = 256
 _BANKS_IN_MEMORY = 2
-_ROWS_AT_ONCE = 128
 
 LossCache = Callable[[str, Callable[[], list[float]]], list[float]]
 """Returns the reference losses cached under a key, or else computes and caches them."""
@@ -52,8 +54,10 @@ class Model:
 
     Attributes:
         source: The name or folder that it was loaded from, if any.
-        stages: From the cheapest.
-        encoder: The one that embeds every image.
+        stages: `standard`, and then `thorough` if it has that.
+        quick: Its stage of that name, if it has one. That is `standard` on smaller images, and
+            without the site maps, which know only the larger ones.
+        encoder: That of `standard`.
     """
 
     def __init__(
@@ -71,9 +75,9 @@ class Model:
         served = copy.deepcopy(network).double().requires_grad_(False)
         self._original: Model | None = None  # A copy for a region shares that one's banks.
         self._network, self._store = network.to(device), EmbeddingMemory()
-        self.encoder, *more = (
-            Encoder(each, device, runtime, precision) for each in network.encoder.parts
-        )
+        self._domains: dict[StageName, list[DomainStatistics]] = {}
+        parts = zip(network.encoder.parts, card.architecture.trained_stages, strict=True)
+        self.encoder, *more = (Encoder(each, device, runtime, precision, s) for each, s in parts)
 
         def stage(name: StageName, head: Head, second: SecondEncoder | None = None) -> Stage:
             general, site = card.served_assessor(name), card.assessors(name)[1]
@@ -88,6 +92,14 @@ class Model:
             names = functools.partial(embed_names, pretrained)
             second = SecondEncoder(pretrained, more[0], served.branches[1].adapters, names)
             self.stages.append(stage("thorough", served.head, second))
+        self.quick: Stage | None = None
+        if backbone := quick_backbone(card.architecture):
+            encoder, first = (
+                Encoder(backbone, device, runtime, precision, "quick"),
+                served.branches[0],
+            )
+            assessor = self.stages[0].assessor
+            self.quick = Stage("quick", encoder, Adapters(first.adapter), first.head, assessor)
 
     def examples(
         self,
@@ -97,7 +109,8 @@ class Model:
         *,
         full_size: bool = False,
     ) -> list[Example]:
-        """Embed each image, given with a name for it and its label. Recent ones are remembered."""
+        """Embed each image, given with a name for it and its label, by default for `standard`.
+        Recent ones are remembered."""
         encoder = encoder or self.encoder
         return embed_examples(encoder, self._store, images, sample_range, full_size=full_size)
 
@@ -117,7 +130,33 @@ class Model:
         other._original = self._original or self
         other.stages = [stage.within(box) for stage in self.stages]
         other.encoder = other.stages[0].encoder
+        other.quick = self.quick and self.quick.within(box)
         return other
+
+    def first_stage(self, effort: Effort, shots: Iterable[int]) -> Stage:
+        """The stage that a support set with so many images in each class tries first."""
+        tries_quick = effort == "auto" and worth_trying(shots)
+        return self.quick if self.quick and (tries_quick or effort == "quick") else self.stages[0]
+
+    def lasting_encoder(self, effort: Effort) -> Encoder:
+        """The one whose features of the support a classifier needs, whatever its queries are."""
+        return self.first_stage(effort, ()).encoder
+
+    def stage_of(self, image: Example) -> Stage:
+        """The stage whose encoder gave its features. Bare embeddings count as `standard`."""
+        is_quick = self.quick and image.features.widths == self.quick.encoder.widths
+        return self.quick if self.quick and is_quick else self.stages[0]
+
+    def embedded_for(self, stage: Stage, images: Sequence[Example]) -> list[Example | None]:
+        """These images with the features of a stage's first encoder, which their sources give if
+        need be. None for one that has no source or is gone."""
+        encoder, embedded = stage.encoder, list[Example | None](images)
+        rows = [n for n, each in enumerate(images) if self.stage_of(each).encoder is not encoder]
+        found = features_by(encoder, [images[row] for row in rows])
+        for row, features in zip(rows, found, strict=True):
+            named = features and replace(features, widths=encoder.widths)
+            embedded[row] = replace(images[row], features=named) if named else None
+        return embedded
 
     def check_effort(self, effort: str) -> None:
         if effort not in (choices := ["auto", *self.card.stages]):
@@ -142,11 +181,16 @@ class Model:
         site = self.card.site_assessor and set(bank.domains) <= set(self.card.site_assessor.domains)
         assessors = [(site and stage.site_assessor) or stage.assessor for stage in self.stages]
         effort = effort if len(self.stages) > 1 else "auto"
-        shared, head = shared_shape(nearest, bank), as_served(self._network.head, assessors, effort)
+        shared = shared_shape(nearest, bank)
+        first = self.first_stage(effort, shared.shots)
+        quick = first.assessor if first is self.quick else None
+        head = as_served(self._network.head, assessors, effort, quick)
         key = functools.partial(reference_key, benchmark, list(bank.domains), shared, effort=effort)
 
         def embedded() -> Pool:
-            return _adapted_banks(self._original or self).only(bank.domains)
+            banks = _adapted_banks(self._original or self).only(bank.domains)
+            trained = banks.items[:, : self._network.encoder.dimension]
+            return banks if quick else replace(banks, items=trained)
 
         def drawn() -> list[float]:
             return self._cache(key(), lambda: reference_losses(head, embedded(), shared))
@@ -166,13 +210,13 @@ class Model:
             effort=effort,
         )
 
-    @functools.cached_property
-    def domains(self) -> list[DomainStatistics]:
-        """As the first encoder sees them."""
-        banks = _adapted_banks(self._original or self)
-        return DomainStatistics.all_of(
-            replace(banks, items=banks.items[:, : self.encoder.dimension])
-        )
+    def domains(self, encoder: Encoder) -> list[DomainStatistics]:
+        """Its benchmarks' domains, as the encoder of `quick` or `standard` sees them."""
+        if encoder.stage not in self._domains:
+            banks, width = _adapted_banks(self._original or self), encoder.dimension
+            own = banks.items[:, -width:] if encoder.stage == "quick" else banks.items[:, :width]
+            self._domains[encoder.stage] = DomainStatistics.all_of(replace(banks, items=own))
+        return self._domains[encoder.stage]
 
     @functools.cached_property
     def _classes(self) -> Pool:
@@ -182,15 +226,25 @@ class Model:
 
 @functools.lru_cache(maxsize=_BANKS_IN_MEMORY)
 def _adapted_banks(model: Model) -> Pool:
-    """A model's banks, as its head sees them. One small cache serves all models, since an adaptive
-    model's take over 100 MB."""
-    banks = read_banks(
-        {name: [*map(model._read, model.card.bank(name))] for name in model.card.banks}
+    """A model's banks, as its head sees them, followed by what its `quick` stage sees. One small
+    cache serves all models, since an adaptive model's take over 100 MB."""
+    network, card = model._network, model.card
+    files = {name: [*map(model._read, card.bank(name))] for name in card.banks}
+    sizes = {name: class_sizes(own[0]) for name, own in files.items()}
+    width = network.encoder.dimension
+    shape = (
+        sum(map(sum, sizes.values())),
+        width + (model.quick.encoder.dimension if model.quick else 0),
     )
-    items = banks.items.to(model._network.device)
-    for part in items.split(_ROWS_AT_ONCE):
-        part.copy_(model._network.adapt(part))
-    return replace(banks, items=items)
+    banks, names = Pool.of(torch.empty(shape, device=network.device), sizes), []
+    for name, own in files.items():  # One at a time, so that no second copy of all is made.
+        items, bank = banks.items_of(name), read_banks({name: own})
+        items[:, :width] = network.adapt(bank.items)
+        if model.quick:
+            quick = read_banks({name: own}, quick=True).items.to(items)
+            items[:, width:] = network.branches[0].adapter(quick)
+        names += [] if bank.names is None else [bank.names]
+    return replace(banks, names=torch.cat(names) if names else None)
 
 
 def _memory_cache() -> LossCache:

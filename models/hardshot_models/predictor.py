@@ -7,6 +7,7 @@ from typing import Self
 from hardshot_models.analysis.outcome import Outcome, solve
 from hardshot_models.classifier import FittedClassifier
 from hardshot_models.devices import choose_device
+from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.inputs import Input, guess_range, listed
 from hardshot_models.inspector import Inspector
 from hardshot_models.model import Model
@@ -71,15 +72,15 @@ class Predictor(Model):
             support: The labelled images of two or more classes, by class. An image is a path, a
                 file's bytes, an open binary file, a PIL image, or a `uint8` array (height, width,
                 channels).
-            effort: `standard` or `thorough` gives every image that stage. Under `auto`, only the
-                doubtful images of a hard task go on to `thorough`.
+            effort: `quick`, `standard` or `thorough` gives every image that stage. Under `auto`,
+                the support decides where a task starts, and only doubtful images go on.
 
         Raises:
             ModelsError: An image cannot be read, or a class has no images.
         """
         if isinstance(support, Task):
             return FittedClassifier(self, support)
-        return FittedClassifier(self, self._task(support, effort))
+        return FittedClassifier(self, self._task(support, effort, self.lasting_encoder(effort)))
 
     def inspect(
         self,
@@ -101,14 +102,15 @@ class Predictor(Model):
                 model's encoder gives no patches.
         """
         false_alarms = Setup.checked(false_alarms=false_alarms).false_alarms
-        task = self._task(support, effort, full_size=True)
+        task = self._task(support, effort, self.encoder, full_size=True)
         if normal is None and len(task.classes) != 1:
             raise DataError(f"Name the normal class. Choose from: {', '.join(task.classes)}.")
         return Inspector(self, task, task.classes[0] if normal is None else normal, false_alarms)
 
     def _task(
-        self, support: Mapping[str, Sequence[Input]], effort: Effort, *, full_size: bool = False
+        self, support: Mapping[str, Sequence[Input]], effort: Effort, encoder: Encoder | None = None, *, full_size: bool = False
     ) -> Task:
+        """Embedded by this encoder, or else for the first stage that it will try."""
         if not isinstance(support, Mapping):
             raise DataError("The support must be a mapping from each class to its images.")
         classes = {str(name): listed(each, f"The class {name}") for name, each in support.items()}
@@ -122,7 +124,9 @@ class Predictor(Model):
             for name, images in classes.items()
             for n, image in enumerate(images)
         )
-        return Task(self.examples(named, sample_range, full_size=full_size), sample_range, effort)
+        encoder = encoder or self.first_stage(effort, map(len, classes.values())).encoder
+        examples = self.examples(named, sample_range, encoder, full_size=full_size)
+        return Task(examples, sample_range, effort)
 
     def predict(
         self,
@@ -146,7 +150,9 @@ class Predictor(Model):
             ModelsError: An image cannot be read, a class has no support images, or the benchmark
                 is unknown.
         """
-        return self.fit(support, effort).assess(query, true_labels, benchmark)
+        return self.fit(self._task(support, effort)).assess(
+            query, true_labels, benchmark
+        )
 
     def solve(
         self,

@@ -6,6 +6,7 @@ derives from them is left out, so that a later release may derive it otherwise.
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
@@ -19,14 +20,15 @@ from hardshot_models.encoders.features import Features, Measurements
 from hardshot_models.images import SampleRange
 from hardshot_models.model import Model
 from hardshot_models.spec.card import open_saved_model
-from hardshot_models.spec.catalogue import Effort, Precision
+from hardshot_models.spec.catalogue import Effort, Precision, StageName
 from hardshot_models.spec.errors import ModelFileError
 from hardshot_models.spec.files import write_atomically
 from hardshot_models.spec.setup import Region
-from hardshot_models.task import Example, Source, Task, sources_of
+from hardshot_models.task import Example, Task, sources_of
 
 FORMAT_VERSION = 1
-_SECOND = "second_embeddings"
+_LATER: dict[StageName, str] = {"standard": "standard_embeddings", "thorough": "second_embeddings"}
+"""Where the features are that a stage after the first needs."""
 
 
 class _Header(BaseModel):
@@ -39,21 +41,27 @@ class _Header(BaseModel):
     sample_range: SampleRange | None = None
     effort: Effort = "auto"
     region: Region | None = None
+    first_stage: StageName = "standard"
 
 
-def write_classifier(path: Path, model: Model, task: Task, second: Sequence[Features]) -> None:
-    """`second` has a second encoder's features of the task's support, or nothing."""
+def write_classifier(
+    path: Path, model: Model, task: Task, second: Sequence[Features], standard: Task | None
+) -> None:
+    """`second` has a second encoder's features of the task's support, or nothing. For a task on
+    `quick`, `standard` is the same one as the next stage sees it."""
     support = task.given
+    encoder = model.stage_of(support[0]).encoder
     header = _Header(
         model=model.source,
         model_digest=model.card.digest,
-        precision=cast(Precision, model.encoder.precision),
+        precision=cast(Precision, encoder.precision),
         files=[image.file for image in support],
         labels=[str(image.label) for image in support],
         measurements=[image.features.measurements for image in support],
         sample_range=task.sample_range,
         effort=task.effort,
         region=model.encoder.region,
+        first_stage=encoder.stage,
     )
     tensors: dict[str, np.ndarray] = {
         "embeddings": np.stack([image.features.vector for image in support]),
@@ -64,7 +72,9 @@ def write_classifier(path: Path, model: Model, task: Task, second: Sequence[Feat
     if second:  # A near copy gets those of the image that stands for it.
         pairs = zip(task.support, second, strict=True)
         vectors = {file: each.vector for image, each in pairs for file in task.copies[image.file]}
-        tensors[_SECOND] = np.stack([vectors[image.file] for image in support])
+        tensors[_LATER["thorough"]] = np.stack([vectors[image.file] for image in support])
+    if standard:
+        tensors[_LATER["standard"]] = np.stack([image.features.vector for image in standard.given])
     metadata = {
         "format_version": str(FORMAT_VERSION),
         "classifier": json.dumps(header.model_dump()),
@@ -83,11 +93,14 @@ def read_classifier(path: Path, model: str | Path | None, device: str) -> tuple[
                 raise ModelFileError(f"{path} was saved by a newer Hardshot. Upgrade this one.")
             header = _Header.model_validate(json.loads(metadata["classifier"]))
             vectors, fingerprints = file.get_tensor("embeddings"), file.get_tensor("fingerprints")
-            second = file.get_tensor(_SECOND) if _SECOND in file.keys() else ()  # noqa: SIM118
+            later = {s: file.get_tensor(key) for s, key in _LATER.items() if key in file.keys()}  # noqa: SIM118
         rows = zip(vectors, map(bytes, fingerprints), header.measurements, strict=True)
         embedded = [Features(*row) for row in rows]
-        known: Sequence[Source | None] = sources_of([Features(vector) for vector in second])
-        sources = known or [None] * len(embedded)
+        known = {
+            stage: [replace(each, vector=v) for each, v in zip(embedded, own, strict=True)]
+            for stage, own in later.items()
+        }
+        sources = sources_of(known, len(embedded))
         examples = zip(header.files, embedded, header.labels, sources, strict=True)
         support = [Example(*each) for each in examples]
     except (OSError, SafetensorError, KeyError, ValueError) as error:
@@ -100,4 +113,7 @@ def read_classifier(path: Path, model: str | Path | None, device: str) -> tuple[
             f"{path} was fitted with another version of the model {model}. Give that version as "
             "`model`, or fit the classifier again."
         )
+    if header.first_stage == "quick" and version.quick:
+        widths = version.quick.encoder.widths
+        support = [replace(i, features=replace(i.features, widths=widths)) for i in support]
     return version.within(header.region), Task(support, header.sample_range, header.effort)

@@ -52,7 +52,7 @@ class Stage:
     """Encoders, a head that sees their embeddings side by side, and an assessor.
 
     Attributes:
-        encoder: The model's first, which embeds every image.
+        encoder: The one that embeds every image that this stage sees.
         adapter: That encoder's. With `head`, it is in double precision on the CPU, so that rounding
             cannot let one query's result depend on the others.
         site_assessor: Replaces the `assessor` for a support set that a site map knows.

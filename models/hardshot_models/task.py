@@ -16,12 +16,12 @@ from hardshot_models.data.episodes import Shape
 from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.encoders.features import Features
 from hardshot_models.images import Pixels, SampleRange
-from hardshot_models.spec.catalogue import Effort
+from hardshot_models.spec.catalogue import Effort, StageName
 
 
 @dataclass(frozen=True)
 class Source:
-    """How a later stage gets its own encoder's features of an image."""
+    """How another stage gets its own encoder's features of an image."""
 
     key: str
     embed: Callable[[Encoder, Sequence[str]], Mapping[str, Features]]
@@ -31,8 +31,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Example:
-    """An image with the features of a model's first encoder. Every support image has a label, and
-    a query may. One without a `source` stays at the first stage."""
+    """An image with the features of a model's `standard` or `quick` encoder. Every support image
+    has a label, and a query may. One without a `source` stays at that stage."""
 
     file: str
     features: Features
@@ -115,13 +115,14 @@ def features_by(encoder: Encoder, images: Sequence[Example]) -> list[Features | 
     return [found[s.embed].get(s.key) if (s := each.source) else None for each in images]
 
 
-def sources_of(features: Sequence[Features]) -> list[Source]:
-    """For images whose features by the second encoder are known already."""
+def sources_of(known: Mapping[StageName, Sequence[Features]], count: int) -> list[Source]:
+    """For so many images, whose features by some stages' encoders are known already."""
 
-    def embed(_: Encoder, keys: Sequence[str]) -> dict[str, Features]:
-        return {key: features[int(key)] for key in keys}
+    def embed(encoder: Encoder, keys: Sequence[str]) -> dict[str, Features]:
+        features = known.get(encoder.stage)
+        return {key: features[int(key)] for key in keys} if features else {}
 
-    return [Source(str(number), embed) for number in range(len(features))]
+    return [Source(str(number), embed) for number in range(count)]
 
 
 def examples_of(encoder: Encoder, images: Sequence[Pixels]) -> list[Example]:

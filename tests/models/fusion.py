@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, models, processors
 
 from hardshot_models import get_recipe, open_dataset
 from hardshot_models.data.loading import Loader
-from hardshot_models.encoders.backbones.pretrained import describe_pretrained
+from hardshot_models.encoders.backbones.pretrained import at_half_size, describe_pretrained
 from hardshot_models.network import FewShotNetwork
 from hardshot_models.spec.card import LIGHTER_MODEL, Architecture, open_model
 from hardshot_models.training import packaging
@@ -39,6 +39,23 @@ def photos(name, seeds, spread=HARD):
     )
     blocks = (128 + 120 * (usual + spread * each) / (1 + spread) for each in own)
     return [encode(np.kron(each, np.ones((8, 8, 1))).astype(np.uint8)) for each in blocks]
+
+
+KINDS = ["cat", "dog", "owl"]
+QUERIES = [
+    photo
+    for kind in KINDS
+    for spread in (EASY, HARD)
+    for photo in photos(kind, range(50, 55), spread)
+]
+
+
+def support(spread=1.2, shots=4):
+    return {kind: photos(kind, range(shots), spread) for kind in KINDS}
+
+
+def chances(predictions):
+    return np.array([[each.probabilities[kind] for kind in KINDS] for each in predictions])
 
 
 def write_classes(folder, names, spread, count=12):
@@ -80,7 +97,7 @@ def make_fusion_model(folder):
     )
     architecture = Architecture(
         backbone="pretrained", learner="r2d2", image_size=SIZE, pretrained=first, second=second,
-        adaptive=True,
+        adaptive=True, quick=at_half_size(first, SIZE),
     )  # fmt: skip
     datasets = []
     for name, spread in {"near": EASY, "between": 1, "far": HARD}.items():

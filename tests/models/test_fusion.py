@@ -28,30 +28,17 @@ from hardshot_models.calibration.serving import as_served
 from hardshot_models.encoders import names as text
 from hardshot_models.encoders.backbones.pretrained import checkpoint
 from hardshot_models.export import export_zip
-from hardshot_models.export.graph import _FromPixels
 from hardshot_models.spec.card import LIGHTER_MODEL
 from hardshot_models.spec.name_cache import UNUSED_NAMES_KEPT, remove_unused_names
 from hardshot_models.task import Source, Task
 from hardshot_models.training import packaging
 from hardshot_models.training.strategies import importance
-from tests.models.fusion import EASY, HARD, photos, write_classes
-
-KINDS = ["cat", "dog", "owl"]
-QUERIES = [
-    photo
-    for kind in KINDS
-    for spread in (EASY, HARD)
-    for photo in photos(kind, range(50, 55), spread)
-]
+from tests.models.fusion import EASY, KINDS, QUERIES, chances, photos, support, write_classes
 
 
 @pytest.fixture(scope="module")
 def model(tiny_fusion):
     return Predictor.load(tiny_fusion, "cpu", "torch-float32")
-
-
-def support(spread=1.2, shots=4):
-    return {kind: photos(kind, range(shots), spread) for kind in KINDS}
 
 
 def watched(model, images, asked, labels=None):
@@ -61,14 +48,10 @@ def watched(model, images, asked, labels=None):
     files, embed = {each.source.key: each.file for each in examples}, examples[0].source.embed
 
     def noting(encoder, keys):
-        asked.extend(files[key] for key in keys)
+        asked.extend(files[key] for key in keys if encoder.stage == "thorough")
         return embed(encoder, keys)
 
     return [replace(each, source=Source(each.source.key, noting)) for each in examples]
-
-
-def chances(predictions):
-    return np.array([[each.probabilities[kind] for kind in KINDS] for each in predictions])
 
 
 def test_only_the_doubtful_images_of_a_hard_task_reach_the_second_encoder(model):
@@ -87,10 +70,10 @@ def test_an_easy_task_needs_neither_the_second_encoder_nor_the_names(model, monk
     task = Task(watched(model, images, asked, np.repeat(KINDS, 8).tolist()))
     outcome = model.fit(task).assess(watched(model, QUERIES, asked))
     assert (asked, outcome.names) == ([], None)
-    assert outcome.stages == {"standard": len(QUERIES), "thorough": 0}
+    assert outcome.stages["thorough"] == 0
 
 
-@pytest.mark.parametrize("effort", ["standard", "thorough"])
+@pytest.mark.parametrize("effort", ["quick", "standard", "thorough"])
 def test_a_fixed_effort_holds_for_every_image_and_has_its_own_reference(model, effort):
     fixed, auto = (model.predict(support(), QUERIES, effort=each) for each in (effort, "auto"))
     assert {each.stage for each in fixed.predictions} == {effort}
@@ -110,15 +93,18 @@ def test_a_prediction_depends_on_no_other_query(model):
         assert [getattr(p, field) for p in together] == [getattr(p, field) for p in alone]
 
 
-@pytest.mark.parametrize("effort", ["auto", "standard", "thorough"])
+@pytest.mark.parametrize("effort", ["auto", "quick", "standard", "thorough"])
 @pytest.mark.parametrize("spread", [EASY, 1.2])
 def test_benchmark_episodes_are_solved_as_a_users_are(model, effort, spread):
     full, served = (model.fit(support(spread, 8), each) for each in ("thorough", effort))
     queries = model.examples((each, "", None) for each in QUERIES)
-    classify = as_served(model.stages[1].head, [each.assessor for each in model.stages], effort)
-    logits = classify(
-        full.embeddings[None], full.task.labels, full.adapt(queries)[None], full.names
+    assessors = [each.assessor for each in model.stages]
+    classify = as_served(model.stages[1].head, assessors, effort, model.quick.assessor)
+    labelled, asked = (
+        torch.cat([wide, model.quick.adapt(model.embedded_for(model.quick, images))], dim=1)[None]
+        for wide, images in ((full.embeddings, full.task.support), (full.adapt(queries), queries))
     )
+    logits = classify(labelled, full.task.labels, asked, full.names)
     torch.testing.assert_close(logits[0], served.calibrated(queries).logits)
 
 
@@ -182,10 +168,6 @@ def test_a_heat_map_explains_the_stage_that_answered(model):
         assert not np.allclose(maps["auto"][stage], maps[other][stage], atol=1e-3)
 
 
-def test_the_export_of_an_easy_task_lacks_the_second_encoder(model):
-    assert len(_FromPixels(model.fit(support(EASY, 8)), [1.0] * 3).networks) == 1
-
-
 @pytest.mark.slow
 def test_the_export_of_a_hard_task_answers_alike(model):
     classifier = model.fit(support())
@@ -224,6 +206,8 @@ def test_it_can_be_retrained_and_then_served(
         support(), QUERIES, benchmark="site", effort="thorough"
     )
     assert outcome.stages["thorough"] == len(QUERIES)
+    quick = Predictor.load(moved, "cpu").predict(support(), QUERIES, None, "site", "quick")
+    assert (quick.stages["quick"], quick.hardness.reference.benchmark) == (len(QUERIES), "site")
     assert evaluate(load_model(moved), dataset, shots=1, episodes=5)[0].episodes == 5
 
 
@@ -287,6 +271,9 @@ def test_offline_the_error_says_how_to_do_without_the_second_encoder(model, monk
     def download(*_):
         return checkpoint.Checkpoint.locate("an/encoder", None)
 
+    def second_only(encoder, _):
+        return download() if encoder.stage == "thorough" else {}
+
     monkeypatch.setattr(checkpoint, "hf_hub_download", unreachable)
     monkeypatch.setattr(text, "_embed", download)
     images = [
@@ -294,6 +281,6 @@ def test_offline_the_error_says_how_to_do_without_the_second_encoder(model, monk
         for each in model.fit(support(), "standard").task.given
     ]
     if lacking == "image encoder":
-        images = [replace(each, source=Source("", download)) for each in images]
+        images = [replace(each, source=Source("", second_only)) for each in images]
     with pytest.raises(ModelsError, match=f"effort='standard'.*{LIGHTER_MODEL}.*No route to host"):
         model.fit(Task(images))

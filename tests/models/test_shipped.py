@@ -2,6 +2,7 @@ import math
 import random
 import subprocess
 import sys
+import zlib
 
 import numpy as np
 import pytest
@@ -61,10 +62,13 @@ def test_the_models_are_whole_and_leave_room_for_the_code_in_60_megabytes():
     assert list(shipped_models()) == ALL
     for folder in shipped_models().values():
         card = read_card(folder)
-        files_a_bank = 3 if card.architecture.second else 1  # Each encoder's, and the names.
-        assert len(card.files) == 1 + len(card.stages) + files_a_bank * len(card.banks)
+        files_a_bank = 4 if card.architecture.second else 1  # Each stage's, and the names.
+        assert len(card.files) == 1 + len(card.architecture.trained_stages) + files_a_bank * len(
+            card.banks
+        )
         assert all(read_file(folder, file) for file in card.files)
-    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) <= 57e6
+    files = (path.read_bytes() for path in SHIPPED.rglob("*.*"))
+    assert sum(len(zlib.compress(each, 1)) for each in files) <= 58e6  # As in the wheel.
 
 
 def test_shipped_models_have_their_benchmarks():

@@ -1,4 +1,4 @@
-"""A model with two stages in the service: its effort, its second encoder, and what users see."""
+"""A model with stages in the service: its effort, its second encoder, and what users see."""
 
 import csv
 import io
@@ -157,8 +157,9 @@ def test_the_commands_set_the_effort(site, tmp_path):
     assert "after a second look" in answer
 
 
-def test_a_heat_map_explains_the_answer_that_the_second_look_gave(http):
-    episode = episode_at(http, "thorough")
+@pytest.mark.parametrize("effort", ["quick", "thorough"])
+def test_a_heat_map_explains_the_answer_that_its_stage_gave(http, effort):
+    episode = episode_at(http, effort)
     query, url = episode["result"]["predictions"][0], f"/v1/episodes/{episode['id']}/explanations"
     explanation = http.post(url, json={"file": query["file"]}, headers=WAIT).json()
     assert (explanation["status"], explanation["label"]) == ("succeeded", query["label"])
@@ -218,9 +219,10 @@ def test_a_renamed_class_is_fitted_under_its_new_name(site, http):
     assert sorted((state()["names"] == before).all(axis=-1)[0]) == [False, True]
 
 
-def test_a_classifier_is_ranked_tested_and_watched_with_its_second_look(http):
+@pytest.mark.parametrize("effort", ["quick", "thorough"])
+def test_a_classifier_is_ranked_tested_and_watched_at_its_effort(http, effort):
     content = files(queries=2) | {f"test/{name}/0.png": photo(name) for name in ("cat", "dog")}
-    line = Line(http, content, model=STAGED, effort="thorough")
+    line = Line(http, content, model=STAGED, effort=effort)
     line.frames(WINDOW_SIZE)
     state = line.get()
     assert (state["status"], state["test"]["images"]) == ("succeeded", 2)
@@ -240,7 +242,7 @@ def test_a_long_second_look_lets_a_short_episode_pass(site, http):
         assert upload(http, tiny_episode(next_seed(), 1, 0)).json()["status"] == "succeeded"
         job = job_row(site, long)
         assert (job.stage, before <= job.done < job.total) == ("thorough", True)
-    assert finished(http, long)["result"]["stages"] == {"standard": 0, "thorough": 200}
+    assert finished(http, long)["result"]["stages"] == {"quick": 0, "standard": 0, "thorough": 200}
 
 
 def test_the_second_encoder_downloads_once_when_it_is_first_needed(network, unused):
@@ -289,32 +291,72 @@ def test_an_estimate_from_the_cache_never_starts_the_second_encoder(site, http, 
     assert "runtime" not in vars(encoder)
 
 
-def test_only_a_hard_episode_takes_a_second_look_by_itself(site, http):
-    def looks(spread, shots):
-        content = {
-            f"{'support' if n < shots else 'query'}/{name}/{n}.png": image
-            for name in ("red", "green")
-            for n, image in enumerate(photos(name, range(shots + 8), spread))
-        }
-        again = upload(http, content, model=STAGED).json()["result"]["stages"]["thorough"]
-        return again, {encoders_of(site, image) for image in content.values()}
+def colours(spread, shots, queries=8):
+    """An episode whose images no other test has."""
+    kinds, seeds = ("red", "green"), [next_seed() for _ in range(shots + queries)]
+    return {
+        f"{'support' if n < shots else 'query'}/{name}/{n}.png": image
+        for name in kinds
+        for n, image in enumerate(photos(name, seeds, spread))
+    }
 
-    assert looks(EASY, 10) == (0, {1})
-    assert looks(HARD, 2)[0] > 0
+
+def test_only_a_hard_episode_takes_a_second_look_by_itself(http):
+    result = upload(http, colours(HARD, 3), model=STAGED).json()["result"]
+    assert (result["first_stage"], result["stages"]["quick"]) == ("standard", 0)
+    assert result["stages"]["thorough"] > 0
+
+
+def test_an_easy_episode_and_its_diagnosis_embed_only_doubtful_queries_at_full_size(
+    tmp_path, tiny_fusion
+):
+    odd = {f"query/odd{n}.png": each for n, each in enumerate(photos("blue", range(4), HARD))}
+    content = colours(EASY, 10) | odd
+    with Service(tmp_path, runtime="torch-float32") as service:
+        http = serving(service, tiny_fusion).http()
+        episode = upload(http, content, model=STAGED).json()
+        assert stages(episode) == {"quick", "standard"}
+        assert episode["progress"]["done"] == episode["progress"]["total"]
+        (task,) = http.get("/v1/tasks").json()["items"]
+        until(lambda: http.get(f"/v1/tasks/{task['id']}").json()["diagnosis"] == "current")
+        for each in episode["result"]["predictions"]:
+            expected = 1 if each["stage"] == "quick" else 2
+            assert encoders_of(service, content[each["file"]]) == expected
+        page = service.signed_in().get(f"/episodes/{episode['id']}").text
+    assert page.count(">Quick look<") == episode["result"]["stages"]["quick"]
+    assert "the rest went on to full size" in page
+
+
+def test_a_support_that_tries_the_quick_stage_hides_no_unreadable_query(http):
+    content = colours(EASY, 3, 1)
+    for name in (broken := ["support/red/0.png", "query/red/3.png"]):
+        content[name] = content[name][: len(content[name]) // 2]
+    assert set(upload(http, content, model=STAGED).json()["error"]["files"]) == set(broken)
+
+
+def test_an_easy_classifier_answers_on_the_quick_stage_until_its_effort_is_changed(site, http):
+    line = Line(http, colours(EASY, 10, 2), model=STAGED)
+    assert line.get()["result"]["first_stage"] == "quick"
+    images = [*photos("red", range(4), EASY), *photos("blue", range(4), HARD)]
+    seen = {(line.predict(image)["stage"], encoders_of(site, image)) for image in images}
+    assert seen == {("quick", 1), ("standard", 2)}
+    for effort in ("quick", "standard"):
+        line.patch(effort=effort).raise_for_status()
+        assert {line.predict(image)["stage"] for image in images} == {effort}
 
 
 @pytest.mark.parametrize("strategy", ["at", pytest.param("act", marks=pytest.mark.slow)])
-def test_it_is_retrained_on_users_episodes_and_keeps_both_stages(site, http, strategy):
+def test_it_is_retrained_on_users_episodes_and_keeps_its_stages(site, http, strategy):
     name, content = new_name(), tiny_episode(next_seed(), shots=8, queries=4)
     upload(http, content, model=STAGED, effort="standard", name=name, allow_training=True)
     body = {"from_episodes": {"name": name}}
     http.post("/v1/admin/datasets", params={"name": name}, json=body).raise_for_status()
     job = trained(http, name, base_model=STAGED, strategy=strategy)
     assert job["comparison"]["dataset"]["ways"] == 2
-    assert promote(http, job["model"], force=True).json()["stages"] == ["standard", "thorough"]
-    assert stages(upload(http, content, model=job["name"], effort="thorough").json()) == {
-        "thorough"
-    }
+    offered = promote(http, job["model"], force=True).json()["stages"]
+    assert offered == ["quick", "standard", "thorough"]
+    for effort in ("quick", "thorough"):
+        assert stages(upload(http, content, model=job["name"], effort=effort).json()) == {effort}
 
 
 @pytest.mark.parametrize(

@@ -96,6 +96,7 @@ def solve(
     benchmark = model.check_benchmark(benchmark)
     if unknown := sorted({each.label for each in queries if each.label} - {*task.classes}):
         raise DataError(f"These query classes have no support images: {', '.join(unknown)}.")
+    queries = classifier.embedded(queries)
     order = sorted(range(len(queries)), key=lambda row: queries[row].content)
     ordered = [queries[row] for row in order]
     evidence = _examine(classifier, ordered, performance)
@@ -123,6 +124,7 @@ def solve(
         reference_key=reference.key,
         findings=findings,
         names=names,
+        first_stage=classifier.encoder.stage,
         stages={name: sum(p.stage == name for p in predictions) for name in model.card.stages},
         by_class={name: by_class[name] for name in task.classes},
         balanced_accuracy=fmean(recalls),
@@ -157,7 +159,7 @@ def _examine(
         held_out=classifier.held_out,
         support_forecast=fresh.accuracy,
         card=model.card,
-        domains=model.domains,
+        domains=model.domains(classifier.encoder),
     )
 
 

@@ -51,7 +51,7 @@ class Calibrated:
 
     @property
     def went_on(self) -> Tensor:
-        """(Q,): whether the `thorough` stage answered."""
+        """(Q,): whether a later stage answered than the one that every image gets."""
         went_on = self.output.went_on
         return torch.zeros_like(self.unknown) if went_on is None else went_on[0]
 

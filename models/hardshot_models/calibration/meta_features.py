@@ -122,7 +122,7 @@ class HeadOutput:
     by_output: Tensor | None
     """(E, Q, outputs, W): an adaptive model's distances to the classes' means, by each output."""
     went_on: Tensor | None = None
-    """(E, Q), in a cascade: whether the `thorough` stage answered, and so gave the logits."""
+    """(E, Q), in a cascade: whether the later stage answered, and so gave the logits."""
     thorough: MetaFeatures = field(default_factory=dict)
     """(E, Q) each: that stage's own features of those queries."""
 

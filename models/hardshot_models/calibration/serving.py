@@ -5,32 +5,64 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from hardshot_models.calibration.assessor import Assessor
-from hardshot_models.calibration.cascade import fit_head
-from hardshot_models.calibration.meta_features import FittedHead
+from hardshot_models.calibration.cascade import FittedCascade
+from hardshot_models.calibration.meta_features import FittedHead, HeadOutput, query_features
+from hardshot_models.calibration.quick import doubts
 from hardshot_models.data.measures import LogitsFunction
 from hardshot_models.heads.base import Head
 from hardshot_models.heads.fusion import Cascade
 from hardshot_models.spec.catalogue import Effort
 
 
-def as_served(head: Head, assessors: Sequence[Assessor], effort: Effort = "auto") -> LogitsFunction:
-    """`assessors` has one for each stage."""
+def as_served(
+    head: Head,
+    assessors: Sequence[Assessor],
+    effort: Effort = "auto",
+    quick: Assessor | None = None,
+) -> LogitsFunction:
+    """`assessors` has one for each trained stage. With the assessor of a `quick` stage, that stage
+    is tried first, and an embedding ends with that stage's."""
     standard, thorough = assessors[0], assessors[-1]
     if not isinstance(head, Cascade):
         return lambda support, labels, query: standard.temperature(
             FittedHead.of(head, support, labels)(query)
         )
-    first, width = head.fusion.first, head.fusion.widths[0]
+    first, width, both = head.fusion.first, head.fusion.widths[0], sum(head.fusion.widths)
     cascade = head.never_sure() if effort == "thorough" else head
 
-    def go_on(support: Tensor, labels: Tensor, query: Tensor, names: Tensor) -> Tensor:
-        return thorough.temperature(fit_head(cascade, support, labels, names)(query))
-
     def classify(support: Tensor, labels: Tensor, query: Tensor, names: Tensor) -> Tensor:
+        def go_on(fitted: FittedHead, rows: Tensor | slice) -> Tensor:
+            fused = FittedCascade.after(fitted, cascade, support[rows, :, :both], names[rows])
+            return thorough.temperature(fused(query[rows, :, :both]))
+
+        names = names.to(support)
+        if effort == "quick":
+            assert quick
+            return quick.temperature(
+                FittedHead.of(first, support[..., both:], labels)(query[..., both:])
+            )
         fitted = FittedHead.of(first, support[..., :width], labels)
+        if effort == "thorough":
+            return go_on(fitted, slice(None))
         logits = standard.temperature(fitted(query[..., :width]))
-        if effort == "auto" and (hard := ~standard.good_enough(fitted.features)).any():
-            logits[hard] = go_on(support[hard], labels, query[hard], names[hard.cpu()])
+        if effort == "standard":
+            return logits
+        hard = ~standard.good_enough(fitted.features)
+        if quick:
+            small = FittedHead.of(first, support[..., both:], labels)
+            if (easy := quick.good_enough(small.features)).any():
+                own, goes_on = quick_answers(quick, small(query[..., both:]))
+                logits = own.where((easy[:, None] & ~goes_on)[..., None], logits)
+                hard &= ~easy
+        if hard.any():
+            logits[hard] = go_on(FittedHead.of(first, support[hard, :, :width], labels), hard)
         return logits
 
-    return go_on if effort == "thorough" else classify
+    return classify
+
+
+def quick_answers(assessor: Assessor, output: HeadOutput) -> tuple[Tensor, Tensor]:
+    """The `quick` stage's calibrated logits (E, Q, W), and which queries (E, Q) it doubts."""
+    support, queries = output.head.features, query_features(output)
+    logits = assessor.temperature.logits(support, queries, output.scores)
+    return logits, doubts(logits, assessor.ood(support, queries))

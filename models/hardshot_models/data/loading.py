@@ -13,6 +13,7 @@ from torch import Tensor
 
 from hardshot_models.data.datasets import read_frame
 from hardshot_models.data.episodes import Pool
+from hardshot_models.encoders.backbones import quick_backbone
 from hardshot_models.encoders.backbones.base import Backbone
 from hardshot_models.encoders.cache import EmbeddingFolder, embed_cached
 from hardshot_models.encoders.encoder import Encoder
@@ -113,6 +114,14 @@ class Loader:
     def embeddings(self, part: Part, limit: int | None = None) -> Pool:
         read = self._cached if self.model.encoder.frozen else self._embed
         return self._pool(part, self.limit(limit), "Embedding", read)
+
+    def quick_embeddings(self, part: Part, limit: int) -> Pool | None:
+        """By the encoder of the model's `quick` stage, if it has one."""
+        if (backbone := quick_backbone(self.model.architecture)) is None:
+            return None
+        read = functools.partial(self._cached_by, Encoder(backbone, self.model.device))
+        images = ImageList.of(self.datasets, part, limit)
+        return images.read(read, f"Embedding {part} images at half size", self.progress)
 
     def limit(self, asked: int | None) -> int | None:
         """The most images of a class that are embedded."""

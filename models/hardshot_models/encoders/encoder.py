@@ -26,6 +26,7 @@ from hardshot_models.images import (
     fingerprint,
     load_frame,
 )
+from hardshot_models.spec.catalogue import StageName
 from hardshot_models.spec.errors import EncoderUnavailableError
 from hardshot_models.spec.setup import Box
 
@@ -40,6 +41,7 @@ class Encoder:
     choice of another.
 
     Attributes:
+        stage: The model's stage that brings it in.
         widths: The width of each block of its features, by a name such as
             `dinov2-small@224/last.class`.
         size: That of the frames that it takes.
@@ -58,14 +60,16 @@ class Encoder:
         device: torch.device,
         choice: str | None = None,
         precision: str | None = None,
+        stage: StageName = "standard",
     ) -> None:
+        self.stage = stage
         self.backbone, self._device, self._precision = backbone, device, precision
         self._choice = choice or os.environ.get("HARDSHOT_RUNTIME") or "auto"
         check_runtime(self._choice)
         self.image_size, self.dimension = backbone.image_size, backbone.dimension
         self.tiles = backbone.tiles
         self.size: Size = self.image_size if self.tiles else backbone.shape
-        names = (f"{backbone.name}@{self.image_size}/{output}" for output in backbone.outputs)
+        names = (f"{backbone.name}@{backbone.input_size}/{output}" for output in backbone.outputs)
         self.widths = dict(zip(names, backbone.widths, strict=True))
 
     @functools.cached_property

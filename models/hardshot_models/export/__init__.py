@@ -27,15 +27,16 @@ def export_zip(
     `sample_range` gives the values that were black and white in its deep images, if it had any.
     """
     model, library = classifier.model, files("hardshot_models")
-    stages, encoder, about = 1, model.encoder, dict[str, object]()
+    stages, encoder, about = ["standard"], model.encoder, dict[str, object]()
     if isinstance(classifier, Inspector):
         encoder = classifier.reader
         about = {"normal": classifier.normal, "false_alarms": classifier.false_alarms}
     else:
-        stages = len(classifier.stage.encoders)
+        used = filter(None, [classifier, classifier.standard])
+        stages = [own.stage for each in used for own in each.stage.encoders]
     settings = about | {
         "classes": classifier.classes,
-        "stages": model.card.stages[:stages],
+        "stages": stages,
         "image_size": encoder.size if encoder.inspects else encoder.image_size,
         "tile": encoder.tiles,
         "region": encoder.region,

@@ -3,6 +3,7 @@
 import copy
 import warnings
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,15 +13,20 @@ from torch import Tensor, nn
 from hardshot_models.calibration.cascade import FittedCascade
 from hardshot_models.calibration.meta_features import FittedHead, MetaFeatures
 from hardshot_models.calibration.probe import PrimalProbe
+from hardshot_models.calibration.quick import doubts
 from hardshot_models.classifier import FittedClassifier
 from hardshot_models.encoders.backbones.base import to_images
 from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.encoders.runtimes.base import probe_image
 from hardshot_models.encoders.static import is_static
+from hardshot_models.export.branching import go_on_if_in_doubt
 from hardshot_models.images.frames import FINGERPRINT_FILTER, FINGERPRINT_SIZE
 from hardshot_models.inspection.judge import PLAUSIBLE
 from hardshot_models.inspector import Inspector
 from hardshot_models.spec.acceptance import Acceptance
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 _OUTPUTS = ["label", "probabilities", "novelty", "unknown", "accepted"]
 _OPSET = 18
@@ -28,6 +34,15 @@ _OPSET = 18
 
 @torch.no_grad()
 def onnx_graph(classifier: FittedClassifier | Inspector, acceptance: Acceptance) -> bytes:
+    model = _traced(classifier, acceptance)
+    if isinstance(classifier, FittedClassifier) and classifier.standard:
+        go_on_if_in_doubt(model.graph, _traced(classifier.standard, acceptance).graph)
+    content: bytes = model.SerializeToString()
+    return content
+
+
+def _traced(classifier: FittedClassifier | Inspector, acceptance: Acceptance) -> "ModelProto":
+    """If doubtful images go on from `quick`, a last output says whether this one does."""
     thresholds = [acceptance.threshold_for(name) or torch.inf for name in classifier.classes]
     if isinstance(classifier, Inspector):
         module: nn.Module = _Inspecting(classifier, thresholds).eval()
@@ -35,8 +50,9 @@ def onnx_graph(classifier: FittedClassifier | Inspector, acceptance: Acceptance)
         outputs = [*_OUTPUTS, "anomaly_score", "anomaly_map"]
     else:
         module = _FromPixels(classifier, thresholds).eval()
-        encoder, outputs = classifier.model.encoder, _OUTPUTS
-    pixels = torch.from_numpy(probe_image(encoder.backbone.shape)[0])
+        encoder = classifier.encoder
+        outputs = [*_OUTPUTS, "in_doubt"] if classifier.standard else _OUTPUTS
+    pixels = torch.from_numpy(probe_image(encoder.backbone)[0])
     module(pixels)  # Fills the caches of what needs no query, which tracing would fill with fakes.
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
@@ -53,8 +69,7 @@ def onnx_graph(classifier: FittedClassifier | Inspector, acceptance: Acceptance)
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass  # noqa: PLC0415
 
     ClearMetadataAndDocStringPass()(program.model)  # Its stack traces hold the server's paths.
-    content: bytes = program.model_proto.SerializeToString()
-    return content
+    return program.model_proto
 
 
 class _FromPixels(nn.Module):
@@ -74,6 +89,7 @@ class _FromPixels(nn.Module):
         )
         self._fingerprint = _Fingerprint(model.encoder.backbone.shape)
         self._columns = torch.tensor(classifier.task.columns)
+        self._may_go_on = classifier.standard is not None
         self._thresholds = torch.tensor(thresholds, dtype=torch.float64)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
@@ -88,7 +104,8 @@ class _FromPixels(nn.Module):
         label = self._columns.argsort()[seen.predicted][0]
         probabilities = seen.logits[0].softmax(dim=0)[self._columns]
         accepted = (seen.acceptance_score >= self._thresholds[label[None]])[0]
-        return label, probabilities, seen.novelty[0], seen.unknown[0], accepted
+        outputs = label, probabilities, seen.novelty[0], seen.unknown[0], accepted
+        return (*outputs, doubts(seen.logits, seen.novelty)[0]) if self._may_go_on else outputs
 
 
 class _Inspecting(nn.Module):

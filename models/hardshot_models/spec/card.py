@@ -48,6 +48,8 @@ class Readout(_Record):
     """An embedding is these named outputs, one after another."""
     int8_calibration: str | None
     """The SHA-256 of the calibration file, for a model that is meant to run in int8."""
+    shrink: int = Field(default=1, ge=1, exclude_if=lambda shrink: shrink == 1)
+    """The network sees the mean of each square of this many pixels a side."""
 
 
 class Pretrained(_Record):
@@ -67,6 +69,10 @@ class Pretrained(_Record):
         """Whether long frames are tiled for it. Those of format 1 were trained on squeezed ones."""
         return self.readout is not None
 
+    def input_size(self, image_size: int) -> int:
+        """The pixels a side that its network sees of a frame."""
+        return image_size // self.readout.shrink if self.readout else image_size
+
 
 class Architecture(_Record):
     backbone: str
@@ -79,14 +85,22 @@ class Architecture(_Record):
     """For each retraining on a site's own classes, how many there were."""
     second: Pretrained | None = Field(default=None, exclude_if=lambda second: second is None)
     """The image and text encoder that its `thorough` stage adds."""
+    quick: Pretrained | None = Field(default=None, exclude_if=lambda quick: quick is None)
+    """The first encoder on smaller images, for its `quick` stage. That stage has no weights of its
+    own: it uses the adapter, the head and the assessor of `standard`."""
 
     @property
     def encoders(self) -> list[Pretrained]:
-        """The pretrained ones, in the order in which its stages need them."""
+        """The pretrained ones that it is trained on, in the order of its stages."""
         return [each for each in (self.pretrained, self.second) if each]
 
     @property
     def stages(self) -> list[StageName]:
+        return ["quick", *self.trained_stages] if self.quick else self.trained_stages
+
+    @property
+    def trained_stages(self) -> list[StageName]:
+        """Those that have a head and an assessor of their own."""
         return ["standard", "thorough"] if self.second else ["standard"]
 
     def takes_site_map(self, learner: str | None) -> bool:
@@ -196,7 +210,8 @@ class ModelCard(_Record):
 
     @property
     def files(self) -> list[StoredFile]:
-        assessors = [fit.file for stage in self.stages for fit in self.assessors(stage) if fit]
+        stages = self.architecture.trained_stages
+        assessors = [fit.file for stage in stages for fit in self.assessors(stage) if fit]
         return [self.weights, *assessors, *(f for name in self.banks for f in self.bank(name))]
 
     def bank(self, domain: str) -> list[StoredFile]:

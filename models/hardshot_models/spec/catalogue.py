@@ -28,7 +28,7 @@ BACKBONES = {
 
 DeviceChoice = Literal["auto", "cpu", "cuda", "mps"]
 
-StageName = Literal["standard", "thorough"]
+StageName = Literal["quick", "standard", "thorough"]
 """A model's stages, from the cheapest."""
 
 Effort = Literal["auto", StageName]

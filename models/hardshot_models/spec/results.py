@@ -169,6 +169,10 @@ class Result(BaseModel):
         description="For each of the model's stages, how many queries it answered. Empty in older "
         "results.",
     )
+    first_stage: StageName = Field(
+        default="standard",
+        description="The stage that every image gets: `quick` or `standard`.",
+    )
     names: NamesEffect | None = Field(
         default=None, description="Null unless a stage that reads the classes' names was used."
     )

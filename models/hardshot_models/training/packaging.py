@@ -13,7 +13,12 @@ from hardshot_models.analysis.hardness.benchmarks import Benchmarks
 from hardshot_models.calibration.assessor import Assessor
 from hardshot_models.calibration.observation import Observation, observe
 from hardshot_models.calibration.storage import read_assessor, write_assessor
-from hardshot_models.data.banks import IMAGES_PER_CLASS, read_banks, write_bank
+from hardshot_models.data.banks import (
+    COMPACT_IMAGES_PER_CLASS,
+    IMAGES_PER_CLASS,
+    read_banks,
+    write_bank,
+)
 from hardshot_models.data.episodes import Pool, Shape
 from hardshot_models.data.loading import Loader
 from hardshot_models.evaluation.accuracy import EPISODES, QUERIES, SHOTS, WAYS, score
@@ -67,7 +72,8 @@ def package(
     digest, served = model.encoder.digest(), model.architecture.learner != MAML
     test = loader.embeddings("test")
     together = loader.datasets[0].collection or MIXED
-    benchmarks = Benchmarks.of(test, compact=model.architecture.adaptive, together=together)
+    quick = loader.quick_embeddings("test", COMPACT_IMAGES_PER_CLASS)
+    benchmarks = Benchmarks.of(test, quick, compact=model.architecture.adaptive, together=together)
     if served and base and base_card and base_card.encoder_digest == digest:
         benchmarks = Benchmarks.inherited(base).beside(benchmarks)
         test = read_banks(benchmarks.banks)
@@ -83,12 +89,13 @@ def package(
         if served
     }
     general, site = dict[StageName, AssessorFit](), dict[StageName, AssessorFit]()
+    stages = model.architecture.trained_stages
     if base and site_base:
-        general = {stage: site_base.served_assessor(stage) for stage in site_base.stages}
+        general = {stage: site_base.served_assessor(stage) for stage in stages}
         site = _tune_assessors(loader, test, base, simulated_episodes, out)
     elif served:
         pool = _forecast_pool(loader, benchmarks, forecast_data)
-        for stage in model.architecture.stages:
+        for stage in stages:
             general[stage] = fit_assessor(
                 model, stage, pool, simulated_episodes, out, loader.progress
             )
@@ -193,7 +200,7 @@ def _tune_assessors(
     earlier = card.site_assessor.domains if card.site_assessor else []
     datasets = [dataset.held_out() for dataset in loader.datasets]
     pools = (replace(loader, datasets=datasets).embeddings("test"), banks.only(earlier))
-    for stage in card.stages:
+    for stage in card.architecture.trained_stages:
         general = read_file(base, file := card.served_assessor(stage).file)
         store(out, file.name, general)
         observations = [

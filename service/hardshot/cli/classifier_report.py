@@ -56,7 +56,9 @@ def print_classes(classifier: Classifier) -> None:
 
 def answer_line(file: str, answer: Answer) -> str:
     state = "accepted" if answer.accepted else "unknown" if answer.unknown else "to review"
-    state += ", after a second look" if answer.stage == "thorough" else ""
+    state += {"quick": ", by a quick look", "thorough": ", after a second look"}.get(
+        answer.stage, ""
+    )
     sure = percent(answer.confidence)
     return f"{file}: {answer.label} ({sure}, {state})  {answer.id or ''}".rstrip()
 

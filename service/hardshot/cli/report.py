@@ -57,7 +57,7 @@ def print_next_steps(episode: Episode) -> None:
 
 def _print_predictions(predictions: list[Prediction], most_rows: int | None) -> None:
     labelled = any(prediction.true_label for prediction in predictions)
-    staged = any(prediction.stage == "thorough" for prediction in predictions)
+    staged = any(prediction.stage in ("quick", "thorough") for prediction in predictions)
     rows: list[list[str | Text]] = []
     step = -(-len(predictions) // most_rows) if most_rows else 1
     for prediction in predictions[::step]:

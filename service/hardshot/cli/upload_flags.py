@@ -35,7 +35,7 @@ _PREFIX = "upload_"  # `predict` has a `support` of its own.
 EffortOption = Annotated[
     Effort | None,
     typer.Option(
-        help="Which images take a second look, by a larger encoder: doubtful ones, none or all.",
+        help="The stage that every image gets. With auto, each goes only as far as it needs.",
         show_default=False,
     ),
 ]

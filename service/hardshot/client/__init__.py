@@ -159,8 +159,8 @@ class Client(AdminClient):
             path: A folder, zip or tar: with `support/<class>/` and `query/`, for one.
             model: `NAME` or `NAME@VERSION`. The default is the service's.
             benchmark: Which of the model's benchmarks to rank the episode in.
-            effort: Which images take a second look: doubtful ones (`auto`), none (`standard`) or
-                all (`thorough`).
+            effort: The stage that every image gets: `quick`, `standard` or `thorough`. With
+                `auto`, each goes only as far as it needs.
             name: A name to find the episode by.
             allow_training: Whether admins may train on its labelled images. The default is your
                 account's.
@@ -207,8 +207,8 @@ class Client(AdminClient):
             path: A folder, zip or tar, as for `predict`.
             model: `NAME` or `NAME@VERSION`. The default is the service's.
             benchmark: Which of the model's benchmarks to rank the episode in.
-            effort: Which images take a second look: doubtful ones (`auto`), none (`standard`) or
-                all (`thorough`).
+            effort: The stage that every image gets: `quick`, `standard` or `thorough`. With
+                `auto`, each goes only as far as it needs.
             name: A name to find the episode by.
             allow_training: Whether admins may train on its labelled images. The default is your
                 account's.
@@ -295,7 +295,7 @@ class Client(AdminClient):
             append: Whether to keep the old queries too.
             model: Another model than the episode's.
             benchmark: Another benchmark than the episode's.
-            effort: Another effort than the episode's: `auto`, `standard` or `thorough`.
+            effort: Another effort than the episode's: `auto`, `quick`, `standard` or `thorough`.
             name: Another name than the episode's.
             allow_training: Other consent than the episode's.
             keep: Whether it stays when old episodes are removed. The default is as the episode.
@@ -349,7 +349,7 @@ class Client(AdminClient):
             move_to_support: The labelled queries to learn from.
             model: Another model than the episode's.
             benchmark: Another benchmark than the episode's.
-            effort: Another effort than the episode's: `auto`, `standard` or `thorough`.
+            effort: Another effort than the episode's: `auto`, `quick`, `standard` or `thorough`.
             name: Another name than the episode's.
             allow_training: Other consent than the episode's.
             keep: Whether it stays when old episodes are removed. The default is as the episode.

@@ -77,8 +77,8 @@ class Classifiers:
             name: A name to find it by. The default is the episode's, or one that is made up.
             model: `NAME` or `NAME@VERSION`. The default is the episode's, or the service's.
             benchmark: Which of the model's benchmarks to rank it in.
-            effort: Which images take a second look: doubtful ones (`auto`), none (`standard`) or
-                all (`thorough`).
+            effort: The stage that every image gets: `quick`, `standard` or `thorough`. With
+                `auto`, each goes only as far as it needs.
             allow_training: Whether admins may train on its labelled images. The default is not.
             options: Overrules how the upload is read.
             progress: Called with the name of the current task, how much is done, and the total.
@@ -336,7 +336,7 @@ class ClassifierClient:
         Args:
             name: Its new name.
             model: `NAME` or `NAME@VERSION`.
-            effort: `auto`, `standard` or `thorough`, as for `create`.
+            effort: `auto`, `quick`, `standard` or `thorough`, as for `create`.
             precision: The share of `accepted` predictions that must be right.
             class_precision: A higher one for the predictions of some classes. None for a class
                 takes its own away.

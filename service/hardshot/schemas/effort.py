@@ -3,22 +3,36 @@
 from hardshot_models.spec.results import Result
 
 ABOUT_EFFORT = (
-    "With `auto`, only doubtful images take a second look, by the model's larger encoder. With "
-    "`standard` none does, and with `thorough` all do."
+    "With `auto`, an easy task starts at the `quick` stage, and only doubtful images go on to the "
+    "next. `quick`, `standard` or `thorough` gives every image that stage."
 )
 
 
 def describe_effort(result: Result) -> str | None:
-    """Which images took the second look, and what the classes' names did. None for a model that
+    """Which images went on to a later stage, and what the classes' names did. None for a model that
     has only one stage."""
     if "thorough" not in result.stages:
         return None
+    if result.first_stage == "quick":
+        return _describe_quick(result)
     queries, again = sum(result.stages.values()), result.stages["thorough"]
     if not (again or result.names):
         return "No image took a second look."
     some = f"{again:,} of {queries:,} {'query' if queries == 1 else 'queries'} took"
     looks = some if queries else "Doubtful images take"
     return f"{looks} a second look, with a larger encoder. {_describe_names(result)}".strip()
+
+
+def _describe_quick(result: Result) -> str:
+    queries, quick = sum(result.stages.values()), result.stages["quick"]
+    if not queries:
+        return "Images start with a quick look, at half size."
+    if quick == queries:
+        return "Every query was answered by a quick look, at half size."
+    return (
+        f"A quick look at half size answered {quick:,} of {queries:,} "
+        f"{'query' if queries == 1 else 'queries'}, and the rest went on to full size."
+    )
 
 
 def _describe_names(result: Result) -> str:

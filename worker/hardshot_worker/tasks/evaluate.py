@@ -2,17 +2,23 @@
 
 import contextlib
 from collections import Counter
+from collections.abc import Sequence
 
 import torch
 from pydantic_core import to_json
 from sqlalchemy import select, update
+from sqlalchemy.orm import Session
 
 from hardshot.db.scores import ScoreRow, microseconds
 from hardshot.db.tables import EpisodeRow, ImageRow
+from hardshot.errors import InvalidError
 from hardshot.jobs import lifecycle, tasks
 from hardshot.schemas import Effect, Result
 from hardshot.storage import references, scores
 from hardshot_models.analysis.outcome import solve
+from hardshot_models.encoders.encoder import Encoder
+from hardshot_models.predictor import Predictor
+from hardshot_models.spec.catalogue import Effort
 from hardshot_models.task import Example, Task, copy_groups
 from hardshot_worker.attempt import Attempt
 from hardshot_worker.embedding.batching import waiting_images
@@ -41,24 +47,25 @@ def evaluate(attempt: Attempt, predictors: Predictors) -> None:
         with backend.db.write() as session:
             lifecycle.renew(session, attempt.claim, backend.settings.lease_seconds)
         predictor = predictors.get(attempt, episode.model_version_id)
+        look = SecondLook(attempt, predictors, images)
+        encoder = _encoder_for(attempt, predictor, episode.effort, images, look)
 
         def fill(room: int) -> list[str]:
-            version_id, digest = episode.model_version_id, predictor.encoder.digest
             most = max(len(images), lifecycle.SHORT_JOB)  # This episode waits for their decoding.
-            return waiting_images(backend, owner, version_id, digest, min(room, most))
+            version_id = episode.model_version_id
+            return waiting_images(backend, owner, version_id, encoder.digest, min(room, most))
 
         embeddings = embed_images(
             attempt,
-            predictor.encoder,
+            encoder,
             images,
             lambda session, done, _: lifecycle.advance(session, attempt.claim, done),
             slice_seconds=SLICE_SECONDS,
             fill=fill if _shares_batches(attempt, predictors.device) else None,
         )
-        source = SecondLook(attempt, predictors, images).source
         support, queries = (
             [
-                Example(i.file, embeddings[i.key], i.label, source(i.key))
+                Example(i.file, embeddings[i.key], i.label, look.source(i.key))
                 for i in images
                 if i.role == role
             ]
@@ -69,8 +76,8 @@ def evaluate(attempt: Attempt, predictors: Predictors) -> None:
             classifier = predictor.fit(Task(support, effort=episode.effort))
             outcome = solve(classifier, queries, episode.benchmark)
             del classifier
-            result = render(outcome, predictor.encoder.runtime.name)
-            earlier.add_finding(backend, predictor, episode, images, embeddings, result)
+            result = render(outcome, encoder.runtime.name)
+            earlier.add_finding(backend, predictor, encoder, episode, images, embeddings, result)
             lines = b"\n".join(map(to_json, result.predictions or []))
             key = references.put(backend, owner, lines)
         score = _score(episode, result, Counter(image.label for image in support))
@@ -88,6 +95,33 @@ def evaluate(attempt: Attempt, predictors: Predictors) -> None:
         effects.record(backend, episode.parent_id, episode_id, group_copies)
     for revision_id in effects.finished_revisions(backend, episode_id):
         effects.record(backend, episode_id, revision_id, group_copies)
+
+
+def _encoder_for(
+    attempt: Attempt,
+    predictor: Predictor,
+    effort: Effort,
+    images: Sequence[ImageRow],
+    look: SecondLook,
+) -> Encoder:
+    """The encoder that every image is to get. The support may have to try `quick` for that."""
+    support = [image for image in images if image.role == "support"]
+    first = predictor.first_stage(effort, Counter(image.label for image in support).values())
+    if effort != "auto" or first is not predictor.quick:
+        return first.encoder
+
+    def record(session: Session, done: int, fresh: int) -> None:
+        if fresh:  # An earlier attempt may have gone beyond these.
+            lifecycle.advance(session, attempt.claim, done)
+
+    try:
+        found = embed_images(attempt, first.encoder, support, record, slice_seconds=SLICE_SECONDS)
+    except InvalidError:  # The pass over all images names every one that cannot be read.
+        return first.encoder
+    look.known["quick"] |= found
+    with attempt.uninterrupted(len(support)):
+        task = Task((Example(i.file, found[i.key], i.label) for i in support), effort="quick")
+        return first.encoder if predictor.fit(task).is_easy else predictor.encoder
 
 
 def _shares_batches(attempt: Attempt, device: torch.device) -> bool:

@@ -61,7 +61,7 @@ def _fit(
 ) -> FittedClassifier:
     embeddings = embed_images(
         attempt,
-        predictor.encoder,
+        predictor.lasting_encoder(effort),
         support,
         lambda session, done, _: lifecycle.advance(session, attempt.claim, done),
         slice_seconds=SLICE_SECONDS,

@@ -63,8 +63,10 @@ class Predictors:
         return candidates(backbone, self.device, self._backend.settings.runtime)[0].split("-")[1]
 
     def fetch_second(self, attempt: Attempt | None, encoder: Encoder) -> None:
-        """Call before any use of a `thorough` stage's encoder. A job waits for its download, and a
-        request, which has no attempt, is refused."""
+        """Call before any use of a later stage's encoder. Only that of `thorough` may be missing.
+        A job waits for its download, and a request, which has no attempt, is refused."""
+        if encoder.stage != "thorough":
+            return
         assert isinstance(encoder.backbone, PretrainedBackbone)
         if attempt:
             self._downloads.wait_for(attempt, encoder.backbone.pretrained, "thorough")

@@ -1,5 +1,6 @@
-"""Embedding a job's own images for the `thorough` stage, as the classifier asks for them."""
+"""Embedding a job's own images for a further stage, as the classifier asks for them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from sqlalchemy.orm import Session
@@ -8,7 +9,7 @@ from hardshot.jobs import lifecycle
 from hardshot.storage.backend import Backend
 from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.encoders.features import Features
-from hardshot_models.spec.catalogue import Effort
+from hardshot_models.spec.catalogue import Effort, StageName
 from hardshot_models.task import Source
 from hardshot_worker.attempt import Attempt
 from hardshot_worker.embedding.cache import DatabaseStore, Stored, embed_images
@@ -16,32 +17,35 @@ from hardshot_worker.tasks.predictors import SLICE_SECONDS, Predictors
 
 
 class SecondLook:
-    """For images that the job holds blob references to. The job's progress counts them."""
+    """For images that the job holds blob references to. The job's progress counts those that go on
+    to `thorough`."""
 
     def __init__(self, attempt: Attempt, predictors: Predictors, images: Sequence[Stored]) -> None:
         self._attempt, self._predictors, self._images = attempt, predictors, images
-        self._embedded: dict[str, Features] = {}
+        self.known = defaultdict[StageName, dict[str, Features]](dict)
 
     def source(self, key: str) -> Source:
         return Source(key, self._embed)
 
     def _embed(self, encoder: Encoder, keys: Sequence[str]) -> dict[str, Features]:
-        attempt, before = self._attempt, len(self._embedded)
+        attempt, known = self._attempt, self.known[encoder.stage]
+        before, is_counted = len(known), encoder.stage == "thorough"
 
         def record(session: Session, done: int, fresh: int) -> None:
-            if fresh:  # An earlier attempt may have gone beyond these.
+            if fresh and is_counted:  # An earlier attempt may have gone beyond these.
                 lifecycle.advance(session, attempt.claim, before + done, "thorough")
+            elif fresh:
+                lifecycle.forgive_crashes(session, attempt.claim)
 
-        if missing := set(keys) - self._embedded.keys():
+        if missing := set(keys) - known.keys():
             images = [image for image in self._images if image.key in missing]
             with attempt.embedding():
-                self._predictors.fetch_second(attempt, encoder)
-                with attempt.backend.db.write() as session:
-                    lifecycle.enter_stage(session, attempt.claim, "thorough")
-                self._embedded |= embed_images(
-                    attempt, encoder, images, record, slice_seconds=SLICE_SECONDS
-                )
-        return {key: self._embedded[key] for key in keys}
+                if is_counted:
+                    self._predictors.fetch_second(attempt, encoder)
+                    with attempt.backend.db.write() as session:
+                        lifecycle.enter_stage(session, attempt.claim, "thorough")
+                known |= embed_images(attempt, encoder, images, record, slice_seconds=SLICE_SECONDS)
+        return {key: known[key] for key in keys}
 
 
 class CachedLook:
@@ -54,9 +58,11 @@ class CachedLook:
         self._digest: str | None = None
 
     def source(self, key: str) -> Source | None:
-        return None if self._effort == "standard" else Source(key, self.embed)
+        return None if self._effort in ("quick", "standard") else Source(key, self.embed)
 
     def embed(self, encoder: Encoder, keys: Sequence[str]) -> dict[str, Features]:
+        if encoder.stage != "thorough":  # The cache may have the support, and lack the queries.
+            return {}
         if self._digest is None:
             backbone = encoder.backbone
             digests = map(

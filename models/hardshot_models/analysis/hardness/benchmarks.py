@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeVar
 
-from hardshot_models.data.banks import write_bank
+from hardshot_models.data.banks import write_bank, write_quick_bank
 from hardshot_models.data.episodes import Pool
 from hardshot_models.spec.card import MIXED, read_card, read_file
 from hardshot_models.spec.splits import PUBLISHED
@@ -21,15 +21,19 @@ class Benchmarks:
     """By domain, the files of each."""
 
     @classmethod
-    def of(cls, test: Pool, *, compact: bool = False, together: str = MIXED) -> Self:
+    def of(
+        cls, test: Pool, quick: Pool | None = None, *, compact: bool = False, together: str = MIXED
+    ) -> Self:
         """The benchmarks of a test pool. Several domains form one that is named `together`. A
-        published domain, or a lone one, is also a benchmark by itself."""
+        published domain, or a lone one, is also a benchmark by itself. `quick` has the same images,
+        as the model's stage of that name embeds them."""
         names = list(test.domains)
         alone = {name: [name] for name in names if name in PUBLISHED or len(names) == 1}
         mixed = {together: names} if len(names) > 1 else {}
-        return cls(
-            mixed | alone, {name: [write_bank(test, name, compact=compact)] for name in names}
-        )
+        banks = {name: [write_bank(test, name, compact=compact)] for name in names}
+        if quick:
+            banks = {name: [*banks[name], write_quick_bank(quick, name)] for name in names}
+        return cls(mixed | alone, banks)
 
     @classmethod
     def inherited(cls, folder: Path) -> Self:

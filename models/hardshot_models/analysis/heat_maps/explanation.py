@@ -50,8 +50,10 @@ def explain_frame(
     classifier: "FittedClassifier", frame: Frame, label: str | None, against: str | None
 ) -> Explanation:
     """Explain a frame as the classifier's encoder made it. The classes default to the likeliest."""
-    encoder, ways = classifier.model.encoder, classifier.task.ways
-    prediction = classifier.predict(examples_of(encoder, [frame.pixels])[0])
+    prediction = classifier.predict(examples_of(classifier.encoder, [frame.pixels])[0])
+    if prediction.stage == "standard":
+        classifier = classifier.standard or classifier
+    encoder, ways = classifier.encoder, classifier.task.ways
     label, against = _contrasted(prediction, label, against)
 
     def margins(images: Sequence[Pixels]) -> Floats:

@@ -45,7 +45,8 @@ def assess_window(
     model, ways = classifier.model, len(classifier.classes)
     forecast = forecast or classifier.estimate(images).forecast
     seen = replace(classifier.assessment(images), forecast=forecast)
-    reference = model.reference(Shape(classifier.task.shots, (USUAL_QUERIES,) * ways), benchmark)
+    shape = Shape(classifier.task.shots, (USUAL_QUERIES,) * ways)
+    reference = model.reference(shape, benchmark, classifier.task.effort)
     counts = seen.logits.argmax(dim=1).bincount(minlength=ways)[classifier.task.columns]
     return Window(
         seen.forecast.accuracy,

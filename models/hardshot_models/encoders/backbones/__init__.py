@@ -16,3 +16,9 @@ def build_backbone(architecture: Architecture) -> Backbone:
     kind = pkgutil.resolve_name(f"{__name__}.{BACKBONES[architecture.backbone]}")
     encoder: Backbone = kind(architecture.image_size)
     return encoder
+
+
+def quick_backbone(architecture: Architecture) -> Backbone | None:
+    """That of its `quick` stage, which training does not use."""
+    quick = architecture.quick
+    return PretrainedBackbone(architecture.image_size, quick) if quick else None

@@ -19,7 +19,8 @@ _FLATTENED = "last.flattened"
 class Backbone(nn.Module):
     """Maps images (batch, 3, size, size) in [0, 1], or of `uint8`, to (batch, dimension).
 
-    An embedding is its named `outputs`, one after another, which have these `widths`.
+    An embedding is its named `outputs`, one after another, which have these `widths`. Its
+    layers see `input_size` pixels a side, which is less than `image_size` if it shrinks images.
     """
 
     frozen = False
@@ -29,7 +30,7 @@ class Backbone(nn.Module):
 
     def __init__(self, image_size: int, dimension: int) -> None:
         super().__init__()
-        self.image_size = image_size
+        self.image_size = self.input_size = image_size
         self.shape = (image_size, image_size)
         """The height and width of its input."""
         self.dimension = dimension

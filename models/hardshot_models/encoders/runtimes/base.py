@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from hardshot_models.encoders.backbones.base import to_images
+from hardshot_models.encoders.backbones.base import Backbone, to_images
 from hardshot_models.images import Pixels
 from hardshot_models.spec.errors import ModelsError
 
@@ -38,9 +38,9 @@ class Runtime:
     def embed(self, pixels: Pixels) -> Outputs:
         return self.start(pixels)()
 
-    def check(self, shape: tuple[int, int], expected: Outputs) -> None:
+    def check(self, encoder: Backbone, expected: Outputs) -> None:
         """Refuse a runtime that does not give the reference's outputs for the probe image."""
-        found = self.embed(probe_image(shape))
+        found = self.embed(probe_image(encoder))
         for name, reference in expected.items():
             cosine = torch.cosine_similarity(torch.tensor(found[name]), torch.tensor(reference))
             if not cosine.item() >= _LEAST_COSINE[self.precision]:
@@ -49,15 +49,16 @@ class Runtime:
                 )
 
 
-def probe_image(shape: tuple[int, int]) -> Pixels:
-    """A batch of one image of coloured waves."""
-    places = np.indices(shape).transpose(1, 2, 0) / shape
+def probe_image(encoder: Backbone) -> Pixels:
+    """A batch of one image of coloured waves. They are longer for an encoder that shrinks it."""
+    shrink = encoder.image_size // encoder.input_size
+    places = np.indices(encoder.shape).transpose(1, 2, 0) / encoder.shape / shrink
     pixels: Pixels = (255 * np.sin(np.pi * places @ _WAVES.T) ** 2).astype(np.uint8)
     return pixels[None]
 
 
 @torch.no_grad()
-def reference_outputs(network: nn.Module, shape: tuple[int, int]) -> Outputs:
+def reference_outputs(network: nn.Module, encoder: Backbone) -> Outputs:
     """A network's outputs for the probe image, in float32 on the CPU."""
-    outputs = network(to_images(torch.from_numpy(probe_image(shape))))
+    outputs = network(to_images(torch.from_numpy(probe_image(encoder))))
     return {name: values.contiguous().numpy() for name, values in outputs.items()}

@@ -42,11 +42,11 @@ class CompiledRuntime(Runtime):
         folder = default_cache() / "graphs" / name
         with FileLock(folder.with_name(f"{name}.lock")):
             with contextlib.suppress(Exception):  # It is not there yet, or it is damaged.
-                self._open(folder, encoder.shape)
+                self._open(folder, encoder)
                 return
             shutil.rmtree(folder, ignore_errors=True)
             _convert(encoder, precision, folder)
-            self._open(folder, encoder.shape)
+            self._open(folder, encoder)
 
     def start(self, pixels: Pixels) -> Callable[[], Outputs]:
         requests = [self._graph.create_infer_request() for _ in pixels]
@@ -63,7 +63,7 @@ class CompiledRuntime(Runtime):
 
         return finish
 
-    def _open(self, folder: Path, shape: tuple[int, int]) -> None:
+    def _open(self, folder: Path, encoder: PretrainedBackbone) -> None:
         with np.load(folder / _EXPECTED) as file:
             expected = dict(file)
         # In int8 the attention and the norms stay in floating point, where bfloat16 costs no more
@@ -77,7 +77,7 @@ class CompiledRuntime(Runtime):
         }
         self._graph = _core().compile_model(folder / _GRAPH, "CPU", settings)
         self._names = list(expected)
-        self.check(shape, expected)
+        self.check(encoder, expected)
 
 
 class _FromPixels(nn.Module):
@@ -91,8 +91,8 @@ class _FromPixels(nn.Module):
 
 @torch.no_grad()
 def _convert(encoder: PretrainedBackbone, precision: str, folder: Path) -> None:
-    network, example = encoder.network(), probe_image(encoder.shape)
-    expected: dict[str, Any] = reference_outputs(network, encoder.shape)
+    network, example = encoder.network(), probe_image(encoder)
+    expected: dict[str, Any] = reference_outputs(network, encoder)
     if precision == "int8":
         quantise(network, encoder.calibration())
     with _converting():

@@ -19,13 +19,13 @@ class EagerRuntime(Runtime):
         self.precision, self._device, self._dtype = precision, device, getattr(torch, precision)
         network, on_cpu = encoder.network().cpu(), device.type == "cpu"
         is_reference = on_cpu and precision == "float32"
-        expected = None if is_reference else reference_outputs(network, encoder.shape)
+        expected = None if is_reference else reference_outputs(network, encoder)
         self._network = network.to(device, self._dtype)
         # A CPU is about as quick one image at a time, and then no bit of an embedding depends on
         # which images it came with.
         self.batch_size = 1 if on_cpu else images_a_batch(device, max(encoder.shape))
         if expected:
-            self.check(encoder.shape, expected)
+            self.check(encoder, expected)
 
     def start(self, pixels: Pixels) -> Callable[[], Outputs]:
         """With CUDA nothing here waits for the device: both copies go through pinned memory."""

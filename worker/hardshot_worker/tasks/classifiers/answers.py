@@ -88,7 +88,7 @@ class Answers:
     ) -> list[Answered | ServiceError]:
         """Embed and classify these images as one batch. One that cannot be read gets its error, and
         spoils no other."""
-        backend, encoder = self._backend, fitted.predictor.encoder
+        backend, encoder = self._backend, fitted.classifier.encoder
 
         def read(request: PredictRequest) -> _Image | ServiceError:
             try:

@@ -32,7 +32,7 @@ def assess(work: Work, before: ClassifierRow) -> Callable[[Session, ClassifierRo
     predecessor = _of_predecessor(work, before)
     with work.attempt.uninterrupted(len(files)):
         outcome = solve(classifier, [], fitted.benchmark(before), performance=performance)
-        result = render(outcome, fitted.predictor.encoder.runtime.name)
+        result = render(outcome, fitted.classifier.encoder.runtime.name)
         _, forecast = result.ranked
         shown = {"value": forecast.accuracy, "interval": forecast.accuracy_interval}
         curve = learning_curve(classifier, performance.accuracy.model_copy(update=shown))

@@ -54,7 +54,7 @@ class Version:
 
 @dataclass(eq=False)
 class SecondFeatures:
-    """The features that the `thorough` stage has asked for of some images.
+    """The features that further stages have asked for of some images.
 
     Attributes:
         embed: Gives those that are not `known`. A cached version outlives the attempt that fitted
@@ -63,15 +63,16 @@ class SecondFeatures:
 
     images: Sequence[Stored]
     embed: Embed
-    known: dict[str, Features] = field(default_factory=dict)
+    known: dict[StageName, dict[str, Features]] = field(default_factory=dict)
 
     def source(self, key: str) -> Source:
         return Source(key, self._get)
 
     def _get(self, encoder: Encoder, keys: Sequence[str]) -> dict[str, Features]:
-        if missing := set(keys) - self.known.keys():
-            self.known |= self.embed(encoder, [i for i in self.images if i.key in missing])
-        return {key: self.known[key] for key in keys}
+        known = self.known.setdefault(encoder.stage, {})
+        if missing := set(keys) - known.keys():
+            known |= self.embed(encoder, [i for i in self.images if i.key in missing])
+        return {key: known[key] for key in keys}
 
 
 @dataclass(frozen=True)
@@ -159,18 +160,20 @@ class FittedVersions:
     ) -> Fitted:
         """As `fit`, reading only the images that its classifier's last version lacked."""
         last = self._recent.pop(version.classifier_id, None)
-        known = (
-            (last.embeddings, last.second.known)
-            if last and last.predictor is predictor
-            else ({}, {})
-        )
+        known: dict[StageName, Mapping[str, Features]] = {}
+        if last and last.predictor is predictor:
+            stage = predictor.lasting_encoder(last.version.effort).stage
+            known = {**last.second.known, stage: last.embeddings}
         del last
-        first, second = (
-            {i.key: each[i.key] for i in version.images if i.key in each} for each in known
-        )
-        first |= embed(predictor.encoder, [i for i in version.images if i.key not in first])
+        kept = {
+            stage: {i.key: each[i.key] for i in version.images if i.key in each}
+            for stage, each in known.items()
+        }
+        encoder = predictor.lasting_encoder(version.effort)
+        first = kept.pop(encoder.stage, {})
+        first |= embed(encoder, [i for i in version.images if i.key not in first])
         return fit(
-            predictor, version, first, SecondFeatures(version.images, embed_second, second), stored
+            predictor, version, first, SecondFeatures(version.images, embed_second, kept), stored
         )
 
     def keep(self, fitted: Fitted) -> Fitted:
@@ -209,20 +212,22 @@ class Work:
     def fit_aside(self, version: Version) -> Fitted:
         """Fit a version that is not to answer, which leaves the cache alone."""
         predictor = self.predictors.get(self.attempt, version.model_version_id, version.precision)
-        embeddings = self.embed(predictor.encoder, version.images)
+        embeddings = self.embed(predictor.lasting_encoder(version.effort), version.images)
         with self.attempt.uninterrupted(len(version.images)):
             second = SecondFeatures(version.images, self.embed_second)
             return fit(predictor, version, embeddings, second)
 
     def examples(self, fitted: Fitted, samples: Sequence[SampleRow]) -> list[Example]:
-        embeddings = self.embed(fitted.predictor.encoder, samples)
+        embeddings = self.embed(fitted.classifier.encoder, samples)
         source = SecondFeatures(samples, self.embed_second).source
         return [Example(s.id, embeddings[s.key], source=source(s.key)) for s in samples]
 
     def embed_second(self, encoder: Encoder, samples: Sequence[Stored]) -> dict[str, Features]:
         with self.attempt.embedding():
             self.predictors.fetch_second(self.attempt, encoder)
-            return self.embed(encoder, samples, "thorough")
+            return self.embed(
+                encoder, samples, "thorough" if encoder.stage == "thorough" else "standard"
+            )
 
     def embed(
         self, encoder: Encoder, samples: Sequence[Stored], stage: StageName = "standard"

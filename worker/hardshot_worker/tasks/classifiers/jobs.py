@@ -41,7 +41,7 @@ def classify_batch(work: Work, payload: dict[str, Any], user_id: int) -> None:
                 row = work.classifier(session)
                 lifecycle.renew(session, work.attempt.claim, backend.settings.lease_seconds)
             fitted = work.fitted(row.version)
-            embeddings = work.embed_held(fitted.predictor.encoder, images)
+            embeddings = work.embed_held(fitted.classifier.encoder, images)
             keys = [image.key for image in images if not image.label]
             source = SecondLook(work.attempt, work.predictors, images).source
             queries = [Example(key, embeddings[key], source=source(key)) for key in keys]
@@ -135,7 +135,7 @@ def _score(work: Work, version: Version, benchmark: str) -> tuple[TrialScore, Pr
     with work.attempt.uninterrupted(len(version.images)):
         outcome = solve(classifier, [], known, performance=performance)
         cross_validated = classifier.held_out.balanced_accuracy
-    result = render(outcome, fitted.predictor.encoder.runtime.name)
+    result = render(outcome, fitted.classifier.encoder.runtime.name)
     with work.attempt.backend.db.read() as session:
         model = session.get_one(ModelVersionRow, version.model_version_id).ref
     scored = TrialScore(

@@ -10,6 +10,7 @@ from hardshot.storage.backend import Backend
 from hardshot_models.analysis.findings.evidence import GOOD
 from hardshot_models.analysis.tasks.earlier_labels import SHOTS, earlier_labels
 from hardshot_models.encoders.cache import embed_cached
+from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.encoders.features import Features
 from hardshot_models.predictor import Predictor
 from hardshot_models.task import Example
@@ -23,19 +24,21 @@ _ADVICE = ("more_shots", "unlike_benchmark")
 def add_finding(
     backend: Backend,
     predictor: Predictor,
+    encoder: Encoder,
     episode: EpisodeRow,
     images: Sequence[ImageRow],
     embeddings: Mapping[str, Features],
     result: Result,
 ) -> None:
-    """Only cached embeddings are used, so that it takes an episode little longer."""
+    """`embeddings` are by this `encoder`. Only cached ones are added to them, so that it takes an
+    episode little longer."""
     sizes = Counter(str(image.label) for image in images if image.role == "support")
     if episode.borrowed or result.accuracy >= GOOD or min(sizes.values()) >= SHOTS:
         return
     if not (offered := _offered(backend, episode, set(embeddings))):
         return
     look = CachedLook(backend, episode.effort)
-    cached = embed_cached(predictor.encoder, DatabaseStore(backend.db), offered, lambda key: None)
+    cached = embed_cached(encoder, DatabaseStore(backend.db), offered, lambda key: None)
     features = {**embeddings, **cached}
     earlier = [
         Example(key, features[key], label, look.source(key))

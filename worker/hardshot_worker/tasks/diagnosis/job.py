@@ -8,7 +8,7 @@ from datetime import datetime
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from hardshot.db.tables import ModelVersionRow, TrainedImageRow
+from hardshot.db.tables import EpisodeRow, ModelVersionRow, TrainedImageRow
 from hardshot.db.tasks import RemedyRow, SettledLabelRow, TaskMemberRow, TaskRow
 from hardshot.jobs import lifecycle
 from hardshot.storage import references, task_labels, tasks, versions
@@ -121,7 +121,7 @@ def _read(session: Session, task: TaskRow) -> _Stored:
     return _Stored(
         task,
         model.id if model.usable else versions.find_default(session).id,
-        tasks.effort_of(session, task.id),
+        _effort(session, task, [source.id for source, _ in episodes]),
         known,
         labelled,
         [known.images[key] for key in itertools.islice(known.conflicts, _CONFLICTS)],
@@ -129,6 +129,16 @@ def _read(session: Session, task: TaskRow) -> _Stored:
         session.scalars(waiting.order_by(RemedyRow.created_at.desc())).all(),
         dict(session.execute(times).all()),
     )
+
+
+def _effort(session: Session, task: TaskRow, episode_ids: Sequence[str]) -> Effort:
+    """A task whose episodes have all run on `quick` is diagnosed there, or the diagnosis would
+    embed at full size all that they have spared."""
+    effort = tasks.effort_of(session, task.id)
+    stages = select(EpisodeRow.result["first_stage"].as_string()).where(
+        EpisodeRow.id.in_(episode_ids)
+    )
+    return "quick" if effort == "auto" and set(session.scalars(stages)) == {"quick"} else effort
 
 
 def _with_fewer_queries(episode: Source) -> Source:
@@ -150,8 +160,8 @@ class _Work:
 
     def _in_full(self, predictor: Predictor) -> History:
         """With the second looks that a new episode or classifier of the task would get."""
-        if self._stored.effort == "standard":
-            return self._history(predictor, CachedLook(self._attempt.backend, "standard"))
+        if (effort := self._stored.effort) in ("quick", "standard"):
+            return self._history(predictor, CachedLook(self._attempt.backend, effort))
         look = SecondLook(self._attempt, self._predictors, self._stored.images)
         return self._history(predictor, look)
 
@@ -161,9 +171,8 @@ class _Work:
         def record(session: Session, done: int, _: int) -> None:
             lifecycle.advance(session, attempt.claim, before + done)
 
-        features = embed_images(
-            attempt, predictor.encoder, images, record, slice_seconds=SLICE_SECONDS
-        )
+        encoder = predictor.lasting_encoder(self._stored.effort)
+        features = embed_images(attempt, encoder, images, record, slice_seconds=SLICE_SECONDS)
         self._embedded += len(images)
         return self._stored.history(
             lambda i: Example(i.key, features[i.key], i.label, look.source(i.key))

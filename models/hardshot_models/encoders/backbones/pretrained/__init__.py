@@ -29,7 +29,7 @@ class PretrainedBackbone(Backbone):
     def __init__(self, image_size: int, pretrained: Pretrained) -> None:
         super().__init__(image_size, pretrained.dimension)
         self.pretrained, self.tiles = pretrained, pretrained.tiles
-        self.name = Path(pretrained.source).name
+        self.name, self.input_size = Path(pretrained.source).name, pretrained.input_size(image_size)
         self.outputs = pretrained.readout.outputs if pretrained.readout else ("last",)
         count = len(self.outputs)
         self.widths = list(pretrained.widths) or [self.dimension // count] * count
@@ -60,12 +60,12 @@ class PretrainedBackbone(Backbone):
 
     def calibration(self) -> bytes:
         """The content of its int8 calibration file."""
-        path = calibration_file(self.pretrained.sha256, self.image_size)
+        path = calibration_file(self.pretrained.sha256, self.input_size)
         pinned = self.pretrained.readout and self.pretrained.readout.int8_calibration
         if not path.is_file() or (pinned and pinned != _sha256_of(path)):
             raise ModelsError(
                 f"The encoder {self.pretrained.source} has no int8 calibration for "
-                f"{self.image_size} pixels."
+                f"{self.input_size} pixels."
             )
         return path.read_bytes()
 
@@ -119,6 +119,15 @@ def describe_pretrained(
     return pretrained, size
 
 
+def at_half_size(pretrained: Pretrained, image_size: int) -> Pretrained:
+    """The same encoder on frames that are shrunk to half their side, for the `quick` stage."""
+    assert pretrained.readout
+    calibration = calibration_file(pretrained.sha256, image_size // 2)
+    pinned = _sha256_of(calibration) if calibration.is_file() else None
+    readout = pretrained.readout.model_copy(update={"shrink": 2, "int8_calibration": pinned})
+    return pretrained.model_copy(update={"readout": readout})
+
+
 def _load_network(pretrained: Pretrained) -> HubNetwork:
     checkpoint, readout = (
         Checkpoint.locate(pretrained.source, pretrained.revision),
@@ -134,7 +143,7 @@ def _load_network(pretrained: Pretrained) -> HubNetwork:
         )
     if readout is None:
         return Format1Network(checkpoint)
-    return HubNetwork(checkpoint, readout.mean, readout.std, readout.outputs)
+    return HubNetwork(checkpoint, readout.mean, readout.std, readout.outputs, readout.shrink)
 
 
 @functools.lru_cache(maxsize=2)

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from hardshot_models.encoders.backbones.base import IMAGENET_MEAN, IMAGENET_STD, standardise
 from hardshot_models.encoders.backbones.pretrained.checkpoint import Checkpoint
@@ -37,8 +38,10 @@ class HubNetwork(nn.Module):
         mean: Sequence[float],
         std: Sequence[float],
         outputs: Sequence[str] | None,
+        shrink: int = 1,
     ) -> None:
         super().__init__()
+        self._shrink = shrink
         self._source, self._mean, self._std = checkpoint.source, tuple(mean), tuple(std)
         self.module, lacking = checkpoint.module()
         self._family = FAMILIES.get(self.module.config.model_type, FEATURE_MAPS)
@@ -80,6 +83,9 @@ class HubNetwork(nn.Module):
         return tuple(self._output(result, *name.split(".")).shape[1] for name in self.outputs)
 
     def _run(self, images: Tensor, *, every_layer: bool = False) -> Any:
+        images = standardise(images, self._mean, self._std)
+        if self._shrink > 1:
+            images = functional.avg_pool2d(images, self._shrink)
         only_last = all(name.startswith("last.") for name in self.outputs)
         options: dict[str, Any] = {"output_hidden_states": every_layer or not only_last}
         if "interpolate_pos_encoding" in self._parameters_taken:
@@ -87,7 +93,7 @@ class HubNetwork(nn.Module):
         if "noise" in self._parameters_taken:  # ViT-MAE shuffles its patches by it, even unmasked.
             patches = images.shape[-2] * images.shape[-1] // self.module.config.patch_size**2
             options["noise"] = torch.arange(patches, device=images.device).expand(len(images), -1)
-        return self.module(standardise(images, self._mean, self._std), **options)
+        return self.module(images, **options)
 
     def _output(self, result: Any, layer: str, pooling: str) -> Tensor:
         if pooling == "pooler":
