@@ -108,7 +108,12 @@ class Predictor(Model):
         return Inspector(self, task, task.classes[0] if normal is None else normal, false_alarms)
 
     def _task(
-        self, support: Mapping[str, Sequence[Input]], effort: Effort, encoder: Encoder | None = None, *, full_size: bool = False
+        self,
+        support: Mapping[str, Sequence[Input]],
+        effort: Effort,
+        encoder: Encoder | None = None,
+        *,
+        full_size: bool = False,
     ) -> Task:
         """Embedded by this encoder, or else for the first stage that it will try."""
         if not isinstance(support, Mapping):
@@ -150,9 +155,7 @@ class Predictor(Model):
             ModelsError: An image cannot be read, a class has no support images, or the benchmark
                 is unknown.
         """
-        return self.fit(self._task(support, effort)).assess(
-            query, true_labels, benchmark
-        )
+        return self.fit(self._task(support, effort)).assess(query, true_labels, benchmark)
 
     def solve(
         self,

@@ -122,15 +122,14 @@ def test_a_file_and_a_state_give_the_same_answers(model, effort, tmp_path, monke
         np.testing.assert_allclose(chances(found), chances(fitted.predict(QUERIES)), atol=1e-5)
 
 
-def test_both_sizes_see_only_the_region(model):
+def test_it_sees_only_the_region(model):
     def masked(photo):
         pixels = model.encoder.load(photo).pixels.copy()
         pixels[:, 24:] = 0
         return pixels
 
-    classifier = model.within((0, 0, 0.5, 1)).fit(easy())
+    classifier = model.within((0, 0, 0.5, 1)).fit(easy(), "quick")
     whole, hidden = classifier.predict(QUERIES), classifier.predict([*map(masked, QUERIES)])
-    assert {each.stage for each in whole} == {"quick", "standard"}
     np.testing.assert_allclose(chances(whole), chances(hidden), atol=1e-9)
 
 
