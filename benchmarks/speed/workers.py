@@ -87,7 +87,6 @@ def predicting(data: Path) -> Iterator[str]:
 
 
 def _cpu_seconds(workers: Sequence[psutil.Process]) -> NDArray[np.float64]:
-    """Of these processes, and of everything on the cores in use."""
-    cores = [psutil.cpu_times(percpu=True)[core] for core in os.sched_getaffinity(0)]
-    own = sum(times.user + times.system for times in (each.cpu_times() for each in workers))
-    return np.array([own, sum(each.user + each.system + each.softirq for each in cores)])
+    """Of these processes, and of this one with all that it has started."""
+    everyone = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    return np.array([sum(sum(p.cpu_times()[:4]) for p in group) for group in (workers, everyone)])
