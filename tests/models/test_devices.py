@@ -19,7 +19,7 @@ from hardshot_models.encoders.backbones import conv4
 from hardshot_models.encoders.runtimes import eager
 from hardshot_models.spec.card import read_card, read_file, shipped_models
 from hardshot_models.training import packaging, trainer
-from harness.images import write_classes
+from harness.images import part, write_classes
 from tests.models.encoders import encoder_of, model_on, random_pixels
 from tests.models.pretend_device import PRETEND, pretend_process
 from tests.models.test_shipped import episode
@@ -104,6 +104,16 @@ def take_a_second_look(device, folder):
     support, query, truth = episode("hard", shots=2)
     with mock.patch.object(reference, "REFERENCE_EPISODES", 100):
         return Predictor.load(folder, device).predict(support, query, truth, effort="thorough")
+
+
+def anomaly_scores(device):
+    inspector = Predictor.load("conv4-r2d2", device).inspect({"good": [part(n) for n in range(20)]})
+    answers = inspector.predict([part(100), part(101, "stain", (64, 16))])
+    return [each.anomaly_score for each in answers]
+
+
+def test_an_inspection_agrees(gpu):
+    assert gpu.run(anomaly_scores) == pytest.approx(anomaly_scores("cpu"), rel=0.05)
 
 
 def batch_sizes(device):
