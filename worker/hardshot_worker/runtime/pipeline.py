@@ -44,7 +44,7 @@ class Pipeline:
         self._answering = ThreadPoolExecutor(self._threads, "answer", torch.set_num_threads, (1,))
         self._storing, self._writers = ThreadPoolExecutor(1), ThreadPoolExecutor(WRITERS)
         self._running: set[Future[None]] = set()
-        self._unstored = queue.Queue[Answered](MOST_UNANSWERED)
+        self._unstored = queue.Queue[list[Answered]](MOST_UNANSWERED // self.batch_size)
 
     def wait_for_room(self) -> None:
         """Block until a thread is free to answer. Raises `DeviceError` if the device has failed."""
@@ -80,21 +80,25 @@ class Pipeline:
         except Exception as error:
             self._fail(batch, error)
             return
+        kept = []
         for request, outcome in zip(batch, outcomes, strict=True):
             if isinstance(outcome, ServiceError):
                 self._replies.fail([request], outcome)
             elif request.store:
-                self._unstored.put(outcome)
-                self._storing.submit(self._store_waiting)
+                kept.append(outcome)
             else:
                 self._replies.send(request.id, PredictResponse(answer=outcome.answer))
+        if kept:
+            self._unstored.put(kept)
+            self._storing.submit(self._store_waiting)
 
     def _fail(self, requests: Sequence[PredictRequest], error: Exception) -> None:
         self._replies.fail(requests, error)
         devices.check_device(self._device)
 
     def _store_waiting(self) -> None:
-        if not (answered := [self._unstored.get() for _ in range(self._unstored.qsize())]):
+        batches = [self._unstored.get() for _ in range(self._unstored.qsize())]
+        if not (answered := [each for batch in batches for each in batch]):
             return  # They shared an earlier commit.
         try:
             responses = record(self._backend, self._writers, answered)
