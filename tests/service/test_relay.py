@@ -103,6 +103,11 @@ def test_each_api_process_sends_its_own_images(api, worker, port):
         assert [worker.take(PATIENCE) for _ in requests] == requests
 
 
+def test_a_batch_takes_those_that_wait_and_waits_for_no_more(api, worker):
+    requests = [ask(api), ask(api)]
+    assert [worker.take(0) for _ in range(3)] == [*requests, None]
+
+
 def test_a_request_is_skipped_once_its_handler_or_its_process_has_ended(api, worker, port):
     ask(api)
     with running_api(port) as stopped:
