@@ -90,5 +90,6 @@ def _beside_bare(http: httpx.Client, files: dict[str, bytes]) -> str:
     result, theirs = made["result"], bare * len(files)
     return (
         f"An episode of {len(files)} new images: {taken:.2f} s, bare {theirs:.2f} s, "
-        f"{theirs / taken:.2f}× as fast; {result['accuracy']:.0%} right, stages {result['stages']}"
+        f"{theirs / taken:.2f}× as fast; {result['measured']['accuracy']:.0%} right, "
+        f"stages {result['stages']}"
     )

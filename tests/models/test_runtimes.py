@@ -1,8 +1,10 @@
 """Every runtime gives the reference's embeddings, and the fastest that does so is chosen."""
 
+import functools
 import logging
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
@@ -81,6 +83,10 @@ def test_an_embedding_depends_on_neither_its_batch_nor_the_cores(calibrated, mon
         monkeypatch.setattr(runtimes.compiled, "cores", lambda threads=threads: threads)
         found.append(vectors(encoder_of(calibrated, "openvino-int8"), pixels))
     assert found[0].equal(found[1])
+    encoder = encoder_of(calibrated, "openvino-int8")
+    with ThreadPoolExecutor(4) as threads_at_once:
+        alone = threads_at_once.map(functools.partial(vectors, encoder), pixels.split(1))
+    assert torch.cat(list(alone)).equal(found[0])
 
 
 @pytest.mark.parametrize(

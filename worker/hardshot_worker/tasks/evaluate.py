@@ -28,6 +28,7 @@ from hardshot_worker.tasks.diagnosis import earlier
 from hardshot_worker.tasks.predictors import SLICE_SECONDS, Predictors
 from hardshot_worker.tasks.results import render
 from hardshot_worker.tasks.second_look import SecondLook
+from hardshot_worker.tasks.threads import threads_for
 
 
 def evaluate(attempt: Attempt, predictors: Predictors) -> None:
@@ -74,7 +75,8 @@ def evaluate(attempt: Attempt, predictors: Predictors) -> None:
         support.sort(key=lambda image: str(image.label))  # The result lists its classes so.
         with attempt.uninterrupted(len(images)):
             classifier = predictor.fit(Task(support, effort=episode.effort))
-            outcome = solve(classifier, queries, episode.benchmark)
+            with threads_for(len(images)):
+                outcome = solve(classifier, queries, episode.benchmark)
             del classifier
             result = render(outcome, encoder.runtime.name)
             earlier.add_finding(backend, predictor, encoder, episode, images, embeddings, result)
@@ -119,7 +121,7 @@ def _encoder_for(
     except InvalidError:  # The pass over all images names every one that cannot be read.
         return first.encoder
     look.known["quick"] |= found
-    with attempt.uninterrupted(len(support)):
+    with attempt.uninterrupted(len(support)), threads_for(len(support)):
         task = Task((Example(i.file, found[i.key], i.label) for i in support), effort="quick")
         return first.encoder if predictor.fit(task).is_easy else predictor.encoder
 

@@ -49,19 +49,28 @@ class CompiledRuntime(Runtime):
             self._open(folder, encoder)
 
     def start(self, pixels: Pixels) -> Callable[[], Outputs]:
-        requests = [self._graph.create_infer_request() for _ in pixels]
+        requests = [self._request() for _ in pixels]
         for request, image in zip(requests, pixels, strict=True):
             request.start_async(image[None])
 
         def finish() -> Outputs:
             for request in requests:
                 request.wait()
-            return {
+            outputs = {
                 name: np.concatenate([request.get_output_tensor(n).data for request in requests])
                 for n, name in enumerate(self._names)
             }
+            self._idle.extend(requests)  # Only now that their outputs have been copied.
+            return outputs
 
         return finish
+
+    def _request(self) -> Any:
+        """One that has ended, if there is any. Making one waits for an image under way."""
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return self._graph.create_infer_request()
 
     def _open(self, folder: Path, encoder: PretrainedBackbone) -> None:
         with np.load(folder / _EXPECTED) as file:
@@ -76,7 +85,7 @@ class CompiledRuntime(Runtime):
             "ENABLE_CPU_PINNING": False,  # Or two workers would choose the same cores.
         }
         self._graph = _core().compile_model(folder / _GRAPH, "CPU", settings)
-        self._names = list(expected)
+        self._names, self._idle = list(expected), list[Any]()
         self.check(encoder, expected)
 
 

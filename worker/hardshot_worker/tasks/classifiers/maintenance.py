@@ -13,7 +13,6 @@ from hardshot.jobs import lifecycle
 from hardshot.jobs.maintenance import Step, next_step, notify
 from hardshot.storage import labels, samples, states
 from hardshot_models.analysis.review import review_order, worth_reviewing
-from hardshot_models.devices import one_thread
 from hardshot_worker.tasks.classifiers.assessing import (
     assess,
     drop_outdated_thresholds,
@@ -21,6 +20,7 @@ from hardshot_worker.tasks.classifiers.assessing import (
 )
 from hardshot_worker.tasks.classifiers.fitting import Version, Work
 from hardshot_worker.tasks.classifiers.watching import watch
+from hardshot_worker.tasks.threads import threads_for
 
 Write = Callable[[Session, ClassifierRow], None]
 """Called with the classifier locked."""
@@ -28,16 +28,15 @@ Write = Callable[[Session, ClassifierRow], None]
 _REVIEW_POOL = 1000
 _RANKED = 200
 _LIKELIEST = 4
-_FEW_LABELS = 500
 
 
 def maintain(work: Work) -> None:
     database, claim = work.attempt.backend.db, work.attempt.claim
     with database.read() as session:
         step = next_step(session, row := work.classifier(session))
-        is_small = row.version and labels.class_sizes(session, row.id).total() <= _FEW_LABELS
-    # Its operations are tiny, and threads would only spin on the cores that predictions need.
-    with one_thread() if is_small else contextlib.nullcontext():
+        images = labels.class_sizes(session, row.id).total()
+    # The first version embeds all of its images, perhaps in PyTorch.
+    with threads_for(images) if row.version else contextlib.nullcontext():
         write = _STEPS[step](work, row) if step else None
     with database.write() as session:
         row = work.lock(session)
