@@ -52,7 +52,7 @@ class Line:
         return inspector
 
     def vectors(self, inspector: Inspector, files: Sequence[Path]) -> torch.Tensor:
-        found = self._embed(inspector.reader, list(map(str, files)))
+        found = self._embed(inspector.encoder, list(map(str, files)))
         return torch.from_numpy(np.stack([found[str(file)].vector for file in files]))
 
     def _embed(self, encoder: Encoder, keys: Sequence[str]) -> dict[str, Features]:
@@ -102,8 +102,8 @@ def _figures(line: Line, product: Product, draws: int) -> Figures:
         readings = inspector.readings(line.vectors(inspector, files))
         is_good = np.array([file.parent.name == GOOD for file in files])
         is_unseen = np.array([file.parent.name not in inspector.task.classes for file in files])
-        peaks = zip(files, readings.distances.argmax(dim=1).tolist(), strict=True)
-        grid = inspector.reader.grid
+        peaks = zip(files, inspector.judge.maps(readings).argmax(dim=1).tolist(), strict=True)
+        grid = inspector.encoder.grid
         hits = {
             at: _is_hit(masks[file], peak, grid)
             for at, (file, peak) in enumerate(peaks)

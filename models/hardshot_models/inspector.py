@@ -56,7 +56,7 @@ class Inspector:
 
     Attributes:
         classes: The normal class, the labelled kinds of defect, and `anomaly`.
-        reader: The encoder that it reads queries with.
+        encoder: The one that it reads queries with.
         good: The good images that it uses, in the order of its judge's masks.
 
     Example:
@@ -82,24 +82,28 @@ class Inspector:
         self.model, self.task, self.normal, self.false_alarms = model, task, normal, false_alarms
         self.classes = [normal, *sorted({*task.classes} - {normal, ANOMALY}), ANOMALY]
         self.reviewed = frozenset(reviewed)
-        self.good = _to_use([each for each in task.support if each.label == normal], self.reviewed)
+        self.good, scenes = _good_images(task, normal, self.reviewed)
         self._defects = _of_each_kind([each for each in task.support if each.label != normal])
         is_reviewed = torch.tensor([each.file in self.reviewed for each in self.good])
 
         fitted, others = self.good[:_MOST_FITTED], self.good[_MOST_FITTED:]
-        base = next(stage.encoder for stage in model.stages if stage.name == "standard")
         grid = choose_grid([each.features for each in fitted], task.effort)
-        self._state = _fit(PatchEncoder(base, grid), fitted, is_reviewed[: len(fitted)], state)
+        encoder = PatchEncoder(model.encoder, grid)
+        self._state = _fit(
+            encoder, fitted, scenes[: len(fitted)], is_reviewed[: len(fitted)], state
+        )
         patches = GoodPatches(self._state["means"], self._state["whitening"])
-        self.reader = Reader(base, grid, patches, bytes(self._state["digest"]))
+        self.encoder = Reader(model.encoder, grid, patches, bytes(self._state["digest"]))
 
         known = Known(
             good=self.readings(torch.cat([self._state["held_out"], self._read(others)])),
-            fitted=len(fitted),
+            fitted=self.readings(self._state["fitted"]),
+            scenes=torch.tensor(scenes),
             reviewed=is_reviewed,
             defects=self.readings(self._read(self._defects)),
             kinds=[self.classes.index(str(each.label)) for each in self._defects],
             classes=len(self.classes),
+            grid=grid,
         )
         self.judge = Judge(known, false_alarms)
         self.blank_detector = BlankDetector.of(fingerprints(self.good))
@@ -152,22 +156,23 @@ class Inspector:
 
     @functools.cached_property
     def held_out(self) -> list[Prediction]:
-        """What it would say of each image that it has learned, had it not. A lone good image
-        cannot be held out."""
+        """What it would say of each distinct image that it has learned, had it not. A lone good
+        image cannot be held out."""
         known = self.judge.known
         readings = Readings(*map(torch.cat, zip(known.good, known.defects, strict=True)))
         found = self._predictions([*self.good, *self._defects], readings, self.judge.held_out())
-        return found[1:] if len(self.good) == 1 else found
+        distinct = [each for each in found if each.file in self.task.copies]
+        return distinct[1:] if self.task.shots[self.task.ways.index(self.normal)] == 1 else distinct
 
     def readings(self, vectors: Tensor) -> Readings:
         """From its reader's features, as (images, values)."""
-        return Readings.of(vectors, self.reader.grid[0] * self.reader.grid[1])
+        return Readings.of(vectors, self.encoder.grid[0] * self.encoder.grid[1])
 
     def _predict(
         self, images: Sequence[Input], true_labels: Sequence[str | None] | None
     ) -> list[Prediction]:
         named = labelled_queries(images, true_labels)
-        queries, found = self.model.examples(named, self.task.sample_range, self.reader), []
+        queries, found = self.model.examples(named, self.task.sample_range, self.encoder), []
         vectors = self._read(queries)
         for start in range(0, len(queries), _ROWS_AT_ONCE):
             part = slice(start, start + _ROWS_AT_ONCE)
@@ -178,10 +183,10 @@ class Inspector:
 
     def _read(self, images: Sequence[Example]) -> Tensor:
         """(images, values). An example may hold its reading already, or else needs its source."""
-        is_read = [each.features.widths == self.reader.widths for each in images]
+        is_read = [each.features.widths == self.encoder.widths for each in images]
         unread = [each for each, done in zip(images, is_read, strict=True) if not done]
-        read = iter(_features(self.reader, unread))
-        vectors = torch.empty(len(images), self.reader.dimension)
+        read = iter(_features(self.encoder, unread))
+        vectors = torch.empty(len(images), self.encoder.dimension)
         for row, image in enumerate(images):
             vectors[row] = torch.tensor((image.features if is_read[row] else next(read)).vector)
         return vectors
@@ -198,7 +203,7 @@ class Inspector:
             verdicts.novelty.tolist(),
             verdicts.margins.exp().tolist(),
             distances.topk(min(_NEAREST, len(self.good)), largest=False).indices.tolist(),
-            self.judge.maps(readings).round(decimals=_MAP_DECIMALS).unflatten(1, self.reader.grid),
+            self.judge.maps(readings).round(decimals=_MAP_DECIMALS).unflatten(1, self.encoder.grid),
             strict=True,
         )
         return [
@@ -221,30 +226,50 @@ class Inspector:
 
 
 def _fit(
-    encoder: PatchEncoder, good: Sequence[Example], reviewed: Tensor, stored: State | None
+    encoder: PatchEncoder,
+    good: Sequence[Example],
+    scenes: Sequence[int],
+    reviewed: Tensor,
+    stored: State | None,
 ) -> State:
-    """The Gaussians of these images' patches, and each image's reading by those of the others."""
-    about = json.dumps([_STATE_FORMAT, encoder.digest, reviewed.tolist()]).encode()
+    """The Gaussians of these images' patches, and each image's reading with and without it."""
+    about = json.dumps([_STATE_FORMAT, encoder.digest, scenes, reviewed.tolist()]).encode()
     hashed = hashlib.sha256(b"".join([about, *(b"".join(each.content) for each in good)]))
     digest = torch.tensor(list(hashed.digest()), dtype=torch.uint8)
     if stored and "whitening" in stored and stored["digest"].equal(digest):
         return stored
     images = [encoder.patches(each) for each in _features(encoder, good)]
-    patches, held_out = fit_and_hold_out(images)
+    patches, held_out = fit_and_hold_out(images, scenes)
     evidence = Readings.of(held_out, patches.means.shape[1]).evidence(USUAL_WEIGHTS.whole)
     # Defective parts among the good ones would teach it that their defects are usual.
     if (aside := strays(evidence, reviewed)[1]).any():
-        patches, held_out[~aside] = fit_and_hold_out(list(itertools.compress(images, ~aside)))
-        held_out[aside] = torch.stack([*map(patches.read, itertools.compress(images, aside))])
-    return vars(patches) | {"held_out": held_out, "digest": digest}
+        rows = (~aside).nonzero().flatten().tolist()
+        patches, held_out[rows] = fit_and_hold_out(
+            [images[n] for n in rows], [scenes[n] for n in rows]
+        )
+    fitted = torch.stack([patches.read(image) for image in images])
+    held_out[aside] = fitted[aside]
+    return vars(patches) | {"held_out": held_out, "fitted": fitted, "digest": digest}
 
 
-def _to_use(good: Sequence[Example], reviewed: Collection[str]) -> list[Example]:
-    """The good images that it has room for. Reviewed ones are of use only if they are fitted to, so
-    some of them come first."""
-    typical = [each for each in good if each.file not in reviewed]
+def _good_images(
+    task: Task, normal: str, reviewed: Collection[str]
+) -> tuple[list[Example], list[int]]:
+    """Those that it has room for, each with the number of its scene. Reviewed ones are of use only
+    if they are fitted to, so some of them come first. Near copies fill any room that is left among
+    those, since a small defect may be all that tells one from its scene."""
+    distinct = [each for each in task.support if each.label == normal]
+    typical = [each for each in distinct if each.file not in reviewed]
     room = max(_MOST_REVIEWED_FITTED, _MOST_FITTED - len(typical))
-    return [each for each in good if each.file in reviewed][:room] + typical[:MOST_GOOD]
+    chosen = [each for each in distinct if each.file in reviewed][:room] + typical[:MOST_GOOD]
+    scenes = {file: n for n, first in enumerate(chosen) for file in task.copies[first.file]}
+    if len(chosen) < _MOST_FITTED:
+        given = (each for each in task.given if each.label == normal and each.file in scenes)
+        copies, taken = {each.content: each for each in given}, {each.content for each in chosen}
+        chosen += [copies[key] for key in sorted(copies.keys() - taken)][
+            : _MOST_FITTED - len(chosen)
+        ]
+    return chosen, [scenes[each.file] for each in chosen]
 
 
 def _of_each_kind(defects: Sequence[Example]) -> list[Example]:

@@ -81,7 +81,7 @@ def test_defects_among_the_good_parts_are_named_and_set_aside(predictor):
     dirty = predictor.inspect({"good": [*GOOD, part(30, "stain"), part(31, "stain", (20, 16))]})
     result = dirty.assess([part(100, "stain")])
     assert result.predictions[0].label == "anomaly"
-    named = {file for each in result.findings for file in each.fix.drop}
+    named = {file for each in result.findings if "aside" in each.message for file in each.fix.drop}
     assert named == {"support/good/20", "support/good/21"}
 
 
@@ -147,22 +147,25 @@ def test_a_transformer_gives_its_patches_on_any_grid(tiny_encoder):
     assert (backbone.shape, patches.shape) == ((16, 48), (1, 3 * 12 * 16))
 
 
-def test_holding_an_image_out_is_fitting_without_it():
+def test_holding_an_image_out_is_fitting_without_its_scene():
     images = list(torch.randn(4, 3, 30, 8) + 5 * torch.randn(3, 30, 8))
-    without = GoodPatches.fit(Sums.of(images[1:])).read(images[0])
-    assert torch.allclose(fit_and_hold_out(images)[1][0], without, atol=1e-3)
+    without = GoodPatches.fit(Sums.of(images[2:])).read(images[0])
+    assert torch.allclose(fit_and_hold_out(images, [0, 0, 1, 2])[1][0], without, atol=1e-3)
 
 
 def test_good_patches_in_the_wrong_places_stray():
     *images, fresh = torch.randn(21, 3, 30, 8) + 5 * torch.randn(3, 30, 8)
     good = GoodPatches.fit(Sums.of(images))
-    assert good.read(fresh.flip(1))[:30].mean() > 10 * good.read(fresh)[:30].mean()
+    assert good.read(fresh.flip(1))[:30].mean() > 2 * good.read(fresh)[:30].mean()
 
 
 @pytest.mark.parametrize("false_alarms", [0.02, 0.05, 0.2])
 def test_enough_good_scores_keep_the_promise_whatever_their_distribution(false_alarms):
     draws = torch.randn(2000, fewest_good(false_alarms) + 1).exp()
-    flagged = [each[0] > threshold(each[1:], torch.empty(0), false_alarms, 0) for each in draws]
+    flagged = [
+        each[0] > threshold(each[1:], len(each) - 1, torch.empty(0), false_alarms, 0)
+        for each in draws
+    ]
     assert np.mean(flagged) == pytest.approx(false_alarms, abs=0.015)
 
 

@@ -156,7 +156,6 @@ def test_class_names_that_differ_in_case_or_space_get_a_warning():
             ["cat dog p q", "cat dog", "p q"],
         ),
         ([*split("val", Q), *split("test", Q)], "too_few_classes", ["cat dog"] * 3),
-        (["control", "test"], "too_few_classes", ["control test"]),
         (
             [*split("train", S), "test/batch 1"],
             "unknown_query_class",
@@ -194,7 +193,6 @@ def test_with_only_queries_named_the_rules_read_the_rest():
 @pytest.mark.parametrize(
     ("folders", "others", "named"),
     [
-        (["cap/train/good", "cap/test/good", "cap/test/dent"], [], "no examples of dent"),
         ([], ["cat.zip", "dog.tar.gz"], "Unpack them"),
         (["images/train", "images/val"], ["labels/train/0.txt", "labels/val/1.txt"], "detection"),
         (["train", "test"], [], "Nothing gives these images a class"),
@@ -208,8 +206,8 @@ def test_a_layout_that_cannot_work_is_told_why(folders, others, named):
 
 def test_someone_who_sent_class_fields_gets_no_advice_on_folders():
     with pytest.raises(ServiceError) as refusal:
-        read(*form([("support[cat]", item) for item in filled(["cat"]).items()]))
-    assert refusal.value.detail.endswith("has only one, cat.")
+        read(*form([("query", item) for item in filled(["cat"]).items()]))
+    assert refusal.value.detail.endswith("and has none.")
 
 
 def test_a_revision_knows_its_classes_whatever_they_are_called():

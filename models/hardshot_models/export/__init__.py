@@ -29,7 +29,7 @@ def export_zip(
     model, library = classifier.model, files("hardshot_models")
     stages, encoder, about = ["standard"], model.encoder, dict[str, object]()
     if isinstance(classifier, Inspector):
-        encoder = classifier.reader
+        encoder = classifier.encoder
         about = {"normal": classifier.normal, "false_alarms": classifier.false_alarms}
     else:
         used = filter(None, [classifier, classifier.standard])

@@ -46,7 +46,7 @@ def _traced(classifier: FittedClassifier | Inspector, acceptance: Acceptance) ->
     thresholds = [acceptance.threshold_for(name) or torch.inf for name in classifier.classes]
     if isinstance(classifier, Inspector):
         module: nn.Module = _Inspecting(classifier, thresholds).eval()
-        encoder: Encoder = classifier.reader
+        encoder: Encoder = classifier.encoder
         outputs = [*_OUTPUTS, "anomaly_score", "anomaly_map"]
     else:
         module = _FromPixels(classifier, thresholds).eval()
@@ -111,21 +111,21 @@ class _FromPixels(nn.Module):
 class _Inspecting(nn.Module):
     def __init__(self, inspector: Inspector, thresholds: list[float]) -> None:
         super().__init__()
-        self._inspector, self.network = inspector, inspector.reader.backbone.network().cpu()
-        self._fingerprint = _Fingerprint(inspector.reader.backbone.shape)
+        self._inspector, self.network = inspector, inspector.encoder.backbone.network().cpu()
+        self._fingerprint = _Fingerprint(inspector.encoder.backbone.shape)
         self._thresholds = torch.tensor(thresholds, dtype=torch.float64)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         inspector = self._inspector
         (patches,) = self.network(to_images(pixels[None])).values()
-        readings = inspector.readings(inspector.reader.good.read(patches)[None])
+        readings = inspector.readings(inspector.encoder.good.read(patches)[None])
         verdicts = inspector.judge(readings, inspector.blank_detector(self._fingerprint(pixels)))
         label, chances = verdicts.logits[0].argmax(dim=0), verdicts.logits[0].softmax(dim=0)
         unknown = label == len(inspector.classes) - 1
         is_sure = (chances.amax(dim=0) >= self._thresholds[label[None]])[0]
         accepted = is_sure & (chances.topk(2).values[1] < PLAUSIBLE) & ~unknown
         score, cells = verdicts.margins[0].exp(), inspector.judge.maps(readings)
-        cells = cells.view(inspector.reader.grid)
+        cells = cells.view(inspector.encoder.grid)
         return label, chances, verdicts.novelty[0], unknown, accepted, score, cells
 
 

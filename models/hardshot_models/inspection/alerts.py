@@ -21,21 +21,22 @@ _EXAMPLES = 8
 
 def find_alerts(
     inspector: "Inspector",
+    good: Sequence[Example],
     images: Sequence[Example],
     scores: Sequence[float],
     earlier: Sequence[float],
 ) -> list[Alert]:
-    """`scores` are the images' anomaly scores, and `earlier` has the shares that earlier windows
-    flagged, oldest first."""
-    good, recent = (describe([i.features for i in each]) for each in (inspector.good, images))
-    return [*spoilt(recent - good.mean(dim=0), good), *_many_flagged(inspector, scores, earlier)]
+    """The `good` and the recent images have the features of one encoder. `scores` are the recent
+    ones' anomaly scores, and `earlier` has the shares that earlier windows flagged, in order."""
+    usual, recent = (describe([i.features for i in each]) for each in (good, images))
+    return [*spoilt(recent - usual.mean(dim=0), usual), *_many_flagged(inspector, scores, earlier)]
 
 
 def _many_flagged(
     inspector: "Inspector", scores: Sequence[float], earlier: Sequence[float]
 ) -> Iterator[Alert]:
     flagged, count = sum(score > 1 for score in scores), len(scores)
-    by_chance = max(inspector.false_alarms, 1 / (int(inspector.judge.typical.sum()) + 1))
+    by_chance = max(inspector.false_alarms, 1 / (inspector.judge.good_images + 1))
     usual = max(by_chance, statistics.median(earlier[-_EARLIER_WINDOWS:] or [0]))
     if flagged / count >= usual + _LEAST_RISE and binom.sf(flagged - 1, count, usual) < _BY_CHANCE:
         message = (

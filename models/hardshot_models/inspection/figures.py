@@ -50,8 +50,8 @@ def result_of(inspector: "Inspector", measured: Sequence[Prediction], enough: in
     )
     missed, rejected = best(*(r.missed for r in rates)), best(*(r.rejected for r in rates))
     good_images, (height, width) = (
-        int(inspector.judge.typical.sum()),
-        inspector.reader.backbone.shape,
+        inspector.judge.good_images,
+        inspector.encoder.backbone.shape,
     )
     inspection = Inspection(
         missed=missed,
@@ -69,7 +69,7 @@ def result_of(inspector: "Inspector", measured: Sequence[Prediction], enough: in
         inspection=inspection,
         findings=[
             *_suspects(inspector),
-            *_too_few_good(inspection),
+            *_too_few_good(inspector, inspection),
             *_missed_defects(inspection, [*measured, *inspector.held_out]),
         ],
         balanced_accuracy=1 - (missed.value + rejected.value) / 2 if missed and rejected else None,
@@ -78,10 +78,10 @@ def result_of(inspector: "Inspector", measured: Sequence[Prediction], enough: in
 
 def _suspects(inspector: "Inspector") -> Iterator[Finding]:
     judge, normal = inspector.judge, inspector.normal
-    rows = judge.suspect.nonzero().flatten().tolist()
+    given, rows = inspector.task.given, judge.suspect.nonzero().flatten().tolist()
     rows.sort(key=lambda row: -float(judge.known.good.distances[row].max()))
     for row in rows[:_MOST_SUSPECTS]:
-        file = inspector.good[row].file
+        file, content = inspector.good[row].file, inspector.good[row].content
         effect = "It has been set aside" if judge.set_aside[row] else "It may hide other defects"
         yield Finding(
             kind="mislabelled_support",
@@ -89,15 +89,17 @@ def _suspects(inspector: "Inspector") -> Iterator[Finding]:
             files=[file],
             message=f"{file} is unlike the other images of '{normal}', and may be defective. "
             f"{effect}. If it is defective, drop it or label it with its kind of defect.",
-            fix=Fix(drop=inspector.task.copies[file]),
+            fix=Fix(drop=[i.file for i in given if i.label == normal and i.content == content]),
         )
 
 
-def _too_few_good(inspection: Inspection) -> Iterator[Finding]:
+def _too_few_good(inspector: "Inspector", inspection: Inspection) -> Iterator[Finding]:
     if inspection.promised:
         return
     count, needed = inspection.good_images, fewest_good(inspection.false_alarms)
     advice = f"That takes {needed:,}, so add {needed - count:,} more"
+    if inspector.judge.known.reviewed.any():
+        advice += ". Those that the review queue chose do not count"
     if needed > MOST_GOOD:
         advice = f"It sets its threshold from {MOST_GOOD} at most, so allow more false alarms"
     yield Finding(

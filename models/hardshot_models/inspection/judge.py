@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hardshot_models.inspection.patches import Readings
+from hardshot_models.encoders.backbones.patches import Grid
+from hardshot_models.inspection.patches import Readings, trust_in
 from hardshot_models.inspection.thresholds import spread, strays, threshold
 
 PLAUSIBLE = 0.1
@@ -48,8 +49,10 @@ class Known:
 
     good: Readings
     """Each by Gaussians that were not fitted to it."""
-    fitted: int
-    """How many of those, from the first, the Gaussians that read all other images are fitted to."""
+    fitted: Readings
+    """The first of those again, by the Gaussians that are fitted to them and read all others."""
+    scenes: Tensor
+    """A number for each good image, which its near copies share."""
     reviewed: Tensor
     """A mask of the good images that were labelled for being doubtful. They are not typical, so
     they do not set the threshold."""
@@ -58,6 +61,7 @@ class Known:
     """The column of each defect's class. The first column is the normal class's, and the last is
     for defects of no known kind."""
     classes: int
+    grid: Grid
 
 
 class Verdicts(NamedTuple):
@@ -83,7 +87,8 @@ class Judge:
 
     def __init__(self, known: Known, false_alarms: float, weights: Weights = USUAL_WEIGHTS) -> None:
         self.known, self._false_alarms, self._weights = known, false_alarms, weights
-        good, defects = known.good, known.defects
+        good, defects, fitted = known.good, known.defects, len(known.fitted.whole)
+        self._trust = trust_in(len(known.scenes[:fitted].unique()))
         self.suspect, self.set_aside = strays(good.evidence(weights.whole), known.reviewed)
         self.typical = ~self.set_aside & (~known.reviewed | known.reviewed.all())
         self._of_kind = torch.arange(known.classes)[:, None] == torch.tensor(known.kinds).long()
@@ -92,13 +97,21 @@ class Judge:
         ]
 
         self._good_likeness = self._likeness(good)
-        self._good_likeness[1, : known.fitted] += _lost_likeness(known)
+        self._good_likeness[:, :fitted] += _lost_likeness(known)
         self._defect_likeness = self._likeness(defects) * (1 - torch.eye(len(known.kinds)))
         self._good_scores = self._scores(good, self._good_likeness)
         self._defect_scores = self._scores(defects, self._defect_likeness)
-        self._threshold = self._threshold_of(self._good_scores[self.typical], self._defect_scores)
+        # A few good images share much with any defect, and must pass all the same.
+        as_fitted = self._scores(known.fitted, self._likeness(known.fitted))
+        self._good_scores[:fitted] = self._good_scores[:fitted].maximum(as_fitted)
+        self._threshold = self._threshold_of(self.typical, self._defect_scores)
         self._unit = _SPREADS_A_LOGIT * spread(self._good_scores[self.typical])
-        self._usual_peak = _above_the_mean(good.distances[self.typical]).amax(dim=1).median()
+        self._usual_peak = self._relief(good)[self.typical].amax(dim=1).median()
+
+    @property
+    def good_images(self) -> int:
+        """How many distinct ones set its threshold."""
+        return len(self.known.scenes[self.typical].unique())
 
     def __call__(self, readings: Readings, blank: Tensor) -> Verdicts:
         """No verdict depends on another image. Those under the mask `blank` are anomalies."""
@@ -109,27 +122,39 @@ class Judge:
 
     def held_out(self) -> Verdicts:
         """For the good images and then the defects, each as if it had not been learned."""
-        scores = torch.cat([self._good_scores, self._defect_scores])
-        is_defect = torch.arange(len(scores)) >= len(self.typical)
-        is_typical = functional.pad(self.typical, (0, len(self._defect_scores)))
+        good, defects = self._good_scores, self._defect_scores
+        other_scenes = (self.typical & (self.known.scenes != own) for own in self.known.scenes)
         thresholds = [
-            self._threshold_of(scores[is_typical & others], scores[is_defect & others])
-            if (is_typical & others).any()
-            else self._threshold
-            for others in ~torch.eye(len(scores), dtype=torch.bool)
+            self._threshold_of(others, defects) if others.any() else self._threshold
+            for others in other_scenes
+        ] + [
+            self._threshold_of(self.typical, defects[others])
+            for others in ~torch.eye(len(defects), dtype=torch.bool)
         ]
+        scores = torch.cat([good, defects])
         likeness = torch.cat([self._good_likeness, self._defect_likeness], dim=1)
         return self._verdicts(scores - torch.tensor(thresholds, dtype=scores.dtype), likeness)
 
     def maps(self, readings: Readings) -> Tensor:
         """(images, patches): from 0 for an image's usual patch to 1 for its furthest, or to less
         if that stands out less than good parts' patches do."""
-        above = _above_the_mean(readings.distances)
+        above = self._relief(readings)
         peak = torch.maximum(above.amax(dim=1, keepdim=True), self._usual_peak)
         return (above / (peak + _TINY)).clamp_min(0).square()
 
+    def _relief(self, readings: Readings) -> Tensor:
+        """How far each patch and its neighbours stray beyond the image's mean. A defect that spans
+        several patches thus outweighs a speck of dirt, or the frame's edge."""
+        cells = readings.distances.float().unflatten(1, (1, *self.known.grid))
+        smooth = (
+            functional.avg_pool2d(cells, kernel_size=3, stride=1, padding=1).flatten(1).double()
+        )
+        return smooth - smooth.mean(dim=1, keepdim=True)
+
     def _threshold_of(self, good: Tensor, defects: Tensor) -> float:
-        return threshold(good, defects, self._false_alarms, self._weights.margin)
+        """From a mask of the good images, and the scores of defects."""
+        scores, distinct = self._good_scores[good], len(self.known.scenes[good].unique())
+        return threshold(scores, distinct, defects, self._false_alarms, self._weights.margin)
 
     def _likeness(self, readings: Readings) -> Tensor:
         """(2, images, defects): the cosines of their hottest patches, and of their whole frames."""
@@ -142,7 +167,7 @@ class Judge:
         weights, evidence = self._weights, readings.evidence(self._weights.whole)
         if not self.known.kinds:
             return evidence
-        best = likeness.amax(dim=2).clamp_min(0)
+        best = self._trust * likeness.amax(dim=2).clamp_min(0)
         return evidence + weights.like_hottest * best[0] + weights.like_whole * best[1]
 
     def _verdicts(self, margins: Tensor, likeness: Tensor) -> Verdicts:
@@ -159,13 +184,13 @@ class Judge:
 
 
 def _lost_likeness(known: Known) -> Tensor:
-    """(fitted, defects): how much less like a defect a good image seems for being among those that
-    the defect was read by. It draws the mean towards itself by one part in n - 1, and widens the
-    covariance in its own direction to about the same effect."""
-    own, theirs = known.good.whole[: known.fitted].norm(dim=1), known.defects.whole.norm(dim=1)
-    lost: Tensor = 2 / max(known.fitted - 1, 1) * own[:, None] / (theirs + _TINY)
-    return lost.clamp_max(_MOST_LOST_LIKENESS)
+    """(2, fitted, defects): how much less like a defect a good image seems for being among those
+    that the defect was read by. It draws the means towards itself by one part in n - 1, and widens
+    the covariance in its own direction to about the same effect."""
+    good, defects, count = known.good, known.defects, len(known.fitted.whole)
+    ratios = [
+        own[:count].norm(dim=1)[:, None] / (theirs.norm(dim=1) + _TINY)
+        for own, theirs in ((good.hottest, defects.hottest), (good.whole, defects.whole))
+    ]
 
-
-def _above_the_mean(distances: Tensor) -> Tensor:
-    return distances - distances.mean(dim=1, keepdim=True)
+    return (2 / max(count - 1, 1) * torch.stack(ratios)).clamp_max(_MOST_LOST_LIKENESS)

@@ -13,10 +13,12 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-_SHRINKAGE = 0.1
+_SHRINKAGE = 0.05
 """Added to each variance, as a share of their mean."""
 _LEAST_VARIANCE = 1e-8
 _HOTTEST_SHARE = 0.01
+_WEIGHT_OF_A_PLACE = 0.5
+"""Even with many images, since a part never lies in quite the same place."""
 _TINY = 1e-12
 
 
@@ -59,8 +61,9 @@ class Sums(NamedTuple):
             products += _mean_product(image)
         return cls(len(images), patches, products)
 
-    def without(self, image: Tensor) -> "Sums":
-        return Sums(self.images - 1, self.patches - image, self.products - _mean_product(image))
+    def without(self, part: "Sums") -> "Sums":
+        patches, products = self.patches - part.patches, self.products - part.products
+        return Sums(self.images - part.images, patches, products)
 
 
 @dataclass(frozen=True)
@@ -75,14 +78,14 @@ class GoodPatches:
         """Each place's mean is pulled towards that of all places, by more with fewer images."""
         by_place = sums.patches / sums.images
         overall = by_place.mean(dim=1, keepdim=True)
-        trust = (sums.images - 1) / (sums.images + 1)
+        own = _WEIGHT_OF_A_PLACE * trust_in(sums.images)
         total = sums.products / sums.images - overall.double().mT @ overall.double()
-        covariance = total - trust * (2 - trust) * _mean_product(by_place - overall)
+        covariance = total - own * (2 - own) * _mean_product(by_place - overall)
         ridge = _SHRINKAGE * covariance.diagonal(dim1=1, dim2=2).mean(dim=1) + _LEAST_VARIANCE
         identity = torch.eye(covariance.shape[1])
         factor = torch.linalg.cholesky(covariance + ridge[:, None, None] * identity).float()
         whitening = torch.linalg.solve_triangular(factor, identity, upper=False).mT.contiguous()
-        return cls(overall + trust * (by_place - overall), whitening)
+        return cls(overall + own * (by_place - overall), whitening)
 
     def whiten(self, patches: Tensor) -> Tensor:
         """(blocks, patches, width), in which good patches have about a unit variance."""
@@ -93,17 +96,27 @@ class GoodPatches:
         return _summary(self.whiten(patches))
 
 
-def fit_and_hold_out(images: Sequence[Tensor]) -> tuple[GoodPatches, Tensor]:
-    """The Gaussians of good images, and each image's reading by those of the others. A lone
+def trust_in(images: int) -> float:
+    """From 0 to 1: how far the means of so many images are believed."""
+    return (images - 1) / (images + 1)
+
+
+def fit_and_hold_out(images: Sequence[Tensor], scenes: Sequence[int]) -> tuple[GoodPatches, Tensor]:
+    """The Gaussians of good images, and each image's reading by those of the others. Near copies
+    share a number in `scenes`, and are held out together unless there are no others. A lone
     image's even patches are read by its odd ones, and the other way round."""
-    sums = Sums.of(images)
+    sums, held_out = Sums.of(images), dict[int, Tensor]()
     if len(images) > 1:
-        held_out = [GoodPatches.fit(sums.without(image)).read(image) for image in images]
-        return GoodPatches.fit(sums), torch.stack(held_out)
+        folds = scenes if len(set(scenes)) > 1 else range(len(images))
+        for fold in set(folds):
+            own = {row: images[row] for row, each in enumerate(folds) if each == fold}
+            others = GoodPatches.fit(sums.without(Sums.of(list(own.values()))))
+            held_out |= {row: others.read(image) for row, image in own.items()}
+        return GoodPatches.fit(sums), torch.stack([held_out[row] for row in range(len(images))])
     whitened = torch.empty_like(image := images[0])
-    for own, other in ((0, 1), (1, 0)):
+    for first, other in ((0, 1), (1, 0)):
         half = GoodPatches.fit(Sums.of([image[:, other::2]]))
-        whitened[:, own::2] = (image[:, own::2] - half.means[:, :1]) @ half.whitening
+        whitened[:, first::2] = (image[:, first::2] - half.means[:, :1]) @ half.whitening
     return GoodPatches.fit(sums), _summary(whitened)[None]
 
 

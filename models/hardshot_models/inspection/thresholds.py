@@ -29,8 +29,10 @@ def fewest_good(false_alarms: float) -> int:
     return max(_FEWEST_TO_RANK, math.ceil(1 / false_alarms - 1 - _ROUNDING))
 
 
-def threshold(good: Tensor, defects: Tensor, false_alarms: float, margin: float) -> float:
-    """From the held-out scores of good and of defective parts.
+def threshold(
+    good: Tensor, distinct: int, defects: Tensor, false_alarms: float, margin: float
+) -> float:
+    """From the held-out scores of good parts, of which so many are `distinct`, and of defects.
 
     It is the conformal quantile: a fresh good part scores above the k-th lowest of n with a chance
     of 1 - k / (n + 1), whatever the scores' distribution. The highest of a few scores is mostly
@@ -38,7 +40,7 @@ def threshold(good: Tensor, defects: Tensor, false_alarms: float, margin: float)
     by the share `margin` of any gap to the labelled defects.
     """
     count = len(good)
-    if count >= _FEWEST_TO_RANK:
+    if distinct >= _FEWEST_TO_RANK:
         rank = math.ceil((count + 1) * (1 - false_alarms) - _ROUNDING)
         return float(good.kthvalue(min(rank, count)).values)
     spreads = stats.t.isf(false_alarms, max(count - 1, _FEWEST_DEGREES_OF_FREEDOM))

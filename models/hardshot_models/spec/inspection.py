@@ -17,6 +17,7 @@ ABOUT_ANOMALY_SCORE = (
 ABOUT_ANOMALY_MAP = (
     "For a flagged image: rows of cells over its region, from 0 to 1 where the defect is likeliest."
 )
+ABOUT_NEAREST_GOOD = "With a normal class: the id of the labelled good sample that is most like it."
 
 RateSource = Literal["measured", "held_out", "reviewed"]
 _SOURCES: dict[RateSource, str] = {"measured": "", "held_out": "held-out ", "reviewed": "reviewed "}
@@ -37,8 +38,8 @@ class Rate(BaseModel):
     images: int
     source: RateSource = Field(
         description="`measured` on labelled queries, the test set or the random sample. Otherwise "
-        "each learned image was `held_out` in turn. If the review queue chose those, they are "
-        "`reviewed`, and may not be typical."
+        "each learned image was `held_out` in turn. Those that were labelled because of its "
+        "answers are `reviewed`, and may not be typical."
     )
 
     @classmethod
@@ -78,6 +79,12 @@ class ErrorRates(BaseModel):
                 (label != normal for truth, label in pairs if truth == normal), source
             ),
         )
+
+    @property
+    def brief(self) -> str:
+        """For a table's cell, such as "8% missed, 5% rejected"."""
+        missed = f"{percent(self.missed.value)} missed" if self.missed else "Misses unknown"
+        return f"{missed}, {percent(self.rejected.value)} rejected" if self.rejected else missed
 
     @property
     def summary(self) -> str:

@@ -1,10 +1,12 @@
 """How an episode or a classifier looks at its images: its normal class, and its region."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from hardshot_models.spec.errors import DataError
+from hardshot_models.spec.inspection import ANOMALY
 
 USUAL_FALSE_ALARMS = 0.05
 _WHOLE_FRAME = (0.0, 0.0, 1.0, 1.0)
@@ -36,7 +38,7 @@ FalseAlarms = Annotated[float, Field(gt=0, le=0.5)]
 class Setup(BaseModel):
     """How an episode or a classifier looks at its images."""
 
-    model_config = ConfigDict(frozen=True, from_attributes=True)
+    model_config = ConfigDict(from_attributes=True)
 
     normal: str | None = Field(default=None, description=ABOUT_NORMAL)
     false_alarms: FalseAlarms = Field(default=USUAL_FALSE_ALARMS, description=ABOUT_FALSE_ALARMS)
@@ -61,6 +63,10 @@ class Setup(BaseModel):
     def is_plain(self) -> bool:
         """Whether it classifies whole frames, as the benchmarks and a task's other members do."""
         return self.normal is None and self.region is None
+
+    def answers(self, classes: Iterable[str]) -> list[str]:
+        """The labels that a prediction may have, if these classes have labelled images."""
+        return list(dict.fromkeys([*classes, ANOMALY] if self.normal else classes))
 
     def changes_from(self, old: "Setup") -> list[str]:
         """What differs, in phrases such as "set the false alarms to 1%"."""

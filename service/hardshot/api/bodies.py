@@ -120,6 +120,7 @@ async def read_upload(
     settings: Settings,
     options: UploadOptions,
     read_parent: Callable[[], Inheritance] | None = None,
+    normal: str | None = None,
 ) -> AsyncIterator[Manifest]:
     """Stream an episode to disk and read it. Its files are there until the block ends."""
     content_type = request.headers.get("content-type", "")
@@ -130,7 +131,9 @@ async def read_upload(
         turn_of(request).heavy() if is_heavy else contextlib.nullcontext(),
     ):
         parent = await run_in_threadpool(read_parent) if read_parent else None
-        manifest = await run_in_threadpool(read_body, body, content_type, spool, parent, options)
+        manifest = await run_in_threadpool(
+            read_body, body, content_type, spool, parent, options, normal
+        )
         yield replace(manifest, warnings=unknown_parameters(request.scope) + manifest.warnings)
 
 

@@ -113,6 +113,14 @@ def get_image_picture(
     return private_jpeg(records.get_picture(backend, caller, episode_id, position))
 
 
+@router.get("/{episode_id}/images/{position}/defect", response_class=Response, responses=JPEG)
+def get_image_defect(
+    backend: TheBackend, caller: TheCaller, episode_id: Id, position: Position
+) -> Response:
+    """A flagged query, the map of its defect and the nearest good part, side by side."""
+    return private_jpeg(records.get_defect(backend, caller, episode_id, position))
+
+
 async def answer_when_ended(
     request: Request,
     backend: Backend,

@@ -1,12 +1,17 @@
 """The query parameters of every route that takes an upload."""
 
+import unicodedata
 from typing import Annotated, Any
 
 from fastapi import Depends, Query, Response
 
+from hardshot.errors import InvalidError
+from hardshot.schemas import SetupChanges
 from hardshot.schemas.effort import ABOUT_EFFORT
 from hardshot.schemas.uploads import Depth, EncodingName, Paths, Reading, Text, UploadOptions
+from hardshot_models.spec import setup
 from hardshot_models.spec.catalogue import Effort
+from hardshot_models.spec.errors import DataError
 
 DRY_RUN: dict[int | str, dict[str, Any]] = {200: {"model": Reading, "description": "A dry run."}}
 
@@ -53,6 +58,29 @@ async def _options(
 
 
 TheOptions = Annotated[UploadOptions, Depends(_options)]
+
+
+async def _setup(
+    normal: Annotated[Text | None, Query(description=setup.ABOUT_NORMAL)] = None,
+    false_alarms: Annotated[float | None, Query(description=setup.ABOUT_FALSE_ALARMS)] = None,
+    region: Annotated[
+        Paths | None, Query(description=f"{setup.ABOUT_REGION} Separate them by commas.")
+    ] = None,
+) -> SetupChanges:
+    edges = ",".join(region or ()).strip("[]")
+    values = {
+        "normal": unicodedata.normalize("NFC", normal) if normal else None,
+        "false_alarms": false_alarms,
+        "region": edges.split(",") if edges else None,
+    }
+    given = {name: value for name, value in values.items() if value is not None}
+    try:
+        return SetupChanges(**setup.Setup.checked(**given).model_dump(include=set(given)))
+    except DataError as error:
+        raise InvalidError("invalid_request", str(error)) from None
+
+
+TheSetup = Annotated[SetupChanges, Depends(_setup)]
 
 
 def shown(reading: Reading) -> Response:

@@ -19,7 +19,7 @@ from hardshot.api.dependencies import (
     turn_of,
 )
 from hardshot.api.episodes import answer_when_ended
-from hardshot.api.upload_options import DRY_RUN, DryRun, TheEffort, TheOptions, shown
+from hardshot.api.upload_options import DRY_RUN, DryRun, TheEffort, TheOptions, TheSetup, shown
 from hardshot.errors import NotFoundError
 from hardshot.intake.files import Inheritance
 from hardshot.intake.repeats import former_names
@@ -32,6 +32,7 @@ router = APIRouter(prefix="/v1/episodes", tags=["episodes"])
 
 def _upload_request(
     caller: TheCaller,
+    setup: TheSetup,
     model: Text = None,
     benchmark: Text = None,
     effort: TheEffort = None,
@@ -63,6 +64,7 @@ def _upload_request(
         keep,
         dry_run=dry_run,
         effort=effort,
+        setup=setup,
     )
 
 
@@ -83,7 +85,9 @@ async def upload_episode(
     with that zip as `archive`, or with images in `support[<class>]`, `query[<class>]` and `query`.
     """
     choice = await run_in_threadpool(uploads.admit, backend, parameters)
-    async with read_upload(request, backend.settings, options) as manifest:
+    async with read_upload(
+        request, backend.settings, options, normal=parameters.normal
+    ) as manifest:
         made = await run_in_threadpool(
             uploads.create_episode,
             backend,
@@ -114,7 +118,7 @@ async def revise_episode(
         bool, Query(description="Refuse with 409 if there is a later revision.")
     ] = False,
 ) -> Response:
-    """A new episode from this one's images, name, model version, effort and benchmark. The body is
+    """A new episode from this one's images, name, model version and settings. The body is
     JSON changes, such as a finding's `fix`; or an upload, whose support is added and whose queries,
     if it has any, replace the old ones. Under another name, it is an episode of its own. An admin's
     revision of another user's episode does not take its name.
@@ -166,7 +170,8 @@ async def _revise(
 
     parameters = replace(parameters, parent=await run_in_threadpool(read_parent, images=False))
     choice = await run_in_threadpool(uploads.admit, backend, parameters)
-    async with read_upload(request, backend.settings, options, inherit) as manifest:
+    upload = read_upload(request, backend.settings, options, inherit, parameters.normal)
+    async with upload as manifest:
         return await run_in_threadpool(create, parameters, choice, manifest)
 
 

@@ -32,7 +32,8 @@ def print_classifier(classifier: Classifier) -> None:
             out.print(
                 f"It is being assessed. Of version {classifier.assessed_version}:", style="dim"
             )
-        out.print(f"Accuracy on fresh images: {classifier.accuracy}.")
+        accuracy = f"Accuracy on fresh images: {classifier.accuracy}"
+        out.print(f"{result.verdict if result.inspection else accuracy}.")
         out.print(classifier.acceptance.summary(classifier.precision))
         if looks := describe_effort(result):
             out.print(looks)
@@ -42,7 +43,8 @@ def print_classifier(classifier: Classifier) -> None:
 
 def print_classes(classifier: Classifier) -> None:
     columns = ("Class", "Labels", "Precision", "Recall", "Accepted from")
-    rows, acceptance = table(*columns, numeric=columns[1:]), classifier.acceptance
+    shown = columns[:2] if classifier.normal else columns
+    rows, acceptance = table(*shown, numeric=shown[1:]), classifier.acceptance
     for name, count in classifier.labels.items():
         figures = []
         if acceptance and classifier.result and (each := classifier.result.by_class.get(name)):
@@ -55,11 +57,13 @@ def print_classes(classifier: Classifier) -> None:
 
 
 def answer_line(file: str, answer: Answer) -> str:
-    state = "accepted" if answer.accepted else "unknown" if answer.unknown else "to review"
+    is_new = answer.unknown and answer.anomaly_score is None
+    state = "accepted" if answer.accepted else "unknown" if is_new else "to review"
     state += {"quick": ", by a quick look", "thorough": ", after a second look"}.get(
         answer.stage, ""
     )
-    sure = percent(answer.confidence)
+    score = answer.anomaly_score
+    sure = percent(answer.confidence) if score is None else f"score {score:.2f}"
     return f"{file}: {answer.label} ({sure}, {state})  {answer.id or ''}".rstrip()
 
 
@@ -94,9 +98,16 @@ def print_plan(plan: Plan) -> None:
 
 
 def print_monitor(monitor: Monitor, most_windows: int) -> None:
-    rows = table("Window", "Ended (UTC)", "Forecast", "Harder than", "Accepted", "Alerts")
+    inspects = any(each.flagged is not None for each in monitor.windows[:1])
+    figures = ("Flagged",) if inspects else ("Forecast", "Harder than")
+    rows = table("Window", "Ended (UTC)", *figures, "Accepted", "Alerts")
     for each in monitor.windows[:most_windows]:
-        shares = (percent(each.forecast), rank(each.percentile), percent(each.accepted))
+        cells = {
+            "Flagged": "" if each.flagged is None else percent(each.flagged),
+            "Forecast": "" if each.forecast is None else percent(each.forecast),
+            "Harder than": "" if each.percentile is None else rank(each.percentile),
+        }
+        shares = (*(cells[name] for name in figures), percent(each.accepted))
         kinds = ", ".join(alert.kind for alert in each.alerts)
         rows.add_row(str(each.number), f"{each.ended_at:%F %T}", *shares, kinds)
     if rows.row_count:
@@ -115,6 +126,7 @@ def print_versions(versions: Iterable[Version]) -> None:
         changes = "\n".join(f"{change.user}: {change.description}" for change in each.changes)
         about = (str(each.version), f"{each.created_at:%F %T}", f"{sum(each.labels.values()):,}")
         accuracy = percent(each.accuracy.value) if each.accuracy else ""
+        accuracy += each.result.inspection.brief if each.result and each.result.inspection else ""
         accuracy += f" ({each.gain.points})" if each.gain else ""
         rows.add_row(*about, accuracy, score_cell(each.test), changes)
     out.print(rows)
@@ -125,7 +137,9 @@ def print_trial(trial: Trial) -> None:
     for role, score in (("Now", trial.current), ("Tried", trial.candidate)):
         assert score is not None
         held_out = "" if score.cross_validated is None else percent(score.cross_validated)
-        forecast = f"{percent(score.forecast.accuracy)} ({span(score.forecast.accuracy_interval)})"
+        forecast = score.inspection.brief if score.inspection else ""
+        if expected := score.forecast:
+            forecast = f"{percent(expected.accuracy)} ({span(expected.accuracy_interval)})"
         rows.add_row(role, str(score.model), held_out, forecast, score_cell(score.test))
     out.print(rows)
     if trial.candidate and trial.candidate.test and trial.candidate.test.against_current:

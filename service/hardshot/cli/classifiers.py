@@ -15,7 +15,11 @@ from hardshot.cli.terminal import Yes, complain, err, out, progress_bar, table, 
 from hardshot.cli.testing_report import print_score
 from hardshot.cli.upload_flags import (
     EffortOption,
+    FalseAlarmsOption,
+    NormalOption,
+    RegionOption,
     UploadFlags,
+    edges_of,
     print_reading,
     warn,
     with_upload_flags,
@@ -48,6 +52,9 @@ def create(
     episode: Annotated[str | None, typer.Option(help="Instead, an episode's name or id.")] = None,
     model: Model = None,
     effort: EffortOption = None,
+    normal: NormalOption = None,
+    false_alarms: FalseAlarmsOption = None,
+    region: RegionOption = None,
     allow_training: Consent = None,
     *,
     flags: UploadFlags,
@@ -60,7 +67,7 @@ def create(
             raise typer.BadParameter("--dry-run needs a folder.")
         with Client() as client, progress_bar() as bar:
             reading = client.classifiers.preview(
-                folder, name=name, model=model, options=flags.options, progress=bar
+                folder, name=name, model=model, normal=normal, options=flags.options, progress=bar
             )
         print_reading(reading)
         return
@@ -73,6 +80,9 @@ def create(
             name=name,
             model=model,
             effort=effort,
+            normal=normal,
+            false_alarms=false_alarms,
+            region=edges_of(region),
             allow_training=allow_training,
             options=flags.options,
             progress=bar,
@@ -106,8 +116,16 @@ def predict(
     images: Annotated[list[Path], typer.Argument(exists=True, dir_okay=False)],
     store: Annotated[bool, typer.Option(help="Keep them, to label and to monitor.")] = True,
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON each.")] = False,
+    maps: Annotated[
+        Path | None,
+        typer.Option(
+            file_okay=False, help="A folder for a picture of each flagged image's defect."
+        ),
+    ] = None,
 ) -> None:
     """Classify images one at a time."""
+    if maps and not store:
+        raise typer.BadParameter("--maps draws stored images, so it cannot go with --no-store.")
     with _opened(name) as classifier:
         for image in images:
             answer = classifier.predict(image, store=store)
@@ -115,6 +133,11 @@ def predict(
                 warn(warning)
             line = answer.model_dump_json() if as_json else report.answer_line(str(image), answer)
             out.print(line, soft_wrap=True)
+            if maps and answer.id and answer.anomaly_map:
+                maps.mkdir(parents=True, exist_ok=True)
+                (maps / f"{image.stem}-{answer.id[:8]}.jpg").write_bytes(
+                    classifier.defect(answer.id)
+                )
 
 
 @app.command()
@@ -256,6 +279,9 @@ def update(
     new_name: Annotated[str | None, typer.Option("--name")] = None,
     model: Model = None,
     effort: EffortOption = None,
+    normal: NormalOption = None,
+    false_alarms: FalseAlarmsOption = None,
+    region: RegionOption = None,
     precision: Annotated[
         float | None, typer.Option(help="The share of accepted predictions that must be right.")
     ] = None,
@@ -275,6 +301,9 @@ def update(
             name=new_name,
             model=model,
             effort=effort,
+            normal=normal,
+            false_alarms=false_alarms,
+            region=edges_of(region),
             precision=precision,
             class_precision=stricter or None,
             min_confidence=min_confidence,

@@ -12,7 +12,11 @@ from hardshot.cli.report import print_episode, print_next_steps
 from hardshot.cli.terminal import out, progress_bar, visible
 from hardshot.cli.upload_flags import (
     EffortOption,
+    FalseAlarmsOption,
+    NormalOption,
+    RegionOption,
     UploadFlags,
+    edges_of,
     print_reading,
     warn,
     with_upload_flags,
@@ -28,6 +32,9 @@ class _Options(TypedDict):
     model: str | None
     benchmark: str | None
     effort: Effort | None
+    normal: str | None
+    false_alarms: float | None
+    region: list[float] | None
     name: str | None
     allow_training: bool | None
     keep: bool | None
@@ -60,6 +67,9 @@ def predict(
     model: Annotated[str | None, typer.Option(help="NAME or NAME@VERSION.")] = None,
     benchmark: Annotated[str | None, typer.Option(help="What to rank the episode in.")] = None,
     effort: EffortOption = None,
+    normal: NormalOption = None,
+    false_alarms: FalseAlarmsOption = None,
+    region: RegionOption = None,
     name: Annotated[str | None, typer.Option(help="A name to find the episode by.")] = None,
     allow_training: Annotated[
         bool | None,
@@ -109,6 +119,7 @@ def predict(
                     append=append,
                     model=model,
                     benchmark=benchmark,
+                    normal=normal,
                     options=flags.options,
                     progress=bar,
                 )
@@ -120,6 +131,9 @@ def predict(
                 model=model,
                 benchmark=benchmark,
                 effort=effort,
+                normal=normal,
+                false_alarms=false_alarms,
+                region=edges_of(region),
                 name=name,
                 allow_training=allow_training,
                 keep=keep,
@@ -136,7 +150,9 @@ def predict(
                 )
             elif folder:
                 done = client.predict(folder, options=flags.options, **options)
-            elif parent and (changes or model or benchmark or effort or name):
+            elif parent and any(
+                [changes, model, benchmark, effort, name, normal, false_alarms, region]
+            ):
                 files = [image.file for image in client.list_images(parent.id)]
                 find = file_finder(files)
                 listed = (

@@ -8,6 +8,7 @@ from rich.text import Text
 from hardshot.cli.terminal import out, print_files, table
 from hardshot.schemas import Episode, Finding, Fix, Prediction, Reference, Result
 from hardshot.schemas.effort import describe_effort
+from hardshot_models.spec.inspection import is_right
 from hardshot_models.spec.percentages import percent, span
 
 _MOST_CLASSES = 12
@@ -28,7 +29,9 @@ def print_episode(
     out.print(Text.assemble((episode.name or "Episode", "bold"), (about, "dim")), soft_wrap=True)
     if episode.changes:
         out.print(episode.changes, style="dim")
-    if predictions := episode.result.predictions:
+    if (predictions := episode.result.predictions) and episode.normal:
+        _print_inspected(predictions, most_rows, episode.normal)
+    elif predictions:
         _print_predictions(predictions, most_rows)
     if episode.result.by_class:
         _print_classes(episode.result)
@@ -69,7 +72,7 @@ def _print_predictions(predictions: list[Prediction], most_rows: int | None) -> 
                 Text(", ".join(others), "yellow"),
                 Text(prediction.nearest_support[0].removeprefix("support/"), "dim"),
                 *[Text(prediction.stage or "", "dim")] * staged,
-                *[_mark(prediction)] * labelled,
+                *[_mark(prediction, None)] * labelled,
             ]
         )
     out.print()
@@ -78,6 +81,26 @@ def _print_predictions(predictions: list[Prediction], most_rows: int | None) -> 
     if step > 1:
         out.print(f"{len(rows)} of {len(predictions)} queries", style="dim")
     out.print()
+
+
+def _print_inspected(predictions: list[Prediction], most_rows: int | None, normal: str) -> None:
+    labelled = any(prediction.true_label for prediction in predictions)
+    highest = sorted(predictions, key=lambda each: -(each.anomaly_score or 0))[:most_rows]
+    rows: list[list[str | Text]] = [
+        [
+            each.file,
+            Text(each.label, "" if each.label == normal else "yellow"),
+            f"{each.anomaly_score:.2f}",
+            Text(each.nearest_support[0].removeprefix("support/"), "dim"),
+            *[_mark(each, normal)] * labelled,
+        ]
+        for each in highest
+    ]
+    out.print()
+    headers = ["File", "Prediction", "Score", "Nearest good part", *["Right?"] * labelled]
+    print_files(headers, rows, whole=("File", "Prediction", "Nearest good part"))
+    flagged = sum(each.label != normal for each in predictions)
+    out.print(f"{flagged:,} of {len(predictions):,} are flagged, by a score above 1.", "")
 
 
 def _print_classes(result: Result) -> None:
@@ -96,10 +119,10 @@ def _print_classes(result: Result) -> None:
     out.print()
 
 
-def _mark(prediction: Prediction) -> Text:
+def _mark(prediction: Prediction, normal: str | None) -> Text:
     if prediction.true_label is None:
         return Text()
-    if prediction.true_label == prediction.label:
+    if is_right(prediction.label, prediction.true_label, normal):
         return Text("yes", "green")
     return Text(f"no, {prediction.true_label}", "red")
 

@@ -9,6 +9,8 @@ from hardshot_models.spec.percentages import percent, span
 def print_score(score: ScoreWithMistakes, most_mistakes: int) -> None:
     right = f"{score.images - len(score.mistakes):,} of {counted(score.images, 'test image')}"
     out.print(f"Version {score.version} gets {right} correct: {score_cell(score)}.")
+    if score.inspection:
+        out.print(f"{score.inspection.summary}.")
     if score.against_current:
         out.print(score.against_current.message)
     rows = table("Class", "Images", "Precision", "Recall", "Taken for", numeric=("Images",))

@@ -14,6 +14,7 @@ from hardshot.client import HardshotError, Reading, UploadOptions
 from hardshot.errors import ServiceError, counted, listing
 from hardshot.schemas import Notice
 from hardshot.schemas.choices import Choice
+from hardshot_models.spec import setup
 from hardshot_models.spec.catalogue import Effort
 
 _FLAGS: dict[str, tuple[object, str, str]] = {
@@ -39,6 +40,26 @@ EffortOption = Annotated[
         show_default=False,
     ),
 ]
+
+_INSPECTION = "Inspection"
+NormalOption = Annotated[
+    str | None, typer.Option(metavar="CLASS", help=setup.ABOUT_NORMAL, rich_help_panel=_INSPECTION)
+]
+FalseAlarmsOption = Annotated[
+    float | None,
+    typer.Option(metavar="SHARE", help=setup.ABOUT_FALSE_ALARMS, rich_help_panel=_INSPECTION),
+]
+RegionOption = Annotated[
+    str | None,
+    typer.Option(metavar="L,T,R,B", help=setup.ABOUT_REGION, rich_help_panel=_INSPECTION),
+]
+
+
+def edges_of(region: str | None) -> list[float] | None:
+    try:
+        return [float(edge) for edge in region.split(",")] if region else None
+    except ValueError:
+        raise typer.BadParameter("--region is four fractions, such as 0.1,0,0.9,0.5.") from None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ Example:
 
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Any, Self
@@ -20,7 +20,7 @@ from hardshot.client._classifiers import ClassifierClient, Classifiers
 from hardshot.client._connection import Connection, HardshotError
 from hardshot.client._fixes import combined
 from hardshot.client._tasks import Tasks
-from hardshot.client._uploads import as_parameters, dry_run
+from hardshot.client._uploads import as_parameters, dry_run, setup_parameters
 from hardshot.client._webhooks import Webhooks
 from hardshot.schemas import (
     Episode,
@@ -147,6 +147,9 @@ class Client(AdminClient):
         model: str | None = None,
         benchmark: str | None = None,
         effort: Effort | None = None,
+        normal: str | None = None,
+        false_alarms: float | None = None,
+        region: Sequence[float] | None = None,
         name: str | None = None,
         allow_training: bool | None = None,
         keep: bool | None = None,
@@ -161,6 +164,9 @@ class Client(AdminClient):
             benchmark: Which of the model's benchmarks to rank the episode in.
             effort: The stage that every image gets: `quick`, `standard` or `thorough`. With
                 `auto`, each goes only as far as it needs.
+            normal: The class of good parts. Anything unlike it is a defect. One class implies it.
+            false_alarms: With a normal class, the share of good parts that may be flagged.
+            region: Left, top, right and bottom, as fractions of the frame. The rest is ignored.
             name: A name to find the episode by.
             allow_training: Whether admins may train on its labelled images. The default is your
                 account's.
@@ -179,6 +185,9 @@ class Client(AdminClient):
             model=model,
             benchmark=benchmark,
             effort=effort,
+            normal=normal,
+            false_alarms=false_alarms,
+            region=region,
             name=name,
             allow_training=allow_training,
             keep=keep,
@@ -194,6 +203,9 @@ class Client(AdminClient):
         model: str | None = None,
         benchmark: str | None = None,
         effort: Effort | None = None,
+        normal: str | None = None,
+        false_alarms: float | None = None,
+        region: Sequence[float] | None = None,
         name: str | None = None,
         allow_training: bool | None = None,
         idempotency_key: str | None = None,
@@ -209,6 +221,9 @@ class Client(AdminClient):
             benchmark: Which of the model's benchmarks to rank the episode in.
             effort: The stage that every image gets: `quick`, `standard` or `thorough`. With
                 `auto`, each goes only as far as it needs.
+            normal: The class of good parts. Anything unlike it is a defect. One class implies it.
+            false_alarms: With a normal class, the share of good parts that may be flagged.
+            region: Left, top, right and bottom, as fractions of the frame. The rest is ignored.
             name: A name to find the episode by.
             allow_training: Whether admins may train on its labelled images. The default is your
                 account's.
@@ -224,6 +239,7 @@ class Client(AdminClient):
             "model": model,
             "benchmark": benchmark,
             "effort": effort,
+            **setup_parameters(normal, false_alarms, region),
             "name": name,
             "allow_training": allow_training,
             "keep": keep,
@@ -239,6 +255,7 @@ class Client(AdminClient):
         append: bool = False,
         model: str | None = None,
         benchmark: str | None = None,
+        normal: str | None = None,
         options: UploadOptions | None = None,
         progress: ProgressCallback = silent,
     ) -> Reading:
@@ -250,6 +267,7 @@ class Client(AdminClient):
             append: Whether that episode would keep its old queries too.
             model: `NAME` or `NAME@VERSION`.
             benchmark: Which of the model's benchmarks to rank the episode in.
+            normal: The class of good parts.
             options: Overrules how the upload is read.
             progress: Called with the name of the current task, how much is done, and the total.
 
@@ -268,7 +286,9 @@ class Client(AdminClient):
         """
         route = f"{_episode(episode_id)}/revisions" if episode_id else "/v1/episodes"
         params = {"model": model, "benchmark": benchmark, "queries": "append" if append else None}
-        return dry_run(self._connection, route, path, params, options, progress)
+        return dry_run(
+            self._connection, route, path, params | {"normal": normal}, options, progress
+        )
 
     def add_images(
         self,
@@ -279,6 +299,9 @@ class Client(AdminClient):
         model: str | None = None,
         benchmark: str | None = None,
         effort: Effort | None = None,
+        normal: str | None = None,
+        false_alarms: float | None = None,
+        region: Sequence[float] | None = None,
         name: str | None = None,
         allow_training: bool | None = None,
         keep: bool | None = None,
@@ -296,6 +319,9 @@ class Client(AdminClient):
             model: Another model than the episode's.
             benchmark: Another benchmark than the episode's.
             effort: Another effort than the episode's: `auto`, `quick`, `standard` or `thorough`.
+            normal: Another normal class than the episode's.
+            false_alarms: Another share of false alarms than the episode's.
+            region: Another region than the episode's. `(0, 0, 1, 1)` is the whole frame.
             name: Another name than the episode's.
             allow_training: Other consent than the episode's.
             keep: Whether it stays when old episodes are removed. The default is as the episode.
@@ -311,6 +337,7 @@ class Client(AdminClient):
             "model": model,
             "benchmark": benchmark,
             "effort": effort,
+            **setup_parameters(normal, false_alarms, region),
             "name": name,
             "allow_training": allow_training,
             "keep": keep,
@@ -332,6 +359,9 @@ class Client(AdminClient):
         model: str | None = None,
         benchmark: str | None = None,
         effort: Effort | None = None,
+        normal: str | None = None,
+        false_alarms: float | None = None,
+        region: Sequence[float] | None = None,
         name: str | None = None,
         allow_training: bool | None = None,
         keep: bool | None = None,
@@ -350,6 +380,9 @@ class Client(AdminClient):
             model: Another model than the episode's.
             benchmark: Another benchmark than the episode's.
             effort: Another effort than the episode's: `auto`, `quick`, `standard` or `thorough`.
+            normal: Another normal class than the episode's.
+            false_alarms: Another share of false alarms than the episode's.
+            region: Another region than the episode's. `(0, 0, 1, 1)` is the whole frame.
             name: Another name than the episode's.
             allow_training: Other consent than the episode's.
             keep: Whether it stays when old episodes are removed. The default is as the episode.
@@ -368,6 +401,7 @@ class Client(AdminClient):
                 "model": model,
                 "benchmark": benchmark,
                 "effort": effort,
+                **setup_parameters(normal, false_alarms, region),
                 "name": name,
                 "allow_training": allow_training,
                 "keep": keep,

@@ -1,6 +1,6 @@
 """The client's methods for classifiers."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -8,7 +8,7 @@ from urllib.parse import quote
 from pydantic import BaseModel
 
 from hardshot.client._connection import Connection, HardshotError
-from hardshot.client._uploads import as_parameters, dry_run
+from hardshot.client._uploads import as_parameters, dry_run, setup_parameters
 from hardshot.intake.layouts import names
 from hardshot.schemas import Key, NewKey, Notice, Page
 from hardshot.schemas.classifiers import (
@@ -65,6 +65,9 @@ class Classifiers:
         model: str | None = None,
         benchmark: str | None = None,
         effort: Effort | None = None,
+        normal: str | None = None,
+        false_alarms: float | None = None,
+        region: Sequence[float] | None = None,
         allow_training: bool | None = None,
         options: UploadOptions | None = None,
         progress: ProgressCallback = silent,
@@ -79,6 +82,9 @@ class Classifiers:
             benchmark: Which of the model's benchmarks to rank it in.
             effort: The stage that every image gets: `quick`, `standard` or `thorough`. With
                 `auto`, each goes only as far as it needs.
+            normal: The class of good parts. Anything unlike it is a defect. One class implies it.
+            false_alarms: With a normal class, the share of good parts that may be flagged.
+            region: Left, top, right and bottom, as fractions of the frame. The rest is ignored.
             allow_training: Whether admins may train on its labelled images. The default is not.
             options: Overrules how the upload is read.
             progress: Called with the name of the current task, how much is done, and the total.
@@ -93,6 +99,7 @@ class Classifiers:
             "model": model,
             "benchmark": benchmark,
             "effort": effort,
+            **setup_parameters(normal, false_alarms, region),
             "allow_training": allow_training,
             **as_parameters(options),
         }
@@ -111,6 +118,7 @@ class Classifiers:
         *,
         name: str | None = None,
         model: str | None = None,
+        normal: str | None = None,
         options: UploadOptions | None = None,
         progress: ProgressCallback = silent,
     ) -> Reading:
@@ -120,10 +128,11 @@ class Classifiers:
             path: As for `create`.
             name: The name that it would have.
             model: `NAME` or `NAME@VERSION`.
+            normal: The class of good parts.
             options: Overrules how the upload is read.
             progress: Called with the name of the current task, how much is done, and the total.
         """
-        params = {"name": name, "model": model}
+        params = {"name": name, "model": model, "normal": normal}
         return dry_run(self._connection, _CLASSIFIERS, path, params, options, progress)
 
     def list(self, *, mine: bool = False) -> list[Classifier]:
@@ -156,6 +165,16 @@ class ClassifierClient:
         params = {"store": store, "file": None if isinstance(image, bytes) else Path(image).name}
         content = image if isinstance(image, bytes) else Path(image).read_bytes()
         return self._call(Answer, "POST", "/predict", params=params, content=content)
+
+    def defect(self, sample_id: str) -> bytes:
+        """Fetch a JPEG of a flagged image, the map of its defect and the nearest good part.
+
+        Args:
+            sample_id: The `id` of its answer.
+        """
+        return self._connection.send(
+            "GET", f"{self._url}/samples/{_quoted(sample_id)}/defect"
+        ).content
 
     def upload(
         self,
@@ -326,6 +345,9 @@ class ClassifierClient:
         name: str | None = None,
         model: str | None = None,
         effort: Effort | None = None,
+        normal: str | None = None,
+        false_alarms: float | None = None,
+        region: Sequence[float] | None = None,
         precision: float | None = None,
         class_precision: Mapping[str, float | None] | None = None,
         min_confidence: float | None = None,
@@ -337,6 +359,9 @@ class ClassifierClient:
             name: Its new name.
             model: `NAME` or `NAME@VERSION`.
             effort: `auto`, `quick`, `standard` or `thorough`, as for `create`.
+            normal: The class of good parts. An empty name ends inspection.
+            false_alarms: The share of good parts that may be flagged.
+            region: As for `create`. `(0, 0, 1, 1)` is the whole frame.
             precision: The share of `accepted` predictions that must be right.
             class_precision: A higher one for the predictions of some classes. None for a class
                 takes its own away.
@@ -348,12 +373,17 @@ class ClassifierClient:
             "name": name,
             "model": model,
             "effort": effort,
+            "false_alarms": false_alarms,
+            "region": region and list(region),
             "precision": precision,
             "class_precision": class_precision and dict(class_precision),
             "min_confidence": min_confidence,
             "allow_training": allow_training,
         }
-        return self._change("PATCH", "", {k: v for k, v in given.items() if v is not None})
+        changes = {field: value for field, value in given.items() if value is not None}
+        return self._change(
+            "PATCH", "", changes | ({} if normal is None else {"normal": normal or None})
+        )
 
     def members(self) -> list[Member]:
         """List those with whom it is shared."""

@@ -1,5 +1,6 @@
 """What every kind of upload shares."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,13 @@ from hardshot_models.spec.progress import ProgressCallback
 
 def as_parameters(options: UploadOptions | None) -> dict[str, Any]:
     return options.parameters() if options else {}
+
+
+def setup_parameters(
+    normal: str | None, false_alarms: float | None, region: Sequence[float] | None
+) -> dict[str, Any]:
+    edges = region and ",".join(map(str, region))
+    return {"normal": normal, "false_alarms": false_alarms, "region": edges}
 
 
 def dry_run(

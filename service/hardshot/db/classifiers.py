@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import JSON, BigInteger, ForeignKey, Index, Text, UniqueConstraint, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from hardshot.db.tables import JobRow, ModelVersionRow, Table, UserRow, new_id, now
+from hardshot.db.tables import JobRow, ModelVersionRow, SetupColumns, Table, UserRow, new_id, now
 from hardshot.schemas.classifiers import USUAL_PRECISION, EditKind, MemberRole
 from hardshot_models.spec.catalogue import Effort, StageName
 
@@ -15,7 +15,7 @@ def _of_classifier(**options: Any) -> Mapped[str]:
     return mapped_column(ForeignKey("classifiers.id", ondelete="CASCADE"), **options)
 
 
-class ClassifierRow(Table):
+class ClassifierRow(SetupColumns, Table):
     """Shares its id with the owner of its images, and with the one job that keeps it up to date.
 
     Whoever changes a classifier or its samples locks this row first, and its job's after it.
@@ -128,6 +128,10 @@ class SampleRow(Table):
     unknown: Mapped[bool | None]
     accepted: Mapped[bool | None]
     stage: Mapped[StageName | None] = mapped_column(Text)
+    anomaly_score: Mapped[float | None]
+    anomaly_map: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+    nearest_good: Mapped[str | None]
+    """The id of a sample, which may have been deleted since."""
     window: Mapped[int | None]
 
     random: Mapped[bool] = mapped_column(default=False)
@@ -177,7 +181,7 @@ class LabelRow(Table):
     label: Mapped[str | None]
 
 
-class VersionRow(Table):
+class VersionRow(SetupColumns, Table):
     """A classifier's version. A sample's label in it comes from the newest edit up to it."""
 
     __tablename__ = "classifier_versions"

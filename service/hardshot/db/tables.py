@@ -32,6 +32,7 @@ from hardshot.schemas import ModelRef, Role
 from hardshot.schemas.admin import JobStatus
 from hardshot_models.spec.card import Part
 from hardshot_models.spec.catalogue import Effort, StageName
+from hardshot_models.spec.setup import USUAL_FALSE_ALARMS, Setup
 
 UNFINISHED = ("queued", "running")
 """The statuses of a job that has not ended."""
@@ -294,7 +295,26 @@ def _own_id(context: Any) -> str:
     return str(context.get_current_parameters()["id"])
 
 
-class EpisodeRow(Table):
+class SetupColumns:
+    """For the tables of what looks at images."""
+
+    normal: Mapped[str | None]
+    false_alarms: Mapped[float] = mapped_column(
+        default=USUAL_FALSE_ALARMS, server_default=str(USUAL_FALSE_ALARMS)
+    )
+    region: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+
+    @property
+    def setup(self) -> Setup:
+        return Setup.model_validate(self)
+
+    @setup.setter
+    def setup(self, setup: Setup) -> None:
+        self.normal, self.false_alarms = setup.normal, setup.false_alarms
+        self.region = list(setup.region) if setup.region else None
+
+
+class EpisodeRow(SetupColumns, Table):
     """Shares its id with its job and with the owner of its files."""
 
     __tablename__ = "episodes"
@@ -306,6 +326,7 @@ class EpisodeRow(Table):
         Index(None, "model_version_id", "reference_key"),
         Index(None, "original_id", "revision"),
         Index(None, "allow_training", "id"),
+        Index(None, "normal"),
     )
 
     id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)

@@ -41,11 +41,16 @@ def check_content_type(content_type: str, *, revision: bool = False) -> None:
 
 
 def read_body(
-    body: Path, content_type: str, spool: Spool, parent: Inheritance | None, options: UploadOptions
+    body: Path,
+    content_type: str,
+    spool: Spool,
+    parent: Inheritance | None,
+    options: UploadOptions,
+    normal: str | None = None,
 ) -> Manifest:
     with _opened(body, content_type, spool, options) as sent:
         return read_upload(
-            sent if isinstance(sent, Tree) else read_fields(sent), spool, parent, options
+            sent if isinstance(sent, Tree) else read_fields(sent), spool, parent, options, normal
         )
 
 

@@ -10,8 +10,11 @@ from hardshot.schemas import Revision
 from hardshot.settings import Settings
 
 
-def apply_changes(parent: Sequence[Image], changes: Revision, settings: Settings) -> Manifest:
-    """Labels are set before images move, so one revision can label a query and learn from it."""
+def apply_changes(
+    parent: Sequence[Image], changes: Revision, settings: Settings, normal: str | None = None
+) -> Manifest:
+    """Labels are set before images move, so one revision can label a query and learn from it. The
+    `normal` class keeps its place under a new name."""
     drop, move = (set(map(clean_name, files)) for files in (changes.drop, changes.move_to_support))
     labels = {clean_name(f): label and clean_name(label) for f, label in changes.labels.items()}
     if unknown := sorted({*drop, *move, *labels} - {image.file for image in parent}):
@@ -36,5 +39,8 @@ def apply_changes(parent: Sequence[Image], changes: Revision, settings: Settings
     if bare := [image.file for image in images if image.role == "support" and not image.label]:
         detail = f"A support image needs a label. Give one to: {listing(bare)}."
         raise InvalidError("unlabelled_support", detail, bare)
-    check_episode(images, settings)
-    return Manifest(images, new_classes(parent, images))
+    good = {image.file for image in parent if image.role == "support" and image.label == normal}
+    if len(names := {image.label for image in images if image.file in good}) == 1:
+        (normal,) = names
+    check_episode(images, settings, normal=normal)
+    return Manifest(images, new_classes(parent, images), normal=normal)

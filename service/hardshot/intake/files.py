@@ -12,7 +12,7 @@ from hardshot.intake import repeats
 from hardshot.intake.arrangement import Purpose, arrange
 from hardshot.intake.entries import Entry, Tree, Upload, check_names, is_archive, notices
 from hardshot.intake.layouts.doubts import similar_labels
-from hardshot.intake.manifest import Image, Manifest, check_episode, new_classes
+from hardshot.intake.manifest import Image, Manifest, check_episode, implied_normal, new_classes
 from hardshot.intake.screening import refusal, screen, skipped_unreadable
 from hardshot.intake.spool import Spool, Spooled, check_image_sizes
 from hardshot.schemas import Notice
@@ -58,7 +58,11 @@ _NOTHING = Inheritance([], append_queries=True)
 
 
 def read_upload(
-    sent: Tree | Upload, spool: Spool, parent: Inheritance | None, options: UploadOptions
+    sent: Tree | Upload,
+    spool: Spool,
+    parent: Inheritance | None,
+    options: UploadOptions,
+    normal: str | None = None,
 ) -> Manifest:
     """A tree is arranged first. A form's fields have placed its images already."""
 
@@ -68,7 +72,8 @@ def read_upload(
         images: list[Entry | Image] = [*before.beside(upload.entries)]
         images += before.renamed(upload.entries)
         named = upload.class_folders.difference(before.former_names)
-        check_episode(images, spool.settings, named, upload.advice)
+        good = normal or implied_normal(images)
+        check_episode(images, spool.settings, named, upload.advice, good)
 
     before = parent or _NOTHING
     if isinstance(sent, Tree):
@@ -77,7 +82,8 @@ def read_upload(
     else:
         check_names(sent.entries)
         check(upload := replace(sent, warnings=[*sent.warnings, *similar_labels(sent.entries)]))
-    return _read(upload, spool, parent, options)
+    good = normal or implied_normal([*before.images, *before.renamed(upload.entries)])
+    return _read(upload, spool, parent, options, good)
 
 
 def check_places(upload: Upload, where: str) -> None:
@@ -124,7 +130,11 @@ def unpack(entries: Sequence[Entry], spool: Spool, options: UploadOptions) -> Un
 
 
 def _read(
-    upload: Upload, spool: Spool, parent: Inheritance | None, options: UploadOptions
+    upload: Upload,
+    spool: Spool,
+    parent: Inheritance | None,
+    options: UploadOptions,
+    normal: str | None,
 ) -> Manifest:
     entries = sorted(upload.entries, key=lambda entry: (entry.role != "support", entry.file))
     unpacked, faults = unpack(entries, spool, options)
@@ -149,7 +159,8 @@ def _read(
     compared = repeats.compare(readable, before.images, staying, before.removed)
     inherited, new = compared.inherited, before.renamed(compared.new)
     named = list(_unique(new, {image.file for image in inherited}))
-    _check_what_is_left([*inherited, *named], before.renamed(entries), faults, spool.settings)
+    images = [*inherited, *named]
+    _check_what_is_left(images, before.renamed(entries), faults, spool.settings, normal)
 
     renamed = [after.file for sent, after in zip(new, named, strict=True) if sent != after]
     found = {
@@ -173,16 +184,19 @@ def _read(
         *(new_classes(parent.images, named) if parent else ()),
     ]
     paths = {content.key: content.path for content in screened.files.values()}
-    images = [*inherited, *named]
-    return Manifest(images, warnings, paths, upload.layout, named, screened.sample_range)
+    return Manifest(images, warnings, paths, upload.layout, named, screened.sample_range, normal)
 
 
 def _check_what_is_left(
-    images: list[Image], sent: list[Entry], faults: dict[str, ImageError], settings: Settings
+    images: list[Image],
+    sent: list[Entry],
+    faults: dict[str, ImageError],
+    settings: Settings,
+    normal: str | None,
 ) -> None:
     classes = frozenset(e.label for e in sent if e.role == "support" and e.label)
     try:
-        check_episode(images, settings, classes if faults else frozenset())
+        check_episode(images, settings, classes if faults else frozenset(), normal=normal)
     except InvalidError as error:
         error.detail += "".join(f" {notice.message}" for notice in skipped_unreadable(faults))
         raise

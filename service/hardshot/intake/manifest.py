@@ -7,11 +7,13 @@ from pathlib import Path
 
 from hardshot.errors import InvalidError, TooLargeError, listing
 from hardshot.intake.entries import Entry, Layout
+from hardshot.intake.layouts.names import is_container
 from hardshot.intake.spool import check_episode_size
 from hardshot.schemas import Notice, Role
 from hardshot.schemas.uploads import ReadImage, Reading
 from hardshot.settings import Settings
 from hardshot.storage.digests import images_digest
+from hardshot.storage.labels import check_normal
 
 _MOST_LISTED = 10_000
 _INHERITED = Layout("The images are those of the episode.")
@@ -40,6 +42,8 @@ class Manifest:
     added: Sequence[Image] | None = None
     """The images that came with this upload, as opposed to its parent's."""
     sample_range: tuple[float, float] | None = None
+    normal: str | None = None
+    """The class of good parts, whether it was named, inherited or implied."""
 
     def reading(self) -> Reading:
         """The answer to a dry run."""
@@ -49,8 +53,9 @@ class Manifest:
             return Counter(sorted(i.label for i in images if i.role == role and i.label))
 
         listed = images[:_MOST_LISTED]
+        inspects = f" Whatever is unlike {self.normal} counts as a defect." if self.normal else ""
         return Reading(
-            layout=self.layout.description,
+            layout=self.layout.description + inspects,
             classes=sorted({image.label for image in self.images if image.label}),
             support=count("support"),
             queries=count("query"),
@@ -81,11 +86,23 @@ def check_episode(
     settings: Settings,
     named: frozenset[str] = frozenset(),
     advice: str = "",
+    normal: str | None = None,
 ) -> None:
-    """Refuse an invalid episode. `named` are classes that must have support images."""
-    _check_classes(images, named, settings, advice)
+    """Refuse an invalid episode. `named` are classes that must have support images. With a `normal`
+    class one is enough, and a query may be of a kind of defect that the support lacks."""
+    _check_classes(images, named, settings, advice, normal)
     _check_counts(images, settings)
     check_episode_size(sum(each.size for each in images), settings)
+
+
+def implied_normal(images: Sequence[Entry | Image]) -> str | None:
+    """The support's only class. Not a folder such as `images`, whose labels were not found, nor one
+    with several folders, which may be the true classes."""
+    if len(classes := _classes(images)) != 1 or is_container(classes[0]):
+        return None
+    support = (each.file for each in images if each.role == "support")
+    inner = {f"/{file}".partition(f"/{classes[0]}/")[2].rpartition("/")[0] for file in support}
+    return classes[0] if len(inner) == 1 else None
 
 
 def new_classes(parent: Sequence[Image], images: Sequence[Image]) -> list[Notice]:
@@ -103,7 +120,11 @@ def _classes(images: Iterable[Entry | Image]) -> list[str]:
 
 
 def _check_classes(
-    images: Sequence[Entry | Image], named: frozenset[str], settings: Settings, advice: str
+    images: Sequence[Entry | Image],
+    named: frozenset[str],
+    settings: Settings,
+    advice: str,
+    normal: str | None,
 ) -> None:
     classes = _classes(images)
     if empty := sorted(named.difference(classes)):
@@ -111,21 +132,21 @@ def _check_classes(
             f"These classes have no support images: {listing(empty)}. Add some, or remove them."
         )
         raise InvalidError("empty_class", detail)
-    if len(classes) < 2:
+    if normal:
+        check_normal(normal, classes)
+    elif len(classes) < 2:
         found = f"only one, {classes[0]}" if classes else "none"
-        if classes and (lacking := sorted({e.label for e in images if e.label} - {*classes})):
-            advice = (
-                f"There are no examples of {listing(lacking)} to learn from, as in a data set for "
-                "anomaly detection. Move a few images of each from the queries to the support."
-            )
+        if classes:
+            advice += f" To flag whatever is unlike {classes[0]}, name it as the normal class."
         detail = f"An episode needs support images of two or more classes, and has {found}."
-        raise InvalidError("too_few_classes", f"{detail} {advice}".strip())
+        raise InvalidError("too_few_classes", f"{detail} {advice.strip()}".strip())
     if len(classes) > settings.max_classes:
         detail = (
             f"The episode has {len(classes)} classes; the limit is {settings.limit('max_classes')}."
         )
         raise InvalidError("too_many_classes", detail)
-    if unsupported := [e for e in images if e.label is not None and e.label not in classes]:
+    unsupported = [e for e in images if e.label is not None and e.label not in classes]
+    if unsupported and not normal:
         names = listing(sorted({str(each.label) for each in unsupported}))
         detail = (
             f"These query classes have no support images: {names}. The support classes are "

@@ -1,7 +1,7 @@
 """The API's wire types, shared by the server, the workers and the client."""
 
 from datetime import datetime
-from typing import Annotated, Generic, Literal, Self, TypeVar
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -10,6 +10,7 @@ from hardshot.schemas.choices import Choice, Table
 from hardshot.schemas.effects import Effect as Effect
 from hardshot.schemas.effort import ABOUT_EFFORT
 from hardshot.schemas.links import Link
+from hardshot_models.spec import setup
 from hardshot_models.spec.catalogue import Effort, StageName
 from hardshot_models.spec.percentages import percent
 from hardshot_models.spec.results import ClassMetrics as ClassMetrics
@@ -21,6 +22,7 @@ from hardshot_models.spec.results import Measured as Measured
 from hardshot_models.spec.results import Prediction as Prediction
 from hardshot_models.spec.results import Reference as Reference
 from hardshot_models.spec.results import Result as Result
+from hardshot_models.spec.setup import Setup as Setup
 
 Status = Literal["queued", "running", "succeeded", "failed"]
 Role = Literal["support", "query"]
@@ -94,7 +96,24 @@ class ModelRef(BaseModel):
         return f"{self.name}@{self.version}"
 
 
-class Revision(BaseModel):
+class SetupChanges(BaseModel):
+    """What is left out stays as it is. Null takes a normal class or a region away."""
+
+    normal: ClassName | None = Field(default=None, description=setup.ABOUT_NORMAL)
+    false_alarms: setup.FalseAlarms = Field(
+        default=setup.USUAL_FALSE_ALARMS, description=setup.ABOUT_FALSE_ALARMS
+    )
+    region: setup.Region | None = Field(default=None, description=setup.ABOUT_REGION)
+
+    @property
+    def setup_given(self) -> dict[str, Any]:
+        return self.model_dump(include={*Setup.model_fields}, exclude_unset=True)
+
+    def applied_to(self, old: Setup) -> Setup:
+        return Setup.model_validate(old.model_dump() | self.setup_given)
+
+
+class Revision(SetupChanges):
     """Changes to an episode, by the names of its files."""
 
     model_config = ConfigDict(extra="forbid")
@@ -137,7 +156,7 @@ def episode_title(name: str | None, episode_id: str) -> str:
     return name or f"Episode {episode_id[:8]}"
 
 
-class Episode(BaseModel):
+class Episode(Setup):
     id: str
     name: str | None
     user: str = Field(description="Whose it is.")

@@ -17,15 +17,19 @@ from hardshot.schemas import (
     Problem,
     Progress,
     Result,
+    Setup,
+    SetupChanges,
     Status,
 )
 from hardshot.schemas.effects import Verdict
 from hardshot.schemas.effort import ABOUT_EFFORT
 from hardshot.schemas.links import Link
 from hardshot.schemas.testing import ScoreOnTest
+from hardshot_models.spec import inspection
 from hardshot_models.spec.acceptance import Acceptance
 from hardshot_models.spec.catalogue import Effort, StageName
 from hardshot_models.spec.estimates import Estimate
+from hardshot_models.spec.inspection import Inspection
 from hardshot_models.spec.learning_curve import Point
 
 MemberRole = Literal["predict", "label", "manage"]
@@ -34,6 +38,9 @@ EditKind = Literal["upload", "label", "rename", "remove", "delete", "restore", "
 
 USUAL_PRECISION = 0.95
 _MOST_CHANGES = 5000
+_ABOUT_DEFECT_URL = (
+    "If it was flagged: its picture, its map and the nearest good part, side by side."
+)
 
 # A name is part of an address, so it has no slash and is not a dot or two.
 CLASSIFIER_NAME = r"^\.*[^\x00-\x1f\x7f/. ][^\x00-\x1f\x7f/]*$"
@@ -56,7 +63,7 @@ class FromEpisode(_Request):
     episode: Name = Field(description="The id of the episode whose images and labels to take.")
 
 
-class ClassifierUpdate(_Request):
+class ClassifierUpdate(_Request, SetupChanges):
     """What is left out stays as it is."""
 
     name: ClassifierName = "unchanged"
@@ -80,7 +87,7 @@ class ClassifierUpdate(_Request):
     allow_training: bool = Field(default=False, description="Only its owner can give consent.")
 
 
-class Classifier(BaseModel):
+class Classifier(Setup):
     id: str
     name: str
     user: str = Field(description="Whose it is.")
@@ -104,7 +111,9 @@ class Classifier(BaseModel):
     class_precision: dict[str, float] = Field(default={}, description="Where more is asked.")
     min_confidence: float = Field(default=0, description="A floor under every threshold.")
     acceptance: Acceptance | None
-    accuracy: Estimate | None = Field(default=None, description="Of `assessed_version`.")
+    accuracy: Estimate | None = Field(
+        default=None, description="Of `assessed_version`. Null with a normal class."
+    )
     result: Result | None = Field(description="Of the newest version that has been assessed.")
     assessed_version: int | None
     test: ScoreOnTest | None = Field(
@@ -125,7 +134,17 @@ class ImageRequest(_Request):
     file: Name | None = Field(default=None, description="A name for it.")
 
 
-class Answer(BaseModel):
+class Inspected(BaseModel):
+    """What a prediction gains if its classifier has a normal class."""
+
+    anomaly_score: float | None = Field(default=None, description=inspection.ABOUT_ANOMALY_SCORE)
+    anomaly_map: list[list[float]] | None = Field(
+        default=None, description=inspection.ABOUT_ANOMALY_MAP
+    )
+    nearest_good: str | None = Field(default=None, description=inspection.ABOUT_NEAREST_GOOD)
+
+
+class Answer(Inspected):
     """What a classifier says of one image."""
 
     id: str | None = Field(description="Its sample, to confirm or correct. Null if not stored.")
@@ -141,7 +160,7 @@ class Answer(BaseModel):
     warnings: list[Notice] = Field(default=[], description="About how the image was read.")
 
 
-class Sample(BaseModel):
+class Sample(Inspected):
     """A classifier's image. The prediction's fields are null for one that came with a label."""
 
     id: str
@@ -167,6 +186,7 @@ class Sample(BaseModel):
     )
     thumbnail_url: Link
     picture_url: Link
+    defect_url: Link | None = Field(default=None, description=_ABOUT_DEFECT_URL)
 
 
 class Expected(_Request):
@@ -235,6 +255,7 @@ class ReviewItem(BaseModel):
     random: bool
     thumbnail_url: Link
     picture_url: Link
+    defect_url: Link | None = Field(default=None, description=_ABOUT_DEFECT_URL)
 
 
 class Review(BaseModel):
@@ -276,7 +297,7 @@ class Gain(BaseModel):
         )
 
 
-class Version(BaseModel):
+class Version(Setup):
     version: int
     created_at: datetime
     model: ModelRef
@@ -360,9 +381,10 @@ class Window(BaseModel):
     ended_at: datetime
     predictions: int
     version: int
-    forecast: float = Field(description="Of accuracy.")
-    forecast_interval: tuple[float, float] = Field(description="A 90% interval.")
-    percentile: float = Field(description="Of hardness, from 0 to 100.")
+    forecast: float | None = Field(description="Of accuracy. Null with a normal class.")
+    forecast_interval: tuple[float, float] | None = Field(description="A 90% interval.")
+    percentile: float | None = Field(description="Of hardness, from 0 to 100. Null likewise.")
+    flagged: float | None = Field(default=None, description="With a normal class, their share.")
     accepted: float = Field(description="The share that needed no review.")
     class_mix: dict[str, int]
     alerts: list[Alert]
@@ -389,8 +411,9 @@ class TrialScore(BaseModel):
     cross_validated: float | None = Field(
         description="The mean recall of held-out labelled images. Null with one image a class."
     )
-    forecast: Forecast
-    hardness: Hardness
+    forecast: Forecast | None = Field(description="Null with a normal class.")
+    hardness: Hardness | None = Field(description="Null with a normal class.")
+    inspection: Inspection | None = Field(default=None, description="Null without one.")
     test: ScoreOnTest | None = Field(default=None, description="On the same images for both.")
 
 

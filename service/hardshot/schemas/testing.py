@@ -4,6 +4,7 @@ from pydantic import BaseModel, Field, computed_field
 
 from hardshot.schemas.effects import COMPARED, Verdict
 from hardshot.schemas.links import Link
+from hardshot_models.spec.inspection import ErrorRates
 from hardshot_models.spec.percentages import percent
 
 Interval = tuple[float, float]
@@ -43,6 +44,7 @@ class ScoreOnTest(BaseModel):
     by_class: dict[str, ClassScore]
     confusion: dict[str, dict[str, int]] = Field(description="By true class, then by predicted.")
     against_current: AgainstCurrent | None = Field(description="Null for the current version.")
+    inspection: ErrorRates | None = Field(default=None, description="Null without a normal class.")
 
 
 class Mistake(BaseModel):

@@ -11,8 +11,9 @@ from typing import Any
 from sqlalchemy import ColumnElement, select, tuple_
 from sqlalchemy.orm import Session
 
-from hardshot.db.classifiers import SampleRow, VersionRow
+from hardshot.db.classifiers import ClassifierRow, SampleRow, VersionRow
 from hardshot.storage import labels
+from hardshot_models.spec.inspection import ANOMALY, is_right
 
 _REMOVED = ""
 """The name that a removed class goes by. No class can have it."""
@@ -20,14 +21,19 @@ _REMOVED = ""
 
 class ClassNames:
     def __init__(self, session: Session, classifier_id: str, as_of: int | None = None) -> None:
-        """With `as_of`, "current" means in that version."""
+        """With `as_of`, "current" means in that version. With a `normal` class, `anomaly` is one of
+        the `classes`, and a test image may be of a kind of defect that is none."""
         self._session, self._id = session, classifier_id
         self._edits = labels.class_edits(session, classifier_id)
         self._followed: dict[tuple[str, int, int], frozenset[str]] = {}
         if as_of is None:
             self.classes = list(labels.class_sizes(session, classifier_id))
+            self.normal = session.scalar(select(ClassifierRow.normal).filter_by(id=classifier_id))
         else:
-            self.classes = list(session.get_one(VersionRow, (classifier_id, as_of)).class_sizes)
+            version = session.get_one(VersionRow, (classifier_id, as_of))
+            self.classes, self.normal = list(version.class_sizes), version.normal
+        if self.normal and ANOMALY not in self.classes:
+            self.classes.append(ANOMALY)
         self.class_edits = len(self._edits) if as_of is None else self._edits_in(as_of)
 
     def current(self, name: str, version: int) -> str | None:
@@ -60,7 +66,8 @@ class ClassNames:
     def test_label(self, given: str | None, class_edits: int | None) -> str | None:
         """A test image's label. None once its class is removed, or split by undoing a merge."""
         names = self._follow(given, class_edits or 0, self.class_edits) if given else frozenset()
-        return next((each for each in names if each in self.classes and len(names) == 1), None)
+        known = names - {_REMOVED} if self.normal else names.intersection(self.classes)
+        return next(iter(known), None) if len(names) == 1 else None
 
     def precisions(self, given: Iterable[Sequence[Any]]) -> dict[str, float]:
         """A classifier's `class_precision` by current names. Merged classes take the stricter."""
@@ -75,7 +82,7 @@ class ClassNames:
     def correct(self, sample: SampleRow) -> bool | None:
         """Whether a sample's prediction agrees with its label. None unless it has both."""
         predicted, label = self.predicted(sample), sample.true_label
-        return predicted == label if predicted and label else None
+        return is_right(predicted, label, self.normal) if predicted and label else None
 
     def counts(self, counts: Mapping[str, int], version: int) -> dict[str, int]:
         """Counts by a version's classes, under the current names and without removed classes."""

@@ -11,6 +11,7 @@ from hardshot.db.classifiers import ClassifierRow, EditRow, LabelRow, SampleRow
 from hardshot.errors import InvalidError, TooLargeError, listing
 from hardshot.schemas.classifiers import EditKind
 from hardshot.settings import Settings
+from hardshot_models.spec.inspection import ANOMALY
 
 
 class LabelledImage(NamedTuple):
@@ -91,6 +92,24 @@ def sizes_by_version(
     return sizes
 
 
+def reviewed(
+    session: Session, classifier_id: str, images: Iterable[LabelledImage], normal: str | None
+) -> frozenset[str]:
+    """The ids of those of an inspector's images that were labelled because of its answers: those
+    that the review queue chose, and the defects among its predictions, which people label more
+    readily if they were flagged. The random sample's are typical."""
+    if normal is None:
+        return frozenset()
+    theirs = select(SampleRow.id, SampleRow.reviewer).filter_by(classifier_id=classifier_id)
+    answered = theirs.where(SampleRow.label.is_not(None), SampleRow.true_label.is_not(None))
+    reviewers = dict(session.execute(answered.filter_by(drawn_with=None)).all())
+    return frozenset(
+        image.id
+        for image in images
+        if image.id in reviewers and (reviewers[image.id] or image.label != normal)
+    )
+
+
 def newest_waiting_edit(session: Session, classifier_id: str) -> int | None:
     """The id of the newest edit that no version has learned."""
     waiting = select(func.max(EditRow.id)).filter_by(classifier_id=classifier_id, version=None)
@@ -109,7 +128,7 @@ def edit(
     sizes = class_sizes(session, classifier.id)
     after = sizes + Counter(filter(None, labels.values()))
     after -= Counter(sample.true_label for sample in labels if sample.true_label)
-    check_sizes(after, settings, before=sizes)
+    check_sizes(after, settings, sizes, classifier.normal)
     row = EditRow(classifier_id=classifier.id, user_id=user_id, kind=what[0], description=what[1])
     session.add(row)
     for sample, label in labels.items():
@@ -121,9 +140,23 @@ def edit(
     return row
 
 
-def check_sizes(sizes: Counter[str], settings: Settings, before: Counter[str]) -> None:
+def check_normal(normal: str, classes: Collection[str]) -> None:
+    if normal == ANOMALY:
+        detail = f"'{ANOMALY}' is the label of a defect, so the good parts need another name."
+        raise InvalidError("invalid_normal_class", detail)
+    if normal not in classes:
+        others = f" The classes with some are {listing(sorted(classes))}." if classes else ""
+        detail = f"The normal class, {normal}, would have no labelled images to learn from.{others}"
+        raise InvalidError("invalid_normal_class", detail)
+
+
+def check_sizes(
+    sizes: Counter[str], settings: Settings, before: Counter[str], normal: str | None
+) -> None:
     """A limit that has been lowered refuses only what would take a classifier further past it."""
-    if len(sizes) < 2:
+    if normal:
+        check_normal(normal, sizes)
+    elif len(sizes) < 2:
         left = f"only {listing(list(sizes))}" if sizes else "none"
         detail = f"A classifier needs labels of two or more classes, and this would leave {left}."
         raise InvalidError("too_few_classes", detail)

@@ -7,10 +7,14 @@ from hardshot.storage.class_names import ClassNames
 from hardshot_models.spec.acceptance import NOTHING, Acceptance, Tradeoff, Wanted
 from hardshot_models.spec.estimates import Estimate
 
+_WITHOUT_DEFECTS = (
+    "It must first be seen how often a defect passes. Upload some defects, to learn or to test on."
+)
+
 
 def accuracy_of(version: VersionRow | None) -> Estimate | None:
-    """None until the version has been assessed."""
-    if version is None or version.result is None:
+    """None until the version has been assessed, and for one with a normal class."""
+    if version is None or version.result is None or version.normal:
         return None
     forecast = version.result["forecast"]
     return Estimate(
@@ -43,4 +47,6 @@ def settle_acceptance(session: Session, classifier: ClassifierRow) -> None:
     if classifier.tradeoff:
         tradeoff = Tradeoff.model_validate(classifier.tradeoff)
         acceptance = tradeoff.acceptance(wanted_of(session, classifier))
+    elif classifier.normal:
+        acceptance = NOTHING.model_copy(update={"advice": _WITHOUT_DEFECTS})
     classifier.acceptance = acceptance.model_dump()

@@ -45,6 +45,8 @@ def note_answer(sample: SampleRow, answer: Answer) -> None:
     sample.version, sample.label = answer.version, answer.label
     sample.confidence, sample.novelty = answer.confidence, answer.novelty
     sample.unknown, sample.accepted, sample.stage = answer.unknown, answer.accepted, answer.stage
+    sample.anomaly_score, sample.anomaly_map = answer.anomaly_score, answer.anomaly_map
+    sample.nearest_good = answer.nearest_good
     digest = hashlib.sha256(sample.id.encode()).digest()
     sample.random = int.from_bytes(digest) % _ONE_RANDOM_IN == 0
 

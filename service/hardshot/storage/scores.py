@@ -7,12 +7,13 @@ from hardshot.db.scores import ScoreRow, folded_title
 from hardshot.db.tables import EpisodeRow
 
 
-def add(session: Session, score: ScoreRow) -> None:
-    """Store an episode's score. Call after updating its row, so that a renaming waits for this."""
-    episode = session.get_one(EpisodeRow, score.episode_id)
-    score.title = folded_title(episode.name, episode.id)
+def add(session: Session, episode: EpisodeRow, score: ScoreRow | None) -> None:
+    """Store the score of an episode that has succeeded. One with a normal class has none. Call
+    after updating its row, so that a renaming waits for this."""
     _lock_revisions(session, episode)
-    session.add(score)
+    if score:
+        score.title = folded_title(episode.name, episode.id)
+        session.add(score)
     _mark_superseded(session, episode)
 
 
@@ -25,16 +26,16 @@ def remove(session: Session, episode: EpisodeRow) -> None:
     """Delete the score of an episode that is about to go. The revision before may count again."""
     _lock_revisions(session, episode)
     session.execute(delete(ScoreRow).filter_by(episode_id=episode.id))
-    _mark_superseded(session, episode)
+    _mark_superseded(session, episode, gone=episode.id)
 
 
 def is_superseded() -> ColumnElement[bool]:
     """Whether the enclosing query's episode has a later revision that has succeeded."""
-    later, score = aliased(EpisodeRow), aliased(ScoreRow)
+    later = aliased(EpisodeRow)
     return exists().where(
         later.original_id == EpisodeRow.original_id,
         later.revision > EpisodeRow.revision,
-        score.episode_id == later.id,
+        later.predictions_key.is_not(None),
     )
 
 
@@ -44,10 +45,10 @@ def _lock_revisions(session: Session, episode: EpisodeRow) -> None:
         session.execute(select(func.pg_advisory_xact_lock(func.hashtext(episode.original_id))))
 
 
-def _mark_superseded(session: Session, episode: EpisodeRow) -> None:
+def _mark_superseded(session: Session, episode: EpisodeRow, gone: str = "") -> None:
     revisions = select(EpisodeRow.id).filter_by(original_id=episode.original_id)
-    scored = revisions.join(ScoreRow).order_by(EpisodeRow.revision.desc())
-    if latest := session.scalar(scored.limit(1)):
+    succeeded = revisions.where(EpisodeRow.predictions_key.is_not(None), EpisodeRow.id != gone)
+    if latest := session.scalar(succeeded.order_by(EpisodeRow.revision.desc()).limit(1)):
         earlier = ScoreRow.episode_id != latest
         wrong = (ScoreRow.episode_id.in_(revisions), ScoreRow.superseded != earlier)
         change = update(ScoreRow).where(*wrong).values(superseded=earlier)

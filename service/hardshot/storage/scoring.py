@@ -5,7 +5,7 @@ follow every new label, deletion, rename and merge at once.
 """
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,16 +17,18 @@ from hardshot.schemas.effects import sign_test
 from hardshot.schemas.testing import AgainstCurrent, ClassScore, ScoreOnTest
 from hardshot.storage.class_names import ClassNames
 from hardshot_models.spec.estimates import wilson_interval
+from hardshot_models.spec.inspection import ErrorRates, is_right
 
 
 class Tested(NamedTuple):
     true_label: str
     label: str
     confidence: float
+    normal: str | None
 
     @property
     def right(self) -> bool:
-        return self.label == self.true_label
+        return is_right(self.label, self.true_label, self.normal)
 
 
 Outcomes = Mapping[str, Tested]
@@ -63,7 +65,7 @@ class Scorer:
             for name in {label for label, _ in predictions.values()}
         }
         return {
-            id_: Tested(true_label, names[label], confidence)
+            id_: Tested(true_label, names[label], confidence, self._names.normal)
             for id_, (label, confidence) in predictions.items()
             if (true_label := self._truth.get(id_))
         }
@@ -89,30 +91,34 @@ def score(version: int, outcomes: Outcomes, current: Outcomes) -> ScoreOnTest | 
         return None
     pairs = Counter((each.true_label, each.label) for each in outcomes.values())
     classes = sorted({name for pair in pairs for name in pair})
-    right = sum(pairs[name, name] for name in classes)
+    right, normal = [each for each in outcomes.values() if each.right], _normal_of(outcomes)
+    found, meant = Counter(each.true_label for each in right), Counter(each.label for each in right)
     return ScoreOnTest(
         version=version,
         images=len(outcomes),
-        accuracy=right / len(outcomes),
-        interval=wilson_interval(right, len(outcomes)),
-        by_class={name: _class_score(name, classes, pairs) for name in classes},
+        accuracy=len(right) / len(outcomes),
+        interval=wilson_interval(len(right), len(outcomes)),
+        by_class={name: _class_score(name, pairs, found[name], meant[name]) for name in classes},
         confusion={true: {given: pairs[true, given] for given in classes} for true in classes},
         against_current=_compare(outcomes, current),
+        inspection=ErrorRates.counted(pairs.elements(), normal) if normal else None,
     )
 
 
-def _class_score(
-    name: str, classes: Collection[str], pairs: Counter[tuple[str, str]]
-) -> ClassScore:
-    right = pairs[name, name]
-    images = sum(pairs[name, other] for other in classes)
-    predicted = sum(pairs[other, name] for other in classes)
+def _normal_of(outcomes: Outcomes) -> str | None:
+    return next(iter(outcomes.values())).normal
+
+
+def _class_score(name: str, pairs: Counter[tuple[str, str]], found: int, meant: int) -> ClassScore:
+    """`found` of its images were predicted rightly, and `meant` of its predictions were right."""
+    images = sum(count for (true, _), count in pairs.items() if true == name)
+    predicted = sum(count for (_, given), count in pairs.items() if given == name)
     return ClassScore(
         images=images,
-        precision=right / predicted if predicted else None,
-        precision_interval=wilson_interval(right, predicted) if predicted else None,
-        recall=right / images if images else None,
-        recall_interval=wilson_interval(right, images) if images else None,
+        precision=meant / predicted if predicted else None,
+        precision_interval=wilson_interval(meant, predicted) if predicted else None,
+        recall=found / images if images else None,
+        recall_interval=wilson_interval(found, images) if images else None,
     )
 
 

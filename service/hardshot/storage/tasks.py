@@ -88,8 +88,9 @@ def _classifiers_of(user_id: int) -> Select[str]:
 
 def add_episode(session: Session, episode: EpisodeRow) -> TaskRow | None:
     """Put a succeeded episode in its task. One with another user's images belongs to none, or they
-    would reach its owner's later episodes as earlier labels."""
-    if episode.borrowed:
+    would reach its owner's later episodes as earlier labels. Nor does one with a normal class or a
+    region, whose figures cannot be set beside the other members'."""
+    if episode.borrowed or not episode.setup.is_plain:
         return None
     return summarise(session, _place_episode(session, episode))
 
@@ -121,10 +122,10 @@ def _place_episode(session: Session, episode: EpisodeRow) -> TaskRow:
 def add_classifier(session: Session, classifier: ClassifierRow) -> None:
     """Put a classifier in its task, as its last assessed version is."""
     version = session.get(VersionRow, (classifier.id, classifier.assessed_version))
-    if classifier.borrowed or not (
-        version and version.result and (accuracy := accuracy_of(version))
-    ):
+    if classifier.borrowed or not (version and version.result and version.setup.is_plain):
         return
+    accuracy = accuracy_of(version)
+    assert accuracy is not None
     samples = select(SampleRow.key).filter_by(classifier_id=classifier.id)
     lately = samples.where(SampleRow.label.is_not(None), SampleRow.created_at > now() - ACTIVE_FOR)
     predictions, last = session.execute(

@@ -33,6 +33,7 @@ router = APIRouter(prefix="/classifiers")
 _ROWS_A_PAGE = 50
 _SAMPLES_A_PAGE = 120
 _WINDOWS = 100
+_FLAGGED_SHOWN = 4
 _VIEWS: dict[str, dict[str, Any]] = {
     "all": {},
     "unlabelled": {"labelled": False, "test": False},
@@ -81,12 +82,14 @@ def show_classifier(
     request: Request, access: TheAccess, target: Annotated[float, Query(gt=0, lt=100)] = 95
 ) -> Response:
     classifier = records.get_classifier(access)
-    values: dict[str, Any] = {"plan": None, "alerts": [], "target": target}
+    values: dict[str, Any] = {"plan": None, "alerts": [], "flagged": [], "target": target}
     if classifier.result and allows(classifier.role, "label"):
-        plan = progress.get_plan(access, target / 100)
-        alerts = progress.get_monitor(access, 1).alerts
-        values |= {"plan": plan, "curve": _learning_curve(plan), "alerts": alerts}
-        values["tradeoff"] = _tradeoff(plan)
+        if classifier.result.inspection:
+            values["flagged"] = samples.newest_flagged(access, _FLAGGED_SHOWN)
+        else:
+            plan = progress.get_plan(access, target / 100)
+            values |= {"plan": plan, "curve": _learning_curve(plan), "tradeoff": _tradeoff(plan)}
+        values["alerts"] = progress.get_monitor(access, 1).alerts
         values["fixes"] = _label_fixes(access, classifier)
     values["is_member"] = sharing.is_member(access)
     return _page(request, "overview", classifier, origin=_address(request), **values)
@@ -106,7 +109,8 @@ def review(request: Request, access: TheAccess) -> Response:
 @router.get("/{classifier_id}/monitor")
 def show_monitor(request: Request, access: TheAccess) -> Response:
     monitor = progress.get_monitor(access, _WINDOWS)
-    classifier, chart = records.get_classifier(access), _accuracy(monitor)
+    classifier = records.get_classifier(access)
+    chart = _flagged(monitor, classifier.false_alarms) if classifier.normal else _accuracy(monitor)
     return _page(request, "monitor", classifier, monitor=monitor, chart=chart)
 
 
@@ -172,6 +176,7 @@ def show_versions(request: Request, access: TheAccess, cursor: PageText = "") ->
 @router.get("/{classifier_id}/settings")
 def show_settings(request: Request, access: TheAccess, trial: PageText = "") -> Response:
     classifier = records.get_classifier(access, "manage")
+    typical = samples.SampleFilter(true_label=classifier.normal)
     own, models = classifier.model, model_choices(access.backend, access.caller)
     return _page(
         request,
@@ -181,6 +186,7 @@ def show_settings(request: Request, access: TheAccess, trial: PageText = "") -> 
         keys=list(every(functools.partial(sharing.list_keys, access))),
         others=[each for each in models if (each.name, each.version) != (own.name, own.version)],
         stages=records.stages_of(access),
+        example=next(iter(samples.list_samples(access, typical, Paging(1)).items), None),
         trial=jobs.get_trial(access, trial) if trial else None,
     )
 
@@ -253,15 +259,28 @@ def _tradeoff(plan: Plan) -> charts.Figure:
 
 
 def _accuracy(monitor: Monitor) -> charts.Figure:
-    windows = monitor.windows[::-1]
+    windows = [window for window in monitor.windows[::-1] if window.forecast_interval]
     numbers = [window.number for window in windows]
     measured = [window.measured.accuracy if window.measured else None for window in windows]
     return charts.figure(
         charts.Axis(f"Window of {monitor.window_size} predictions", "d"),
         charts.Axis.share("Accuracy"),
-        charts.band("90% band", numbers, [window.forecast_interval for window in windows]),
+        charts.band(
+            "90% band", numbers, [w.forecast_interval for w in windows if w.forecast_interval]
+        ),
         charts.line("Forecast", numbers, [window.forecast for window in windows]),
         charts.line("Random sample", numbers, measured, charts.GREEN) | {"mode": "markers"},
+    )
+
+
+def _flagged(monitor: Monitor, false_alarms: float) -> charts.Figure:
+    windows = monitor.windows[::-1]
+    numbers = [window.number for window in windows]
+    return charts.figure(
+        charts.Axis(f"Window of {monitor.window_size} predictions", "d"),
+        charts.Axis.share("Flagged"),
+        charts.line("Flagged", numbers, [window.flagged for window in windows]),
+        charts.guide("False alarms allowed", numbers, [false_alarms] * len(numbers)),
     )
 
 

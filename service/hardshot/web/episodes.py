@@ -75,18 +75,18 @@ def show_episode(
     if episode.result is None:
         queue = queue_states(backend)[Queue.EVALUATE]
         return render(request, "episode/no_result.html", 200, queue=queue, **shared)
-    predictions = episode.result.predictions or []
+    predictions, answers = episode.result.predictions or [], episode.answers(episode.classes)
     return render(
         request,
         "episode/result.html",
         200,
         result=episode.result,
-        reference=_reference_figure(details),
+        reference=None if episode.normal else _reference_figure(details),
         by_file={image.file: image for image in details.images},
         gallery=gallery.arrange(
-            episode.classes, details.images, predictions, show, only or None, page
+            answers, details.images, predictions, show, only or None, page, episode.normal
         ),
-        confusion=gallery.confusion(episode.classes, predictions),
+        confusion=gallery.confusion(answers, predictions),
         show=show,
         only=only,
         page=page,

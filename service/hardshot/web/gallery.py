@@ -8,6 +8,7 @@ from typing import Literal, get_args
 
 from hardshot.actions.episodes.details import ListedImage
 from hardshot.schemas import Prediction
+from hardshot_models.spec.inspection import is_right
 
 Show = Literal["all", "wrong", "unsure", "unknown", "new"]
 
@@ -21,13 +22,14 @@ _CLASSES_IN_MATRIX = 20
 class Query:
     image: ListedImage
     prediction: Prediction
+    normal: str | None
 
     @functools.cached_property
     def marks(self) -> list[Show]:
         guess = self.prediction
         applies: dict[Show, bool] = {
-            "wrong": guess.true_label not in (None, guess.label),
-            "unknown": guess.unknown,
+            "wrong": not is_right(guess.label, guess.true_label or guess.label, self.normal),
+            "unknown": guess.unknown and not self.normal,
             "unsure": len(guess.label_set) > 1,
         }
         return [mark for mark, true in applies.items() if true]
@@ -72,10 +74,11 @@ def arrange(
     show: Show,
     only: str | None,
     page: int,
+    normal: str | None = None,
 ) -> Gallery:
     """The start of every class, or else a page of `only` one. Doubtful queries come first."""
     by_file = {image.file: image for image in images}
-    queries = [Query(by_file[p.file], p) for p in predictions if only in (None, p.label)]
+    queries = [Query(by_file[p.file], p, normal) for p in predictions if only in (None, p.label)]
     queries.sort(key=lambda query: ("wrong" not in query.marks, not query.marks, query.confidence))
     support, given = defaultdict(list), defaultdict(list)
     batches = {image.added_in or 1 for image in images}
@@ -120,7 +123,7 @@ def arrange(
 def confusion(classes: Sequence[str], predictions: Sequence[Prediction]) -> Confusion | None:
     """The confusion matrix, cut down to the classes with most mistakes. None without labels."""
     pairs = Counter((p.true_label, p.label) for p in predictions if p.true_label is not None)
-    return matrix(classes, pairs)
+    return matrix(list({*classes, *(true for true, _ in pairs)}), pairs)
 
 
 def matrix(classes: Sequence[str], pairs: Counter[tuple[str, str]]) -> Confusion | None:
@@ -132,7 +135,7 @@ def matrix(classes: Sequence[str], pairs: Counter[tuple[str, str]]) -> Confusion
         totals[true] += count
         if true != given:
             mistakes.update({true: count, given: count})
-    shown = sorted(sorted(classes, key=lambda name: -mistakes[name])[:_CLASSES_IN_MATRIX])
+    shown = sorted(sorted(classes, key=lambda name: (-mistakes[name], name))[:_CLASSES_IN_MATRIX])
     rows = [[pairs[true, given] for given in shown] for true in shown]
     if left_out := len(classes) - len(shown):
         rows = [[*row, totals[true] - sum(row)] for true, row in zip(shown, rows, strict=True)]

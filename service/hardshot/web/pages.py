@@ -23,6 +23,7 @@ from hardshot.schemas.parameters import unknown_parameters
 from hardshot.web import words
 from hardshot.web.assets import asset_url
 from hardshot_models.spec.comparison import HEADS
+from hardshot_models.spec.inspection import is_right
 
 Item = TypeVar("Item")
 
@@ -48,6 +49,7 @@ _templates = jinja2.Environment(
 )
 _templates.globals |= {"asset": asset_url, "root": ROOT_PATH.get, "words": words, "zip": zip}
 _templates.globals |= {"Offer": Offer, "heads": HEADS, "describe_effort": describe_effort}
+_templates.globals |= {"is_right": is_right}
 _templates.filters |= words.FILTERS | {"local": lambda moment: moment.astimezone(_ZONE.get())}
 
 

@@ -191,8 +191,6 @@ def test_folders_join_each_other_and_the_classes_that_were_made_by_hand(page):
     page.get_by_label("Model").select_option(MODEL)
     first = page.locator("#classes .box").first
     drop(first, folders("ox"))
-    click(page, "Classify")
-    expect(page.get_by_role("alert")).to_have_text("Give examples of two classes or more.")
     drop(first, folders("cat", "lion"))
     expect(first).to_contain_text("This class holds 3 folders: ox, cat, lion.")
     click(first, "Make a class of each")

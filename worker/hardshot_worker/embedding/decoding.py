@@ -29,7 +29,7 @@ def decode(
 ) -> tuple[Frame, bytes]:
     """An image's frame for this encoder, and its thumbnail. One that is not `stored` is refused if
     it has lost data."""
-    image = decode_image(file, encoder.image_size, backend.settings.pixel_limits, lenient=stored)
+    image = decode_image(file, encoder.detail, backend.settings.pixel_limits, lenient=stored)
     return encoder.frame(image), image.thumbnail()
 
 

@@ -13,6 +13,7 @@ from hardshot.schemas import Prediction
 from hardshot.schemas.effects import Effect, sign_test
 from hardshot.storage.backend import Backend
 from hardshot_models.spec.estimates import paired_interval
+from hardshot_models.spec.inspection import is_right
 
 GroupCopies = Callable[[list[str]], list[int]]
 """Gives a number for each of these queries' keys, which near copies share."""
@@ -25,15 +26,22 @@ class Answers:
     classes: frozenset[str]
     predicted: Mapping[str, str]
     truth: Mapping[str, str]
+    normal: str | None = None
 
     @classmethod
-    def of(cls, images: Sequence[ImageRow], predictions: Iterable[Prediction]) -> "Answers":
+    def of(
+        cls, images: Sequence[ImageRow], predictions: Iterable[Prediction], normal: str | None
+    ) -> "Answers":
         queries = {image.file: image for image in images if image.role == "query"}
         return cls(
             frozenset(image.label for image in images if image.label),
             {queries[each.file].key: each.label for each in predictions},
             {image.key: image.label for image in queries.values() if image.label},
+            normal,
         )
+
+    def right(self, keys: Iterable[str], truth: Mapping[str, str]) -> set[str]:
+        return {key for key in keys if is_right(self.predicted[key], truth[key], self.normal)}
 
 
 def compare(parent: Answers, revision: Answers, group_copies: GroupCopies) -> Effect | None:
@@ -44,8 +52,7 @@ def compare(parent: Answers, revision: Answers, group_copies: GroupCopies) -> Ef
     shared = parent.predicted.keys() & revision.predicted.keys()
     if not (labelled := shared & parent_truth.keys() & revision.truth.keys()):
         return None
-    before = {key for key in labelled if parent.predicted[key] == parent_truth[key]}
-    after = {key for key in labelled if revision.predicted[key] == revision.truth[key]}
+    before, after = parent.right(labelled, parent_truth), revision.right(labelled, revision.truth)
     # On the parent's mistakes alone, any change at all would look like a gain.
     representative = labelled == shared or (2 * len(labelled) >= len(shared) and bool(before))
     changed, gains = sorted(before ^ after), Counter[int]()
@@ -71,13 +78,13 @@ def stored_answers(backend: Backend, episode_id: str) -> Answers | None:
     """An episode's answers, or None if it has not succeeded, has gone or is damaged."""
     with backend.db.read() as session:
         images = session.scalars(select(ImageRow).filter_by(episode_id=episode_id)).all()
-        key = session.scalar(select(EpisodeRow.predictions_key).filter_by(id=episode_id))
-    if key:
+        row = session.get(EpisodeRow, episode_id)
+    if row and row.predictions_key:
         with (
             contextlib.suppress(FileNotFoundError, ValidationError),
-            backend.blobs.open(key) as lines,
+            backend.blobs.open(row.predictions_key) as lines,
         ):
-            return Answers.of(images, map(Prediction.model_validate_json, lines))
+            return Answers.of(images, map(Prediction.model_validate_json, lines), row.normal)
     return None
 
 

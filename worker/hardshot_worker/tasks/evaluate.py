@@ -17,6 +17,7 @@ from hardshot.schemas import Effect, Result
 from hardshot.storage import references, scores
 from hardshot_models.analysis.outcome import solve
 from hardshot_models.encoders.encoder import Encoder
+from hardshot_models.inspector import Inspector
 from hardshot_models.predictor import Predictor
 from hardshot_models.spec.catalogue import Effort
 from hardshot_models.task import Example, Task, copy_groups
@@ -47,9 +48,14 @@ def evaluate(attempt: Attempt, predictors: Predictors) -> None:
         # Renewing the lease proves that no image was deleted before we referenced it.
         with backend.db.write() as session:
             lifecycle.renew(session, attempt.claim, backend.settings.lease_seconds)
-        predictor = predictors.get(attempt, episode.model_version_id)
+        setup = episode.setup
+        predictor = predictors.get(attempt, episode.model_version_id, region=setup.region)
         look = SecondLook(attempt, predictors, images)
-        encoder = _encoder_for(attempt, predictor, episode.effort, images, look)
+        encoder = (
+            predictor.lasting_encoder(episode.effort)
+            if setup.normal
+            else _encoder_for(attempt, predictor, episode.effort, images, look)
+        )
 
         def fill(room: int) -> list[str]:
             most = max(len(images), lifecycle.SHORT_JOB)  # This episode waits for their decoding.
@@ -62,7 +68,7 @@ def evaluate(attempt: Attempt, predictors: Predictors) -> None:
             images,
             lambda session, done, _: lifecycle.advance(session, attempt.claim, done),
             slice_seconds=SLICE_SECONDS,
-            fill=fill if _shares_batches(attempt, predictors.device) else None,
+            fill=fill if setup.is_plain and _shares_batches(attempt, predictors.device) else None,
         )
         support, queries = (
             [
@@ -74,29 +80,45 @@ def evaluate(attempt: Attempt, predictors: Predictors) -> None:
         )
         support.sort(key=lambda image: str(image.label))  # The result lists its classes so.
         with attempt.uninterrupted(len(images)):
-            classifier = predictor.fit(Task(support, effort=episode.effort))
-            with threads_for(len(images)):
-                outcome = solve(classifier, queries, episode.benchmark)
-            del classifier
+            task = Task(support, effort=episode.effort)
+            outcome, reference = _solve(predictor, episode, task, queries)
             result = render(outcome, encoder.runtime.name)
-            earlier.add_finding(backend, predictor, encoder, episode, images, embeddings, result)
+            if setup.is_plain:
+                earlier.add_finding(
+                    backend, predictor, encoder, episode, images, embeddings, result
+                )
             lines = b"\n".join(map(to_json, result.predictions or []))
             key = references.put(backend, owner, lines)
-        score = _score(episode, result, Counter(image.label for image in support))
+        shots = Counter(image.label for image in support)
+        score = None if setup.normal else _score(episode, result, shots)
 
         def group_copies(keys: list[str]) -> list[int]:
             some = [Example(key, embeddings[key]) for key in keys]
             return copy_groups(support + some)[len(support) :]
 
         parent = effects.stored_answers(backend, episode.parent_id) if episode.parent_id else None
-        answers = effects.Answers.of(images, outcome.predictions)
+        answers = effects.Answers.of(images, outcome.predictions or [], setup.normal)
         effect = effects.compare(parent, answers, group_copies) if parent else None
-        _store(attempt, result, key, score, outcome.reference_key, effect)
+        _store(attempt, result, key, score, reference, effect)
     # After the commit, so that of two episodes that finish together, one sees the other.
     if episode.parent_id and not parent:
         effects.record(backend, episode.parent_id, episode_id, group_copies)
     for revision_id in effects.finished_revisions(backend, episode_id):
         effects.record(backend, episode_id, revision_id, group_copies)
+
+
+def _solve(
+    predictor: Predictor, episode: EpisodeRow, task: Task, queries: Sequence[Example]
+) -> tuple[Result, str | None]:
+    """The result, and the key of the reference losses that it was ranked among."""
+    if episode.normal:
+        return Inspector(predictor, task, episode.normal, episode.false_alarms).assess(
+            queries
+        ), None
+    classifier = predictor.fit(task)
+    with threads_for(len(task.given) + len(queries)):
+        outcome = solve(classifier, queries, episode.benchmark)
+    return outcome, outcome.reference_key
 
 
 def _encoder_for(
@@ -153,8 +175,8 @@ def _store(
     attempt: Attempt,
     result: Result,
     key: str,
-    score: ScoreRow,
-    reference: str,
+    score: ScoreRow | None,
+    reference: str | None,
     effect: Effect | None,
 ) -> None:
     """Store the result and end the job. `key` is the blob of its predictions."""
@@ -167,5 +189,6 @@ def _store(
         session.execute(this.values(result=summary, predictions_key=key, reference_key=reference))
         if effect:  # A result that is computed again keeps its effect if the parent has gone.
             session.execute(this.values(effect=effect.model_dump()))
-        scores.add(session, score)
-        tasks.add_episode(session, session.get_one(EpisodeRow, episode_id))
+        episode = session.get_one(EpisodeRow, episode_id)
+        scores.add(session, episode, score)
+        tasks.add_episode(session, episode)

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 
+import numpy as np
 from PIL import Image
 from sqlalchemy import select, update
 
@@ -14,10 +15,11 @@ from hardshot.storage.backend import Backend
 from hardshot_models.analysis.heat_maps.explanation import explain_frame
 from hardshot_models.analysis.heat_maps.occlusion import Floats
 from hardshot_models.classifier import FittedClassifier
-from hardshot_models.images import PICTURE_SIZE, Decoded, Pixels, decode_image, paint
+from hardshot_models.images import PICTURE_SIZE, Decoded, Pixels, decode_image, detail_for, paint
 from hardshot_models.predictor import Predictor
 from hardshot_models.spec.catalogue import Effort
 from hardshot_models.spec.errors import ImageError
+from hardshot_models.spec.results import Prediction
 from hardshot_models.task import Example, Task
 from hardshot_worker.attempt import Attempt
 from hardshot_worker.embedding.cache import embed_images
@@ -44,12 +46,24 @@ def explain(attempt: Attempt, predictors: Predictors) -> None:
         # Renewing the lease proves that no image was deleted before we referenced it.
         with backend.db.write() as session:
             lifecycle.renew(session, attempt.claim, backend.settings.lease_seconds)
-        predictor = predictors.get(attempt, episode.model_version_id)
-        classifier = _fit(attempt, predictors, predictor, support, episode.effort)
-        frame = predictor.encoder.frame(_decode(backend, query, predictor.encoder.image_size))
-        heat_map = explain_frame(classifier, frame, row.label, row.against).heat_map
-        picture = _decode(backend, query, PICTURE_SIZE).pixels(PICTURE_SIZE)
+        region = episode.setup.region
+        if episode.normal:
+            heat_map = _anomaly_map(backend, episode, query)
+        else:
+            predictor = predictors.get(attempt, episode.model_version_id, region=region)
+            classifier = _fit(attempt, predictors, predictor, support, episode.effort)
+            frame = predictor.encoder.frame(_decode(backend, query, predictor.encoder.detail))
+            heat_map = explain_frame(classifier, frame, row.label, row.against).heat_map
+        large = _decode(backend, query, detail_for(PICTURE_SIZE, region))
+        picture = large.within(region).pixels(PICTURE_SIZE)
         _store(attempt, owner, episode.id, heat_map, picture)
+
+
+def _anomaly_map(backend: Backend, episode: EpisodeRow, query: ImageRow) -> Floats:
+    """The one that its prediction has. It is blank for a good part."""
+    with backend.blobs.open(str(episode.predictions_key)) as lines:
+        own = next(p for p in map(Prediction.model_validate_json, lines) if p.file == query.file)
+    return np.array(own.anomaly_map or [[0.0]])
 
 
 def _fit(

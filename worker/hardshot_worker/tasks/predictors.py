@@ -23,6 +23,7 @@ from hardshot_models.encoders.runtimes import candidates
 from hardshot_models.predictor import Predictor
 from hardshot_models.spec.card import ModelCard
 from hardshot_models.spec.errors import EncoderUnavailableError
+from hardshot_models.spec.setup import Box
 from hardshot_worker.attempt import Attempt
 from hardshot_worker.tasks.download import Downloads
 
@@ -41,21 +42,29 @@ class Predictors:
         self._loaded = functools.lru_cache(maxsize=_CACHED_PREDICTORS)(self._load)
         self._card = functools.lru_cache(maxsize=_CACHED_CARDS)(self._read_card)
 
-    def get(self, attempt: Attempt, version_id: str, precision: str | None = None) -> Predictor:
-        """A model that embeds in this precision, or else in the worker's own."""
+    def get(
+        self,
+        attempt: Attempt,
+        version_id: str,
+        precision: str | None = None,
+        region: Box | None = None,
+    ) -> Predictor:
+        """A model that embeds this region, in this precision or else in the worker's own."""
         with self._backend.db.read() as session:
             if (row := session.get_one(ModelVersionRow, version_id)).deleted_at:
                 detail = f"{row.name}@{row.version} has been deleted. Revise with another model."
                 raise InvalidError("unknown_model", detail)
         if pretrained := self._card(version_id).architecture.pretrained:
             self._downloads.wait_for(attempt, pretrained, "standard")
-        return self._in_precision(version_id, precision)
+        return self._in_precision(version_id, precision).within(region)
 
-    def get_now(self, version_id: str, precision: str | None = None) -> Predictor:
+    def get_now(
+        self, version_id: str, precision: str | None = None, region: Box | None = None
+    ) -> Predictor:
         """For a request, which is refused while its encoder is being downloaded."""
         if pretrained := self._card(version_id).architecture.pretrained:
             self._downloads.require(pretrained, "standard")
-        return self._in_precision(version_id, precision)
+        return self._in_precision(version_id, precision).within(region)
 
     def own_precision(self, version_id: str) -> str:
         """That of the runtime that this worker tries first for a model."""

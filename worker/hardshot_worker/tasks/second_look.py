@@ -28,7 +28,7 @@ class SecondLook:
         return Source(key, self._embed)
 
     def _embed(self, encoder: Encoder, keys: Sequence[str]) -> dict[str, Features]:
-        attempt, known = self._attempt, self.known[encoder.stage]
+        attempt, known = self._attempt, {} if encoder.inspects else self.known[encoder.stage]
         before, is_counted = len(known), encoder.stage == "thorough"
 
         def record(session: Session, done: int, fresh: int) -> None:

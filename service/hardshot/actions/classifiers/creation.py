@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
@@ -21,6 +21,7 @@ from hardshot.intake.layouts.names import in_test_folder
 from hardshot.intake.manifest import Manifest
 from hardshot.jobs.dispatch import Dispatcher
 from hardshot.jobs.kinds import MAINTENANCE, Queue
+from hardshot.schemas import Setup, SetupChanges
 from hardshot.schemas.uploads import Reading
 from hardshot.settings import Settings
 from hardshot.storage import consent, labels, references, removals, testing
@@ -42,6 +43,7 @@ class Request:
     allow_training: bool
     dry_run: bool
     effort: Effort | None = None
+    setup: SetupChanges = field(default_factory=SetupChanges)
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Origin:
     check: Callable[[Session], object]
     """Raises if any of the images may have been deleted before they were referenced."""
     removed: frozenset[str] = frozenset()
+    setup: Setup = field(default_factory=Setup)
 
 
 def from_episode(
@@ -81,6 +84,7 @@ def from_episode(
         episode.borrowed,
         lambda session: find_episode(session, caller, episode.id),
         episode.removed,
+        episode.setup,
     )
     return choice, Manifest(images, sample_range=episode.sample_range), origin
 
@@ -99,15 +103,19 @@ def create(
     with backend.db.read() as session:
         divided = testing.divide(session, settings, "", uploaded)
     images, tests = divided.others, divided.tests
-    labels.check_sizes(Counter(i.label for i in images if i.label), settings, before=Counter())
+    setup = request.setup.applied_to(origin.setup if origin else Setup(normal=manifest.normal))
+    sizes = Counter(image.label for image in images if image.label)
+    labels.check_sizes(sizes, settings, Counter(), setup.normal)
     request_parts = [manifest.digest, str(choice), *(image.key for image in tests)]
     request_parts += [] if choice.effort == "auto" else [choice.effort]
+    request_parts += setup.changes_from(Setup())
     digest = hashlib.sha256(" ".join(request_parts).encode()).hexdigest()
     row = ClassifierRow(
         user_id=user_id,
         model_version_id=choice.version_id,
         benchmark=choice.benchmark,
         effort=choice.effort,
+        setup=setup,
         warnings=[warning.model_dump() for warning in (*manifest.warnings, *divided.warnings)],
         sample_range=manifest.sample_range and list(manifest.sample_range),
         request_digest=digest,

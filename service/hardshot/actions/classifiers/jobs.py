@@ -30,9 +30,9 @@ from hardshot.storage.class_names import ClassNames
 from hardshot.storage.measurement import acceptance_of, accuracy_of
 
 
-def admit_batch(access: Access) -> Inheritance:
+def admit_batch(access: Access) -> tuple[Inheritance, str | None]:
     """Refuse what can be refused before the body is read. The intake then reads it as it reads an
-    episode's revision, with a stand-in for each class."""
+    episode's revision, with a stand-in for each class. Also gives the normal class."""
     with access.reading("predict") as (session, row):
         check_ready(row)
         check_waiting(session, access.backend.settings, access.caller, BATCH)
@@ -45,13 +45,14 @@ def admit_batch(access: Access) -> Inheritance:
         # Its classes may also have been renamed in the episode that it was made from.
         former = repeats.former_names(held, removed) | ClassNames(session, row.id).former()
     stand_ins = [Image(f"support/{name}/", "support", name, "", 0) for name in classes]
-    return Inheritance(
+    inheritance = Inheritance(
         stand_ins,
         append_queries=True,
         sample_range=stored_range(row.sample_range),
         removed=removed,
         former_names=former,
     )
+    return inheritance, row.normal
 
 
 def start_batch(
@@ -60,7 +61,8 @@ def start_batch(
     """Returns the batch's id, which for a retry is the first one's, or a dry run's result."""
     images = sorted((image for image in manifest.images if image.key), key=lambda i: i.file)
     if test:
-        images = all_for_testing(images, [str(each.label) for each in admitted.images])
+        classes = [str(each.label) for each in admitted.images]
+        images = all_for_testing(images, classes, manifest.normal)
     has_labels = any(image.label for image in images)
     listed = [asdict(image) | {"digests": sorted(repeats.digests([image]))} for image in images]
     payload = BatchPayload.model_validate({"images": listed})
@@ -69,7 +71,7 @@ def start_batch(
         known = {sample.key for sample in labels.labelled(session, classifier.id)}
         before = labels.class_sizes(session, classifier.id)
     given = Counter(i.label for i in divided.others if i.label and i.key not in known)
-    labels.check_sizes(before + given, access.backend.settings, before)
+    labels.check_sizes(before + given, access.backend.settings, before, classifier.normal)
 
     def check(session: Session) -> str | None:
         return _same(session, access, classifier, BATCH, payload, UNFINISHED)

@@ -69,7 +69,8 @@ def set_labels(
         learned = [sample for sample in rows if not sample.test]
         changed = {s: given[s.id] for s in learned if s.true_label != given[s.id]}
         tests = {s: given[s.id] for s in rows if s.test and names.true_label(s) != given[s.id]}
-        check_classes(filter(None, tests.values()), {*classes, *filter(None, changed.values())})
+        if not row.normal:
+            check_classes(filter(None, tests.values()), {*classes, *filter(None, changed.values())})
         copies, replaced = _labelled_copies(session, row, learned), dict(expected.labels)
         for copy, sample in copies.items():
             if given[sample.id] not in (None, copy.true_label):
@@ -111,6 +112,7 @@ def change_classes(access: Access, changes: ClassChanges) -> Changed:
         conflicts.check_labels(
             session, ClassNames(session, row.id), changed, changes.expected.labels
         )
+        row.normal = renamed.get(row.normal or "", row.normal)
         kind: EditKind = "rename" if renamed else "remove"
         edit_id = _edit(access, session, row, kind, "; ".join(what), changed, renamed=wanted)
         return Changed(edit_id)
@@ -139,8 +141,8 @@ def delete_sample(access: Access, sample_id: str) -> None:
 
 
 def restore(access: Access, number: int) -> Changed:
-    """The next version has that one's labels, and its model and effort unless that model is out of
-    service."""
+    """The next version has that one's labels and setup, and its model and effort unless that model
+    is out of service."""
     with access.changing("manage") as (session, row):
         if (version := session.get(VersionRow, (row.id, number))) is None:
             detail = f"{row.name} has no version {number}. Its newest is {row.version}."
@@ -160,7 +162,10 @@ def restore(access: Access, number: int) -> Changed:
             card = ModelCard.model_validate(model.card)
             row.model_version_id, row.effort = model.id, version.effort
             row.benchmark = card.benchmark_or_default(row.benchmark)
-        what = f"Restored version {number}" if changed or moves else None
+        what = (
+            f"Restored version {number}" if changed or moves or row.setup != version.setup else None
+        )
+        row.setup = version.setup
         if what and row.test_edits:  # A class may have come back, with its test images.
             testing.rescore(row)
         return Changed(_edit(access, session, row, "restore", what, changed, restored=number))
@@ -215,6 +220,7 @@ def _version(row: VersionRow) -> Version:
             "created_at": row.created_at,
             "model": row.model_version.ref,
             "effort": row.effort,
+            **row.setup.model_dump(),
             "labels": row.class_sizes,
             "changes": [],
             "result": row.result,

@@ -13,7 +13,7 @@ from hardshot.actions.auth import Caller
 from hardshot.actions.classifiers.access import Access, allows, check_ready, role_in, visible
 from hardshot.actions.metrics import gauge
 from hardshot.db.classifiers import ClassifierRow, SampleRow, VersionRow, WindowRow
-from hardshot.errors import counted
+from hardshot.errors import ConflictError, counted
 from hardshot.schemas import Result
 from hardshot.schemas.classifiers import (
     Alert,
@@ -62,8 +62,12 @@ def get_plan(access: Access, target: float) -> Plan:
         check_ready(row, assessed=True)
         version = session.get_one(VersionRow, (row.id, row.assessed_version))
         result, curve = Result.model_validate(version.result), row.learning_curve or {}
-        accuracy = accuracy_of(version)
-        assert accuracy is not None
+        if (accuracy := accuracy_of(version)) is None:
+            raise ConflictError(
+                "no_plan",
+                f"{row.name} has a normal class, so it has no accuracy to plan for. Its findings "
+                "say which images would help.",
+            )
         points = [Point(**point) for point in curve["points"]]
         ahead = list(itertools.dropwhile(lambda point: not point.current, points))
         if history := _history(session, version, ahead[0].labels):
@@ -221,6 +225,9 @@ class ClassifierMetrics(Collector):
                 "forecast_accuracy": "Of the last window.",
                 "hardness_percentile": "Of the last window, from 0 to 100.",
                 "accepted_share": "Of the last window.",
+                "flagged_share": "Of the last window, with a normal class.",
+                "missed_share": "Of defective parts, with a normal class.",
+                "rejected_share": "Of good parts, with a normal class.",
                 "measured_accuracy": "The same as accuracy, once labelled images bear on that.",
             }.items()
         }
@@ -238,7 +245,7 @@ class ClassifierMetrics(Collector):
 
 
 def _values(session: Session, row: ClassifierRow, windows: Sequence[Window]) -> dict[str, float]:
-    values: dict[str, float] = {
+    values: dict[str, float | None] = {
         "version": row.version,
         "labels": labels.class_sizes(session, row.id).total(),
     }
@@ -246,8 +253,13 @@ def _values(session: Session, row: ClassifierRow, windows: Sequence[Window]) -> 
         values["forecast_accuracy"] = windows[0].forecast
         values["hardness_percentile"] = windows[0].percentile
         values["accepted_share"] = windows[0].accepted
+        values["flagged_share"] = windows[0].flagged
+    version = session.get(VersionRow, (row.id, row.assessed_version))
+    rates = (version and version.result and version.result.get("inspection")) or {}
+    for name in ("missed", "rejected"):
+        values[f"{name}_share"] = rates[name]["value"] if rates.get(name) else None
     if accuracy := _accuracy(session, row):
         values["accuracy"] = accuracy.value
     if measured := _measured(accuracy):
         values["measured_accuracy"] = measured.accuracy
-    return values
+    return {name: value for name, value in values.items() if value is not None}

@@ -12,7 +12,7 @@ from hardshot.db.classifiers import ClassifierRow, VersionRow
 from hardshot.db.paging import Paging, page_of
 from hardshot.db.tables import UNFINISHED, ModelVersionRow, UserRow
 from hardshot.jobs import maintenance
-from hardshot.schemas import Page, Progress
+from hardshot.schemas import Page, Progress, Setup
 from hardshot.schemas.classifiers import Classifier, ClassifierUpdate
 from hardshot.storage import consent, labels, references, tasks, testing
 from hardshot.storage.backend import Backend
@@ -91,6 +91,7 @@ def update_classifier(access: Access, changes: ClassifierUpdate) -> None:
         elif "allow_training" in given and row.allow_training:
             freed = consent.withdraw(session, access.find(session, "own"))
         _change_model(access, session, row, choice, changes.effort if "effort" in given else None)
+        _change_setup(access, session, row, changes.applied_to(row.setup))
         if maintenance.next_step(session, row):
             maintenance.schedule(session, row)
         if "name" in given:
@@ -121,6 +122,17 @@ def _change_model(
     if what:
         settings, user_id = access.backend.settings, access.caller.user_id
         labels.edit(session, settings, row, user_id, ("model", "; ".join(what)), {})
+
+
+def _change_setup(access: Access, session: Session, row: ClassifierRow, setup: Setup) -> None:
+    """That too is an edit."""
+    if what := "; ".join(each[0].upper() + each[1:] for each in setup.changes_from(row.setup)):
+        if row.test_edits and setup.normal != row.normal:  # Other test images may count.
+            testing.rescore(row)
+        row.setup = setup
+        labels.edit(
+            session, access.backend.settings, row, access.caller.user_id, ("model", what), {}
+        )
 
 
 def _ask_for_precision(session: Session, row: ClassifierRow, changes: ClassifierUpdate) -> None:
@@ -168,6 +180,7 @@ def _render(session: Session, caller: Caller, row: ClassifierRow) -> Classifier:
             "learning": labels.newest_waiting_edit(session, row.id) is not None,
             "model": row.model_version.ref,
             "effort": row.effort,
+            **row.setup.model_dump(),
             "benchmark": row.benchmark,
             "classes": list(sizes),
             "labels": sizes,

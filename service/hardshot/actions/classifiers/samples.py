@@ -6,13 +6,13 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from sqlalchemy import Select, select
+from sqlalchemy import Select, false, select
 from sqlalchemy.orm import Session
 
 from hardshot.actions.classifiers.access import Access
 from hardshot.actions.episodes.export import as_text
-from hardshot.actions.pictures import picture, thumbnail
-from hardshot.db.classifiers import ClassifierRow, SampleRow
+from hardshot.actions.pictures import defect_picture, not_flagged, picture, thumbnail
+from hardshot.db.classifiers import ClassifierRow, SampleRow, VersionRow
 from hardshot.db.paging import Paging, page_of
 from hardshot.db.tables import JobRow
 from hardshot.errors import NotFoundError
@@ -23,7 +23,7 @@ from hardshot.storage.class_names import ClassNames
 _ROWS_AT_ONCE = 1000
 _COLUMNS = (
     "id", "file", "created_at", "label", "confidence", "unknown", "novelty", "accepted", "version",
-    "true_label", "correct", "random", "test", "stage",
+    "true_label", "correct", "random", "test", "stage", "anomaly_score",
 )  # fmt: skip
 
 
@@ -52,6 +52,15 @@ def list_samples(access: Access, wanted: SampleFilter, paging: Paging) -> Page[S
         query, render = _filtered(row, names, wanted), functools.partial(render_sample, names)
         order = (SampleRow.created_at, SampleRow.id)
         return page_of(session, query, order, paging, render, descending=not wanted.batch_id)
+
+
+def newest_flagged(access: Access, limit: int) -> list[Sample]:
+    with access.reading("label") as (session, row):
+        theirs = select(SampleRow).filter_by(classifier_id=row.id)
+        flagged = theirs.where(SampleRow.anomaly_map.is_not(None))
+        newest = session.scalars(flagged.order_by(SampleRow.created_at.desc()).limit(limit)).all()
+        names = ClassNames(session, row.id)
+        return [render_sample(names, each) for each in newest]
 
 
 def samples_csv(access: Access, wanted: SampleFilter) -> Iterator[str]:
@@ -96,6 +105,20 @@ def get_picture(access: Access, sample_id: str) -> bytes:
         raise
 
 
+def get_defect(access: Access, sample_id: str) -> bytes:
+    with access.reading("label") as (session, row):
+        sample = find_sample(session, row, sample_id)
+        if not sample.anomaly_map:
+            raise not_flagged(sample.file)
+        region = session.get_one(VersionRow, (row.id, sample.version)).setup.region
+        good = session.get(SampleRow, sample.nearest_good)
+    try:
+        return defect_picture(access.backend, sample, sample.anomaly_map, good, region)
+    except FileNotFoundError:
+        _stored(access, sample_id)  # Not found, if it was removed just now.
+        raise
+
+
 def find_sample(session: Session, classifier: ClassifierRow, sample_id: str) -> SampleRow:
     sample = session.get(SampleRow, sample_id)
     if sample and sample.classifier_id == classifier.id:
@@ -114,12 +137,14 @@ def render_sample(names: ClassNames, row: SampleRow) -> Sample:
         "correct": names.correct(row),
     }
     stored = {name: getattr(row, name) for name in _COLUMNS if name not in current}
+    stored |= {"anomaly_map": row.anomaly_map, "nearest_good": row.nearest_good}
     return Sample.model_validate(stored | current | image_urls(row))
 
 
 def image_urls(row: SampleRow) -> dict[str, str]:
     url = f"/v1/classifiers/{row.classifier_id}/samples/{row.id}"
-    return {"thumbnail_url": f"{url}/thumbnail", "picture_url": f"{url}/picture"}
+    urls = {"thumbnail_url": f"{url}/thumbnail", "picture_url": f"{url}/picture"}
+    return urls | ({"defect_url": f"{url}/defect"} if row.anomaly_map else {})
 
 
 def _stored(access: Access, sample_id: str) -> SampleRow:
@@ -137,7 +162,8 @@ def _filtered(
     if true_label := given.pop("true_label", None):
         query = query.where(names.labelled_as([true_label]))
     if (labelled := given.pop("labelled", None)) is not None:
-        has_label = names.labelled_as(names.classes).is_(True)
+        of_any_kind = SampleRow.test_label.is_not(None) if names.normal else false()
+        has_label = (names.labelled_as(names.classes) | of_any_kind).is_(True)
         query = query.where(has_label if labelled else ~has_label)
     return query.filter_by(**given)
 

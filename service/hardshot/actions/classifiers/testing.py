@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 from hardshot.actions.classifiers.access import Access
 from hardshot.actions.classifiers.samples import image_urls
 from hardshot.errors import InvalidError, NotFoundError, counted, listing
+from hardshot.intake.layouts.names import is_unlabelled
 from hardshot.intake.manifest import Image
 from hardshot.schemas import Notice
 from hardshot.schemas.testing import Mistake, ScoreWithMistakes
@@ -42,15 +44,29 @@ def get_score(access: Access, version: int | None) -> ScoreWithMistakes:
         return ScoreWithMistakes(**dict(score), mistakes=mistakes)
 
 
-def all_for_testing(images: Sequence[Image], classes: Collection[str]) -> list[Image]:
-    """An upload's images, with every labelled one marked for the test set."""
+def all_for_testing(
+    images: Sequence[Image], classes: Collection[str], normal: str | None
+) -> list[Image]:
+    """An upload's images, with every labelled one marked for the test set. With a normal class, a
+    folder beside a class's is a kind of defect, even one that it has never seen."""
+    if normal:
+        beside = {PurePosixPath(image.file).parent.parent for image in images if image.label}
+        images = [
+            replace(image, label=image.label or folder.name)
+            if (folder := PurePosixPath(image.file).parent).name
+            and folder.parent in beside
+            and not is_unlabelled(folder.name)
+            else image
+            for image in images
+        ]
     if not (given := {image.label for image in images if image.label}):
         raise InvalidError(
             "no_labels",
             "Test images need labels, and these have none. Put each in a folder that is named "
             f"after its class: {listing(list(classes))}.",
         )
-    check_classes(given, classes)
+    if not normal:
+        check_classes(given, classes)
     return [replace(image, test=bool(image.label)) for image in images]
 
 

@@ -36,11 +36,13 @@ def predictions_csv(
         raise ConflictError("no_result", detail)
     output = io.StringIO()
     table = csv.writer(output)
+    classes = episode.answers(episode.classes)
     header = [
         *_COLUMNS,
-        *(as_text(f"p({name})") for name in episode.classes),
+        *(as_text(f"p({name})") for name in classes),
         "best_label",
         "stage",
+        *(["anomaly_score"] if episode.normal else []),
     ]
     table.writerow(header)
     for prediction in predictions:
@@ -53,9 +55,10 @@ def predictions_csv(
                 as_text(" | ".join(prediction.label_set)),
                 str(prediction.unknown).lower(),
                 as_text(" | ".join(prediction.nearest_support)),
-                *(prediction.probabilities[name] for name in episode.classes),
+                *(prediction.probabilities[name] for name in classes),
                 as_text(prediction.true_label or prediction.label),
                 prediction.stage or "",
+                *([prediction.anomaly_score] if episode.normal else []),
             ]
         )
     for file, label in learned.items():

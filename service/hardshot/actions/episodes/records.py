@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from hardshot.actions.auth import Caller
 from hardshot.actions.episodes import lineage, selection
-from hardshot.actions.pictures import picture, thumbnail
+from hardshot.actions.pictures import defect_picture, not_flagged, picture, thumbnail
 from hardshot.db.paging import Paging, page_of
 from hardshot.db.tables import EpisodeRow, ImageRow, JobRow
 from hardshot.errors import ForbiddenError, NotFoundError
@@ -104,6 +104,24 @@ def get_picture(backend: Backend, caller: Caller, episode_id: str, position: int
         return picture(content, image.file, backend.settings)
 
 
+def get_defect(backend: Backend, caller: Caller, episode_id: str, position: int) -> bytes:
+    image = _find_image(backend, caller, episode_id, position)
+    with backend.db.read() as session:
+        row = find_episode(session, caller, episode_id)
+    is_predicted = row.predictions_key and image.role == "query"
+    prediction = find_prediction(backend, caller, episode_id, image.file) if is_predicted else None
+    if not (prediction and prediction.anomaly_map):
+        raise not_flagged(image.file)
+    nearest = select(ImageRow).filter_by(episode_id=episode_id, file=prediction.nearest_support[0])
+    with backend.db.read() as session:
+        good = session.scalar(nearest)
+    try:
+        return defect_picture(backend, image, prediction.anomaly_map, good, row.setup.region)
+    except FileNotFoundError:
+        _find_image(backend, caller, episode_id, position)  # Not found, if it was deleted just now.
+        raise
+
+
 def _find_image(backend: Backend, caller: Caller, episode_id: str, position: int) -> ImageRow:
     with backend.db.read() as session:
         find_episode(session, caller, episode_id)
@@ -196,6 +214,7 @@ def render_episode(row: EpisodeRow) -> Episode:
             "progress": Progress.model_validate(row.job, from_attributes=True),
             "model": {"name": row.model_version.name, "version": row.model_version.version},
             "effort": row.effort,
+            **row.setup.model_dump(),
             "benchmark": row.benchmark,
             "classes": row.classes,
             "warnings": row.warnings,

@@ -1,6 +1,7 @@
 """Finding, counting and sorting episodes, by the filters of the list and the hardness page.
 
-Those that have succeeded are found by their score rows. The others are few, and are all read.
+Those that have succeeded are found by their score rows. The others are few, and are all read, as
+are those with a normal class, which have no score.
 """
 
 import heapq
@@ -148,19 +149,22 @@ def visible_scores(caller: Caller, wanted: EpisodeSelection) -> Conditions:
 
 
 def _unscored(session: Session, caller: Caller, wanted: EpisodeSelection) -> list[_Entry]:
-    """The waiting and failed episodes that fit, including superseded ones, which are counted."""
+    """The episodes without a score that fit, including superseded ones, which are counted."""
     query = (
         select(JobRow.id, JobRow.status, UserRow.name, EpisodeRow.name, EpisodeRow.created_at)
         .add_columns(ModelVersionRow.name, ModelVersionRow.version, is_superseded())
         .join_from(JobRow, EpisodeRow)
         .join(EpisodeRow.user)
         .join(EpisodeRow.model_version)
-        .where(JobRow.status.in_([*UNFINISHED, "failed"]))
     )
     if not caller.admin:
         query = query.where(JobRow.user_id == caller.user_id)
+    rows = [
+        *session.execute(query.where(JobRow.status.in_([*UNFINISHED, "failed"]))),
+        *session.execute(query.where(EpisodeRow.normal > "", JobRow.status == "succeeded")),
+    ]
     found = []
-    for id_, status, user, name, created_at, model, version, superseded in session.execute(query):
+    for id_, status, user, name, created_at, model, version, superseded in rows:
         title, uploaded = folded_title(name, id_), microseconds(created_at)
         if matches(wanted, Candidate(id_, user, name, title, model, version, uploaded)):
             found.append(_Entry(id_, title, uploaded, status, superseded))
@@ -185,5 +189,6 @@ def _counts(
         scored = select(func.count(), func.count().filter(ScoreRow.superseded)).where(*where)
         fitting, earlier = session.execute(scored).one()
         hidden = earlier if wanted.latest else 0
-        states["succeeded"], superseded = fitting - hidden, superseded + hidden
+        states["succeeded"] += fitting - hidden
+        superseded += hidden
     return Counts(+states, superseded)

@@ -5,7 +5,7 @@ A revision is a new episode that reuses its parent's stored images and embedding
 
 import hashlib
 import json
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 
 from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
@@ -23,7 +23,7 @@ from hardshot.intake.changes import apply_changes
 from hardshot.intake.manifest import Image, Manifest
 from hardshot.jobs.dispatch import Dispatcher
 from hardshot.jobs.kinds import Queue
-from hardshot.schemas import Notice, Revision
+from hardshot.schemas import Notice, Revision, Setup, SetupChanges
 from hardshot.schemas.uploads import Reading
 from hardshot.storage import consent, removals
 from hardshot.storage.backend import Backend
@@ -39,6 +39,7 @@ class Parent:
     model: str
     benchmark: str
     effort: Effort
+    setup: Setup
     images: list[Image]
     borrowed: bool
     """Whether any of its images belong to someone other than the caller."""
@@ -65,6 +66,16 @@ class UploadRequest:
     withheld: bool = False
     """Whether any of those lacks consent to training, so that the parent's does not carry over."""
     effort: Effort | None = None
+    setup: SetupChanges = field(default_factory=SetupChanges)
+
+    @property
+    def wanted_setup(self) -> Setup:
+        """Before its images have been read, which may imply a normal class."""
+        return self.setup.applied_to(self.parent.setup if self.parent else Setup())
+
+    @property
+    def normal(self) -> str | None:
+        return self.wanted_setup.normal
 
 
 def admit(backend: Backend, request: UploadRequest) -> ModelChoice:
@@ -104,14 +115,16 @@ def create_episode(
     digest = _request_digest(request, manifest)
     removed = _removed(parent, manifest) if parent else set()
     ordered = sorted(manifest.images, key=lambda image: (image.role != "support", image.file))
+    setup = request.wanted_setup.model_copy(update={"normal": manifest.normal})
     episode = EpisodeRow(
         user_id=caller.user_id,
         name=request.name,
         keep=request.keep,
-        changes=parent and _changes(backend, parent, choice, manifest),
+        changes=parent and _changes(backend, parent, choice, setup, manifest),
         model_version_id=choice.version_id,
         benchmark=choice.benchmark,
         effort=choice.effort,
+        setup=setup,
         classes=manifest.classes,
         warnings=[warning.model_dump() for warning in manifest.warnings],
         stored_bytes=sum(manifest.sizes.values()),
@@ -154,7 +167,9 @@ def create_episode(
     return made
 
 
-def _changes(backend: Backend, parent: Parent, choice: ModelChoice, manifest: Manifest) -> str:
+def _changes(
+    backend: Backend, parent: Parent, choice: ModelChoice, setup: Setup, manifest: Manifest
+) -> str:
     with backend.db.read() as session:
         model = str(session.get_one(ModelVersionRow, choice.version_id).ref)
     other = [f"switched to {model}"] if model != parent.model else []
@@ -162,7 +177,9 @@ def _changes(backend: Backend, parent: Parent, choice: ModelChoice, manifest: Ma
         other = [f"ranked it in {choice.benchmark}"]
     if choice.effort != parent.effort:
         other.append(f"set the effort to {choice.effort}")
-    return lineage.describe(parent.images, manifest.images, other)
+    return lineage.describe(
+        parent.images, manifest.images, other + setup.changes_from(parent.setup)
+    )
 
 
 def _removed(parent: Parent, manifest: Manifest) -> set[str]:
@@ -214,6 +231,7 @@ def _request_digest(request: UploadRequest, manifest: Manifest) -> str:
     parent = request.parent and request.parent.id
     given = [request.model, request.benchmark, request.name, parent, manifest.digest]
     given += [request.effort] if request.effort else []
+    given += [json.dumps(request.setup.setup_given)] if request.setup.setup_given else []
     return hashlib.sha256(json.dumps([*given, bool(request.allow_training)]).encode()).hexdigest()
 
 
@@ -228,7 +246,7 @@ def read_parent(
     backend: Backend, caller: Caller, episode_id: str, *, images: bool = True
 ) -> Parent:
     with backend.db.read() as session:
-        columns = (getattr(ImageRow, field.name) for field in fields(Image) if field.name != "test")
+        columns = (getattr(ImageRow, each.name) for each in fields(Image) if each.name != "test")
         its_images = select(*columns).where(ImageRow.episode_id == episode_id)
         rows = session.execute(its_images).all() if images else []
         removed = removals.read(session, episode_id) if images else frozenset()
@@ -240,6 +258,7 @@ def read_parent(
         model=f"{row.model_version.name}@{row.model_version.version}",
         benchmark=row.benchmark,
         effort=row.effort,
+        setup=row.setup,
         images=[
             Image(file, role, label, key, size, n or 1) for file, role, label, key, size, n in rows
         ],
@@ -260,14 +279,19 @@ def changed(
     """The request and the images of a revision that uploads nothing."""
     assert request.parent is not None
     for what in ("model", "effort"):
-        in_url, in_body = getattr(request, what), getattr(changes, what)
-        if in_url and in_body and in_url != in_body:
-            detail = f"The URL names the {what} {in_url} and the body {in_body}. Name one."
+        ours, theirs = getattr(request, what), getattr(changes, what)
+        if ours and theirs and ours != theirs:
+            detail = f"The URL names the {what} {ours} and the body {theirs}. Name one."
             raise InvalidError("conflicting_changes", detail)
     parent, added, consented = request.parent, list[Image](), True
     if changes.add_earlier:
         added, consented = for_episode(backend, parent.id, parent.images, changes.add_earlier)
-    manifest = apply_changes([*parent.images, *added], changes, backend.settings)
+    in_url, in_body = request.setup.setup_given, changes.setup_given
+    if both := [name for name in in_url if in_url[name] != in_body.get(name, in_url[name])]:
+        detail = f"The URL and the body give different values for {both[0]}. Give one."
+        raise InvalidError("conflicting_changes", detail)
+    request = replace(request, setup=SetupChanges(**in_url | in_body))
+    manifest = apply_changes([*parent.images, *added], changes, backend.settings, request.normal)
     if not consented and parent.allow_training and request.allow_training is None:
         message = "Some of the earlier images may not be trained on, so neither may this revision."
         manifest.warnings.append(Notice(code="training_not_allowed", message=message, files=[]))

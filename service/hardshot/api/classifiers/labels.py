@@ -93,6 +93,12 @@ def get_sample_picture(access: TheAccess, sample_id: Id) -> Response:
     return private_jpeg(samples.get_picture(access, sample_id))
 
 
+@router.get("/samples/{sample_id}/defect", response_class=Response, responses=JPEG)
+def get_sample_defect(access: TheAccess, sample_id: Id) -> Response:
+    """A flagged image, the map of its defect and the nearest good part, side by side."""
+    return private_jpeg(samples.get_defect(access, sample_id))
+
+
 @router.put("/samples/{sample_id}/label", openapi_extra=json_body(LabelRequest))
 async def label_sample(
     request: Request, access: TheAccess, sample_id: Id, wait: WaitSeconds

@@ -91,8 +91,9 @@ async def upload_samples(
     named after a class, or in a label table are learned, unless they are under `test/`. The
     others are classified.
     """
-    before = await run_in_threadpool(jobs.admit_batch, access)
-    async with read_upload(request, access.backend.settings, options, lambda: before) as manifest:
+    before, normal = await run_in_threadpool(jobs.admit_batch, access)
+    upload = read_upload(request, access.backend.settings, options, lambda: before, normal)
+    async with upload as manifest:
         made = await run_in_threadpool(
             jobs.start_batch, access, before, manifest, dry_run=dry_run, test=test
         )

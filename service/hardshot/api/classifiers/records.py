@@ -21,7 +21,7 @@ from hardshot.api.dependencies import (
     WaitSeconds,
     turn_of,
 )
-from hardshot.api.upload_options import DRY_RUN, DryRun, TheEffort, TheOptions, shown
+from hardshot.api.upload_options import DRY_RUN, DryRun, TheEffort, TheOptions, TheSetup, shown
 from hardshot.schemas import Page
 from hardshot.schemas.classifiers import (
     CLASSIFIER_NAME,
@@ -50,6 +50,7 @@ async def create_classifier(
     caller: TheCaller,
     wait: WaitSeconds,
     options: TheOptions,
+    setup: TheSetup,
     name: Annotated[str | None, Query(max_length=200, pattern=rf"^$|{CLASSIFIER_NAME}")] = None,
     model: Text = None,
     benchmark: Text = None,
@@ -71,6 +72,7 @@ async def create_classifier(
         allow_training,
         dry_run,
         effort,
+        setup,
     )
     dispatcher, episode = request.app.state.dispatcher, None
     async with contextlib.AsyncExitStack() as files:
@@ -84,7 +86,7 @@ async def create_classifier(
             choice = await run_in_threadpool(
                 choose_model, backend, caller, wanted.model, wanted.benchmark, effort=effort
             )
-            upload = read_upload(request, backend.settings, options)
+            upload = read_upload(request, backend.settings, options, normal=setup.normal)
             manifest = await files.enter_async_context(upload)
         made = await run_in_threadpool(
             creation.create, backend, dispatcher, wanted, choice, manifest, episode
@@ -115,7 +117,8 @@ async def get_classifier(request: Request, access: TheAccess, wait: WaitSeconds)
 
 @router.patch(ONE, openapi_extra=json_body(ClassifierUpdate))
 async def update_classifier(request: Request, access: TheAccess, wait: WaitSeconds) -> Classifier:
-    """Another model or effort makes a new version. Any change, or none, retries after a failure."""
+    """Another model, effort, normal class, share of false alarms or region makes a new version. Any
+    change, or none, retries after a failure."""
     changes = await read_json(request, ClassifierUpdate)
     await run_in_threadpool(records.update_classifier, access, changes)
     return await get_classifier(request, access, wait)

@@ -62,7 +62,7 @@ export function boxesBody() {
     }
   }
   if (!boxedItems().length) throw new RangeError("Add some images first.");
-  if (labels.size < 2) throw new RangeError("Give examples of two classes or more.");
+  if (!labels.size) throw new RangeError("Give examples of each class, or of good parts alone.");
   return body;
 }
 

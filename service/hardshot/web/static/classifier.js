@@ -98,7 +98,7 @@ async function predict([{ file }, ...more]) {
   place.replaceChildren("Classifying…");
   const { answer, problem } = await send("POST", card.dataset.predict, body);
   if (problem) return refuse(problem.detail);
-  const [tone, state] = answer.accepted ? ["succeeded", "Accepted"] : ["unsure", answer.unknown ? "Unknown" : "Needs review"];
+  const [tone, state] = answer.accepted ? ["succeeded", "Accepted"] : ["unsure", answer.unknown && !answer.anomaly_score ? "Unknown" : "Needs review"];
   const others = answer.label_set.slice(1);
   const looks = { quick: ", by a quick look", thorough: ", after a second look" }[answer.stage] ?? "";
   const exact = 100 * answer.confidence; // As on the other pages, only certainty is 100%.
@@ -110,7 +110,7 @@ async function predict([{ file }, ...more]) {
       "div",
       {},
       element("h3", {}, `${answer.label} `, element("span", { className: `pill ${tone}` }, state)),
-      element("p", { className: "muted" }, `${sure}% sure${others.length ? `, or else ${others.join(", ")}` : ""}${looks}`),
+      element("p", { className: "muted" }, `${answer.anomaly_score ? `A score of ${answer.anomaly_score.toFixed(2)}` : `${sure}% sure`}${others.length ? `, or else ${others.join(", ")}` : ""}${looks}`),
     ),
     "mayLabel" in card.dataset ? correction(answer) : "",
   );

@@ -45,6 +45,7 @@ function fetchBatch(quietly = false) {
       ({ unlabelled, reserved } = review.answer);
       if (failed) say($("#undo"));
       ({ classes, class_edits: classEdits } = classifier.answer);
+      if (classifier.answer.normal && !classes.includes("anomaly")) classes.push("anomaly");
     }
     failed = Boolean(problem);
     show();
@@ -80,10 +81,10 @@ function show() {
   const first = !picture.dataset.id;
   if (picture.dataset.id !== item.id) {
     shownAt = Infinity; // No label before its image is there to be seen.
-    Object.assign(picture, { src: item.picture_url }).dataset.id = item.id;
+    Object.assign(picture, { src: item.defect_url ?? item.picture_url }).dataset.id = item.id;
   }
-  if (next) new Image().src = next.picture_url;
-  $("#current figcaption").textContent = `${item.file} · ${item.reason}`;
+  if (next) new Image().src = next.defect_url ?? next.picture_url;
+  $("#current figcaption").textContent = `${item.file} · ${item.reason}${item.defect_url ? ". Beside it are its map and the nearest good part." : ""}`;
   $("#confirm").textContent = `Yes, it is “${item.label}”`;
   assignNumbers();
   $("#choices").replaceChildren(...numbered.flatMap((name, n) => (name ? choice(n + 1, name) : [])));

@@ -11,7 +11,7 @@ import { foldersView, problemView, readingView } from "./reading.js";
 import { newKey, offerNewer } from "./revising.js";
 
 // A change to one of these changes the reading.
-const READ_WITH = ["depth", "skip_unreadable", "queries", "test"];
+const READ_WITH = ["depth", "skip_unreadable", "queries", "test", "normal"];
 const UNPROCESSABLE = 422;
 const $ = (selector) => document.querySelector(selector);
 const form = $("#upload");

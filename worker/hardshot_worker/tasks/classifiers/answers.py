@@ -76,7 +76,9 @@ class Answers:
                 version = Version.read(session, row.id, row.version)
                 stored = states.read(session, row.id)
                 session.close()
-                predictor = self._predictors.get_now(version.model_version_id, version.precision)
+                predictor = self._predictors.get_now(
+                    version.model_version_id, version.precision, version.setup.region
+                )
                 fitted = self._versions.fit(
                     version, predictor, self._embed, self._embed_second, stored
                 )

@@ -13,11 +13,13 @@ from hardshot.storage.measurement import acceptance_of, settle_acceptance
 from hardshot_models.analysis.learning_curve import learning_curve
 from hardshot_models.analysis.outcome import solve
 from hardshot_models.analysis.performance import Performance
+from hardshot_models.inspector import Inspector
 from hardshot_models.spec.results import Prediction
 from hardshot_worker.tasks.classifiers.estimating import earlier_version, estimate, revise
 from hardshot_worker.tasks.classifiers.fitting import Fitted, Version, Work
+from hardshot_worker.tasks.classifiers.inspecting import Appraisal, appraise
 from hardshot_worker.tasks.classifiers.testing import predict_test_images
-from hardshot_worker.tasks.results import render
+from hardshot_worker.tasks.results import render, rounded
 
 _MOST_CHANGED = 0.1
 _SAMPLE_ID = re.compile(r"\b[0-9a-f]{32}\b")
@@ -28,15 +30,18 @@ def assess(work: Work, before: ClassifierRow) -> Callable[[Session, ClassifierRo
     samples by their ids."""
     fitted = work.fitted(before.version)
     classifier, files = fitted.classifier, {i.id: i.file for i in fitted.version.images}
-    performance = estimate(work, fitted)
-    predecessor = _of_predecessor(work, before)
-    with work.attempt.uninterrupted(len(files)):
-        outcome = solve(classifier, [], fitted.benchmark(before), performance=performance)
-        result = render(outcome, fitted.classifier.encoder.runtime.name)
-        _, forecast = result.ranked
-        shown = {"value": forecast.accuracy, "interval": forecast.accuracy_interval}
-        curve = learning_curve(classifier, performance.accuracy.model_copy(update=shown))
-        tradeoff = performance.tradeoff.model_dump()
+    predecessor = curve = None
+    if isinstance(classifier, Inspector):
+        found = appraise(work, fitted, classifier)
+    else:
+        performance, predecessor = estimate(work, fitted), _of_predecessor(work, before)
+        with work.attempt.uninterrupted(len(files)):
+            outcome = solve(classifier, [], fitted.benchmark(before), performance=performance)
+            forecast = outcome.forecast
+            shown = rounded({"value": forecast.accuracy, "interval": forecast.accuracy_interval})
+            curve = learning_curve(classifier, performance.accuracy.model_copy(update=shown))
+            found = Appraisal(outcome, performance.tradeoff, performance.images)
+    result = render(found.result, classifier.encoder.runtime.name)
     first = (
         _first_samples(work, fitted) if before.version == 1 and not before.assessed_version else {}
     )
@@ -47,12 +52,13 @@ def assess(work: Work, before: ClassifierRow) -> Callable[[Session, ClassifierRo
         version = session.get_one(VersionRow, (row.id, before.version))
         stored = result.model_dump(mode="json", exclude={"predictions"})
         version.result = erasure.without_deleted(session, stored, files)
-        version.scored_images = performance.images
+        version.scored_images = found.scored
         if predecessor:
             last = session.get_one(VersionRow, (row.id, before.assessed_version))
             revise(session, last, predecessor)
         row.assessed_version = row.evidence_version = before.version
-        row.learning_curve, row.tradeoff = asdict(curve), tradeoff
+        row.learning_curve = asdict(curve) if curve else None
+        row.tradeoff = found.tradeoff.model_dump() if found.tradeoff else None
         row.new_evidence -= before.new_evidence
         settle_acceptance(session, row)
         tasks.add_classifier(session, row)
@@ -73,7 +79,7 @@ def _of_predecessor(work: Work, row: ClassifierRow) -> Performance | None:
         old, new = (
             session.get_one(VersionRow, (row.id, n)) for n in (row.assessed_version, row.version)
         )
-    same = old.class_sizes.keys() == new.class_sizes.keys()
+    same = old.class_sizes.keys() == new.class_sizes.keys() and not old.normal
     fitted = earlier_version(work, old.number) if same else None
     return estimate(work, fitted) if fitted else None
 
@@ -87,7 +93,8 @@ def score_version(work: Work, before: ClassifierRow) -> Callable[[Session, Class
     if has_images and number == before.version:
         predictions = predict_test_images(work, work.fitted(number))
     elif has_images and (fitted := earlier_version(work, number)):
-        predictions, performance = predict_test_images(work, fitted), estimate(work, fitted)
+        predictions = predict_test_images(work, fitted)
+        performance = None if fitted.version.setup.normal else estimate(work, fitted)
 
     def write(session: Session, row: ClassifierRow) -> None:
         version = session.get_one(VersionRow, (row.id, number))
@@ -110,14 +117,15 @@ def _first_samples(work: Work, fitted: Fitted) -> dict[str, Prediction]:
 
 
 def drop_outdated_thresholds(session: Session, row: ClassifierRow, new: Version) -> None:
-    """A new version accepts nothing until it has been assessed, if it has another model, effort or
-    classes, or more than a few of its labels have changed."""
+    """A new version accepts nothing until it has been assessed, if it has another model, effort,
+    setup or classes, or more than a few of its labels have changed."""
     if not row.evidence_version:
         return
     old = Version.read(session, row.id, row.evidence_version)
     changed = {image.id for image in set(old.images) ^ set(new.images)}
     if (
-        (old.model_version_id, old.effort) != (new.model_version_id, new.effort)
+        (old.model_version_id, old.effort, old.setup)
+        != (new.model_version_id, new.effort, new.setup)
         or {image.label for image in old.images} != {image.label for image in new.images}
         or len(changed) > max(1, _MOST_CHANGED * len(old.images))
     ):

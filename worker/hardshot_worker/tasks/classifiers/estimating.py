@@ -14,6 +14,7 @@ from hardshot.storage import evidence, testing
 from hardshot.storage.class_names import ClassNames
 from hardshot.storage.measurement import accuracy_of
 from hardshot_models.analysis.performance import Performance
+from hardshot_models.classifier import FittedClassifier
 from hardshot_models.spec.errors import ModelsError
 from hardshot_models.task import Example
 from hardshot_worker.tasks.classifiers.fitting import Fitted, Version, Work
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 def estimate(work: Work, fitted: Fitted, stream: Sequence[SampleRow] | None = None) -> Performance:
     """How a version does on today's evidence: on the latest samples, or else on `stream`."""
     backend, version = work.attempt.backend, fitted.version
+    assert isinstance(fitted.classifier, FittedClassifier)
     with backend.db.read() as session:
         found = evidence.gather(session, work.classifier(session), backend.settings.max_samples)
         names = ClassNames(session, work.classifier_id)
@@ -63,7 +65,8 @@ def earlier_version(work: Work, number: int) -> Fitted | None:
     with work.attempt.backend.db.read() as session:
         version = Version.read(session, work.classifier_id, number)
         usable = session.get_one(VersionRow, (work.classifier_id, number)).model_version.usable
-    if not usable or len({image.label for image in version.images}) < 2:
+    fewest_classes = 1 if version.setup.normal else 2
+    if not usable or len({image.label for image in version.images}) < fewest_classes:
         return None
     try:
         return work.fit_aside(version)

@@ -20,8 +20,11 @@ from hardshot_models.classifier import FittedClassifier
 from hardshot_models.encoders.cache import embed_cached
 from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.encoders.features import Features
+from hardshot_models.inspector import Inspector
 from hardshot_models.predictor import Predictor
 from hardshot_models.spec.catalogue import Effort, StageName
+from hardshot_models.spec.results import Prediction
+from hardshot_models.spec.setup import Setup
 from hardshot_models.task import Example, Source, Task
 from hardshot_worker.attempt import Attempt, PreemptedError
 from hardshot_worker.embedding.cache import DatabaseStore, Stored, embed_images
@@ -30,6 +33,8 @@ from hardshot_worker.tasks.results import rounded
 
 Embed = Callable[[Encoder, Sequence[Stored]], Mapping[str, Features]]
 """The embeddings of stored images, by key."""
+
+_SIZE_OF_AN_INSPECTOR = 800
 
 
 @dataclass(frozen=True)
@@ -43,13 +48,26 @@ class Version:
     images: Sequence[LabelledImage]
     precision: str | None
     """None stands for each worker's own."""
+    setup: Setup
+    reviewed: frozenset[str]
+    """With a normal class, the ids of the images that were labelled because of its answers."""
 
     @classmethod
     def read(cls, session: Session, classifier_id: str, number: int) -> "Version":
         if (row := session.get(VersionRow, (classifier_id, number))) is None:
             raise lifecycle.ClaimLostError  # The classifier has been deleted.
         images = labels.of_version(session, classifier_id, number)
-        return cls(classifier_id, number, row.model_version_id, row.effort, images, row.precision)
+        reviewed = labels.reviewed(session, classifier_id, images, row.normal)
+        return cls(
+            classifier_id,
+            number,
+            row.model_version_id,
+            row.effort,
+            images,
+            row.precision,
+            row.setup,
+            reviewed,
+        )
 
 
 @dataclass(eq=False)
@@ -68,7 +86,10 @@ class SecondFeatures:
     def source(self, key: str) -> Source:
         return Source(key, self._get)
 
-    def _get(self, encoder: Encoder, keys: Sequence[str]) -> dict[str, Features]:
+    def _get(self, encoder: Encoder, keys: Sequence[str]) -> Mapping[str, Features]:
+        if encoder.inspects:  # An inspector keeps what it needs of these.
+            wanted = set(keys)
+            return self.embed(encoder, [i for i in self.images if i.key in wanted])
         known = self.known.setdefault(encoder.stage, {})
         if missing := set(keys) - known.keys():
             known |= self.embed(encoder, [i for i in self.images if i.key in missing])
@@ -83,8 +104,13 @@ class Fitted:
     predictor: Predictor
     embeddings: Mapping[str, Features]
     second: SecondFeatures
-    classifier: FittedClassifier
+    classifier: FittedClassifier | Inspector
     """Its support images are named by their samples' ids."""
+
+    @property
+    def size(self) -> int:
+        """Its memory, in images' embeddings."""
+        return len(self.embeddings) + (_SIZE_OF_AN_INSPECTOR if self.version.setup.normal else 0)
 
     def benchmark(self, row: ClassifierRow) -> str:
         """The classifier's benchmark, or this model's default if the classifier is moving to
@@ -113,9 +139,20 @@ class Fitted:
                         "version": self.version.number,
                     }
                 )
+                | _inspected(each)
             )
             for each in (self.classifier.predict(images) if images else [])
         ]
+
+
+def _inspected(prediction: Prediction) -> dict[str, object]:
+    if prediction.anomaly_score is None:
+        return {}
+    return {
+        "anomaly_score": rounded(prediction.anomaly_score),
+        "anomaly_map": prediction.anomaly_map,
+        "nearest_good": prediction.nearest_support[0],
+    }
 
 
 def fit(
@@ -133,9 +170,13 @@ def fit(
     state = None
     with contextlib.suppress(SafetensorError):
         state = safetensors.torch.load(stored) if stored else None
-    return Fitted(
-        version, predictor, embeddings, second, FittedClassifier(predictor, task, state=state)
+    setup = version.setup
+    classifier = (
+        Inspector(predictor, task, setup.normal, setup.false_alarms, version.reviewed, state)
+        if setup.normal
+        else FittedClassifier(predictor, task, state=state)
     )
+    return Fitted(version, predictor, embeddings, second, classifier)
 
 
 class FittedVersions:
@@ -181,7 +222,7 @@ class FittedVersions:
         number."""
         self._recent[fitted.version.classifier_id] = fitted
         while len(self._recent) > 1 and self._most_images < sum(
-            len(each.embeddings) for each in self._recent.values()
+            each.size for each in self._recent.values()
         ):
             self._recent.popitem(last=False)
         return fitted
@@ -206,19 +247,31 @@ class Work:
         return self.versions.keep(self.fit(version, stored))
 
     def fit(self, version: Version, stored: bytes | None = None) -> Fitted:
-        predictor = self.predictors.get(self.attempt, version.model_version_id, version.precision)
-        return self.versions.fit(version, predictor, self.embed, self.embed_second, stored)
+        return self.versions.fit(
+            version, self._predictor(version), self.embed, self.embed_second, stored
+        )
 
     def fit_aside(self, version: Version) -> Fitted:
         """Fit a version that is not to answer, which leaves the cache alone."""
-        predictor = self.predictors.get(self.attempt, version.model_version_id, version.precision)
+        predictor = self._predictor(version)
         embeddings = self.embed(predictor.lasting_encoder(version.effort), version.images)
         with self.attempt.uninterrupted(len(version.images)):
             second = SecondFeatures(version.images, self.embed_second)
             return fit(predictor, version, embeddings, second)
 
-    def examples(self, fitted: Fitted, samples: Sequence[SampleRow]) -> list[Example]:
-        embeddings = self.embed(fitted.classifier.encoder, samples)
+    def _predictor(self, version: Version) -> Predictor:
+        which = (version.model_version_id, version.precision, version.setup.region)
+        return self.predictors.get(self.attempt, *which)
+
+    def examples(
+        self, fitted: Fitted, samples: Sequence[SampleRow], *, comparable: bool = False
+    ) -> list[Example]:
+        """Ready to be classified. If they are `comparable`, their near copies in the support can be
+        found too, which takes an inspector another pass."""
+        encoder = fitted.classifier.encoder
+        if comparable and encoder.inspects:
+            encoder = fitted.predictor.lasting_encoder(fitted.version.effort)
+        embeddings = self.embed(encoder, samples)
         source = SecondFeatures(samples, self.embed_second).source
         return [Example(s.id, embeddings[s.key], source=source(s.key)) for s in samples]
 

@@ -21,9 +21,11 @@ from hardshot.storage.retention import remove_earlier_exports
 from hardshot.storage.scoring import Scorer, score
 from hardshot_models.analysis.outcome import solve
 from hardshot_models.export import export_zip
+from hardshot_models.inspector import Inspector
 from hardshot_models.task import Example
 from hardshot_worker.tasks.classifiers.estimating import estimate
 from hardshot_worker.tasks.classifiers.fitting import Version, Work
+from hardshot_worker.tasks.classifiers.inspecting import appraise
 from hardshot_worker.tasks.classifiers.testing import Predictions, predict_test_images
 from hardshot_worker.tasks.results import render
 from hardshot_worker.tasks.second_look import SecondLook
@@ -131,18 +133,23 @@ def try_model(work: Work, payload: dict[str, Any], _: int) -> None:
 def _score(work: Work, version: Version, benchmark: str) -> tuple[TrialScore, Predictions]:
     fitted = work.fit_aside(version)
     known = fitted.predictor.card.benchmark_or_default(benchmark)
-    classifier, performance = fitted.classifier, estimate(work, fitted)
-    with work.attempt.uninterrupted(len(version.images)):
-        outcome = solve(classifier, [], known, performance=performance)
-        cross_validated = classifier.held_out.balanced_accuracy
-    result = render(outcome, fitted.classifier.encoder.runtime.name)
+    classifier, cross_validated = fitted.classifier, None
+    if isinstance(classifier, Inspector):
+        outcome = appraise(work, fitted, classifier).result
+    else:
+        performance = estimate(work, fitted)
+        with work.attempt.uninterrupted(len(version.images)):
+            outcome = solve(classifier, [], known, performance=performance)
+            cross_validated = classifier.held_out.balanced_accuracy
+    result = render(outcome, classifier.encoder.runtime.name)
     with work.attempt.backend.db.read() as session:
         model = session.get_one(ModelVersionRow, version.model_version_id).ref
     scored = TrialScore(
         model=model,
         cross_validated=cross_validated,
-        forecast=result.ranked[1],
-        hardness=result.ranked[0],
+        forecast=result.forecast,
+        hardness=result.hardness,
+        inspection=result.inspection,
     )
     return scored, predict_test_images(work, fitted)
 

@@ -12,13 +12,17 @@ from hardshot.db.tables import now
 from hardshot.jobs import lifecycle
 from hardshot.jobs.maintenance import Step, next_step, notify
 from hardshot.storage import labels, samples, states
-from hardshot_models.analysis.review import review_order, worth_reviewing
+from hardshot_models.analysis import review
+from hardshot_models.inspection import review as inspection_review
+from hardshot_models.inspector import Inspector
+from hardshot_models.task import Example
+from hardshot_worker.tasks.classifiers import inspecting
 from hardshot_worker.tasks.classifiers.assessing import (
     assess,
     drop_outdated_thresholds,
     score_version,
 )
-from hardshot_worker.tasks.classifiers.fitting import Version, Work
+from hardshot_worker.tasks.classifiers.fitting import Fitted, Version, Work
 from hardshot_worker.tasks.classifiers.watching import watch
 from hardshot_worker.tasks.threads import threads_for
 
@@ -62,10 +66,22 @@ def _learn(work: Work, _: ClassifierRow) -> Write:
         queries = [] if before.version else _unlabelled(session, before)
         tests = [] if before.version else samples.test_set(session, before.id)
         kept = _kept_precision(work, session, before)
+        reviewed = labels.reviewed(session, before.id, images, before.normal)
+        # An inspector's state holds for as long as its good images do.
+        stored = states.read(session, before.id) if before.normal else None
     model = before.model_version_id
     precision = kept or work.predictors.own_precision(model)
-    version = Version(before.id, before.version + 1, model, before.effort, images, precision)
-    fitted = work.fit(version)
+    version = Version(
+        before.id,
+        before.version + 1,
+        model,
+        before.effort,
+        images,
+        precision,
+        before.setup,
+        reviewed,
+    )
+    fitted = work.fit(version, stored)
     work.examples(fitted, tests)  # So that a damaged one fails the upload, as any other does.
     state = fitted.state()
     answers = fitted.answer(before, work.examples(fitted, queries))
@@ -79,9 +95,12 @@ def _learn(work: Work, _: ClassifierRow) -> Write:
                 model_version_id=version.model_version_id,
                 effort=version.effort,
                 precision=version.precision,
+                setup=version.setup,
                 class_sizes=Counter(image.label for image in images),
             )
         )
+        if version.setup.normal and state != stored:
+            inspecting.drop_old_readings(session, row.id, fitted.classifier.encoder)
         states.replace(session, row.id, state, [image.id for image in images])
         taken = update(EditRow).filter_by(classifier_id=row.id, version=None)
         session.execute(taken.where(EditRow.id <= newest).values(version=version.number))
@@ -109,16 +128,18 @@ def _rank(work: Work, before: ClassifierRow) -> Write:
     with work.attempt.backend.db.read() as session:
         newest = samples.reviewable(before.id).order_by(SampleRow.created_at.desc())
         recent = session.scalars(newest.limit(_REVIEW_POOL)).all()[::-1]
+    if fitted.version.setup.normal:
+        recent = inspecting.review_pool(recent)
     # A scene's oldest frame stands for it, so that a long scene is no likelier to be a random one.
-    embedded = work.examples(fitted, recent)
-    kept = {*worth_reviewing(fitted.classifier, embedded)}
+    embedded = work.examples(fitted, recent, comparable=True)
+    kept = {*_worth_reviewing(fitted, embedded)}
     kept |= {at for at, sample in enumerate(recent) if sample.drawn_with}
     copies = [sample.id for at, sample in enumerate(recent) if at not in kept]
     places = sorted(kept, key=lambda at: (recent[at].random, -at))  # Those have their own order.
     pool, examples = [recent[at] for at in places], [embedded[at] for at in places]
     predictions = fitted.classifier.predict(examples) if pool else []
     candidates = examples[: sum(not sample.random for sample in pool)]
-    reasons = {s.index: s.reason for s in review_order(fitted.classifier, candidates, _RANKED)}
+    reasons = {s.index: s.reason for s in _review_order(fitted, candidates)}
     rest = sorted(set(range(len(pool))) - reasons.keys(), key=lambda at: predictions[at].confidence)
 
     def likeliest(at: int) -> list[str]:
@@ -148,6 +169,18 @@ def _rank(work: Work, before: ClassifierRow) -> Write:
         row.needs_ranking, row.ranked_predictions = False, before.predictions
 
     return write
+
+
+def _worth_reviewing(fitted: Fitted, pool: Sequence[Example]) -> list[int]:
+    if isinstance(fitted.classifier, Inspector):
+        return inspection_review.worth_reviewing(fitted.classifier, pool)
+    return review.worth_reviewing(fitted.classifier, pool)
+
+
+def _review_order(fitted: Fitted, pool: Sequence[Example]) -> list[review.Suggestion]:
+    if isinstance(fitted.classifier, Inspector):
+        return inspection_review.review_order(fitted.classifier, pool, _RANKED)
+    return review.review_order(fitted.classifier, pool, _RANKED)
 
 
 def _unlabelled(session: Session, row: ClassifierRow) -> Sequence[SampleRow]:

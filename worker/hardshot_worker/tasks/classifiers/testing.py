@@ -14,9 +14,10 @@ Predictions = dict[str, tuple[str, float]]
 def test_images(work: Work, fitted: Fitted) -> list[Example]:
     """The test images that count for a version, named by their samples' ids.
 
-    Those of classes that it lacks are left out, as are near copies of images that it learned. Of
-    near copies of each other, the first is kept. One with another label is no copy: it may be a
-    part with a small defect. The labels are the version's class names."""
+    Those of classes that it lacks are left out, unless it has a normal class and so can flag them.
+    So are near copies of images that it learned. Of near copies of each other, the first is kept.
+    One with another label is no copy: it may be a part with a small defect. The labels are the
+    version's class names."""
     version, task = fitted.version, fitted.classifier.task
     with work.attempt.backend.db.read() as session:
         names = ClassNames(session, work.classifier_id)
@@ -24,13 +25,17 @@ def test_images(work: Work, fitted: Fitted) -> list[Example]:
         own = {now: name for name, now in current.items() if now}
         learned = {image.key for image in version.images}
         labelled = {
-            sample: own[label]
+            sample: own.get(label, label)
             for sample in samples.test_set(session, work.classifier_id)
-            if (label := names.true_label(sample)) in own and sample.key not in learned
+            if (label := names.true_label(sample))
+            and (label in own or version.setup.normal)
+            and sample.key not in learned
         }
     if not labelled:
         return []
-    embedded = zip(work.examples(fitted, list(labelled)), labelled.values(), strict=True)
+    embedded = zip(
+        work.examples(fitted, list(labelled), comparable=True), labelled.values(), strict=True
+    )
     images = [replace(each, label=label) for each, label in embedded]
     # Classes that have since been merged are one class here, as they are for the test images.
     support = [replace(s, label=own.get(current[str(s.label)] or "", s.label)) for s in task.given]

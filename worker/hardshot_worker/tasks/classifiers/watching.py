@@ -12,6 +12,8 @@ from hardshot.schemas.classifiers import Alert, Window
 from hardshot.storage.class_names import ClassNames
 from hardshot.storage.samples import WINDOW_SIZE
 from hardshot_models.analysis.monitoring import assess_window
+from hardshot_models.inspector import Inspector
+from hardshot_worker.tasks.classifiers import inspecting
 from hardshot_worker.tasks.classifiers.estimating import estimate
 from hardshot_worker.tasks.classifiers.fitting import Work
 
@@ -51,14 +53,19 @@ def _assess(
     """Assess a window on its unlabelled images, since the labelled ones are in the support. Returns
     None if they are too few."""
     unseen = [sample for sample in samples if sample.true_label is None]
-    if len(unseen) < _FEWEST_IMAGES:
+    if len(samples if row.normal else unseen) < _FEWEST_IMAGES:
         return None
     fitted, number = work.fitted(row.version), row.windows + 1
-    forecasts = [each.forecast for each in earlier]
-    forecast = estimate(work, fitted, samples).forecast
-    found = assess_window(
-        fitted.classifier, work.examples(fitted, unseen), fitted.benchmark(row), forecasts, forecast
-    )
+    found = flagged = None
+    if isinstance(fitted.classifier, Inspector):
+        unseen = list(samples)  # The labelled ones are mostly those that were flagged.
+        alerts = inspecting.alerts(work, fitted, fitted.classifier, unseen, earlier)
+        flagged = sum(bool(sample.anomaly_map) for sample in samples) / len(samples)
+    else:
+        forecasts = [each.forecast for each in earlier if each.forecast is not None]
+        forecast, images = estimate(work, fitted, samples).forecast, work.examples(fitted, unseen)
+        found = assess_window(fitted.classifier, images, fitted.benchmark(row), forecasts, forecast)
+        alerts = found.alerts
     with work.attempt.backend.db.read() as session:
         names = ClassNames(session, row.id, as_of=row.version)
         mix = Counter(filter(None, map(names.predicted, samples)))
@@ -68,9 +75,10 @@ def _assess(
         ended_at=samples[-1].created_at,
         predictions=len(samples),
         version=row.version,
-        forecast=found.accuracy,
-        forecast_interval=(found.low, found.high),
-        percentile=found.percentile,
+        forecast=found.accuracy if found else None,
+        forecast_interval=(found.low, found.high) if found else None,
+        percentile=found.percentile if found else None,
+        flagged=flagged,
         accepted=sum(bool(sample.accepted) for sample in samples) / len(samples),
         class_mix=dict(mix.most_common()),
         alerts=[
@@ -80,6 +88,6 @@ def _assess(
                 samples=[unseen[at].id for at in alert.indices],
                 window=number,
             )
-            for alert in found.alerts
+            for alert in alerts
         ],
     )

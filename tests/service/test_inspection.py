@@ -1,0 +1,199 @@
+"""Episodes and classifiers with a normal class or a region, through the API, pages and commands."""
+
+import io
+import uuid
+
+import pytest
+from PIL import Image
+from sqlalchemy import select
+
+from hardshot.db.tables import EmbeddingRow
+from hardshot.storage.blobs import content_key
+from harness.images import part, write_files
+from harness.processes import MODEL, assert_problem, upload
+from tests.seeds import next_seed
+from tests.service.classifiers.line import WAIT, Line, post_zip
+
+
+def parts(folder, count, defect=None):
+    return {f"{folder}/{n}.png": part(next_seed(), defect) for n in range(count)}
+
+
+def stained():
+    return part(next_seed(), "stain")
+
+
+def revise(http, episode, **changes):
+    return http.post(f"/v1/episodes/{episode['id']}/revisions", json=changes, headers=WAIT)
+
+
+def size_of(response):
+    return Image.open(io.BytesIO(response.raise_for_status().content)).size
+
+
+@pytest.fixture
+def key(local):
+    return local.new_key(uuid.uuid4().hex)
+
+
+@pytest.fixture
+def http(local, key):
+    return local.http(key)
+
+
+@pytest.fixture
+def line(http):
+    return Line(http, parts("good", 6))
+
+
+def test_mvtecs_layout_is_inspected_as_it_is(local, key, http):
+    files = parts("bottle/train/good", 6) | parts("bottle/test/good", 2)
+    files |= parts("bottle/test/stain", 2, "stain") | parts("bottle/test/hole", 1, "hole")
+    masks = {"bottle/ground_truth/stain/0_mask.png": part(0)}
+    episode = upload(http, files | masks, name="bottles").json()
+    result, url = episode["result"], f"/v1/episodes/{episode['id']}"
+    assert (episode["normal"], episode["classes"], result["hardness"]) == ("good", ["good"], None)
+    missed, predictions = result["inspection"]["missed"], result["predictions"]
+    assert (missed["value"], missed["images"], missed["source"]) == (0, 3, "measured")
+    rejected = [p["label"] != "good" for p in predictions if p["true_label"] == "good"]
+    assert result["inspection"]["rejected"]["value"] == sum(rejected) / 2
+    assert "too_few_good" in [finding["kind"] for finding in result["findings"]]
+
+    assert size_of(http.get(f"{url}/images/10/defect")) == (3 * 448 + 16, 299)
+    assert_problem(http.get(f"{url}/images/0/defect"), 404, "not_flagged")
+    asked = {"file": predictions[-1]["file"]}
+    explained = http.post(f"{url}/explanations", json=asked, headers=WAIT).json()
+    assert explained["heat_map"] == predictions[-1]["anomaly_map"]
+    assert http.get(f"{url}/predictions.csv").text.splitlines()[0].endswith("anomaly_score")
+    assert [e["id"] for e in http.get("/v1/episodes?search=bott").json()["items"]] == [
+        episode["id"]
+    ]
+    assert http.get("/v1/tasks").json()["items"] == []
+    pages = local.signed_in(key)
+    assert "images/10/defect" in pages.get(f"/episodes/{episode['id']}").text
+    assert "0% missed" in pages.get("/").text
+    pages.get("/hardness").raise_for_status()
+
+    made = http.post("/v1/classifiers", json={"episode": episode["id"]}, headers=WAIT).json()
+    assert (made["normal"], made["test"]["inspection"]["missed"]["images"]) == ("good", 3)
+
+
+def test_a_revision_keeps_or_changes_the_setup(http):
+    files = parts("support/ok", 3) | parts("support/stain", 2, "stain")
+    plain = upload(http, files | parts("query/stain", 2, "stain")).json()
+    inspected = revise(http, plain, normal="ok", false_alarms=0.1).json()
+    assert inspected["changes"] == "Set the normal class to ok and set the false alarms to 10%."
+    assert inspected["effect"]["after"] == 1
+    latest = http.get("/v1/episodes", params={"revisions": False}).json()["items"]
+    assert [each["id"] for each in latest] == [inspected["id"]]
+
+    renamed = revise(http, inspected, labels=dict.fromkeys(list(files)[:3], "fine")).json()
+    assert (renamed["normal"], renamed["result"]["inspection"]["false_alarms"]) == ("fine", 0.1)
+    assert_problem(revise(http, renamed, drop=list(files)[:3]), 422, "invalid_normal_class")
+    assert revise(http, renamed, normal=None).json()["result"]["hardness"]
+
+
+def test_any_episode_and_classifier_ignores_what_is_outside_its_region(http):
+    support = parts("support/ok", 2) | parts("support/stain", 2, "stain")
+    queries = {"query/a.png": part(seed := next_seed()), "query/b.png": part(seed, "hole", (0, 0))}
+    episode = upload(http, support | queries, region="0.3,0.3,0.7,0.7").json()
+    first, second = (each["probabilities"] for each in episode["result"]["predictions"])
+    assert (episode["region"], first) == ([0.3, 0.3, 0.7, 0.7], second)
+    line = Line(http, support)
+    assert line.predict(queries["query/b.png"])["probabilities"] != pytest.approx(first)
+    assert line.patch(region=episode["region"]).json()["version"] == 2
+    assert line.predict(queries["query/b.png"])["probabilities"] == pytest.approx(first)
+    assert http.post(f"{line.url}/versions/1/restore", headers=WAIT).json()["region"] is None
+
+
+@pytest.mark.parametrize(
+    ("given", "code"),
+    [
+        ({"normal": "fine"}, "invalid_normal_class"),
+        ({"region": "0,0,1"}, "invalid_request"),
+        ({"region": "0.5,0,0.4,1"}, "invalid_request"),
+        ({"region": "0,0,nan,1"}, "invalid_request"),
+        ({"false_alarms": 5}, "invalid_request"),
+    ],
+)
+def test_a_bad_setup_is_refused(http, given, code):
+    assert_problem(upload(http, parts("support/good", 1), **given), 422, code)
+
+
+def test_a_classifier_starts_from_good_parts_and_learns_defects(local, key, line):
+    assert (line.made["accuracy"], line.made["result"]["inspection"]["missed"]) == (None, None)
+    assert "how often a defect passes" in line.made["acceptance"]["advice"]
+    pages, home = local.signed_in(key), f"/classifiers/{line.id}"
+    assert "No defect is labelled yet" in pages.get(home).text
+    answer = line.predict(stained())
+    assert (answer["label"], answer["accepted"]) == ("anomaly", False)
+    assert answer["anomaly_score"] > 1 == max(map(max, answer["anomaly_map"]))
+    assert line.get(f"/samples/{answer['nearest_good']}")["true_label"] == "good"
+
+    line.predict(part(next_seed()))
+    offered = next(each for each in line.get("/review")["items"] if each["id"] == answer["id"])
+    assert offered["label"] == "anomaly"
+    assert size_of(line.http.get(offered["defect_url"]))[0] == 3 * 448 + 16
+    assert line.label(answer["id"], "stain").json()["correct"]
+    assert line.predict(stained())["label"] == "stain"
+    assert line.get()["result"]["inspection"]["missed"]["images"] == 1
+    assert line.label(line.predict(part(0, "hole"))["id"], "anomaly").json()["new_class"] is False
+
+    trial = line.http.post(f"{line.url}/trials", json={"model": "conv4-protonet"}, headers=WAIT)
+    assert trial.json()["candidate"]["inspection"]["normal"] == "good"
+    for page in ("", "/samples", "/versions", "/test", f"/settings?trial={trial.json()['id']}"):
+        pages.get(home + page).raise_for_status()
+    assert "0% missed" in pages.get("/classifiers").text
+    assert_problem(line.http.get(f"{line.url}/plan"), 409, "no_plan")
+
+
+def test_a_test_set_may_hold_kinds_that_it_has_never_seen(local, key, line):
+    tests = parts("good", 3) | parts("stain", 8, "stain")
+    post_zip(line.http, f"{line.url}/samples", tests, test=True).raise_for_status()
+    score = line.get("/test")
+    assert (score["inspection"]["missed"]["value"], score["by_class"]["stain"]["recall"]) == (0, 1)
+    assert not [each for each in score["mistakes"] if each["true_label"] == "stain"]
+    assert line.get()["classes"] == ["good"]
+    assert line.get()["acceptance"]["advice"] != line.made["acceptance"]["advice"]
+    for page in ("/test", "/samples?show=test"):
+        assert "stain" in local.signed_in(key).get(f"/classifiers/{line.id}{page}").text
+
+
+def test_the_normal_class_follows_its_name_and_cannot_go(line):
+    assert line.patch("/classes", rename={"good": "ok"}).json()["normal"] == "ok"
+    assert "ok" in line.predict(stained())["probabilities"]
+    assert_problem(line.patch("/classes", remove=["ok"]), 422, "invalid_normal_class")
+    assert_problem(line.patch("/classes", rename={"ok": "anomaly"}), 422, "invalid_normal_class")
+    assert_problem(line.patch(normal=None), 422, "too_few_classes")
+    assert line.http.post(f"{line.url}/versions/1/restore", headers=WAIT).json()["normal"] == "good"
+
+
+def test_more_good_images_leave_no_old_readings_behind(local, line):
+    line.predict(image := stained())
+    line.upload(parts("support/good", 1))
+    line.get()
+    digests = select(EmbeddingRow.encoder_digest).filter_by(image_key=content_key(image))
+    with local.backend().db.read() as session:
+        assert sum(each.startswith("readings") for each in session.scalars(digests)) == 1
+
+
+def test_a_run_of_defects_raises_an_alert(local, key, line):
+    line.frames(100, stained)
+    monitor = line.get("/monitor")
+    assert (monitor["windows"][0]["flagged"], monitor["windows"][0]["forecast"]) == (1, None)
+    assert [alert["kind"] for alert in monitor["alerts"]] == ["many_flagged"]
+    assert "being flagged" in local.signed_in(key).get(f"/classifiers/{line.id}/monitor").text
+    assert "many_flagged" in local.cli("classifier", "monitor", line.id, key=key).stdout
+
+
+def test_the_commands_inspect(local, key, tmp_path):
+    write_files(tmp_path, parts("set/train/ok", 4) | parts("set/train/stain", 1, "stain"))
+    write_files(tmp_path, {"set/test/hole/0.png": part(0, "hole"), "new.png": stained()})
+    setup = (tmp_path / "set", "--model", MODEL, "--normal", "ok", "--region", "0,0,0.9,1")
+    assert "1 of 1 are flagged" in local.cli("predict", *setup, key=key).stdout
+    assert "Defects missed: 0%" in local.cli("classifier", "create", "qa", *setup, key=key).stdout
+    local.cli("classifier", "update", "qa", "--false-alarms", "0.2", key=key)
+    predict = ("classifier", "predict", "qa", tmp_path / "new.png", "--maps", tmp_path / "maps")
+    assert "stain (score" in local.cli(*predict, key=key).stdout
+    assert len(list((tmp_path / "maps").glob("new-*.jpg"))) == 1
+    assert "false alarms to 20%" in local.cli("classifier", "versions", "qa", key=key).stdout
