@@ -245,7 +245,8 @@ class FittedClassifier:
         found = zip(rows, second.features([queries[row] for row in rows]), strict=True)
         at_hand = {row: features for row, features in found if features}
         both = functional.pad(first, (0, second.encoder.dimension))
-        both[list(at_hand), first.shape[1] :] = second.adapt(list(at_hand.values()))
+        del first  # At the size limits it takes 150 MB.
+        both[list(at_hand), self.encoder.dimension :] = second.adapt(list(at_hand.values()))
         return both
 
     def calibrated(self, queries: Sequence[Example]) -> Calibrated:

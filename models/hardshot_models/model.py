@@ -227,7 +227,8 @@ class Model:
 @functools.lru_cache(maxsize=_BANKS_IN_MEMORY)
 def _adapted_banks(model: Model) -> Pool:
     """A model's banks, as its head sees them, followed by what its `quick` stage sees. One small
-    cache serves all models, since an adaptive model's take over 100 MB."""
+    cache serves all models, since an adaptive model's take over 100 MB. A cascade's are in half
+    precision, which is still far finer than the four bits that they are stored in."""
     network, card = model._network, model.card
     files = {name: [*map(model._read, card.bank(name))] for name in card.banks}
     sizes = {name: class_sizes(own[0]) for name, own in files.items()}
@@ -236,12 +237,13 @@ def _adapted_banks(model: Model) -> Pool:
         sum(map(sum, sizes.values())),
         width + (model.quick.encoder.dimension if model.quick else 0),
     )
-    banks, names = Pool.of(torch.empty(shape, device=network.device), sizes), []
+    dtype = torch.float16 if card.architecture.second else torch.float32
+    banks, names = Pool.of(torch.empty(shape, dtype=dtype, device=network.device), sizes), []
     for name, own in files.items():  # One at a time, so that no second copy of all is made.
         items, bank = banks.items_of(name), read_banks({name: own})
         items[:, :width] = network.adapt(bank.items)
         if model.quick:
-            quick = read_banks({name: own}, quick=True).items.to(items)
+            quick = read_banks({name: own}, quick=True).items.to(network.device)
             items[:, width:] = network.branches[0].adapter(quick)
         names += [] if bank.names is None else [bank.names]
     return replace(banks, names=torch.cat(names) if names else None)

@@ -108,10 +108,11 @@ def _naming_the_alternatives(second: Pretrained) -> Iterator[None]:
 
 
 def _adapted(adapter: Adapters, features: Sequence[Features], dimension: int) -> Tensor:
-    starts = range(0, max(1, len(features)), _ROWS_AT_ONCE)
-    return torch.cat(
-        [adapter(_vectors(features[n : n + _ROWS_AT_ONCE], dimension)) for n in starts]
-    )
+    adapted = torch.empty(len(features), dimension, dtype=torch.float64)
+    for start in range(0, len(features), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        adapted[rows] = adapter(_vectors(features[rows], dimension))
+    return adapted
 
 
 def _vectors(features: Sequence[Features], dimension: int) -> Tensor:

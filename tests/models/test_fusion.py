@@ -24,6 +24,7 @@ from hardshot_models import (
     open_dataset,
     train,
 )
+from hardshot_models.calibration import cascade, meta_features
 from hardshot_models.calibration.serving import as_served
 from hardshot_models.encoders import names as text
 from hardshot_models.encoders.backbones.pretrained import checkpoint
@@ -106,6 +107,22 @@ def test_benchmark_episodes_are_solved_as_a_users_are(model, effort, spread):
     )
     logits = classify(labelled, full.task.labels, asked, full.names)
     torch.testing.assert_close(logits[0], served.calibrated(queries).logits)
+
+
+def test_a_large_episode_is_solved_in_parts_to_the_same_result(model, monkeypatch):
+    whole = model.predict(support(), QUERIES)
+    text._tokenizer(model.card.architecture.second)
+    monkeypatch.setattr(meta_features, "QUERIES_AT_ONCE", 7)
+    monkeypatch.setattr(cascade, "QUERIES_AT_ONCE", 7)
+    monkeypatch.setattr("hardshot_models.analysis.outcome._MANY_IMAGES", 7)
+    parted = model.predict(support(), QUERIES)
+    np.testing.assert_allclose(parted.probabilities, whole.probabilities, atol=1e-9)
+    assert text._tokenizer.cache_info().currsize == 0
+
+
+def test_cross_validation_gives_the_same_logits_whether_or_not_it_has_been_calibrated(model):
+    plain, calibrated = (model.fit(support()).held_out for _ in range(2))
+    torch.testing.assert_close(plain.logits, calibrated.calibrated.raw_logits)
 
 
 def test_an_image_that_is_gone_stays_at_the_first_stage(model):

@@ -20,6 +20,8 @@ from hardshot_models.analysis.performance import Performance
 from hardshot_models.copies import duplicates_among
 from hardshot_models.data.episodes import USUAL_QUERIES, Shape
 from hardshot_models.data.measures import Measures
+from hardshot_models.devices import release_memory
+from hardshot_models.encoders.names import release_tokenizer
 from hardshot_models.spec.errors import DataError
 from hardshot_models.spec.estimates import wilson_interval
 from hardshot_models.spec.results import (
@@ -35,6 +37,8 @@ from hardshot_models.task import Example, copy_groups
 
 if TYPE_CHECKING:
     from hardshot_models.classifier import FittedClassifier
+
+_MANY_IMAGES = 3000
 
 
 class Outcome(Result):
@@ -99,7 +103,9 @@ def solve(
     queries = classifier.embedded(queries)
     order = sorted(range(len(queries)), key=lambda row: queries[row].content)
     ordered = [queries[row] for row in order]
+    _make_room(classifier, queries)
     evidence = _examine(classifier, ordered, performance)
+    _make_room(classifier, queries)
     predictions = classifier.predictions(ordered, evidence.assessment)
     findings, measured, is_measured = find_all(evidence), _measure(evidence), evidence.measured
     forecast = evidence.performance.forecast
@@ -131,6 +137,13 @@ def solve(
     )
 
 
+def _make_room(classifier: "FittedClassifier", queries: Sequence[Example]) -> None:
+    """Between the steps of a large episode, give back the memory that can be spared."""
+    if len(classifier.task.support) + len(queries) > _MANY_IMAGES:
+        release_tokenizer()
+        release_memory(classifier.embeddings.device)
+
+
 def _examine(
     classifier: "FittedClassifier",
     queries: list[Example],
@@ -140,6 +153,7 @@ def _examine(
     images = task.support + queries
     groups = copy_groups(task.support + [replace(image, label=None) for image in queries])
     ways: dict[str | None, int] = {name: way for way, name in enumerate(task.ways)}
+    _ = classifier.held_out.calibrated  # Now, so that its folds are gone before the queries come.
     seen = classifier.calibrated(queries)
     assessment = classifier.assessor.assess(seen, groups[len(task.support) :])
     fresh = performance.forecast if performance else classifier.assessment([]).forecast

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from hardshot_models.calibration.geometry import Geometry
 from hardshot_models.calibration.meta_features import (
+    QUERIES_AT_ONCE,
     FittedHead,
     HeadOutput,
     MetaFeatures,
@@ -26,7 +27,6 @@ from hardshot_models.heads.base import Head, State, nested, part_of
 from hardshot_models.heads.fusion import Cascade
 from hardshot_models.heads.names import name_evidence
 
-_QUERIES_AT_ONCE = 512
 _OF_THE_SHAPE = (
     "ways",
     "shots",
@@ -93,7 +93,8 @@ class FittedCascade(FittedHead):
 
     def doubts(self, embeddings: Tensor) -> Tensor:
         """(E, Q): which queries need the second encoder, from the first one's embeddings."""
-        return self.cascade.doubts(self.adaptation(embeddings))
+        parts = embeddings.split(QUERIES_AT_ONCE, dim=1)
+        return torch.cat([self.cascade.doubts(self.adaptation(each)) for each in parts], dim=1)
 
     def label_features(self) -> MetaFeatures:
         g, both = self.geometry, self.thorough.geometry
@@ -113,7 +114,7 @@ class FittedCascade(FittedHead):
     def __call__(self, embeddings: Tensor) -> HeadOutput:
         narrow, second = embeddings.split(self.cascade.fusion.widths, dim=-1)
         first = super().__call__(narrow)
-        went_on = self.cascade.doubts(first.logits) & (second.abs().amax(dim=-1) > 0)
+        went_on = self.cascade.doubts(first.logits) & (second != 0).any(dim=-1)
         seen = self._look_at(embeddings, went_on)
         logits = seen.pop("logits").where(went_on[..., None], first.logits)
         scores = seen.pop("scores").where(went_on[..., None], first.scores)
@@ -122,7 +123,7 @@ class FittedCascade(FittedHead):
     def _look_at(self, embeddings: Tensor, went_on: Tensor) -> MetaFeatures:
         """What `look` gives, but computed only for the queries that went on, a few at a time."""
         places = went_on.any(dim=0).nonzero().flatten()
-        parts = [self.look(embeddings[:, some]) for some in places.split(_QUERIES_AT_ONCE)]
+        parts = [self.look(embeddings[:, some]) for some in places.split(QUERIES_AT_ONCE)]
         seen = {name: torch.cat([part[name] for part in parts], dim=1) for name in parts[0]}
         return {
             name: each.new_zeros(*went_on.shape, *each.shape[2:]).index_copy_(1, places, each)

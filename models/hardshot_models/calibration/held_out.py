@@ -22,6 +22,7 @@ class Calibration:
     logits: Tensor
     unknown: Tensor
     acceptance_score: Tensor
+    raw_logits: Tensor
 
     @property
     def confidence(self) -> Tensor:
@@ -58,10 +59,13 @@ class HeldOut:
     @torch.no_grad()
     def logits(self) -> Tensor:
         """(tested, ways), not calibrated."""
+        if "calibrated" in vars(self):
+            return self.calibrated.raw_logits
         embeddings, logits = self._embeddings, torch.zeros_like(self._labels)
         for out in self._masks():
             fitted = self._head.fit(embeddings[None, ~out], self._labels[~out], self._names)
             logits[out] = fitted(embeddings[None, out])[0]
+            del fitted
         return logits[self.tested]
 
     @cached_property
@@ -70,14 +74,15 @@ class HeldOut:
         """The calibrated results. They cost several times as much as the logits, since they need
         each fold's geometry."""
         embeddings, values = self._embeddings, self._labels.new_zeros(2, len(self._labels))
-        logits = torch.zeros_like(self._labels)
+        logits, raw = torch.zeros_like(self._labels), torch.zeros_like(self._labels)
         for out in self._masks():
             fitted = fit_head(self._head, embeddings[None, ~out], self._labels[~out], self._names)
             seen = self._assessor.predict(fitted, embeddings[out])
-            logits[out] = seen.logits
+            logits[out], raw[out] = seen.logits, seen.output.logits[0]
             values[:, out] = torch.stack([seen.unknown, seen.acceptance_score])
+            del fitted, seen  # Or two folds' would be held at once, of 300 MB each at the limits.
         unknown, acceptance_score = values[:, self.tested]
-        return Calibration(logits[self.tested], unknown.bool(), acceptance_score)
+        return Calibration(logits[self.tested], unknown.bool(), acceptance_score, raw[self.tested])
 
     @property
     def rows(self) -> list[int]:

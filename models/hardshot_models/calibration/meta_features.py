@@ -19,6 +19,8 @@ from hardshot_models.heads.fusion import Fusion
 
 MetaFeatures = dict[str, Tensor]
 
+QUERIES_AT_ONCE = 128
+
 _LEAST_LOGIT_UNIT = 1e-9
 _LOG_OFFSET = 0.02
 _SOFT_ACCURACY_SLOPE = 8
@@ -90,13 +92,24 @@ class FittedHead:
 
     def __call__(self, embeddings: Tensor) -> "HeadOutput":
         head, state = self.adaptation.head, self.adaptation.state
-        query = head.to_task_space(state, embeddings)
+        query = self._to_task_space(embeddings)
         logits = head.classify(state, query)
         scores = (logits - logits.amax(dim=-1, keepdim=True)) / self.logit_unit
         by_output = self.by_output.distances(embeddings).transpose(1, 2) if self.by_output else None
         return HeadOutput(
             self, query, logits, scores, self.geometry.distances_from(query), by_output
         )
+
+    def _to_task_space(self, embeddings: Tensor) -> Tensor:
+        """Many are taken a part at a time, since a head may make several copies."""
+        head, state = self.adaptation.head, self.adaptation.state
+        if embeddings.shape[1] <= QUERIES_AT_ONCE:
+            return head.to_task_space(state, embeddings)
+        query = embeddings.new_empty(embeddings.shape)
+        parts = (each.split(QUERIES_AT_ONCE, dim=1) for each in (embeddings, query))
+        for given, mapped in zip(*parts, strict=True):
+            mapped.copy_(head.to_task_space(state, given))
+        return query
 
 
 def _output_prototypes(head: Head, support: Tensor, labels: Tensor) -> OutputPrototypes | None:
@@ -237,7 +250,8 @@ def class_features(g: Geometry) -> MetaFeatures:
 def query_features(output: HeadOutput) -> MetaFeatures:
     """(E, Q) each, from the query and the support set alone."""
     g, distances, chosen = output.geometry, output.distances, output.chosen
-    probed, novelty = g.probe(output.query, distances)
+    parts = map(g.probe, *(each.split(QUERIES_AT_ONCE, 1) for each in (output.query, distances)))
+    probed, novelty = (torch.cat(each, dim=1) for each in zip(*parts, strict=True))
     to_class, to_nearest = g.by_class(distances), g.least_by_class(distances)
     features = (
         {

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from hardshot_models.calibration.assessor import Assessor
@@ -35,6 +36,8 @@ def as_served(
             fused = FittedCascade.after(fitted, cascade, support[rows, :, :both], names[rows])
             return thorough.temperature(fused(query[rows, :, :both]))
 
+        dtype = torch.promote_types(support.dtype, torch.float32)  # Banks may be in half precision.
+        support, labels, query = (each.to(dtype) for each in (support, labels, query))
         names = names.to(support)
         if effort == "quick":
             assert quick

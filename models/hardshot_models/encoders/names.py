@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import os
 import re
@@ -44,6 +45,12 @@ def embed_names(pretrained: Pretrained, names: Sequence[str]) -> Tensor:
             vectors = _read(paths)  # Another thread may have embedded them meanwhile.
             vectors |= _embed_new(pretrained, {c: p for c, p in paths.items() if c not in vectors})
     return torch.from_numpy(np.stack([vectors[prompt(name)] for name in names]))
+
+
+def release_tokenizer() -> None:
+    """Free its 400 MB. The next new names then wait a second longer."""
+    _tokenizer.cache_clear()
+    gc.collect()
 
 
 def _path(pretrained: Pretrained, caption: str) -> Path:
