@@ -17,16 +17,20 @@ import torch
 from torch import Tensor
 
 from benchmarks.domains import FOLDS
-from benchmarks.from_banks import banks, fold_folder
+from benchmarks.from_banks import fold_folder, served_bank
 from hardshot_models import load_model
 from hardshot_models.calibration.assessor import Assessor
 from hardshot_models.calibration.forecast import pooled_features
+from hardshot_models.calibration.meta_features import FittedHead
 from hardshot_models.calibration.observation import Observation
+from hardshot_models.calibration.quick import doubts, worth_trying
+from hardshot_models.calibration.serving import quick_answers
 from hardshot_models.calibration.simulation import Batch
 from hardshot_models.calibration.storage import read_assessor
 from hardshot_models.data.episodes import Pool
 from hardshot_models.devices import keep_freed_memory
 from hardshot_models.evaluation.accuracy import QUERIES, SHOTS, WAYS
+from hardshot_models.heads.base import Head
 from hardshot_models.network import FewShotNetwork
 from hardshot_models.spec.card import DEFAULT_MODEL, open_model
 
@@ -38,12 +42,23 @@ Rows = dict[str, Tensor]
 """Each with one row an episode."""
 
 
-def judged(assessor: Assessor, seen: Observation) -> Rows:
+def answers(assessor: Assessor, seen: Observation) -> Rows:
+    """For each ordinary query, and for each of the withheld class."""
     logits = assessor.temperature.logits(seen.support, seen.queries, seen.scores)
+    return {
+        "logits": logits,
+        "sets": assessor.label_sets(seen.support, logits),
+        "novelty": assessor.ood(seen.support, seen.queries),
+        "withheld": assessor.ood(seen.support, seen.ood),
+    }
+
+
+def judged(assessor: Assessor, seen: Observation, given: Rows) -> Rows:
+    logits = given["logits"]
     pooled = pooled_features(seen.queries, seen.transductive, logits)
     low, middle, high = assessor.forecast_with_queries.quantiles(seen.support | pooled)[:, 0].T
     right = (logits.argmax(dim=-1) == seen.truth).float()
-    accuracy, sets = right.mean(dim=1), assessor.label_sets(seen.support, logits)
+    accuracy, sets = right.mean(dim=1), given["sets"]
     return {
         "accuracy": right,
         "confidence": logits.softmax(dim=-1).amax(dim=-1),
@@ -51,24 +66,43 @@ def judged(assessor: Assessor, seen: Observation) -> Rows:
         "covered": (low <= accuracy) & (accuracy <= high),
         "width": high - low,
         "sets cover": sets[:, torch.arange(len(seen.truth)), seen.truth],
-        "ordinary flagged": assessor.ood(seen.support, seen.queries) > 0.5,
-        "withheld flagged": assessor.ood(seen.support, seen.ood) > 0.5,
+        "ordinary flagged": given["novelty"] > 0.5,
+        "withheld flagged": given["withheld"] > 0.5,
     }
 
 
 def served(model: FewShotNetwork, assessors: Sequence[Assessor], batch: Batch, seed: int) -> Rows:
-    first, width = model.branches[0], model.branches[0].encoder.dimension
-    support, query, ood = (each[..., :width] for each in (batch.support, batch.query, batch.ood))
-    narrow = replace(batch, support=support, query=query, ood=ood)
-    seen = Observation.of(first.head, narrow, "", np.random.default_rng(seed))
-    rows = judged(assessors[0], seen)
-    if len(assessors) > 1:
-        further = judged(
-            assessors[1], Observation.of(model.head, batch, "", np.random.default_rng(seed))
-        )
-        hard = ~assessors[0].good_enough(seen.support)
-        for name, values in further.items():
-            rows[name][hard] = values[hard]
+    """`batch` is from a `served_bank`."""
+    first, standard, trained = model.branches[0], assessors[0], model.encoder.dimension
+
+    def observed(head: Head, columns: slice) -> Observation:
+        support, query, ood = (x[..., columns] for x in (batch.support, batch.query, batch.ood))
+        own = replace(batch, support=support, query=query, ood=ood)
+        return Observation.of(head, own, "", np.random.default_rng(seed))
+
+    def overrule(episodes: Tensor, others: Rows) -> None:
+        for name, values in others.items():
+            rows[name][episodes] = values[episodes]
+
+    seen = observed(first.head, slice(first.encoder.dimension))
+    rows = judged(standard, seen, later := answers(standard, seen))
+    if len(assessors) > 1 and (hard := ~standard.good_enough(seen.support)).any():
+        seen = observed(model.head, slice(trained))
+        overrule(hard, judged(assessors[1], seen, answers(assessors[1], seen)))
+    if model.architecture.quick and worth_trying(batch.shape.shots):
+        small = FittedHead.of(first.head, batch.support[..., trained:], batch.labels)
+        if (easy := standard.good_enough(small.features)).any():
+            own = answers(standard, seen := observed(first.head, slice(trained, None)))
+            on = doubts(own["logits"], own["novelty"])
+            withheld_on = quick_answers(standard, small(batch.ood[..., trained:]))[1]
+            masks = {
+                "logits": on[..., None],
+                "sets": on[..., None],
+                "novelty": on,
+                "withheld": withheld_on,
+            }
+            merged = {name: later[name].where(mask, own[name]) for name, mask in masks.items()}
+            overrule(easy, judged(standard, seen, merged))
     return rows
 
 
@@ -130,8 +164,7 @@ def main() -> None:
         assessors = [read_assessor(read(card.served_assessor(each).file)) for each in stages]
         model = load_model(folder)
         for domain in fold:
-            pool = banks(given.model, [domain])
-            found = figures(model, assessors, replace(pool, items=model.adapt(pool.items)))
+            found = figures(model, assessors, served_bank(model, given.model, domain))
             for shots, row in zip(SHOTS, found, strict=True):
                 tables[shots][domain] = row
                 print(summary(f"{domain}, {shots}-shot", [row]), flush=True)

@@ -15,9 +15,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from benchmarks.domains import FOLDS, open_field_domain
+from benchmarks.from_banks import unranked
 from benchmarks.planted_faults import Images
 from hardshot_models import Predictor
 from hardshot_models.analysis.outcome import Outcome
@@ -266,13 +266,13 @@ def domain_records(subject: Subject, classes: Files, episodes: int) -> Iterator[
 
 
 def without(name: str, fold: Sequence[str]) -> Predictor:
-    """It ranks every episode among one made-up loss, which findings do not use."""
+    """A model whose benchmarks lack a fold's domains."""
     card, read = open_model(name)
     banks = {domain: file for domain, file in card.banks.items() if domain not in fold}
     card = card.model_copy(
         update={"banks": banks, "benchmarks": {card.default_benchmark: list(banks)}}
     )
-    return Predictor(card, read, torch.device("cpu"), cache=lambda *_: [1.0])
+    return unranked(card, read)
 
 
 def report(records: dict[str, list[float]]) -> None:

@@ -17,7 +17,7 @@ from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
 
 from benchmarks.domains import FOLDS, open_field_domain
-from benchmarks.from_banks import banks, fold_folder
+from benchmarks.from_banks import banks, fold_folder, served_bank
 from hardshot_models import Predictor, load_image
 from hardshot_models.calibration.serving import as_served
 from hardshot_models.data.augment import augment
@@ -67,7 +67,7 @@ def main() -> None:
     keep_freed_memory()
     folder = fold_folder(given.runs, given.fold)
     model, stages = load_model(folder), Predictor.load(folder, "cpu").stages
-    served = as_served(model.head, [stage.assessor for stage in stages])
+    served = as_served(model.head, [stage.assessor for stage in stages], quick=stages[0].assessor)
     for domain in FOLDS[given.fold]:
         pool, classes = (
             banks(DEFAULT_MODEL, [domain]),
@@ -81,7 +81,8 @@ def main() -> None:
         labels = shape.support_labels().argmax(dim=1)
         predicted = fine_tuned(pixels[episode.support[0]], labels, pixels[episode.query[0]])
         theirs = (predicted == shape.query_labels()).float().mean().item()
-        ours = measure(served, model.adapt(pool.items), episode, pool.names).accuracy.item()
+        items = served_bank(model, DEFAULT_MODEL, domain).items
+        ours = measure(served, items, episode, pool.names).accuracy.item()
         rows.append((ours, theirs))
         print(f"{domain}: {ours:.1%} against {theirs:.1%} of {len(predicted)} queries", flush=True)
     print("Mean: {:.1%} against {:.1%}".format(*np.mean(rows, axis=0)))

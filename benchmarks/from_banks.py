@@ -7,7 +7,7 @@ That makes the default model's five. They are a little weaker than the shipped o
 """
 
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,6 +30,7 @@ from hardshot_models.spec.card import (
     read_card,
     read_file,
 )
+from hardshot_models.spec.catalogue import StageName
 from hardshot_models.spec.files import write_atomically
 from hardshot_models.spec.recipe import SIMULATED_EPISODES
 from hardshot_models.task import Example, sources_of
@@ -41,24 +42,44 @@ BENCHMARK = "cifar-fs"
 WEIGHTS = "weights.safetensors"
 
 
-def banks(name: str, domains: Collection[str] | None = None) -> Pool:
-    """A shipped model's banks of these domains, or of all."""
+def banks(name: str, domains: Collection[str] | None = None, *, quick: bool = False) -> Pool:
+    """A shipped model's banks of these domains, or of all. With `quick`, those of that stage."""
     card, read = open_model(name)
-    return read_banks({d: [*map(read, card.bank(d))] for d in domains or card.banks})
+    return read_banks({d: [*map(read, card.bank(d))] for d in domains or card.banks}, quick=quick)
 
 
-def examples(bank: Pool, rows: Sequence[int], label: str) -> list[Example]:
-    """A fusion model's bank has two encoders' embeddings, which are equally long."""
-    if bank.names is None:
-        return [Example(str(row), Features(bank.items[row].numpy()), label) for row in rows]
-    first, second = (
-        [Features(each.numpy()) for each in half] for half in bank.items[list(rows)].chunk(2, 1)
-    )
-    sources = sources_of({"thorough": second}, len(rows))
-    return [
-        Example(str(row), features, label, source)
-        for row, features, source in zip(rows, first, sources, strict=True)
-    ]
+def served_bank(model: FewShotNetwork, name: str, domain: str) -> Pool:
+    """A domain's bank as the model's head sees it, followed by what any `quick` stage sees."""
+    bank = banks(name, [domain])
+    parts = [model.adapt(bank.items)]
+    if model.architecture.quick:
+        parts.append(model.branches[0].adapter(banks(name, [domain], quick=True).items))
+    return replace(bank, items=torch.cat(parts, dim=1))
+
+
+def examples(
+    bank: Pool, rows: Sequence[int], label: str, quick: Pool | None = None
+) -> list[Example]:
+    """A fusion model's bank has two encoders' embeddings, which are equally long. Without its
+    `quick` bank, no task takes that stage."""
+
+    def features(items: Tensor) -> list[Features]:
+        return [Features(each.numpy()) for each in items[list(rows)]]
+
+    first, *second = bank.items.chunk(1 if bank.names is None else 2, dim=1)
+    known: dict[StageName, list[Features]] = {"standard": features(first)}
+    if second:
+        known["thorough"] = features(*second)
+    if quick:
+        known["quick"] = features(quick.items)
+    images = zip(rows, known["standard"], sources_of(known, len(rows)), strict=True)
+    return [Example(str(row), own, label, source) for row, own, source in images]
+
+
+def unranked(card: ModelCard, read: Callable[[StoredFile], bytes]) -> Predictor:
+    """For benchmarks that read no percentile. It ranks every episode among one made-up loss, which
+    spares it the solving of a reference."""
+    return Predictor(card, read, CPU, cache=lambda *_: [1.0])
 
 
 def give_names(predictor: Predictor, meanings: Mapping[str, Tensor]) -> None:

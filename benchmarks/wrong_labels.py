@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.domains import FIELD_DOMAINS, FOLDS
-from benchmarks.from_banks import CPU, banks, examples, fold_folder, give_names
+from benchmarks.from_banks import banks, examples, fold_folder, give_names, unranked
 from hardshot_models import Predictor
 from hardshot_models.evaluation.accuracy import WAYS
 from hardshot_models.spec.card import DEFAULT_MODEL, open_model
@@ -46,14 +46,14 @@ def main() -> None:
     parser.add_argument("model", nargs="?", default=DEFAULT_MODEL)
     given, rates = parser.parse_args(), {}
     for number, fold in enumerate(FOLDS):
-        card, read = open_model(fold_folder(given.runs, number, given.model))
-        predictor = Predictor(card, read, CPU, cache=lambda *_: [1.0])  # No percentile is read.
+        predictor = unranked(*open_model(fold_folder(given.runs, number, given.model)))
         for domain in fold:
             bank, rng = banks(given.model, [domain]), np.random.default_rng(0)
             ways = {f"class {way}": rows for way, rows in enumerate(bank.domains[domain])}
             if bank.names is not None:
                 give_names(predictor, {name: bank.names[rows.start] for name, rows in ways.items()})
-            classes = [examples(bank, rows, name) for name, rows in ways.items()]
+            quick = banks(given.model, [domain], quick=True) if predictor.quick else None
+            classes = [examples(bank, rows, name, quick) for name, rows in ways.items()]
             rates[domain] = np.mean([trial(predictor, classes, rng) for _ in range(EPISODES)], 0)
             print("{}: {:.0%} found, {:.0%} told".format(domain, *rates[domain]), flush=True)
     for title, domains in (("All", FIELD_DOMAINS), ("The last fold", FOLDS[-1])):

@@ -1,34 +1,48 @@
-"""What the default model's second stage costs, beside its first stage alone."""
+"""What the default model's episodes cost, beside those of its `standard` stage alone."""
 
+import itertools
 import statistics
+import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+import httpx
 import numpy as np
 import torch
 
 from benchmarks.domains import open_field_domain
 from benchmarks.service import Images, classify, packed, peak_memory, served
-from benchmarks.timing import seconds
 from hardshot_models.spec.card import DEFAULT_MODEL, LIGHTER_MODEL
 
-DOMAINS = ("grocery-produce", "sketches", "flowers", "textures", "food", "seedlings")
+DOMAINS = (
+    "grocery-produce", "grocery-packages", "sketches", "flowers", "logos", "gemstones", "textures",
+    "seedlings",
+)  # fmt: skip
+EPISODES = 2
 WAYS = 5
 SHOTS = 5
 QUERIES = 10
 EASY_FORECAST = 0.95
 
 
-def _episode(data: Path, domain: str) -> bytes:
+def _episode(data: Path, domain: str, number: int) -> bytes:
+    """A domain's episodes share no image."""
     classes = list(open_field_domain(data, domain).part("test").items())
-    chosen = np.random.default_rng(0).permutation(len(classes))[:WAYS]
+    chosen, size = np.random.default_rng(number).permutation(len(classes))[:WAYS], SHOTS + QUERIES
     return packed(
         {
             f"{'support' if n < SHOTS else 'query'}/{name}/{file.name}": file.read_bytes()
             for name, files in (classes[way] for way in chosen)
-            for n, file in enumerate(files[: SHOTS + QUERIES])
+            for n, file in enumerate(files[number * size :][:size])
         }
     )
+
+
+def _timed(http: httpx.Client, content: bytes, model: str) -> tuple[float, dict[str, Any]]:
+    started = time.perf_counter()
+    result = classify(http, content, model)["result"]
+    return time.perf_counter() - started, result
 
 
 def measure(data: Path) -> Iterator[str]:
@@ -38,16 +52,15 @@ def measure(data: Path) -> Iterator[str]:
         light, fused = one.http(), other.http()
         warm_up = packed(Images(data).episode(WAYS, SHOTS, QUERIES))
         classify(light, warm_up, LIGHTER_MODEL)
-        classify(fused, packed(Images(data).episode(2, 1, 1)), DEFAULT_MODEL, effort="thorough")
-        first = seconds(classify, fused, warm_up, DEFAULT_MODEL)
-        yield f"A first episode of this shape: {first:.1f} s"
-        for domain in DOMAINS:
-            content = _episode(data, domain)
-            before = seconds(classify, light, content, LIGHTER_MODEL)
-            after = seconds(classify, fused, content, DEFAULT_MODEL)
-            forecast = classify(light, content, LIGHTER_MODEL)["result"]["forecast"]["accuracy"]
-            stages = classify(fused, content, DEFAULT_MODEL)["result"]["stages"]
+        for effort in ("quick", "thorough"):
+            classify(fused, packed(Images(data).episode(2, 1, 1)), DEFAULT_MODEL, effort=effort)
+        yield f"A first episode of this shape: {_timed(fused, warm_up, DEFAULT_MODEL)[0]:.1f} s"
+        for domain, number in itertools.product(DOMAINS, range(EPISODES)):
+            content = _episode(data, domain, number)
+            before, plain = _timed(light, content, LIGHTER_MODEL)
+            after, result = _timed(fused, content, DEFAULT_MODEL)
+            forecast, stages = plain["forecast"]["accuracy"], result["stages"]
             easy += [after / before] if forecast >= EASY_FORECAST else []
-            yield f"{domain}, forecast {forecast:.0%}: {before:.1f} s, and {after:.1f} s {stages}"
+            yield f"{domain}, forecast {forecast:.0%}: {before:.2f} s, and {after:.2f} s {stages}"
         yield f"The {len(easy)} easy ones take {statistics.mean(easy):.2f}× as long"
         yield peak_memory(other)
