@@ -31,11 +31,11 @@ def as_served(
     first, width, both = head.fusion.first, head.fusion.widths[0], sum(head.fusion.widths)
     cascade = head.never_sure() if effort == "thorough" else head
 
-    def classify(support: Tensor, labels: Tensor, query: Tensor, names: Tensor) -> Tensor:
-        def go_on(fitted: FittedHead, rows: Tensor | slice) -> Tensor:
-            fused = FittedCascade.after(fitted, cascade, support[rows, :, :both], names[rows])
-            return thorough.temperature(fused(query[rows, :, :both]))
+    def go_on(fitted: FittedHead, support: Tensor, query: Tensor, names: Tensor) -> Tensor:
+        fused = FittedCascade.after(fitted, cascade, support[..., :both], names)
+        return thorough.temperature(fused(query[..., :both]))
 
+    def classify(support: Tensor, labels: Tensor, query: Tensor, names: Tensor) -> Tensor:
         dtype = torch.promote_types(support.dtype, torch.float32)  # Banks may be in half precision.
         support, labels, query = (each.to(dtype) for each in (support, labels, query))
         names = names.to(support)
@@ -46,19 +46,21 @@ def as_served(
             )
         fitted = FittedHead.of(first, support[..., :width], labels)
         if effort == "thorough":
-            return go_on(fitted, slice(None))
-        logits = standard.temperature(fitted(query[..., :width]))
-        if effort == "standard":
-            return logits
-        hard = ~standard.good_enough(fitted.features)
-        if quick:
+            return go_on(fitted, support, query, names)
+        hard = ~standard.good_enough(fitted.features) & (effort == "auto")
+        easy = torch.zeros_like(hard)
+        if quick and effort == "auto":
             small = FittedHead.of(first, support[..., both:], labels)
-            if (easy := quick.good_enough(small.features)).any():
-                own, goes_on = quick_answers(quick, small(query[..., both:]))
-                logits = own.where((easy[:, None] & ~goes_on)[..., None], logits)
-                hard &= ~easy
+            easy = quick.good_enough(small.features)
+        if (hard := hard & ~easy).all():
+            return go_on(fitted, support, query, names)
+        logits = standard.temperature(fitted(query[..., :width]))
+        if quick and easy.any():
+            own, goes_on = quick_answers(quick, small(query[..., both:]))
+            logits = own.where((easy[:, None] & ~goes_on)[..., None], logits)
         if hard.any():
-            logits[hard] = go_on(FittedHead.of(first, support[hard, :, :width], labels), hard)
+            fitted = FittedHead.of(first, support[hard, :, :width], labels)
+            logits[hard] = go_on(fitted, support[hard], query[hard], names[hard])
         return logits
 
     return classify
