@@ -43,7 +43,7 @@ FAMILIES = {
         "class names. The first hard task downloads it, which is 1.5 GB.",
     ),
     "dinov2-adaptive": Family(
-        "quick, with a small download",
+        "light, with a small download",
         "Steady speed, and an 88 MB download. It adapts to colour and texture as well as objects.",
     ),
     "siglip2": Family(
