@@ -25,16 +25,17 @@ def served(threads: int = 1, **settings: Any) -> Iterator[Deployment]:
         yield deployment
 
 
+def peak_megabytes(process: psutil.Process) -> int:
+    """Since it started. Needs Linux."""
+    kibibytes = Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]
+    return round(int(kibibytes) * 1024 / 1e6)
+
+
 def peak_memory(deployment: Deployment) -> str:
-    """Of the API and the evaluating worker, since they started. Needs Linux."""
-
-    def megabytes(process: psutil.Process) -> int:
-        kibibytes = Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]
-        return round(int(kibibytes) * 1024 / 1e6)
-
+    """Of the API and the evaluating worker."""
     api = psutil.Process(deployment.server.popen.pid)
     worker = next(child for child in api.children() if "evaluate" in child.cmdline())
-    return f"API {megabytes(api)} MB, worker {megabytes(worker)} MB"
+    return f"API {peak_megabytes(api)} MB, worker {peak_megabytes(worker)} MB"
 
 
 class Images:

@@ -7,11 +7,13 @@ their outlines in `masks/PRODUCT/KIND`. `peer` and `speed` need `pip install ano
 """
 
 import argparse
+import contextlib
+import sys
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks.inspection import accuracy
+from benchmarks.inspection import accuracy, service
 from benchmarks.inspection.products import products_in
 from hardshot_models import Predictor
 from hardshot_models.spec.card import DEFAULT_MODEL
@@ -28,6 +30,15 @@ def lines(options: argparse.Namespace) -> Iterator[str]:
     if "peer" in parts:
         peer = import_module("benchmarks.inspection.peer")
         yield from peer.accuracy(products, options.draws, options.peer_size)
+    timed = next((each for each in products if each.name == options.timed), products[0])
+    if "speed" in parts:
+        peer = import_module("benchmarks.inspection.peer")
+        theirs = peer.speed(timed, options.peer_size, frames=24)
+        yield f"AnomalyDINO on {timed.name}, in process: {theirs}"
+        for effort, ours in service.speeds(timed, ("auto", "quick")):
+            yield f"Hardshot over HTTP, at the effort {effort}: {ours}"
+    if "scale" in parts:
+        yield from service.scale(timed)
 
 
 def main() -> None:
@@ -38,8 +49,13 @@ def main() -> None:
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--effort", default="auto")
     parser.add_argument("--peer-size", type=int, default=252)
-    for line in lines(parser.parse_args()):
-        print(line, flush=True)
+    parser.add_argument(
+        "--timed", help="The product for speed and scale. The default is the first."
+    )
+    options, results = parser.parse_args(), sys.stdout
+    with contextlib.redirect_stdout(sys.stderr):  # The processes' logs.
+        for line in lines(options):
+            print(line, file=results, flush=True)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from hardshot_models.spec.catalogue import Effort
 from hardshot_models.task import Source, Task, features_by
 
 CANDIDATES = [
-    Weights(*each) for each in itertools.product((0, 0.2, 0.4), (1, 2, 3), (1, 2), (0, 0.3))
+    Weights(*each) for each in itertools.product((0, 0.2, 0.4), (1, 2), (0, 1, 2), (0, 0.3))
 ]
 PAIRS_OF_DEFECTS = 3
 AUROC = "AUROC from 10 good images"

@@ -1,15 +1,16 @@
 """anomalib's AnomalyDINO, with its own preprocessing and its default settings."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 from anomalib.data.utils import read_image
 from anomalib.models import AnomalyDINO
 
-from benchmarks.inspection.products import Product, auroc, row
-from benchmarks.timing import seconds
+from benchmarks.inspection.products import Product, Speed, auroc, row
 
 BATCHES = (1, 4)
 
@@ -52,7 +53,7 @@ def accuracy(products: Sequence[Product], draws: int, size: int) -> Iterator[str
     yield row(f"AnomalyDINO at {size} pixels: AUROC from 10 good images", means)
 
 
-def frames_a_second(product: Product, size: int, frames: int) -> float:
+def speed(product: Product, size: int, frames: int) -> Speed:
     """From files to scores and maps, in its quickest size of batch."""
     peer, (good, rest) = Peer(size), product.draw(0, 10)
     peer.fit([peer.load([file]) for file in good])
@@ -61,4 +62,5 @@ def frames_a_second(product: Product, size: int, frames: int) -> float:
         for start in range(0, frames, batch):
             peer.scores(peer.load(rest[start : start + batch]))
 
-    return frames / min(seconds(run, batch) for batch in BATCHES)
+    found = (Speed.of(functools.partial(run, n), frames, [psutil.Process()]) for n in BATCHES)
+    return max(found, key=lambda each: each.frames_a_second)

@@ -1,12 +1,15 @@
 """The products, and the draws of labelled images that Hardshot and the peer both get."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import psutil
 from numpy.typing import ArrayLike
 from scipy.stats import rankdata
+
+from benchmarks.timing import seconds
 
 GOOD = "good"
 _MASKS = "masks"
@@ -37,6 +40,24 @@ class Product:
     def mask(self, defect: Path) -> Path | None:
         masks = self.folder.parent / _MASKS / self.name / defect.parent.name
         return next(masks.glob(f"{defect.stem}.*"), None)
+
+
+@dataclass(frozen=True)
+class Speed:
+    frames_a_second: float
+    cpu_seconds: float
+    """Of a frame, in all processes. Other work on the machine sways this less."""
+
+    @classmethod
+    def of(cls, run: Callable[[], object], frames: int, by: Sequence[psutil.Process]) -> "Speed":
+        def used() -> float:
+            return float(sum(each.cpu_times().user + each.cpu_times().system for each in by))
+
+        before = used()
+        return cls(frames / seconds(run), (used() - before) / frames)
+
+    def __str__(self) -> str:
+        return f"{self.frames_a_second:.1f} frames a second, {1000 * self.cpu_seconds:.0f} ms of CPU each"
 
 
 def products_in(data: Path) -> Iterator[Product]:

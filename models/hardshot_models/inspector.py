@@ -57,6 +57,7 @@ class Inspector:
     Attributes:
         classes: The normal class, the labelled kinds of defect, and `anomaly`.
         encoder: The one that it reads queries with.
+        copies: By the file of each distinct labelled image, the files of all that it stands for.
         good: The good images that it uses, in the order of its judge's masks.
 
     Example:
@@ -82,8 +83,11 @@ class Inspector:
         self.model, self.task, self.normal, self.false_alarms = model, task, normal, false_alarms
         self.classes = [normal, *sorted({*task.classes} - {normal, ANOMALY}), ANOMALY]
         self.reviewed = frozenset(reviewed)
-        self.good, scenes = _good_images(task, normal, self.reviewed)
+        # Grouped by themselves, or labelling a defect would change which of them are near copies.
+        good = Task(i for i in task.given if i.label == normal) if len(task.ways) > 1 else task
+        self.good, scenes = _good_images(good, self.reviewed)
         self._defects = _of_each_kind([each for each in task.support if each.label != normal])
+        self.copies = {each.file: task.copies[each.file] for each in self._defects} | good.copies
         is_reviewed = torch.tensor([each.file in self.reviewed for each in self.good])
 
         fitted, others = self.good[:_MOST_FITTED], self.good[_MOST_FITTED:]
@@ -97,7 +101,7 @@ class Inspector:
 
         known = Known(
             good=self.readings(torch.cat([self._state["held_out"], self._read(others)])),
-            fitted=self.readings(self._state["fitted"]),
+            fitted=len(fitted),
             scenes=torch.tensor(scenes),
             reviewed=is_reviewed,
             defects=self.readings(self._read(self._defects)),
@@ -161,8 +165,8 @@ class Inspector:
         known = self.judge.known
         readings = Readings(*map(torch.cat, zip(known.good, known.defects, strict=True)))
         found = self._predictions([*self.good, *self._defects], readings, self.judge.held_out())
-        distinct = [each for each in found if each.file in self.task.copies]
-        return distinct[1:] if self.task.shots[self.task.ways.index(self.normal)] == 1 else distinct
+        distinct = [each for each in found if each.file in self.copies]
+        return distinct if known.scenes.any() else distinct[1:]
 
     def readings(self, vectors: Tensor) -> Readings:
         """From its reader's features, as (images, values)."""
@@ -232,7 +236,7 @@ def _fit(
     reviewed: Tensor,
     stored: State | None,
 ) -> State:
-    """The Gaussians of these images' patches, and each image's reading with and without it."""
+    """The Gaussians of these images' patches, and each image's reading by those of the others."""
     about = json.dumps([_STATE_FORMAT, encoder.digest, scenes, reviewed.tolist()]).encode()
     hashed = hashlib.sha256(b"".join([about, *(b"".join(each.content) for each in good)]))
     digest = torch.tensor(list(hashed.digest()), dtype=torch.uint8)
@@ -247,24 +251,20 @@ def _fit(
         patches, held_out[rows] = fit_and_hold_out(
             [images[n] for n in rows], [scenes[n] for n in rows]
         )
-    fitted = torch.stack([patches.read(image) for image in images])
-    held_out[aside] = fitted[aside]
-    return vars(patches) | {"held_out": held_out, "fitted": fitted, "digest": digest}
+        held_out[aside] = torch.stack([*map(patches.read, itertools.compress(images, aside))])
+    return vars(patches) | {"held_out": held_out, "digest": digest}
 
 
-def _good_images(
-    task: Task, normal: str, reviewed: Collection[str]
-) -> tuple[list[Example], list[int]]:
+def _good_images(task: Task, reviewed: Collection[str]) -> tuple[list[Example], list[int]]:
     """Those that it has room for, each with the number of its scene. Reviewed ones are of use only
     if they are fitted to, so some of them come first. Near copies fill any room that is left among
     those, since a small defect may be all that tells one from its scene."""
-    distinct = [each for each in task.support if each.label == normal]
-    typical = [each for each in distinct if each.file not in reviewed]
+    typical = [each for each in task.support if each.file not in reviewed]
     room = max(_MOST_REVIEWED_FITTED, _MOST_FITTED - len(typical))
-    chosen = [each for each in distinct if each.file in reviewed][:room] + typical[:MOST_GOOD]
+    chosen = [each for each in task.support if each.file in reviewed][:room] + typical[:MOST_GOOD]
     scenes = {file: n for n, first in enumerate(chosen) for file in task.copies[first.file]}
     if len(chosen) < _MOST_FITTED:
-        given = (each for each in task.given if each.label == normal and each.file in scenes)
+        given = (each for each in task.given if each.file in scenes)
         copies, taken = {each.content: each for each in given}, {each.content for each in chosen}
         chosen += [copies[key] for key in sorted(copies.keys() - taken)][
             : _MOST_FITTED - len(chosen)

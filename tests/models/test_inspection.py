@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 from hardshot_models import FittedClassifier, Inspector, ModelsError, Predictor
+from hardshot_models.analysis.hardness import reference
 from hardshot_models.encoders.backbones.patches import patch_backbone
 from hardshot_models.inspection.acceptance import tradeoff_of
 from hardshot_models.inspection.patches import GoodPatches, Sums, fit_and_hold_out
@@ -191,3 +192,31 @@ def test_good_answers_are_accepted_only_while_few_defects_can_be_among_them():
     assert share(caught=0, missed=0, flagged=5) is None
     assert share(caught=5, missed=0, flagged=5) == 0.95
     assert share(caught=5, missed=3, flagged=30) == 0
+
+
+def test_labelling_a_defect_leaves_the_good_parts_as_they_were_learned(predictor):
+    frames = [np.array(opened(GOOD[0])) // 2 + n for n in range(3)]
+    alone = predictor.inspect({"good": [*frames, *GOOD[1:3]]})
+    taught = predictor.inspect({"good": [*frames, *GOOD[1:3]], "hole": [part(9, "hole")]}, "good")
+    assert taught.encoder.digest == alone.encoder.digest
+    assert (len(alone.good), alone.assess().inspection.good_images) == (5, 3)
+
+
+@pytest.mark.parametrize(("side", "is_said"), [(6, True), (600, False)])
+def test_an_ordinary_episode_is_told_when_its_subject_is_a_speck(
+    predictor, monkeypatch, side, is_said
+):
+    monkeypatch.setattr(reference, "REFERENCE_EPISODES", 20)
+
+    def photo(kind, seed):
+        image, rng = Image.new("RGB", (600, 600), "grey"), np.random.default_rng([kind, seed])
+        subject = opened(part(seed, "stain", (20 + 40 * kind, 24))).resize((side, side))
+        image.paste(subject, tuple(rng.integers(601 - side, size=2)))
+        return image
+
+    support = {name: [photo(kind, n) for n in range(3)] for kind, name in enumerate("ab")}
+    queries = [photo(kind, n) for kind in range(2) for n in range(10, 15)]
+    findings = predictor.predict(support, queries, ["a"] * 5 + ["b"] * 5).findings
+    kinds = [each.kind for each in findings]
+    assert ("small_subject" in kinds) == is_said
+    assert not (is_said and "confusable_classes" in kinds)

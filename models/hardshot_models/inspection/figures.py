@@ -20,7 +20,7 @@ def tested(inspector: "Inspector", images: Sequence[Example]) -> list[Prediction
     """Predictions for labelled images, in which one that it has learned is held out. Near copies of
     a learned one are left out. Images are told apart by their `file`."""
     held_out = {each.file: each for each in inspector.held_out}
-    learned = {file for name in held_out for file in inspector.task.copies[name]}
+    learned = {file for name in held_out for file in inspector.copies[name]}
     fresh = inspector.predict([each for each in images if each.file not in learned])
     return fresh + [held_out[each.file] for each in images if each.file in held_out]
 
@@ -88,7 +88,8 @@ def _suspects(inspector: "Inspector") -> Iterator[Finding]:
             classes=[normal],
             files=[file],
             message=f"{file} is unlike the other images of '{normal}', and may be defective. "
-            f"{effect}. If it is defective, drop it or label it with its kind of defect.",
+            f"{effect}. If it is defective, drop it or label it with its kind of defect. If it "
+            "is good, add more parts like it.",
             fix=Fix(drop=[i.file for i in given if i.label == normal and i.content == content]),
         )
 

@@ -32,9 +32,9 @@ class Weights(NamedTuple):
 
     whole: float = 0.2
     """Of the logarithm of the whole frame's distance."""
-    like_hottest: float = 2.0
+    like_hottest: float = 1.0
     """Of the cosine between its hottest patches and a labelled defect's."""
-    like_whole: float = 2.0
+    like_whole: float = 1.0
     """Of the same, for the whole frame."""
     margin: float = 0.3
     """See `threshold`."""
@@ -49,8 +49,8 @@ class Known:
 
     good: Readings
     """Each by Gaussians that were not fitted to it."""
-    fitted: Readings
-    """The first of those again, by the Gaussians that are fitted to them and read all others."""
+    fitted: int
+    """How many of those, from the first, the Gaussians that read all other images are fitted to."""
     scenes: Tensor
     """A number for each good image, which its near copies share."""
     reviewed: Tensor
@@ -87,7 +87,8 @@ class Judge:
 
     def __init__(self, known: Known, false_alarms: float, weights: Weights = USUAL_WEIGHTS) -> None:
         self.known, self._false_alarms, self._weights = known, false_alarms, weights
-        good, defects, fitted = known.good, known.defects, len(known.fitted.whole)
+        good, defects, fitted = known.good, known.defects, known.fitted
+        # The errors of a few images' means make any two images seem alike.
         self._trust = trust_in(len(known.scenes[:fitted].unique()))
         self.suspect, self.set_aside = strays(good.evidence(weights.whole), known.reviewed)
         self.typical = ~self.set_aside & (~known.reviewed | known.reviewed.all())
@@ -97,13 +98,10 @@ class Judge:
         ]
 
         self._good_likeness = self._likeness(good)
-        self._good_likeness[:, :fitted] += _lost_likeness(known)
+        self._good_likeness[1, :fitted] += _lost_likeness(known)
         self._defect_likeness = self._likeness(defects) * (1 - torch.eye(len(known.kinds)))
         self._good_scores = self._scores(good, self._good_likeness)
         self._defect_scores = self._scores(defects, self._defect_likeness)
-        # A few good images share much with any defect, and must pass all the same.
-        as_fitted = self._scores(known.fitted, self._likeness(known.fitted))
-        self._good_scores[:fitted] = self._good_scores[:fitted].maximum(as_fitted)
         self._threshold = self._threshold_of(self.typical, self._defect_scores)
         self._unit = _SPREADS_A_LOGIT * spread(self._good_scores[self.typical])
         self._usual_peak = self._relief(good)[self.typical].amax(dim=1).median()
@@ -184,13 +182,8 @@ class Judge:
 
 
 def _lost_likeness(known: Known) -> Tensor:
-    """(2, fitted, defects): how much less like a defect a good image seems for being among those
-    that the defect was read by. It draws the means towards itself by one part in n - 1, and widens
-    the covariance in its own direction to about the same effect."""
-    good, defects, count = known.good, known.defects, len(known.fitted.whole)
-    ratios = [
-        own[:count].norm(dim=1)[:, None] / (theirs.norm(dim=1) + _TINY)
-        for own, theirs in ((good.hottest, defects.hottest), (good.whole, defects.whole))
-    ]
-
-    return (2 / max(count - 1, 1) * torch.stack(ratios)).clamp_max(_MOST_LOST_LIKENESS)
+    """(fitted, defects): how much less like a defect a good image's whole frame seems, because it
+    has drawn the mean that the defect is read by towards itself, by one part in n - 1."""
+    own, theirs = known.good.whole[: known.fitted].norm(dim=1), known.defects.whole.norm(dim=1)
+    lost: Tensor = own[:, None] / (theirs + _TINY) / max(known.fitted - 1, 1)
+    return lost.clamp_max(_MOST_LOST_LIKENESS)

@@ -13,11 +13,13 @@ from hardshot_models.analysis.findings.more_shots import more_shots
 from hardshot_models.analysis.findings.near_copies import near_copies
 from hardshot_models.analysis.findings.rarely_predicted import rarely_predicted
 from hardshot_models.analysis.findings.shortcuts import shortcut
+from hardshot_models.analysis.findings.small_subject import small_subject
 from hardshot_models.analysis.findings.unfamiliar import unlike_benchmark
 from hardshot_models.spec.results import Finding, Fix
 
 # Most important first: faults in the data, then what makes the task hard, then advice and caveats.
 FINDERS: list[Callable[[Evidence], Iterable[Finding]]] = [
+    small_subject,
     mislabelled_support,
     duplicates,
     near_copies,
@@ -31,12 +33,15 @@ FINDERS: list[Callable[[Evidence], Iterable[Finding]]] = [
     unlike_benchmark,
 ]
 _SAY_WHICH_IMAGES_TO_ADD = ("support_query_mismatch", "rarely_predicted", "confusable_classes")
+_SYMPTOMS_OF_A_SPECK = ("confusable_classes", "descriptive_names", "more_shots")
 
 
 def find_all(evidence: Evidence) -> list[Finding]:
     findings = [finding for finder in FINDERS for finding in finder(evidence)]
     precise = [finding for finding in findings if finding.kind in _SAY_WHICH_IMAGES_TO_ADD]
     kept = [finding for finding in findings if not _repeats(finding, precise, evidence)]
+    if any(finding.kind == "small_subject" for finding in kept):
+        kept = [finding for finding in kept if finding.kind not in _SYMPTOMS_OF_A_SPECK]
     for fix in filter(None, (finding.fix for finding in kept)):
         _extend_to_copies(fix, evidence.support_copies)
     return kept
