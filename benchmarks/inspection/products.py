@@ -57,7 +57,8 @@ class Speed:
         return cls(frames / seconds(run), (used() - before) / frames)
 
     def __str__(self) -> str:
-        return f"{self.frames_a_second:.1f} frames a second, {1000 * self.cpu_seconds:.0f} ms of CPU each"
+        cpu = f"{1000 * self.cpu_seconds:.0f} ms of CPU each"
+        return f"{self.frames_a_second:.1f} frames a second, {cpu}"
 
 
 def products_in(data: Path) -> Iterator[Product]:
