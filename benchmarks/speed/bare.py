@@ -11,6 +11,7 @@ from benchmarks.timing import seconds
 from hardshot_models.encoders.backbones.pretrained import DEFAULT_SOURCE
 
 BATCH = 10
+_times: list[float] = []
 
 
 @functools.cache
@@ -23,11 +24,13 @@ def _encoder() -> Any:
 
 @torch.inference_mode()
 def bare_seconds() -> float:
-    """Of the forward pass alone, for one image of a batch."""
-    return seconds(_encoder(), torch.randn(BATCH, 3, 224, 224)) / BATCH
+    """Of the forward pass alone, for one image of a batch. Each call times another batch, and gives
+    the quickest so far, so that a disturbance of the peer flatters nothing."""
+    _times.append(seconds(_encoder(), torch.randn(BATCH, 3, 224, 224)) / BATCH)
+    return min(_times)
 
 
 def beside_bare(work: Callable[[], float]) -> tuple[float, float]:
-    """What `work` returns, and the quicker of the peer's times just before and after it."""
-    before, result = bare_seconds(), work()
-    return result, min(before, bare_seconds())
+    """What `work` returns, and the peer's time, which is also taken just before and after it."""
+    bare_seconds()
+    return work(), bare_seconds()

@@ -28,6 +28,7 @@ from hardshot_worker.embedding.decoding import decode
 from hardshot_worker.tasks.classifiers.backfill import Backfill
 from hardshot_worker.tasks.classifiers.fitting import Fitted, FittedVersions, Version
 from hardshot_worker.tasks.predictors import Predictors
+from hardshot_worker.tasks.threads import threads_for
 
 _IMAGES_IN_MEMORY = 8000
 
@@ -79,9 +80,10 @@ class Answers:
                 predictor = self._predictors.get_now(
                     version.model_version_id, version.precision, version.setup.region
                 )
-                fitted = self._versions.fit(
-                    version, predictor, self._embed, self._embed_second, stored
-                )
+                with threads_for(len(version.images)):
+                    fitted = self._versions.fit(
+                        version, predictor, self._embed, self._embed_second, stored
+                    )
                 return row, self._versions.keep(fitted)
         raise classifier_deleted()
 
