@@ -197,3 +197,17 @@ def test_the_commands_inspect(local, key, tmp_path):
     assert "stain (score" in local.cli(*predict, key=key).stdout
     assert len(list((tmp_path / "maps").glob("new-*.jpg"))) == 1
     assert "false alarms to 20%" in local.cli("classifier", "versions", "qa", key=key).stdout
+
+
+@pytest.mark.parametrize(
+    ("folder", "given", "classes"),
+    [
+        ("good", {}, ["good"]),
+        ("train/boards", {}, ["boards"]),
+        ("boards", {"normal": "boards"}, ["boards"]),
+        ("boards", {}, ["early", "late"]),
+    ],
+)
+def test_the_names_of_good_parts_are_not_read_as_classes(http, folder, given, classes):
+    files = {f"{folder}/{shift}_{n}.png": part(n) for shift in ("early", "late") for n in range(3)}
+    assert upload(http, files, dry_run=True, **given).json()["classes"] == classes

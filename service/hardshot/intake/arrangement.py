@@ -48,6 +48,7 @@ class Purpose:
     """The classes of the episode or classifier that the upload is added to, if any."""
     is_dataset: bool = False
     table_limits: TableLimits = field(default_factory=TableLimits)
+    normal: str | None = None
 
 
 def arrange(tree: Tree, purpose: Purpose, options: UploadOptions) -> Upload:
@@ -88,7 +89,9 @@ class _Arranger:
 
     def read(self, options: UploadOptions) -> Upload:
         placement, masks, found = self._survey(options)
-        selection = labelling.select(found, placement, self.purpose.classes, options.table)
+        selection = labelling.select(
+            found, placement, self.purpose.classes, options.table, self.purpose.normal
+        )
         self._show(found, selection.used)
         upload = self._labelled(placement, selection, options)
         skipped = {

@@ -78,7 +78,8 @@ def read_upload(
     before = parent or _NOTHING
     if isinstance(sent, Tree):
         classes = {i.label for i in before.images if i.label} | {*before.former_names}
-        upload = arrange(sent, Purpose(check, _ADVICE, classes if parent else None), options)
+        purpose = Purpose(check, _ADVICE, classes if parent else None, normal=normal)
+        upload = arrange(sent, purpose, options)
     else:
         check_names(sent.entries)
         check(upload := replace(sent, warnings=[*sent.warnings, *similar_labels(sent.entries)]))

@@ -16,6 +16,7 @@ _PARTS: dict[str, Part] = {
 }
 _CONTAINERS = "images image imgs img jpegimages photos pictures pics data dataset files all"
 _FILLERS = frozenset(f"{_CONTAINERS} set split folder dir samples classes labels to for v".split())
+_GOOD = "good ok okay normal nominal pass passed golden healthy free"
 _UNLABELLED = "nolabel nolabels unlabelled unlabeled unannotated unclassified unsorted tolabel"
 _ANNOTATIONS = "labels label annotations annotation meta metadata"
 _MASKS = "mask masks gt groundtruth groundtruths segmentation segmentations trimaps"
@@ -65,6 +66,10 @@ def affix(name: str) -> list[str]:
 def plain_part(name: str) -> Part | None:
     """The split of a name that says nothing else, such as `Training Data` or `val2017`."""
     return None if affix(name) else part_in(name)
+
+
+def is_good(name: str) -> bool:
+    return any(word in _GOOD.split() for word in words(name))
 
 
 def is_container(name: str) -> bool:

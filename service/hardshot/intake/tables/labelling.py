@@ -43,10 +43,23 @@ def needs_table(placement: Placement, known: Collection[str] | None) -> bool:
     return not all(support) or (known is None and len(set(support)) < 2)
 
 
+def _is_good_parts(placement: Placement, normal: str | None) -> bool:
+    """Whether the support's only folder is meant as a class, and does not just hold the images."""
+    classes = {entry.label for entry in placement.entries if entry.role != "query"}
+    if len(classes) != 1 or (name := classes.pop()) is None:
+        return False
+    is_in_a_split = not (placement.presumed or names.is_container(name))
+    return name == normal or is_in_a_split or names.is_good(name)
+
+
 def select(
-    tables: list[LabelTable], placement: Placement, known: Collection[str] | None, named: list[str]
+    tables: list[LabelTable],
+    placement: Placement,
+    known: Collection[str] | None,
+    named: list[str],
+    normal: str | None = None,
 ) -> Selection:
-    """`named` are the tables that the sender named."""
+    """`named` are the tables that the sender named, and `normal` the class of good parts."""
     needed, classes = needs_table(placement, known), frozenset(known or ())
     used = [table for table in tables if not table.fault]
     chosen = Selection(placement.entries, used, {t.file: t.fault.detail for t in tables if t.fault})
@@ -59,7 +72,7 @@ def select(
     _weigh_folders(chosen, placement, known)
     faulty = sorted((table for table in tables if table.fault), key=lambda t: -len(t.about))
     _check_unused(faulty, chosen, classes, needed=needed)
-    if by_names and needed and not used:
+    if by_names and needed and not used and not _is_good_parts(placement, normal):
         used.append(by_names)
         chosen.choices.clear()
         _weigh_folders(chosen, placement, known)
