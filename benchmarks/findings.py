@@ -21,9 +21,10 @@ from benchmarks.from_banks import unranked
 from benchmarks.planted_faults import Images
 from hardshot_models import Predictor
 from hardshot_models.analysis.outcome import Outcome
+from hardshot_models.analysis.tasks.replay import predicted
 from hardshot_models.spec.card import DEFAULT_MODEL, open_model
 from hardshot_models.spec.results import Finding
-from hardshot_models.task import Example
+from hardshot_models.task import Example, Task
 
 CLASSES = 5
 IMAGES = 30
@@ -74,13 +75,9 @@ class Subject:
 
     def confusion(self, support: list[Example], queries: list[Example]) -> dict[str, list[str]]:
         """By class, what its queries are taken for."""
-        classes = defaultdict(list)
-        for image in support:
-            classes[str(image.label)].append(image.features)
-        predicted = self.predictor.fit(classes).predict([image.features for image in queries])
-        taken = defaultdict(list)
-        for query, prediction in zip(queries, predicted, strict=True):
-            taken[str(query.label)].append(prediction.label)
+        answers, taken = predicted(self.predictor.fit(Task(support)), queries), defaultdict(list)
+        for query, answer in zip(queries, answers, strict=True):
+            taken[str(query.label)].append(answer)
         return taken
 
     def score(self, files: Files, shots: int, start: int) -> float:
@@ -94,8 +91,8 @@ def recall(taken: dict[str, list[str]], name: str) -> float:
 
 def rare_classes(taken: dict[str, list[str]]) -> list[str]:
     """Those that are predicted for far fewer queries than they have."""
-    predicted = [label for labels in taken.values() for label in labels]
-    return [name for name in taken if predicted.count(name) <= LOST_RECALL * len(taken[name])]
+    answers = [label for labels in taken.values() for label in labels]
+    return [name for name in taken if answers.count(name) <= LOST_RECALL * len(taken[name])]
 
 
 def accuracy(outcome: Outcome, queries: Sequence[Example]) -> float:
