@@ -15,6 +15,7 @@ from hardshot_models import Predictor, open_dataset, split_by_images
 from hardshot_models.export import export_zip
 from hardshot_models.images import range_mark
 from hardshot_models.spec.acceptance import Acceptance
+from hardshot_models.spec.errors import ModelsError
 from harness.images import encode, part, pattern, write_classes, write_files
 from tests.models.test_adaptive import NAMES
 from tests.models.test_training import brief, train_quickly
@@ -84,6 +85,14 @@ def test_the_example_answers_as_the_classifier_does(classifier, tmp_path):
         assert found["novelty"] == pytest.approx(own.novelty, abs=1e-3)
         assert (found["label"], found["unknown"]) == (own.label, own.unknown)
         assert found["accepted"] == (own.acceptance_score >= threshold and own.label != excepted)
+
+
+def test_an_inspector_of_another_precision_is_not_exported(monkeypatch):
+    good = {"good": [part(n) for n in range(4)]}
+    inspector = Predictor.load("conv4-r2d2", "cpu").inspect(good, "good")
+    monkeypatch.setattr(type(inspector.encoder), "precision", "int8")
+    with pytest.raises(ModelsError, match="holds only in int8"):
+        export_zip(inspector)
 
 
 @pytest.mark.parametrize("stains", [0, 2])

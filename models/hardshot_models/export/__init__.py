@@ -11,8 +11,10 @@ from hardshot_models.classifier import FittedClassifier
 from hardshot_models.export.graph import onnx_graph
 from hardshot_models.inspector import Inspector
 from hardshot_models.spec.acceptance import NOTHING, Acceptance
+from hardshot_models.spec.errors import ModelsError
 from hardshot_models.spec.estimates import Estimate
 
+GRAPH_PRECISION = "float32"
 _SPEC_OF_THE_LOADER = ("errors.py", "image_files.py")
 
 
@@ -30,6 +32,11 @@ def export_zip(
     stages, encoder, about = ["standard"], model.encoder, dict[str, object]()
     if isinstance(classifier, Inspector):
         encoder = classifier.encoder
+        if encoder.precision != GRAPH_PRECISION:
+            raise ModelsError(
+                f"This inspector's threshold holds only in {encoder.precision}. To export it, "
+                f"fit it with a predictor whose runtime is torch-{GRAPH_PRECISION}."
+            )
         about = {"normal": classifier.normal, "false_alarms": classifier.false_alarms}
     else:
         used = filter(None, [classifier, classifier.standard])

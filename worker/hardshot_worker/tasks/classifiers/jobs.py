@@ -20,7 +20,7 @@ from hardshot.storage.class_names import ClassNames
 from hardshot.storage.retention import remove_earlier_exports
 from hardshot.storage.scoring import Scorer, score
 from hardshot_models.analysis.outcome import solve
-from hardshot_models.export import export_zip
+from hardshot_models.export import GRAPH_PRECISION, export_zip
 from hardshot_models.inspector import Inspector
 from hardshot_models.task import Example
 from hardshot_worker.tasks.classifiers.estimating import estimate
@@ -158,8 +158,12 @@ def export(work: Work, payload: dict[str, Any], _: int) -> None:
     backend, wanted = work.attempt.backend, ExportPayload.model_validate(payload)
     with backend.db.read() as session:
         sample_range = work.classifier(session).sample_range
-    classifier = work.fitted(wanted.version).classifier
-    content = export_zip(classifier, wanted.acceptance, sample_range, wanted.accuracy)
+        version = Version.read(session, work.classifier_id, wanted.version)
+    if version.setup.normal:  # Its threshold holds only in the precision that it was fitted in.
+        fitted = work.fit_aside(replace(version, precision=GRAPH_PRECISION))
+    else:
+        fitted = work.fitted(wanted.version)
+    content = export_zip(fitted.classifier, wanted.acceptance, sample_range, wanted.accuracy)
     with references.temporary(backend, [key := content_key(content)]):
         backend.blobs.put(key, io.BytesIO(content))
         with backend.db.write() as session:
