@@ -15,7 +15,7 @@ from hardshot.client import Client
 from hardshot.db.tables import ModelVersionRow
 from hardshot_models import Predictor
 from hardshot_models.spec.card import shipped_models
-from harness.images import class_files, pattern, sample, tiny_episode, write_files, zipped
+from harness.images import class_files, part, pattern, sample, tiny_episode, write_files, zipped
 from harness.processes import ADMIN_KEY, MODEL, until, upload
 from harness.receiver import receiving
 from tests.service.in_process import Service
@@ -44,6 +44,9 @@ FILES = {
     **inside("my-classes", class_files(5, 16)),
     **inside("known", class_files(["good", "crack"], 3, seed=3)),
     **{f"today/{n:04d}.jpg": pattern(n % 2, n) for n in range(410, 414)},
+    **{f"sound/good/{n}.png": part(n) for n in range(20)},
+    **{f"defects/support/stain/{n}.png": part(n, "stain") for n in (20, 21)},
+    "part.png": part(22, "stain"),
     "tuesday/1.jpg": pattern(0, 500),
     "pets.zip": zipped(PETS),
     "service/hardshot/samples/hard.zip": zipped(sample("hard")),
