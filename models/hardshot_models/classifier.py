@@ -84,7 +84,7 @@ class FittedClassifier:
             return
         shots = Counter(image.label for image in task.given).values()
         is_quick = model.quick and self._fits_quick(model.first_stage(task.effort, shots))
-        if is_quick and (task.effort == "quick" or self.is_easy):
+        if is_quick and (task.effort == "quick" or self.suits_quick):
             return
         if task.effort != "quick" and self._start(model.stages[0]):
             self._fit()
@@ -130,14 +130,21 @@ class FittedClassifier:
         """Fit `standard`, and `thorough` if the task needs it."""
         task = self.task
         self.head = first = FittedHead.of(self.stage.head, self.embeddings[None], task.labels)
-        is_hard = task.effort == "auto" and len(self.model.stages) > 1 and not self.is_easy
+        is_hard = task.effort == "auto" and len(self.model.stages) > 1 and not self._is_easy
         if (is_hard or task.effort == "thorough") and (second := self._go_on()):
             self.names = second.names(task.ways)[None].double()
             cascade = cast(Cascade, self.stage.head)
             self.head = FittedCascade.after(first, cascade, self.embeddings[None], self.names)
 
     @property
-    def is_easy(self) -> bool:
+    def suits_quick(self) -> bool:
+        """For one that is fitted on `quick`, whether the effort `auto` leaves it there. Near copies
+        count once, and a task that a site map knows would lose what retraining has gained."""
+        is_shown = quick.worth_trying(self.task.shots) and self._is_easy
+        return is_shown and not self.model.site_map_knows(self._given.given)
+
+    @property
+    def _is_easy(self) -> bool:
         """Whether the support shows the fitted stage to be good enough."""
         return bool(self.assessor.good_enough(self.head.features).item())
 

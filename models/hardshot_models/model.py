@@ -138,6 +138,14 @@ class Model:
         tries_quick = effort == "auto" and worth_trying(shots)
         return self.quick if self.quick and (tries_quick or effort == "quick") else self.stages[0]
 
+    def site_map_knows(self, support: Sequence[Example]) -> bool:
+        """Whether it was retrained on such images. A model with site maps needs them at full size
+        to tell."""
+        standard = self.stages[0]
+        if not (standard.site_assessor and all(found := self.embedded_for(standard, support))):
+            return False
+        return standard.assessor_for(list(filter(None, found))) is standard.site_assessor
+
     def lasting_encoder(self, effort: Effort) -> Encoder:
         """The one whose features of the support a classifier needs, whatever its queries are."""
         return self.first_stage(effort, ()).encoder
@@ -183,7 +191,7 @@ class Model:
         effort = effort if len(self.stages) > 1 else "auto"
         shared = shared_shape(nearest, bank)
         first = self.first_stage(effort, shared.shots)
-        quick = first.assessor if first is self.quick else None
+        quick = first.assessor if first is self.quick and not (site and effort == "auto") else None
         head = as_served(self._network.head, assessors, effort, quick)
         key = functools.partial(reference_key, benchmark, list(bank.domains), shared, effort=effort)
 

@@ -1,10 +1,12 @@
 """The `quick` stage: which tasks take it, what it spares, and what must still work."""
 
+import copy
 import io
 import json
 import zipfile
 from collections import defaultdict
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -14,8 +16,10 @@ import torch
 
 from hardshot_models import FittedClassifier, ModelsError, Predictor
 from hardshot_models.calibration import quick
+from hardshot_models.calibration.assessor import Assessor
 from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.export import export_zip
+from hardshot_models.heads.site_map import Adapters
 from hardshot_models.task import Task
 from tests.models.fusion import EASY, KINDS, QUERIES, chances, photos, support
 
@@ -79,6 +83,27 @@ def test_a_task_that_is_not_easy_is_answered_as_without_the_stage(model, embedde
     assert (outcome.first_stage, embedded["quick"]) == ("standard", tried)
     model.quick = None
     assert outcome.predictions == model.fit(support(shots=shots)).assess(QUERIES).predictions
+
+
+def test_copies_of_two_examples_do_not_bring_a_task_to_the_stage(model):
+    def padded(count):
+        return {
+            kind: [each + bytes(n) for each in images[:2] for n in range(count)]
+            for kind, images in easy().items()
+        }
+
+    with mock.patch.object(Assessor, "good_enough", return_value=torch.tensor([True])):
+        assert model.fit(easy()).stage.name == "quick"
+        assert {model.fit(padded(count)).stage.name for count in (1, 3)} == {"standard"}
+
+
+@pytest.mark.parametrize(("familiarity", "stage"), [(0, "quick"), (1, "standard")])
+def test_a_task_that_a_site_map_knows_keeps_its_map(model, monkeypatch, familiarity, stage):
+    standard = model.stages[0]
+    model.stages[0] = replace(standard, site_assessor=copy.copy(standard.assessor))
+    monkeypatch.setattr(Adapters, "familiarity", lambda *_: familiarity)
+    assert model.predict(easy(), PLAIN).first_stage == stage
+    assert model.fit(easy(), "quick").stage.name == "quick"
 
 
 def test_the_effort_quick_needs_no_other_encoder_however_hard_the_task(model, embedded, tmp_path):

@@ -291,9 +291,9 @@ def test_an_estimate_from_the_cache_never_starts_the_second_encoder(site, http, 
     assert "runtime" not in vars(encoder)
 
 
-def colours(spread, shots, queries=8):
+def colours(spread, shots, queries=8, kinds=("red", "green")):
     """An episode whose images no other test has."""
-    kinds, seeds = ("red", "green"), [next_seed() for _ in range(shots + queries)]
+    seeds = [next_seed() for _ in range(shots + queries)]
     return {
         f"{'support' if n < shots else 'query'}/{name}/{n}.png": image
         for name in kinds
@@ -325,6 +325,23 @@ def test_an_easy_episode_and_its_diagnosis_embed_only_doubtful_queries_at_full_s
         page = service.signed_in().get(f"/episodes/{episode['id']}").text
     assert page.count(">Quick look<") == episode["result"]["stages"]["quick"]
     assert "the rest went on to full size" in page
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_the_labels_of_an_episode_on_quick_are_offered_to_a_hard_one(
+    site, http, monkeypatch, damaged
+):
+    monkeypatch.setattr("hardshot_worker.tasks.diagnosis.earlier._MOST_READ", 400)
+    kinds = (f"ant {damaged}", f"bee {damaged}")
+    earlier, hard = colours(EASY, 10, 0, kinds), colours(EASY, 0, 6, kinds)
+    hard |= {f"support/{a}/0.png": photos(b, [0])[0] for a, b in (kinds, kinds[::-1])}
+    assert upload(http, earlier, model=STAGED).json()["result"]["first_stage"] == "quick"
+    keys = [*map(content_key, earlier.values())]
+    if damaged:
+        site.backend().blobs.delete(keys[:1])
+    findings = upload(http, hard, model=STAGED).json()["result"]["findings"]
+    offered = [each["fix"]["add_earlier"] for each in findings if each["kind"] == "earlier_labels"]
+    assert [set(each) <= set(keys) for each in offered] == ([] if damaged else [True])
 
 
 def test_a_support_that_tries_the_quick_stage_hides_no_unreadable_query(http):

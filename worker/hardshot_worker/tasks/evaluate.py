@@ -85,7 +85,7 @@ def evaluate(attempt: Attempt, predictors: Predictors) -> None:
             result = render(outcome, encoder.runtime.name)
             if setup.is_plain:
                 earlier.add_finding(
-                    backend, predictor, encoder, episode, images, embeddings, result
+                    attempt, predictors, predictor, encoder, episode, images, embeddings, result
                 )
             lines = b"\n".join(map(to_json, result.predictions or []))
             key = references.put(backend, owner, lines)
@@ -144,8 +144,9 @@ def _encoder_for(
         return first.encoder
     look.known["quick"] |= found
     with attempt.uninterrupted(len(support)), threads_for(len(support)):
-        task = Task((Example(i.file, found[i.key], i.label) for i in support), effort="quick")
-        return first.encoder if predictor.fit(task).is_easy else predictor.encoder
+        examples = (Example(i.file, found[i.key], i.label, look.source(i.key)) for i in support)
+        tried = predictor.fit(Task(examples, effort="quick"))
+        return first.encoder if tried.suits_quick else predictor.encoder
 
 
 def _shares_batches(attempt: Attempt, device: torch.device) -> bool:

@@ -25,9 +25,9 @@ class SecondLook:
         self.known = defaultdict[StageName, dict[str, Features]](dict)
 
     def source(self, key: str) -> Source:
-        return Source(key, self._embed)
+        return Source(key, self.embed)
 
-    def _embed(self, encoder: Encoder, keys: Sequence[str]) -> dict[str, Features]:
+    def embed(self, encoder: Encoder, keys: Sequence[str]) -> dict[str, Features]:
         attempt, known = self._attempt, {} if encoder.inspects else self.known[encoder.stage]
         before, is_counted = len(known), encoder.stage == "thorough"
 

@@ -1,7 +1,7 @@
 """The finding for an episode whose owner has labelled other images of its classes."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -22,22 +22,26 @@ _FEWEST_ADDED = 4
 _FEWEST_GAINED = 2  # One more right answer is luck.
 
 
+def room_in(sizes: Mapping[str, int]) -> dict[str, int]:
+    """How many images may join each class of a support with these sizes."""
+    return {name: min(SHOTS - size, MOST_ADDED // len(sizes)) for name, size in sizes.items()}
+
+
 def choose(
     support: Sequence[Example], queries: Sequence[Example], earlier: Iterable[Example]
 ) -> list[Example]:
     """Those of the earlier images, given newest first, that the support has room for. None is one
     of the episode's own images or a near copy of one, and no two are near copies."""
-    sizes, own = Counter(image.label for image in support), [*support, *queries]
+    sizes, own = Counter(str(image.label) for image in support), [*support, *queries]
     files = {image.file for image in own}
     offered = [image for image in earlier if image.label in sizes and image.file not in files]
     if not offered:
         return []
     groups = copy_groups([*support, *(replace(q, label=None) for q in queries), *offered])
-    room = {name: min(SHOTS - size, MOST_ADDED // len(sizes)) for name, size in sizes.items()}
-    chosen = []
+    room, chosen = room_in(sizes), []
     for row, image in enumerate(offered, start=len(own)):
-        if groups[row] == row and room[image.label] > 0:
-            room[image.label] -= 1
+        if groups[row] == row and room[name := str(image.label)] > 0:
+            room[name] -= 1
             chosen.append(image)
     return chosen
 

@@ -1,28 +1,35 @@
 """The finding `earlier_labels`, for an episode that is being evaluated."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from hardshot.db.tables import EpisodeRow, ImageRow
+from hardshot.errors import InvalidError
 from hardshot.schemas import Result
-from hardshot.storage import task_labels, tasks
+from hardshot.storage import references, task_labels, tasks
 from hardshot.storage.backend import Backend
+from hardshot.storage.blobs import DamagedFileError
+from hardshot.storage.task_labels import TaskImage
 from hardshot_models.analysis.findings.evidence import GOOD
-from hardshot_models.analysis.tasks.earlier_labels import SHOTS, earlier_labels
+from hardshot_models.analysis.tasks.earlier_labels import SHOTS, earlier_labels, room_in
 from hardshot_models.encoders.cache import embed_cached
 from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.encoders.features import Features
 from hardshot_models.predictor import Predictor
 from hardshot_models.task import Example
+from hardshot_worker.attempt import Attempt
 from hardshot_worker.embedding.cache import DatabaseStore
-from hardshot_worker.tasks.second_look import CachedLook
+from hardshot_worker.tasks.predictors import Predictors
+from hardshot_worker.tasks.second_look import CachedLook, SecondLook
 
 _MOST_READ = 400
 _ADVICE = ("more_shots", "unlike_benchmark")
 
 
 def add_finding(
-    backend: Backend,
+    attempt: Attempt,
+    predictors: Predictors,
     predictor: Predictor,
     encoder: Encoder,
     episode: EpisodeRow,
@@ -30,20 +37,24 @@ def add_finding(
     embeddings: Mapping[str, Features],
     result: Result,
 ) -> None:
-    """`embeddings` are by this `encoder`. Only cached ones are added to them, so that it takes an
-    episode little longer."""
+    """`embeddings` are by this `encoder`. Earlier episodes may have run on another stage or model,
+    so it also embeds as many of their images as the fix can add. The others count if cached."""
+    backend = attempt.backend
     sizes = Counter(str(image.label) for image in images if image.role == "support")
     if episode.borrowed or result.accuracy >= GOOD or min(sizes.values()) >= SHOTS:
         return
     if not (offered := _offered(backend, episode, set(embeddings))):
         return
     look = CachedLook(backend, episode.effort)
-    cached = embed_cached(encoder, DatabaseStore(backend.db), offered, lambda key: None)
+    keys = [image.key for image in offered]
+    cached = embed_cached(encoder, DatabaseStore(backend.db), keys, lambda key: None)
+    if missing := [image for image in _first(offered, room_in(sizes)) if image.key not in cached]:
+        cached |= _embed(attempt, predictors, encoder, missing)
     features = {**embeddings, **cached}
     earlier = [
-        Example(key, features[key], label, look.source(key))
-        for key, label in offered.items()
-        if key in features
+        Example(i.key, features[i.key], i.label, look.source(i.key))
+        for i in offered
+        if i.key in features
     ]
     own = [Example(i.key, features[i.key], i.label, look.source(i.key)) for i in images]
     support, queries = (
@@ -57,20 +68,40 @@ def add_finding(
         result.findings = [*faults, finding, *caveats]
 
 
-def _offered(backend: Backend, episode: EpisodeRow, own: set[str]) -> dict[str, str]:
-    """By key and newest first, the undoubted labels of the task that the episode will join."""
+def _embed(
+    attempt: Attempt, predictors: Predictors, encoder: Encoder, images: Sequence[TaskImage]
+) -> dict[str, Features]:
+    """Nothing if one of them has been deleted or cannot be read, which must not fail an episode
+    that it is no part of."""
+    keys = [image.key for image in images]
+    with (
+        references.temporary(attempt.backend, keys),
+        contextlib.suppress(InvalidError, DamagedFileError),
+    ):
+        return SecondLook(attempt, predictors, images).embed(encoder, keys)
+    return {}
+
+
+def _offered(backend: Backend, episode: EpisodeRow, own: set[str]) -> list[TaskImage]:
+    """Newest first, the images with undoubted labels in the task that the episode will join."""
     with backend.db.read() as session:
         if not (fitting := tasks.matching(session, episode.user_id, episode.classes, own)):
-            return {}
+            return []
         known = task_labels.read(session, fitting[0], unmerged=episode.classes)
     left_out = own | _dropped(known, episode, own) | known.doubts.keys()
     room = dict.fromkeys(episode.classes, min(2 * SHOTS, _MOST_READ // len(episode.classes)))
-    offered = {}
-    for key, label in known.labels.items():
-        if key not in left_out and room.get(label):
-            room[label] -= 1
-            offered[key] = label
-    return offered
+    labels = ((key, label) for key, label in known.labels.items() if key not in left_out)
+    return _first((known.images[key]._replace(label=label) for key, label in labels), room)
+
+
+def _first(images: Iterable[TaskImage], room: Mapping[str, int]) -> list[TaskImage]:
+    """Of each class, as many as it has room for."""
+    left, first = Counter(room), []
+    for image in images:
+        if left[name := str(image.label)] > 0:
+            left[name] -= 1
+            first.append(image)
+    return first
 
 
 def _dropped(known: task_labels.TaskLabels, episode: EpisodeRow, own: set[str]) -> set[str]:

@@ -48,6 +48,9 @@ class _Stored:
     task: TaskRow
     model_version_id: str
     effort: Effort
+    ran_on_quick: bool
+    """Whether all of its episodes did. It is then diagnosed there, or the diagnosis would embed at
+    full size all that they have spared."""
     known: TaskLabels
     labelled: Sequence[TaskImage]
     conflicts: Sequence[TaskImage]
@@ -121,7 +124,8 @@ def _read(session: Session, task: TaskRow) -> _Stored:
     return _Stored(
         task,
         model.id if model.usable else versions.find_default(session).id,
-        _effort(session, task, [source.id for source, _ in episodes]),
+        tasks.effort_of(session, task.id),
+        _first_stages(session, [source.id for source, _ in episodes]) == {"quick"},
         known,
         labelled,
         [known.images[key] for key in itertools.islice(known.conflicts, _CONFLICTS)],
@@ -131,14 +135,9 @@ def _read(session: Session, task: TaskRow) -> _Stored:
     )
 
 
-def _effort(session: Session, task: TaskRow, episode_ids: Sequence[str]) -> Effort:
-    """A task whose episodes have all run on `quick` is diagnosed there, or the diagnosis would
-    embed at full size all that they have spared."""
-    effort = tasks.effort_of(session, task.id)
-    stages = select(EpisodeRow.result["first_stage"].as_string()).where(
-        EpisodeRow.id.in_(episode_ids)
-    )
-    return "quick" if effort == "auto" and set(session.scalars(stages)) == {"quick"} else effort
+def _first_stages(session: Session, episode_ids: Sequence[str]) -> set[str]:
+    stages = select(EpisodeRow.result["first_stage"].as_string())
+    return set(session.scalars(stages.where(EpisodeRow.id.in_(episode_ids))))
 
 
 def _with_fewer_queries(episode: Source) -> Source:
@@ -156,22 +155,25 @@ class _Work:
         self._attempt, self._predictors, self._stored = attempt, predictors, stored
         self._embedded = 0
         self.predictor = predictors.get(attempt, stored.model_version_id)
-        self.given = self._history(self.predictor, CachedLook(attempt.backend, stored.effort))
+        effort = "quick" if stored.effort == "auto" and stored.ran_on_quick else stored.effort
+        self.given = self._history(self.predictor, effort, CachedLook(attempt.backend, effort))
 
     def _in_full(self, predictor: Predictor) -> History:
         """With the second looks that a new episode or classifier of the task would get."""
         if (effort := self._stored.effort) in ("quick", "standard"):
-            return self._history(predictor, CachedLook(self._attempt.backend, effort))
+            return self._history(predictor, effort, CachedLook(self._attempt.backend, effort))
         look = SecondLook(self._attempt, self._predictors, self._stored.images)
-        return self._history(predictor, look)
+        return self._history(predictor, effort, look)
 
-    def _history(self, predictor: Predictor, look: CachedLook | SecondLook) -> History:
+    def _history(
+        self, predictor: Predictor, effort: Effort, look: CachedLook | SecondLook
+    ) -> History:
         attempt, images, before = self._attempt, self._stored.images, self._embedded
 
         def record(session: Session, done: int, _: int) -> None:
             lifecycle.advance(session, attempt.claim, before + done)
 
-        encoder = predictor.lasting_encoder(self._stored.effort)
+        encoder = predictor.lasting_encoder(effort)
         features = embed_images(attempt, encoder, images, record, slice_seconds=SLICE_SECONDS)
         self._embedded += len(images)
         return self._stored.history(
