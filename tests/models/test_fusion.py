@@ -225,6 +225,9 @@ def test_it_can_be_retrained_and_then_served(
     assert outcome.stages["thorough"] == len(QUERIES)
     quick = Predictor.load(moved, "cpu").predict(support(), QUERIES, None, "site", "quick")
     assert (quick.stages["quick"], quick.hardness.reference.benchmark) == (len(QUERIES), "site")
+    own = {kind: sorted((classes / kind).iterdir()) for kind in KINDS}
+    tried = Predictor.load(moved, "cpu").fit(own, "quick")
+    assert tried.model.site_map_knows(tried.task.given) == (split == "images")
     assert evaluate(load_model(moved), dataset, shots=1, episodes=5)[0].episodes == 5
 
 

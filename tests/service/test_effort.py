@@ -20,8 +20,10 @@ from hardshot_models.encoders.backbones.pretrained.checkpoint import Checkpoint
 from hardshot_models.spec.card import LIGHTER_MODEL, read_card
 from hardshot_models.spec.errors import EncoderUnavailableError
 from hardshot_models.spec.results import NamesEffect
+from hardshot_models.task import Task
 from hardshot_worker.tasks import download
 from hardshot_worker.tasks.classifiers import answers
+from hardshot_worker.tasks.diagnosis import job as diagnosis
 from hardshot_worker.tasks.second_look import CachedLook
 from harness.images import tiny_episode, write_files
 from harness.processes import MODEL, assert_problem, finished, until, upload
@@ -325,6 +327,20 @@ def test_an_easy_episode_and_its_diagnosis_embed_only_doubtful_queries_at_full_s
         page = service.signed_in().get(f"/episodes/{episode['id']}").text
     assert page.count(">Quick look<") == episode["result"]["stages"]["quick"]
     assert "the rest went on to full size" in page
+
+
+def test_a_remedy_for_a_task_on_quick_is_measured_as_its_episodes_are_served(http, monkeypatch):
+    could_go_on, replay = [], diagnosis.replay
+
+    def watching(fit, episodes):
+        could_go_on.extend(bool(fit(Task(each.support)).standard) for each in episodes)
+        return replay(fit, episodes)
+
+    monkeypatch.setattr(diagnosis, "replay", watching)
+    episode = upload(http, colours(EASY, 10, 4, ("fly", "moth")), model=STAGED).json()
+    (task,) = http.get("/v1/tasks", params={"search": episode["id"]}).json()["items"]
+    http.post(f"/v1/tasks/{task['id']}/classifier", params={"model": STAGED}, headers=WAIT)
+    assert until(lambda: http.get(f"/v1/tasks/{task['id']}") and could_go_on)[0]
 
 
 @pytest.mark.parametrize("damaged", [False, True])

@@ -1,5 +1,6 @@
 """A classifier has one precision, whichever hardware its workers have."""
 
+import contextlib
 import threading
 
 import pytest
@@ -8,10 +9,12 @@ from sqlalchemy import delete, select, update
 from hardshot.db.classifiers import VersionRow
 from hardshot.db.tables import EmbeddingRow
 from hardshot.errors import UnavailableError
+from hardshot_models import Predictor
 from hardshot_models.encoders import runtimes
+from hardshot_models.encoders.cache import EmbeddingMemory
 from hardshot_worker.tasks import predictors
 from hardshot_worker.tasks.classifiers import backfill
-from harness.processes import assert_problem, until
+from harness.processes import MODEL, assert_problem, until
 from tests.service.classifiers.line import Line, files, photo
 
 ON_A_GPU = ["torch-float16", "torch-float32"]
@@ -112,3 +115,16 @@ def test_a_support_that_must_be_embedded_again_holds_up_no_other(
     until(lambda: code() == ("storage_unavailable" if fails_once else None))
     until(lambda: code() is None)
     assert large.predict(image, store=False) == expected
+
+
+def test_an_image_that_is_deleted_while_it_waits_to_be_embedded_fails_no_request(monkeypatch):
+    monkeypatch.setattr(backfill, "_MOST_WITHIN_A_REQUEST", 2)
+    encoder, filling = Predictor.load(MODEL, "cpu").encoder, backfill.Backfill(EmbeddingMemory())
+    kept = {"a": photo(), "b": photo()}
+
+    def embed(keys):
+        with contextlib.suppress(UnavailableError):
+            return filling.embed(encoder, keys, lambda key: encoder.load(kept[key]))
+
+    assert embed([*kept, "deleted"]) is None
+    assert until(lambda: embed(kept)).keys() == kept.keys()

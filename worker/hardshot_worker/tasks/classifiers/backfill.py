@@ -30,8 +30,9 @@ class Backfill:
         if encoder.digest == self._digest and not self._keys.isdisjoint(keys):
             if not self._outcome.done():
                 raise _not_ready()
-            self._keys = set()
-            self._outcome.result()  # Raises what ended it, such as a damaged image.
+            embedded, self._keys = self._keys, set()
+            if embedded.issubset(keys):  # Or else an image's deletion may be what ended it.
+                self._outcome.result()  # Raises what did, such as a damaged image.
         cached = embed_cached(encoder, self._store, keys, lambda _: None)
         missing = [key for key in keys if key not in cached]
         if len(missing) <= _MOST_WITHIN_A_REQUEST:
