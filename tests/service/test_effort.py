@@ -172,7 +172,8 @@ def test_a_classifier_keeps_both_embeddings_of_a_sample_until_it_is_deleted(site
     answer, (batched,) = line.predict(image), line.frames(1)
     stored = line.get(f"/samples/{answer['id']}")
     assert [each["stage"] for each in (answer, stored, batched)] == ["thorough"] * 3
-    assert http.get(f"{line.url}/samples.csv").text.splitlines()[1].endswith(",thorough")
+    table = http.get(f"{line.url}/samples.csv").text
+    assert next(csv.DictReader(io.StringIO(table)))["stage"] == "thorough"
     assert encoders_of(site, image) == 2
     line.get()
     http.delete(f"{line.url}/samples/{answer['id']}").raise_for_status()
