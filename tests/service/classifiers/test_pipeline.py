@@ -3,23 +3,41 @@
 import contextlib
 import errno
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
+import torch
+from sqlalchemy import text
 
 from hardshot.db.classifiers import ClassifierRow
 from hardshot.db.tables import new_id, now
 from hardshot.jobs.predictions import PredictRequest, PredictResponse
+from hardshot.storage import labels, references
 from hardshot.storage.blobs import content_key
 from hardshot.storage.folder import FolderStore
 from hardshot_models.encoders.runtimes.eager import EagerRuntime
 from hardshot_worker.runtime import pipeline
 from hardshot_worker.runtime.answering import Inbox, answer_until
+from hardshot_worker.tasks.classifiers import recording
 from hardshot_worker.tasks.classifiers.answers import Answers
 from harness.processes import until
 from tests.service.classifiers.line import Line, photo
 
 PATIENCE = 60
+
+
+def request_for(line, image):
+    return PredictRequest(
+        id=new_id(),
+        classifier_id=line.id,
+        file="frame.png",
+        image=image,
+        store=True,
+        expires_at=now() + timedelta(seconds=PATIENCE),
+        request_id=None,
+    )
 
 
 class Worker:
@@ -30,15 +48,7 @@ class Worker:
         self._inbox = Inbox(self._hear)
 
     def ask(self, line, image=None):
-        request = PredictRequest(
-            id=new_id(),
-            classifier_id=line.id,
-            file="frame.png",
-            image=image or photo(),
-            store=True,
-            expires_at=now() + timedelta(seconds=PATIENCE),
-            request_id=None,
-        )
+        request = request_for(line, image or photo())
         self._inbox.put(request.model_dump_json().encode())
         return request.id
 
@@ -154,6 +164,86 @@ def test_an_image_that_cannot_be_stored_gets_no_id_and_leaves_nothing(local, lin
     assert content_key(image) not in local.stored_files()
     assert line.samples(labelled=False) == []
     assert line.predict(image)["id"]
+
+
+@pytest.mark.parametrize(
+    ("step", "error", "code"),
+    [
+        ("answering", RuntimeError("A fault"), "internal_error"),
+        ("storing", OSError(errno.ENOSPC, "No space left on device"), "disk_full"),
+        ("storing", RuntimeError("A fault"), "internal_error"),
+    ],
+)
+def test_an_image_that_fails_its_batch_spoils_no_other(
+    worker, line, monkeypatch, step, error, code
+):
+    monkeypatch.setattr(pipeline, "_threads_and_batch", lambda _: (1, 32))
+    images, answer, put = [photo() for _ in range(3)], Answers.answer, FolderStore.put
+
+    def answer_others(answers, row, fitted, requests):
+        if step == "answering" and any(each.image == images[1] for each in requests):
+            raise error
+        return answer(answers, row, fitted, requests)
+
+    def put_others(store, key, source):
+        if key == content_key(images[1]):
+            raise error
+        put(store, key, source)
+
+    monkeypatch.setattr(Answers, "answer", answer_others)
+    monkeypatch.setattr(FolderStore, "put", put_others)
+    asked = [worker.ask(line, image) for image in images]
+    with worker.running():
+        responses = worker.responses(asked)
+    assert responses.pop(1).problem.code == code
+    assert {s["id"] for s in line.samples(labelled=False)} == {r.answer.id for r in responses}
+
+
+def test_a_batch_waits_only_once_for_a_store_that_is_down(worker, line, monkeypatch):
+    monkeypatch.setattr(pipeline, "_threads_and_batch", lambda _: (1, 32))
+    groups = []
+
+    def fail(_backend, _writers, group):
+        groups.append(len(group))
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(pipeline, "record", fail)
+    asked = [worker.ask(line) for _ in range(3)]
+    with worker.running():
+        assert {each.problem.code for each in worker.responses(asked)} == {"storage_unavailable"}
+    assert groups == [3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("database", ["postgresql"])
+def test_a_commit_for_two_classifiers_cannot_deadlock_with_another_workers(fresh, monkeypatch):
+    http, backend = fresh.listen_in_process().http(), fresh.backend()
+    first, second = sorted((photo(), photo()), key=content_key)
+    answers, answered = Answers(backend, torch.device("cpu")), []
+    for line, image in ((Line(http), second), (Line(http), first)):
+        line.get()
+        answered += answers.answer(*answers.load(line.id), [request_for(line, image)])
+    in_commit, may_lock, lock = threading.Event(), threading.Event(), labels.lock
+
+    def held(*arguments):
+        in_commit.set()
+        assert may_lock.wait(PATIENCE)
+        return lock(*arguments)
+
+    def is_blocked():
+        with backend.db.read() as session:
+            return session.scalar(text("SELECT count(*) FROM pg_locks WHERE NOT granted"))
+
+    monkeypatch.setattr(recording, "labels", SimpleNamespace(lock=held))
+    with ThreadPoolExecutor() as threads:
+        recorded = threads.submit(recording.record, backend, threads, answered)
+        assert in_commit.wait(PATIENCE)
+        with backend.db.write() as session:  # Another worker's, which has the same two images.
+            owner = references.new_owner(session, [content_key(first)])
+            may_lock.set()
+            until(is_blocked)
+            references.add(session, owner, [content_key(second)])
+    assert [bool(each.answer.id) for each in recorded.result().values()] == [True, True]
 
 
 def test_a_stored_image_is_not_embedded_again_and_one_that_was_not_kept_is(line, embedded_images):

@@ -3,6 +3,7 @@
 The caller's thread loads versions. On a CPU, a thread for each core then answers one image at a
 time. On a GPU, one thread answers all that are waiting as a batch. A last thread stores together
 whatever has been answered since its previous commit, and only then replies with the ids.
+When a batch fails in either step, its images are tried one by one, so that none spoils another.
 """
 
 import queue
@@ -13,9 +14,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 import torch
 
 from hardshot.db.classifiers import ClassifierRow
-from hardshot.errors import ServiceError
 from hardshot.jobs.predictions import MOST_UNANSWERED, PredictRequest, PredictResponse
 from hardshot.jobs.sweeper import surviving
+from hardshot.process.outages import as_outage
 from hardshot.storage.backend import Backend
 from hardshot.storage.blobs import WRITERS
 from hardshot.storage.samples import keep_within_cap
@@ -29,7 +30,8 @@ _GPU_BATCH = 32
 
 
 class Pipeline:
-    """Every request that is submitted gets one reply, at the latest when this is closed.
+    """Unless the device fails, every request that is submitted gets one reply, at the latest when
+    this is closed.
 
     Attributes:
         batch_size: The most requests to submit at once.
@@ -62,7 +64,8 @@ class Pipeline:
             try:
                 row, fitted = self._answers.load(classifier_id)
             except Exception as error:
-                self._fail(theirs, error)
+                self._replies.fail(theirs, error)
+                devices.check_device(self._device)
             else:
                 self._running.add(self._answering.submit(self._answer, row, fitted, theirs))
 
@@ -75,14 +78,10 @@ class Pipeline:
             threads.shutdown()
 
     def _answer(self, row: ClassifierRow, fitted: Fitted, batch: Sequence[PredictRequest]) -> None:
-        try:
-            outcomes = self._answers.answer(row, fitted, batch)
-        except Exception as error:
-            self._fail(batch, error)
-            return
+        outcomes = self._outcomes(row, fitted, batch)
         kept = []
         for request, outcome in zip(batch, outcomes, strict=True):
-            if isinstance(outcome, ServiceError):
+            if isinstance(outcome, Exception):
                 self._replies.fail([request], outcome)
             elif request.store:
                 kept.append(outcome)
@@ -91,25 +90,47 @@ class Pipeline:
         if kept:
             self._unstored.put(kept)
             self._storing.submit(self._store_waiting)
+        if any(isinstance(outcome, Exception) for outcome in outcomes):
+            devices.check_device(self._device)
 
-    def _fail(self, requests: Sequence[PredictRequest], error: Exception) -> None:
-        self._replies.fail(requests, error)
-        devices.check_device(self._device)
+    def _outcomes(
+        self, row: ClassifierRow, fitted: Fitted, batch: Sequence[PredictRequest]
+    ) -> Sequence[Answered | Exception]:
+        try:
+            return self._answers.answer(row, fitted, batch)
+        except Exception as error:
+            if len(batch) == 1 or _would_fail_each(error):
+                return [error] * len(batch)
+        # Outside the handler, whose traceback keeps the batch's tensors.
+        return [self._outcomes(row, fitted, [request])[0] for request in batch]
 
     def _store_waiting(self) -> None:
         batches = [self._unstored.get() for _ in range(self._unstored.qsize())]
-        if not (answered := [each for batch in batches for each in batch]):
-            return  # They shared an earlier commit.
+        if batches:  # Or they shared an earlier commit.
+            self._store([each for batch in batches for each in batch])
+
+    def _store(self, answered: Sequence[Answered]) -> None:
         try:
             responses = record(self._backend, self._writers, answered)
         except Exception as error:
-            self._replies.fail([each.request for each in answered], error)
+            if len(answered) == 1 or _would_fail_each(error):
+                self._replies.fail([each.request for each in answered], error)
+            else:
+                for each in answered:
+                    self._store([each])
             return
         for request_id, response in responses.items():
             self._replies.send(request_id, response)
         for id_ in {a.request.classifier_id for a in answered if responses[a.request.id].has_work}:
             with surviving("Removing old samples"):
                 keep_within_cap(self._backend, id_)
+
+
+def _would_fail_each(error: Exception) -> bool:
+    """Whether it is an outage, for which each image would only wait again. A disk that is too full
+    for all of them may still have room for some."""
+    outage = as_outage(error)
+    return outage is not None and outage.code != "disk_full"
 
 
 def _threads_and_batch(device: torch.device) -> tuple[int, int]:

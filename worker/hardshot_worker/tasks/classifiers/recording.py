@@ -43,11 +43,14 @@ def record(
         for write in writes:
             write.result()
         with backend.db.write() as session:
-            # Locks taken in order cannot deadlock.
+            # Locks taken in order cannot deadlock: classifiers, files, and then embeddings.
             rows = {id_: labels.lock(session, id_) for id_ in sorted(by_classifier)}
+            if len(rows) > 1:  # Each of them would lock only its own files in order.
+                references.add(session, owner, by_key)
             for classifier_id, theirs in by_classifier.items():
                 if row := rows[classifier_id]:
                     responses |= _add(session, row, theirs)
+            _add_embeddings(session, [each for each in answered if each.request.id in responses])
             if all(rows.values()):  # Each file has its sample. This spares a commit.
                 references.release(session, owner)
     gone = PredictResponse(problem=classifier_deleted().problem())
@@ -59,18 +62,22 @@ def _add(
 ) -> dict[str, PredictResponse]:
     files = ((each.request.file, each.key, len(each.request.image)) for each in answered)
     pairs = list(zip(answered, samples.new_samples(row.id, files), strict=True))
-    embedded = defaultdict[Encoder, dict[str, Features]](dict)
     for each, sample in pairs:
         samples.note_answer(sample, each.answer)
-        for encoder, features in each.embedded.items():
-            embedded[encoder][each.key] = features
     if has_work := samples.add_predicted(session, row, [sample for _, sample in pairs]):
         maintenance.schedule(session, row)
-    for encoder, by_key in embedded.items():
-        add_embeddings(session, encoder, by_key)
     return {
         each.request.id: PredictResponse(
             answer=each.answer.model_copy(update={"id": sample.id}), has_work=has_work
         )
         for each, sample in pairs
     }
+
+
+def _add_embeddings(session: Session, answered: Sequence[Answered]) -> None:
+    by_digest: dict[str, tuple[Encoder, dict[str, Features]]] = {}
+    for each in answered:
+        for encoder, features in each.embedded.items():
+            by_digest.setdefault(encoder.digest, (encoder, {}))[1][each.key] = features
+    for digest in sorted(by_digest):
+        add_embeddings(session, *by_digest[digest])
