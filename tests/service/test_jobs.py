@@ -67,16 +67,22 @@ def test_users_take_turns_and_each_ones_jobs_go_in_order(jobs):
 
 
 def test_exports_and_other_jobs_do_not_wait_for_each_other(jobs):
-    jobs.add("export", user=2, kind="export")
+    jobs.add("export", user=2, kind="export", total=1000)
     assert jobs.claim() is None
     jobs.add("long", total=1000)
     assert not jobs.should_preempt(jobs.claim(), slice_is_over=True)
     jobs.add("waiting")
     claim_export = functools.partial(lifecycle.claim_next, exports=True)
     assert jobs.do(lifecycle.export_waits)
-    assert jobs.do(claim_export, Queue.EVALUATE, "exporter", 600).job_id == "export"
+    export = jobs.do(claim_export, Queue.EVALUATE, "exporter", 600)
+    assert export.job_id == "export"
+    assert not jobs.should_preempt(export, slice_is_over=True)
+    assert not jobs.do(lifecycle.others_wait, export)
+    assert not jobs.do(lifecycle.short_episode_waits, export)
     assert jobs.do(claim_export, Queue.EVALUATE, "exporter", 600) is None
     assert not jobs.do(lifecycle.export_waits)
+    jobs.add("another export", kind="export")
+    assert jobs.should_preempt(export, slice_is_over=False)
 
 
 def test_a_job_that_is_always_given_back_holds_up_no_other(jobs):

@@ -57,6 +57,10 @@ class Claim:
     request_id: str | None = None
     kind: str | None = None
 
+    @property
+    def is_export(self) -> bool:
+        return self.kind == EXPORT
+
 
 class ClaimLostError(Exception):
     """The job was deleted or cancelled, failed at its deadline, or given to another worker."""
@@ -73,8 +77,9 @@ def due_before_episodes() -> datetime:
 
 
 def short_episode_waits(session: Session, beside: Claim) -> bool:
-    """A job that has crashed runs alone, so that it is the only one to be blamed next time."""
-    if session.scalar(select(JobRow.crashes).filter_by(id=beside.job_id)):
+    """A job that has crashed runs alone, so that it is the only one to be blamed next time. So does
+    an export, which keeps no episode waiting."""
+    if beside.is_export or session.scalar(select(JobRow.crashes).filter_by(id=beside.job_id)):
         return False
     short = select(JobRow.id).where(_is_ready(JobRow), _SHORT_EPISODE)
     return session.scalar(short.limit(1)) is not None
@@ -187,7 +192,8 @@ def fail(session: Session, claim: Claim, error: ServiceError) -> None:
 
 def others_wait(session: Session, claim: Claim) -> bool:
     queue = session.scalar(select(JobRow.queue).where(JobRow.id == claim.job_id))
-    queued = select(JobRow.id).where(_is_ready(JobRow), JobRow.queue == queue)
+    ready = _is_ready(JobRow, exports=claim.is_export)
+    queued = select(JobRow.id).where(ready, JobRow.queue == queue)
     return session.scalar(queued.limit(1)) is not None
 
 
@@ -199,14 +205,15 @@ def should_preempt(session: Session, claim: Claim, *, slice_is_over: bool) -> bo
         return False
     queue, user_id, due_at = long_job
     others = select(JobRow.id).where(
-        _is_ready(JobRow),
+        _is_ready(JobRow, exports=claim.is_export),
         JobRow.queue == queue,
         (JobRow.user_id != user_id) | (due_at > _due(JobRow)),
     )
     if not slice_is_over:
         ahead = aliased(JobRow)
         behind_another = exists().where(
-            (ahead.user_id == JobRow.user_id) & (ahead.queue == queue) & _is_ready(ahead),
+            (ahead.user_id == JobRow.user_id) & (ahead.queue == queue),
+            _is_ready(ahead, exports=claim.is_export),
             _due(ahead) < _due(JobRow),
         )
         others = others.where(_LEFT <= SHORT_JOB, ~behind_another)

@@ -1,17 +1,33 @@
 """Classifiers while real workers die."""
 
 import contextlib
+import errno
 import io
 import signal
+import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from sqlalchemy import select
 
+from hardshot.db.tables import JobRow
+from hardshot_worker.runtime import exporting
 from harness.images import padded
 from harness.processes import assert_problem, until
 from tests.service.classifiers.line import Line, photo
+
+
+def exporters(process):
+    with contextlib.suppress(psutil.Error):
+        children = psutil.Process(process.popen.pid).children(recursive=True)
+        return [each for each in children if "export" in each.cmdline()]
+
+
+def names_in(export):
+    with zipfile.ZipFile(io.BytesIO(export.raise_for_status().content)) as archive:
+        return archive.namelist()
 
 
 def test_the_embedded_predict_worker_takes_large_images_and_is_replaced(embedded):
@@ -26,23 +42,80 @@ def test_the_embedded_predict_worker_takes_large_images_and_is_replaced(embedded
 
 
 def test_an_export_has_a_process_of_its_own_and_holds_up_no_label(embedded):
-    line, server = Line(embedded.http()), psutil.Process(embedded.server.popen.pid)
-
-    def exporters():
-        with contextlib.suppress(psutil.Error):
-            return [each for each in server.children(recursive=True) if "export" in each.cmdline()]
-
+    line = Line(embedded.http())
     with ThreadPoolExecutor(1) as beside:
         exported = beside.submit(embedded.http().get, f"{line.url}/export")
-        (exporter,) = until(exporters)
+        (exporter,) = until(lambda: exporters(embedded.server))
         exporter.suspend()
         try:
             assert line.label(line.predict()["id"], "cat").json()["learned_in"] == 2
         finally:
             exporter.resume()
-    with zipfile.ZipFile(io.BytesIO(exported.result().raise_for_status().content)) as archive:
-        assert "classifier.onnx" in archive.namelist()
+    assert "classifier.onnx" in names_in(exported.result())
     until(lambda: not exporter.is_running())
+
+
+def test_an_exports_process_that_cannot_start_is_tried_again(local, monkeypatch):
+    stopping, tries = threading.Event(), []
+
+    def refuse(work, _):
+        tries.append(work)
+        if len(tries) == 2:
+            stopping.set()
+        raise OSError(errno.ENOMEM, "Cannot allocate memory")
+
+    monkeypatch.setattr(exporting, "Child", refuse)
+    monkeypatch.setattr(exporting, "_SECONDS_BETWEEN_LOOKS", 0)
+    exporting.export_until(local.backend().settings, lambda: True, print, stopping)
+    assert tries == ["export", "export"]
+
+
+@pytest.mark.slow
+def test_a_celery_workers_export_outlives_its_process_and_leaves_none_behind(celery):
+    def has_been_claimed():
+        with celery.backend().db.read() as session:
+            return session.scalar(select(JobRow.attempt).filter_by(kind="export"))
+
+    with celery.redis(), ThreadPoolExecutor(1) as beside:
+        worker = celery.start("worker", "--queue", "evaluate")
+        celery.listen("api")
+        line = Line(celery.http())
+        exported = beside.submit(celery.http().get, f"{line.url}/export")
+        until(has_been_claimed)  # It has yet to load torch.
+        (exporter,) = until(lambda: exporters(worker))
+        exporter.kill()
+        assert "classifier.onnx" in names_in(exported.result())
+        assert has_been_claimed() == 2
+        until(lambda: exporters(worker) == [])
+        assert worker.stop(signal.SIGTERM) == 0
+
+
+@pytest.mark.slow
+def test_no_id_that_cameras_were_given_is_lost_with_the_predict_worker(embedded):
+    line, given, killed = Line(embedded.http()), [], threading.Event()
+
+    def camera():
+        while not killed.is_set():
+            if (response := line.send(photo())).is_success:
+                given.append(response.json()["id"])
+            else:
+                assert_problem(response, 503, "no_worker")
+
+    until(lambda: line.send(photo(), store=False).is_success)
+    children = psutil.Process(embedded.server.popen.pid).children()
+    (worker,) = (child for child in children if "predict" in child.cmdline())
+    with ThreadPoolExecutor(4) as cameras:
+        running = [cameras.submit(camera) for _ in range(4)]
+        try:
+            until(lambda: len(given) >= 40)
+            worker.kill()
+        finally:
+            killed.set()
+    for each in running:
+        each.result()
+    assert set(given) <= {sample["id"] for sample in line.samples(labelled=False)}
+    for sample in given[-8:]:
+        assert line.http.get(f"{line.url}/samples/{sample}/picture").is_success
 
 
 @pytest.mark.slow

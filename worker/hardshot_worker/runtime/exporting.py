@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from hardshot.jobs.children import SECONDS_TO_START, Child, Hear
 from hardshot.jobs.kinds import EXPORT
+from hardshot.jobs.sweeper import surviving
 from hardshot.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -23,12 +24,15 @@ def export_until(
 ) -> None:
     patience = max(settings.lease_seconds, SECONDS_TO_START)
     while not stopping.wait(_SECONDS_BETWEEN_LOOKS):
-        if not export_waits():
-            continue
-        child = Child(EXPORT, hear)
-        child.wake()
-        while not (stopping.wait(1) or child.idle.is_set()):
-            if fault := child.check(patience):
-                log.warning("The process of an export %s", fault)
-                break
-        child.stop(_SECONDS_TO_STOP)
+        with surviving("Starting an export"):  # The machine may be short of memory or processes.
+            if export_waits():
+                _watch(Child(EXPORT, hear), patience, stopping)
+
+
+def _watch(child: Child, patience: float, stopping: threading.Event) -> None:
+    child.wake()
+    while not (stopping.wait(1) or child.idle.is_set()):
+        if fault := child.check(patience):
+            log.warning("The process of an export %s", fault)
+            break
+    child.stop(_SECONDS_TO_STOP)
