@@ -7,8 +7,12 @@ import pytest
 from PIL import Image
 from sqlalchemy import select
 
+from hardshot.actions.training.from_episodes import count_supply
 from hardshot.db.tables import EmbeddingRow
+from hardshot.schemas.admin import EpisodeSelection
+from hardshot.schemas.overview import Supply
 from hardshot.storage.blobs import content_key
+from hardshot.storage.tasks import gather_old
 from harness.images import part, write_files
 from harness.processes import MODEL, assert_problem, upload
 from tests.seeds import next_seed
@@ -104,6 +108,28 @@ def test_any_episode_and_classifier_ignores_what_is_outside_its_region(http):
     assert line.patch(region=episode["region"]).json()["version"] == 2
     assert line.predict(queries["query/b.png"])["probabilities"] == pytest.approx(first)
     assert http.post(f"{line.url}/versions/1/restore", headers=WAIT).json()["region"] is None
+
+
+def test_a_restart_and_training_pass_over_a_normal_class_and_a_region(local, http):
+    user, support = http.get("/v1/account").json()["user"], parts("support/ok", 2)
+    upload(http, support, allow_training=True).raise_for_status()
+    Line(http, support, allow_training=True)
+    support |= parts("support/stain", 2, "stain")
+    upload(http, support, region="0,0,0.9,1", allow_training=True).raise_for_status()
+    gather_old(local.backend())
+    assert http.get("/v1/tasks").json()["items"] == []
+    assert count_supply(local.backend(), EpisodeSelection(user=user)) == Supply(0, 0, 0)
+
+
+def test_a_classifier_is_in_a_task_only_while_it_classifies_whole_frames(http):
+    line = Line(http, parts("ok", 2) | parts("stain", 2, "stain"))
+    for setup in ({"normal": "ok"}, {"normal": None, "region": [0, 0, 0.9, 1]}):
+        line.patch(**setup).raise_for_status()
+        assert http.get("/v1/tasks").json()["items"] == []
+    line.patch(region=None).raise_for_status()
+    (task,) = http.get("/v1/tasks").json()["items"]
+    history = http.get(f"/v1/tasks/{task['id']}").json()["history"]
+    assert [each["version"] for each in history] == [1, 4]
 
 
 @pytest.mark.parametrize(

@@ -87,10 +87,10 @@ class ServiceState(Collector):
         for status in ("succeeded", "failed"):
             ended.add_metric([status], counts[status])
         yield ended
-        scored = [row for row in rows if row.percentile is not None]
-        seconds = [(row.finished_at - row.created_at).total_seconds() for row in scored]
+        done = [row for row in rows if row.status == "succeeded"]
+        seconds = [(row.finished_at - row.created_at).total_seconds() for row in done]
         yield _spread("recent_episode_seconds", "Their time from upload to result.", seconds)
-        percentiles = [row.percentile for row in scored]
+        percentiles = [row.percentile for row in done if row.percentile is not None]
         yield _spread("recent_episode_percentile", "Their hardness, from 0 to 100.", percentiles)
 
 

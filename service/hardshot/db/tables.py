@@ -313,6 +313,11 @@ class SetupColumns:
         self.normal, self.false_alarms = setup.normal, setup.false_alarms
         self.region = list(setup.region) if setup.region else None
 
+    @classmethod
+    def is_plain(cls) -> ColumnElement[bool]:
+        """`Setup.is_plain`, in SQL."""
+        return cls.normal.is_(None) & cls.region.is_(None)
+
 
 class EpisodeRow(SetupColumns, Table):
     """Shares its id with its job and with the owner of its files."""

@@ -120,9 +120,13 @@ def _place_episode(session: Session, episode: EpisodeRow) -> TaskRow:
 
 
 def add_classifier(session: Session, classifier: ClassifierRow) -> None:
-    """Put a classifier in its task, as its last assessed version is."""
+    """Put a classifier in its task, as its last assessed version is. It leaves the task for as long
+    as it has a normal class or a region."""
     version = session.get(VersionRow, (classifier.id, classifier.assessed_version))
-    if classifier.borrowed or not (version and version.result and version.setup.is_plain):
+    if classifier.borrowed or not (version and version.result):
+        return
+    if not version.setup.is_plain:
+        remove(session, classifier)
         return
     accuracy = accuracy_of(version)
     assert accuracy is not None
@@ -180,7 +184,7 @@ def _absorb(session: Session, task: TaskRow, other: TaskRow) -> None:
 
 
 def remove(session: Session, member: EpisodeRow | ClassifierRow) -> None:
-    """Take out an episode or a classifier that is about to go. A task ends with its last member."""
+    """Take out an episode or a classifier. A task ends with its last member."""
     lock(session, member.user_id)
     if (task := task_of(session, member.id)) is None:
         return
@@ -358,7 +362,8 @@ def gather_old(backend: Backend) -> None:
     """Call at start-up, for the episodes and classifiers of a release that had no tasks."""
     placed = select(TaskMemberRow.id)
     episodes = select(EpisodeRow.id).where(~EpisodeRow.borrowed, EpisodeRow.result.is_not(None))
-    episodes = episodes.where(~placed.where(TaskMemberRow.id == EpisodeRow.id).exists())
+    is_placed = placed.where(TaskMemberRow.id == EpisodeRow.id).exists()
+    episodes = episodes.where(~is_placed, EpisodeRow.is_plain())
     classifiers = select(ClassifierRow).where(~ClassifierRow.borrowed)
     classifiers = classifiers.where(~placed.where(TaskMemberRow.id == ClassifierRow.id).exists())
     with backend.db.read() as session:

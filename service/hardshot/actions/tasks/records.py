@@ -211,7 +211,8 @@ def _history(session: Session, task: TaskRow) -> list[HistoryEntry]:
     ]
     own = select(TaskMemberRow.id).filter_by(task_id=task.id, is_classifier=True)
     versions = select(VersionRow, ClassifierRow.name).join(ClassifierRow)
-    versions = versions.where(ClassifierRow.id.in_(own)).order_by(VersionRow.created_at.desc())
+    versions = versions.where(ClassifierRow.id.in_(own), VersionRow.is_plain())
+    versions = versions.order_by(VersionRow.created_at.desc())
     entries += [
         HistoryEntry(
             id=version.classifier_id,

@@ -113,7 +113,7 @@ def _check_supply(backend: Backend, wanted: EpisodeSelection) -> None:
 def _consenting(wanted: EpisodeSelection) -> Select[str]:
     scored = select(ScoreRow.episode_id).where(ScoreRow.episode_id == EpisodeRow.id)
     fits = scored.where(*conditions(wanted)).exists()
-    return select(EpisodeRow.id).filter_by(allow_training=True).where(fits)
+    return select(EpisodeRow.id).filter_by(allow_training=True).where(fits, EpisodeRow.is_plain())
 
 
 def _offered(wanted: EpisodeSelection) -> Select[int, str]:
@@ -155,7 +155,9 @@ def _classifiers(session: Session, wanted: EpisodeSelection) -> Iterator[_Source
     taken: dict[int, set[str]] = {}
     for row in session.scalars(consenting.order_by(ClassifierRow.learned_at.desc())).all():
         version = session.get(VersionRow, (row.id, row.assessed_version))
-        if version is None or not matches(wanted, _as_candidate(session, row, version)):
+        if not (version and version.setup.is_plain):  # Training classifies whole frames.
+            continue
+        if not matches(wanted, _as_candidate(session, row, version)):
             continue
         if row.user_id not in taken:
             withdrawn = select(WithdrawalRow.key).filter_by(user_id=row.user_id)
