@@ -237,3 +237,32 @@ def test_the_commands_inspect(local, key, tmp_path):
 def test_the_names_of_good_parts_are_not_read_as_classes(http, folder, given, classes):
     files = {f"{folder}/{shift}_{n}.png": part(n) for shift in ("early", "late") for n in range(3)}
     assert upload(http, files, dry_run=True, **given).json()["classes"] == classes
+
+
+@pytest.mark.parametrize(
+    ("folders", "other", "said"),
+    [
+        ("good test", None, ["unlabelled_folder"]),
+        ("defect_free", "labels.txt", ["skipped_file"]),
+        ("support/scans query", "README.md", ["skipped_file", "one_class"]),
+        ("train/scans test", None, ["one_class"]),
+        ("scans", "labels.txt", None),
+        ("cat", "dog.7z", None),
+        ("cat", "dog/0.psd", None),
+        ("defects", None, None),
+        ("not_ok", None, None),
+        ("valid", None, None),
+    ],
+)
+def test_one_class_is_taken_for_good_parts_unless_the_upload_says_otherwise(
+    http, folders, other, said
+):
+    files = {name: image for each in folders.split() for name, image in parts(each, 2).items()}
+    files |= {other: b"a\nb\n"} if other else {}
+    response = upload(http, files, dry_run=True)
+    if said is None:
+        assert "as the normal class" in assert_problem(response, 422, "too_few_classes")["detail"]
+        response = upload(http, files, dry_run=True, normal=folders)
+    else:
+        assert [warning["code"] for warning in response.json()["warnings"]] == said
+    assert "counts as a defect" in response.json()["layout"]

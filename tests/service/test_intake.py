@@ -143,7 +143,7 @@ def encrypted():
         (EPISODE | {"support/loose.png": IMAGE}, "misplaced_image", "support/loose.png"),
         (EPISODE | {"old/cat/0.png": IMAGE}, "misplaced_image", "old/cat/0.png"),
         (EPISODE | {"support/bird/": b""}, "empty_class", "bird"),
-        ({"support/images/0.png": IMAGE}, "too_few_classes", "name it as the normal class"),
+        ({"support/defects/0.png": IMAGE}, "too_few_classes", "name it as the normal class"),
         (EPISODE | {"query/Cat/0.png": IMAGE}, "unknown_query_class", "images: Cat"),
         (EPISODE | {"query/a.jpg": b"<html>", "query/b.png": b""}, "unreadable_image",
          "query/a.jpg is a web page, not an image; query/b.png is empty"),

@@ -156,6 +156,7 @@ def test_class_names_that_differ_in_case_or_space_get_a_warning():
             ["cat dog p q", "cat dog", "p q"],
         ),
         ([*split("val", Q), *split("test", Q)], "too_few_classes", ["cat dog"] * 3),
+        (["control", "test"], "too_few_classes", ["control test"]),
         (
             [*split("train", S), "test/batch 1"],
             "unknown_query_class",

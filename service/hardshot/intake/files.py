@@ -12,7 +12,8 @@ from hardshot.intake import repeats
 from hardshot.intake.arrangement import Purpose, arrange
 from hardshot.intake.entries import Entry, Tree, Upload, check_names, is_archive, notices
 from hardshot.intake.layouts.doubts import similar_labels
-from hardshot.intake.manifest import Image, Manifest, check_episode, implied_normal, new_classes
+from hardshot.intake.layouts.good_parts import implied_normal, one_class
+from hardshot.intake.manifest import Image, Manifest, check_episode, new_classes
 from hardshot.intake.screening import refusal, screen, skipped_unreadable
 from hardshot.intake.spool import Spool, Spooled, check_image_sizes
 from hardshot.schemas import Notice
@@ -72,8 +73,10 @@ def read_upload(
         images: list[Entry | Image] = [*before.beside(upload.entries)]
         images += before.renamed(upload.entries)
         named = upload.class_folders.difference(before.former_names)
-        good = normal or implied_normal(images)
-        check_episode(images, spool.settings, named, upload.advice, good)
+        check_episode(images, spool.settings, named, upload.advice, normal or implied(upload))
+
+    def implied(upload: Upload) -> str | None:
+        return None if normal or parent else implied_normal(upload)
 
     before = parent or _NOTHING
     if isinstance(sent, Tree):
@@ -83,8 +86,9 @@ def read_upload(
     else:
         check_names(sent.entries)
         check(upload := replace(sent, warnings=[*sent.warnings, *similar_labels(sent.entries)]))
-    good = normal or implied_normal([*before.images, *before.renamed(upload.entries)])
-    return _read(upload, spool, parent, options, good)
+    if good := implied(upload):
+        upload = replace(upload, warnings=[*one_class(good), *upload.warnings])
+    return _read(upload, spool, parent, options, normal or good)
 
 
 def check_places(upload: Upload, where: str) -> None:

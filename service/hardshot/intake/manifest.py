@@ -7,7 +7,6 @@ from pathlib import Path
 
 from hardshot.errors import InvalidError, TooLargeError, listing
 from hardshot.intake.entries import Entry, Layout
-from hardshot.intake.layouts.names import is_container
 from hardshot.intake.spool import check_episode_size
 from hardshot.schemas import Notice, Role
 from hardshot.schemas.uploads import ReadImage, Reading
@@ -93,16 +92,6 @@ def check_episode(
     _check_classes(images, named, settings, advice, normal)
     _check_counts(images, settings)
     check_episode_size(sum(each.size for each in images), settings)
-
-
-def implied_normal(images: Sequence[Entry | Image]) -> str | None:
-    """The support's only class. Not a folder such as `images`, whose labels were not found, nor one
-    with several folders, which may be the true classes."""
-    if len(classes := _classes(images)) != 1 or is_container(classes[0]):
-        return None
-    support = (each.file for each in images if each.role == "support")
-    inner = {f"/{file}".partition(f"/{classes[0]}/")[2].rpartition("/")[0] for file in support}
-    return classes[0] if len(inner) == 1 else None
 
 
 def new_classes(parent: Sequence[Image], images: Sequence[Image]) -> list[Notice]:

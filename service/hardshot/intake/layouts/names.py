@@ -16,7 +16,12 @@ _PARTS: dict[str, Part] = {
 }
 _CONTAINERS = "images image imgs img jpegimages photos pictures pics data dataset files all"
 _FILLERS = frozenset(f"{_CONTAINERS} set split folder dir samples classes labels to for v".split())
-_GOOD = "good ok okay normal nominal pass passed golden healthy free"
+_GOOD = frozenset(
+    ["good", "ok", "okay", "normal", "nominal", "pass", "passed", "golden", "healthy", "free"]
+)
+_DEFECTS = "defect defects defective flaw flaws fault faults anomaly anomalies reject rejects scrap"
+_BAD = frozenset(f"{_DEFECTS} bad ng nok fail failed faulty broken damaged abnormal".split())
+_NEGATIONS = frozenset({"no", "non", "not", "without"})
 _UNLABELLED = "nolabel nolabels unlabelled unlabeled unannotated unclassified unsorted tolabel"
 _ANNOTATIONS = "labels label annotations annotation meta metadata"
 _MASKS = "mask masks gt groundtruth groundtruths segmentation segmentations trimaps"
@@ -69,7 +74,14 @@ def plain_part(name: str) -> Part | None:
 
 
 def is_good(name: str) -> bool:
-    return any(word in _GOOD.split() for word in words(name))
+    """Whether it names good parts, as `OK` and `defect_free` do, and `not_ok` does not."""
+    if _BAD & (found := set(words(name))):
+        return bool(found & {*_NEGATIONS, "free"})
+    return bool(found & _GOOD) and not found & _NEGATIONS
+
+
+def is_defective(name: str) -> bool:
+    return bool((_GOOD | _BAD).intersection(words(name))) and not is_good(name)
 
 
 def is_container(name: str) -> bool:
