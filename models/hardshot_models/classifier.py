@@ -29,7 +29,7 @@ from hardshot_models.heads.fusion import Cascade
 from hardshot_models.images import ImageSource
 from hardshot_models.inputs import Input, frame_of, is_one_image, labelled_queries
 from hardshot_models.model import Model
-from hardshot_models.saved_classifier import read_classifier, write_classifier
+from hardshot_models.saved_classifier import read_saved, write_classifier
 from hardshot_models.spec.catalogue import StageName
 from hardshot_models.spec.errors import DataError
 from hardshot_models.spec.results import Prediction
@@ -395,7 +395,8 @@ class FittedClassifier:
         Raises:
             ModelsError: The file is damaged or of a newer format, or the model is another one.
         """
-        return cls(*read_classifier(Path(path), model, device))
+        saved = read_saved(Path(path), "classifier", model, device)
+        return cls(saved.model, saved.task)
 
     def predictions(self, queries: Sequence[Example], seen: Calibrated) -> list[Prediction]:
         """What `calibrated` says of these queries, by the names of classes and files."""

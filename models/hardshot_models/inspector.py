@@ -5,7 +5,9 @@ import hashlib
 import itertools
 import json
 from collections.abc import Collection, Sequence
-from typing import cast, overload
+from dataclasses import replace
+from pathlib import Path
+from typing import Self, cast, overload
 
 import torch
 from torch import Tensor
@@ -21,11 +23,12 @@ from hardshot_models.inspection.patches import GoodPatches, Readings, fit_and_ho
 from hardshot_models.inspection.reader import PatchEncoder, Reader, choose_grid
 from hardshot_models.inspection.thresholds import MOST_GOOD, strays
 from hardshot_models.model import Model
-from hardshot_models.spec.errors import DataError
+from hardshot_models.saved_classifier import read_saved, write_saved
+from hardshot_models.spec.errors import DataError, ModelFileError
 from hardshot_models.spec.inspection import ANOMALY
 from hardshot_models.spec.results import Prediction, Result
 from hardshot_models.spec.setup import USUAL_FALSE_ALARMS
-from hardshot_models.task import Example, Task, features_by, fingerprints
+from hardshot_models.task import Example, Source, Task, features_by, fingerprints
 
 _MOST_FITTED = 32
 _MOST_REVIEWED_FITTED = 8
@@ -115,6 +118,61 @@ class Inspector:
     def state(self) -> State:
         """What fitting has found, as named tensors that safetensors can store."""
         return self._state
+
+    def save(self, path: str | Path) -> None:
+        """Write what it has learned to a safetensors file, which has no images.
+
+        Args:
+            path: The file to write. One that exists is replaced whole, or not at all.
+
+        Raises:
+            ModelsError: The file cannot be written.
+        """
+        known, rows = self.judge.known, {id(each): n for n, each in enumerate(self.task.given)}
+        tensors = self._state | {
+            "readings": torch.cat([torch.cat(known.good, 1), torch.cat(known.defects, 1)]).float(),
+            "rows": torch.tensor([rows[id(each)] for each in (*self.good, *self._defects)]),
+        }
+        write_saved(
+            Path(path),
+            "inspector",
+            self.model,
+            self.task,
+            {name: each.contiguous().numpy() for name, each in tensors.items()},
+            normal=self.normal,
+            false_alarms=self.false_alarms,
+            reviewed=sorted(self.reviewed),
+        )
+
+    @classmethod
+    def load(cls, path: str | Path, model: str | Path | None = None, device: str = "auto") -> Self:
+        """Read an inspector that `save` wrote. It reads images in the precision that it learned in.
+
+        Args:
+            path: The file.
+            model: Where its model is now, if that is a folder that has moved.
+            device: `auto`, `cpu`, `cuda` or `mps`.
+
+        Raises:
+            ModelsError: The file is damaged or of another release, or the model is another one.
+        """
+        version, task, header, tensors = read_saved(Path(path), "inspector", model, device)
+
+        def read(encoder: Encoder, keys: Sequence[str]) -> dict[str, Features]:
+            return {key: Features(readings[key]) for key in keys if isinstance(encoder, Reader)}
+
+        given = [replace(each, source=Source(str(n), read)) for n, each in enumerate(task.given)]
+        try:
+            readings = dict(
+                zip(map(str, tensors.pop("rows")), tensors.pop("readings"), strict=True)
+            )
+            state = {name: torch.from_numpy(each) for name, each in tensors.items()}
+            task, normal = Task(given, task.sample_range, task.effort), str(header.normal)
+            return cls(version, task, normal, header.false_alarms, header.reviewed, state)
+        except (KeyError, DataError) as error:
+            raise ModelFileError(
+                f"{path} does not hold what this release reads in images. Fit the inspector again."
+            ) from error
 
     @overload
     def predict(self, images: Input) -> Prediction: ...  # type: ignore[overload-overlap]

@@ -124,6 +124,21 @@ def test_a_saved_classifier_keeps_its_region(predictor, tmp_path):
     assert loaded.probabilities != predictor.fit(support).predict(part(100)).probabilities
 
 
+def test_a_saved_inspector_answers_alike_without_its_images(predictor, tmp_path, monkeypatch):
+    monkeypatch.setattr("hardshot_models.inspector._MOST_FITTED", 4)
+    support, path = {"ok": GOOD[:6], "stain": [part(30, "stain")]}, tmp_path / "saved"
+    fitted = predictor.within((0, 0, 0.9, 1)).inspect(support, "ok", false_alarms=0.1)
+    fitted.save(path)
+    Inspector.load(path).save(path)
+    queries = [part(100), part(101, "stain"), part(102, "hole")]
+    assert Inspector.load(path).assess(queries) == fitted.assess(queries)
+    with pytest.raises(ModelsError, match=r"Use Inspector\.load"):
+        FittedClassifier.load(path)
+    monkeypatch.setattr("hardshot_models.inspector._STATE_FORMAT", 0)
+    with pytest.raises(ModelsError, match="Fit the inspector again"):
+        Inspector.load(path)
+
+
 def test_a_blank_frame_is_an_anomaly(inspector):
     assert inspector.predict(encode(Image.new("RGB", (96, 64), (70,) * 3))).label == "anomaly"
 

@@ -82,9 +82,12 @@ class ErrorRates(BaseModel):
 
     @property
     def brief(self) -> str:
-        """For a table's cell, such as "8% missed, 5% rejected"."""
-        missed = f"{percent(self.missed.value)} missed" if self.missed else "Misses unknown"
-        return f"{missed}, {percent(self.rejected.value)} rejected" if self.rejected else missed
+        """For a table's cell, such as "8% missed (2–30%), 5% rejected (1–20%)"."""
+        rates = {"missed": self.missed, "rejected": self.rejected}
+        known = [
+            f"{percent(r.value)} {verb} ({span(r.interval)})" for verb, r in rates.items() if r
+        ]
+        return ", ".join(known if self.missed else ["Misses unknown", *known])
 
     @property
     def summary(self) -> str:

@@ -120,7 +120,9 @@ def print_monitor(monitor: Monitor, most_windows: int) -> None:
 
 
 def print_versions(versions: Iterable[Version]) -> None:
-    columns = ("Version", "Made (UTC)", "Labels", "Accuracy", "Test set", "Changes")
+    versions = list(versions)
+    figure = "Mistakes" if versions and versions[0].normal else "Accuracy"
+    columns = ("Version", "Made (UTC)", "Labels", figure, "Test set", "Changes")
     rows = table(*columns, numeric=("Version", "Labels"))
     for each in versions:
         changes = "\n".join(f"{change.user}: {change.description}" for change in each.changes)

@@ -1,7 +1,10 @@
 """A classifier has one precision, whichever hardware its workers have."""
 
 import contextlib
+import io
+import json
 import threading
+import zipfile
 
 import pytest
 from sqlalchemy import delete, select, update
@@ -14,6 +17,7 @@ from hardshot_models.encoders import runtimes
 from hardshot_models.encoders.cache import EmbeddingMemory
 from hardshot_worker.tasks import predictors
 from hardshot_worker.tasks.classifiers import backfill
+from harness.images import part
 from harness.processes import MODEL, assert_problem, until
 from tests.service.classifiers.line import Line, files, photo
 
@@ -30,7 +34,7 @@ def start(fresh):
     """Starts the service again, on workers that take themselves for GPUs or for what they are."""
     with pytest.MonkeyPatch.context() as patch:
 
-        def start(line=None, *, gpu):
+        def start(line=None, *, gpu, content=None):
             if line:
                 line.get()
                 fresh.stop_in_process()
@@ -38,7 +42,7 @@ def start(fresh):
             for module in (runtimes, predictors) if gpu else ():
                 patch.setattr(module, "candidates", lambda *_: ON_A_GPU)
             http = fresh.listen_in_process().http()
-            line = line or Line(http)
+            line = line or Line(http, content)
             line.http = http
             return line
 
@@ -82,6 +86,15 @@ def test_the_next_version_takes_its_workers_precision_after_a_change(fresh, star
     else:
         line.label(line.predict()["id"], "cat")
     assert (line.predict()["version"], precisions(fresh)[1:]) == (2, ["float32"])
+
+
+def test_an_inspector_of_another_precision_is_fitted_anew_for_its_export(fresh, start):
+    line = start(gpu=True, content={f"good/{n}.png": part(n) for n in range(4)})
+    before = line.predict(part(9, "stain"), store=False)
+    exported = line.http.get(f"{line.url}/export").raise_for_status()
+    with zipfile.ZipFile(io.BytesIO(exported.content)) as archive:
+        assert json.loads(archive.read("classifier.json"))["normal"] == "good"
+    assert (precisions(fresh), line.predict(part(9, "stain"), store=False)) == (["float16"], before)
 
 
 @pytest.mark.parametrize("fails_once", [False, True])
