@@ -6,6 +6,7 @@ import hashlib
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -124,4 +125,4 @@ def _cached_batches(
     for batch in _batches(encoder, missing.items()):
         store.put(encoder, batch)
         found |= batch
-    yield {name: found[key] for name, key in keys.items()}
+    yield {name: replace(found[key], widths=encoder.widths) for name, key in keys.items()}
