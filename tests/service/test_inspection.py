@@ -2,6 +2,7 @@
 
 import io
 import uuid
+import zipfile
 
 import pytest
 from PIL import Image
@@ -13,6 +14,7 @@ from hardshot.schemas.admin import EpisodeSelection
 from hardshot.schemas.overview import Supply
 from hardshot.storage.blobs import content_key
 from hardshot.storage.tasks import gather_old
+from hardshot_worker.tasks.effects import Answers, compare
 from harness.images import part, write_files
 from harness.processes import MODEL, assert_problem, upload
 from tests.seeds import next_seed
@@ -183,6 +185,18 @@ def test_a_test_set_may_hold_kinds_that_it_has_never_seen(local, key, line):
     assert line.get()["acceptance"]["advice"] != line.made["acceptance"]["advice"]
     for page in ("/test", "/samples?show=test"):
         assert "stain" in local.signed_in(key).get(f"/classifiers/{line.id}{page}").text
+    originals = line.http.get(f"{line.url}/originals").raise_for_status().content
+    with zipfile.ZipFile(io.BytesIO(originals)) as archive:
+        again = Line(line.http, {name: archive.read(name) for name in archive.namelist()})
+    assert again.get("/test")["confusion"] == score["confusion"]
+
+
+def test_a_flagged_defect_of_the_wrong_kind_is_no_loss_to_a_revision():
+    truth, classes = {"a": "hole", "b": "hole"}, frozenset({"good", "hole"})
+    before = Answers(classes, {"a": "anomaly", "b": "good"}, truth, "good")
+    after = Answers(classes | {"stain"}, {"a": "stain", "b": "stain"}, truth, "good")
+    effect = compare(before, after, lambda keys: list(range(len(keys))))
+    assert (effect.before, effect.after) == (0.5, 1)
 
 
 def test_the_normal_class_follows_its_name_and_cannot_go(line):

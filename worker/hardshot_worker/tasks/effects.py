@@ -13,7 +13,6 @@ from hardshot.schemas import Prediction
 from hardshot.schemas.effects import Effect, sign_test
 from hardshot.storage.backend import Backend
 from hardshot_models.spec.estimates import paired_interval
-from hardshot_models.spec.inspection import is_right
 
 GroupCopies = Callable[[list[str]], list[int]]
 """Gives a number for each of these queries' keys, which near copies share."""
@@ -41,7 +40,13 @@ class Answers:
         )
 
     def right(self, keys: Iterable[str], truth: Mapping[str, str]) -> set[str]:
-        return {key for key in keys if is_right(self.predicted[key], truth[key], self.normal)}
+        """With a normal class, those that are rightly passed or flagged. If kinds counted, the
+        first labelled defect would look like a loss, since `anomaly` is never the wrong kind."""
+
+        def judged(label: str) -> str | bool:
+            return label == self.normal if self.normal else label
+
+        return {key for key in keys if judged(self.predicted[key]) == judged(truth[key])}
 
 
 def compare(parent: Answers, revision: Answers, group_copies: GroupCopies) -> Effect | None:

@@ -35,8 +35,11 @@ def write_originals(access: Access, output: IO[bytes]) -> None:
             if (label := names.true_label(sample))
         ]
     index, taken = Index(), {INDEX_FILE}
-    folders = {name: _free_path("", name, "", taken) for name in sorted({i.label for i in images})}
-    index.classes = {folder: name for name, folder in folders.items()}
+    learned = sorted({image.label for image in images})
+    # An inspector may be tested on kinds of defect that it has not learned.
+    unseen = sorted({image.label for image in tests}.difference(learned))
+    folders = {name: _free_path("", name, "", taken) for name in (*learned, *unseen)}
+    index.classes = {folders[name]: name for name in learned}
     test_folder = _free_path("", "test", "", taken)
     placed = [(image, folders[image.label]) for image in images]
     placed += [(image, f"{test_folder}/{folders[image.label]}") for image in tests]

@@ -226,7 +226,8 @@ def _split(session: Session, images: Sequence[DatasetImageRow], notes: Sequence[
         raise InvalidError(
             "no_episodes",
             "No episode fits these filters, has labelled images, and has its owner's consent. "
-            "Owners give that on an episode's page, or with ?allow_training=true.",
+            "Owners give that on an episode's page, or with ?allow_training=true. Those with a "
+            "normal class or a region give no images.",
         )
     if not assign_parts(session, images):
         raise ConflictError("consent_changed", "An episode was deleted just now. Try again.")
