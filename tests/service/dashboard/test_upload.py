@@ -191,14 +191,14 @@ def test_folders_join_each_other_and_the_classes_that_were_made_by_hand(page):
     page.get_by_label("Model").select_option(MODEL)
     first = page.locator("#classes .box").first
     drop(first, folders("ox"))
+    expect_classes("ox", "")
     drop(first, folders("cat", "lion"))
     expect(first).to_contain_text("This class holds 3 folders: ox, cat, lion.")
     click(first, "Make a class of each")
     expect_classes("ox", "cat", "lion")
 
-    page.refusals.append("422")
     drop(page.locator("#whole"), folders("horse"))
-    expect(page.get_by_role("alert")).to_be_visible()
+    expect(page.locator("#reading")).to_contain_text("The only class is horse")
     drop(page.locator("#whole"), folders("donkey"))
     expect_reading(page, ("donkey", 2, 0), ("horse", 2, 0))
     page.agrees = False
