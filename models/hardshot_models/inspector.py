@@ -89,8 +89,9 @@ class Inspector:
         # Grouped by themselves, or labelling a defect would change which of them are near copies.
         good = Task(i for i in task.given if i.label == normal) if len(task.ways) > 1 else task
         self.good, scenes = _good_images(good, self.reviewed)
-        self._defects = _of_each_kind([each for each in task.support if each.label != normal])
-        self.copies = {each.file: task.copies[each.file] for each in self._defects} | good.copies
+        defects = _of_each_kind([each for each in task.support if each.label != normal])
+        self._defects, defect_scenes = _with_near_copies(task, defects, _MOST_DEFECTS)
+        self.copies = {each.file: task.copies[each.file] for each in defects} | good.copies
         is_reviewed = torch.tensor([each.file in self.reviewed for each in self.good])
 
         fitted, others = self.good[:_MOST_FITTED], self.good[_MOST_FITTED:]
@@ -108,6 +109,7 @@ class Inspector:
             scenes=torch.tensor(scenes),
             reviewed=is_reviewed,
             defects=self.readings(self._read(self._defects)),
+            defect_scenes=torch.tensor(defect_scenes),
             kinds=[self.classes.index(str(each.label)) for each in self._defects],
             classes=len(self.classes),
             grid=grid,
@@ -315,19 +317,27 @@ def _fit(
 
 def _good_images(task: Task, reviewed: Collection[str]) -> tuple[list[Example], list[int]]:
     """Those that it has room for, each with the number of its scene. Reviewed ones are of use only
-    if they are fitted to, so some of them come first. Near copies fill any room that is left among
-    those, since a small defect may be all that tells one from its scene."""
+    if they are fitted to, so some of them come first."""
     typical = [each for each in task.support if each.file not in reviewed]
     room = max(_MOST_REVIEWED_FITTED, _MOST_FITTED - len(typical))
     chosen = [each for each in task.support if each.file in reviewed][:room] + typical[:MOST_GOOD]
-    scenes = {file: n for n, first in enumerate(chosen) for file in task.copies[first.file]}
-    if len(chosen) < _MOST_FITTED:
-        given = (each for each in task.given if each.file in scenes)
-        copies, taken = {each.content: each for each in given}, {each.content for each in chosen}
-        chosen += [copies[key] for key in sorted(copies.keys() - taken)][
-            : _MOST_FITTED - len(chosen)
-        ]
-    return chosen, [scenes[each.file] for each in chosen]
+    return _with_near_copies(task, chosen, _MOST_FITTED)
+
+
+def _with_near_copies(
+    task: Task, distinct: list[Example], most: int
+) -> tuple[list[Example], list[int]]:
+    """These images and then their near copies, up to `most` in all, each with the number of its
+    scene. A small defect may be all that tells an image from the rest of its scene."""
+    scenes = {
+        (file, first.label): number
+        for number, first in enumerate(distinct)
+        for file in task.copies[first.file]
+    }
+    copies = {each.content: each for each in task.given if (each.file, each.label) in scenes}
+    others = sorted(copies.keys() - {each.content for each in distinct})
+    images = distinct + [copies[key] for key in others[: max(0, most - len(distinct))]]
+    return images, [scenes[each.file, each.label] for each in images]
 
 
 def _of_each_kind(defects: Sequence[Example]) -> list[Example]:

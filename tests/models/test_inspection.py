@@ -1,6 +1,7 @@
 """Inspection in the library: good parts alone, labelled defects, regions and thresholds."""
 
 import io
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image
 from hardshot_models import FittedClassifier, Inspector, ModelsError, Predictor
 from hardshot_models.analysis.hardness import reference
 from hardshot_models.encoders.backbones.patches import patch_backbone
+from hardshot_models.inspection import thresholds
 from hardshot_models.inspection.acceptance import tradeoff_of
 from hardshot_models.inspection.patches import GoodPatches, Sums, fit_and_hold_out
 from hardshot_models.inspection.thresholds import fewest_good, threshold
@@ -76,6 +78,23 @@ def test_a_labelled_kind_is_named_and_other_kinds_are_still_flagged(predictor, i
     assert [each.label for each in taught.predict([stain, part(100)])] == ["stain", "good"]
     assert taught.predict(hole).label != "good"
     assert taught.predict(stain).anomaly_score > inspector.predict(stain).anomaly_score
+
+
+def test_with_just_enough_good_parts_it_measures_the_rule_that_it_answers_by(predictor):
+    with mock.patch.object(thresholds, "spread", return_value=0):  # Only the other rule uses it.
+        found = predictor.inspect({"good": GOOD[:19]}).assess().inspection
+    assert (found.promised, found.rejected.value) == (True, 1 / 19)
+
+
+def test_defects_that_are_near_copies_are_all_learned_and_count_once(predictor):
+    stained = np.array(opened(part(30, "stain")))
+    again = np.clip(stained + np.random.default_rng(0).integers(-1, 2, stained.shape), 0, 255)
+    defects = [stained, again.astype(np.uint8)]
+    one, both = (predictor.inspect({"good": GOOD, "stain": defects[:n]}, "good") for n in (1, 2))
+    assert (len(both.judge.known.kinds), both.assess().inspection.missed.images) == (2, 1)
+    # Neither vouches for the other when it is held out.
+    scores = [each.held_out[-1].anomaly_score for each in (one, both)]
+    assert scores[1] == pytest.approx(scores[0], rel=0.2)
 
 
 def test_defects_among_the_good_parts_are_named_and_set_aside(predictor):

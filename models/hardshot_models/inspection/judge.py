@@ -57,6 +57,7 @@ class Known:
     """A mask of the good images that were labelled for being doubtful. They are not typical, so
     they do not set the threshold."""
     defects: Readings
+    defect_scenes: Tensor
     kinds: Sequence[int]
     """The column of each defect's class. The first column is the normal class's, and the last is
     for defects of no known kind."""
@@ -99,7 +100,8 @@ class Judge:
 
         self._good_likeness = self._likeness(good)
         self._good_likeness[1, :fitted] += _lost_likeness(known)
-        self._defect_likeness = self._likeness(defects) * (1 - torch.eye(len(known.kinds)))
+        self._other_defects = known.defect_scenes[:, None] != known.defect_scenes
+        self._defect_likeness = self._likeness(defects) * self._other_defects
         self._good_scores = self._scores(good, self._good_likeness)
         self._defect_scores = self._scores(defects, self._defect_likeness)
         self._threshold = self._threshold_of(self.typical, self._defect_scores)
@@ -125,10 +127,7 @@ class Judge:
         thresholds = [
             self._threshold_of(others, defects) if others.any() else self._threshold
             for others in other_scenes
-        ] + [
-            self._threshold_of(self.typical, defects[others])
-            for others in ~torch.eye(len(defects), dtype=torch.bool)
-        ]
+        ] + [self._threshold_of(self.typical, defects[others]) for others in self._other_defects]
         scores = torch.cat([good, defects])
         likeness = torch.cat([self._good_likeness, self._defect_likeness], dim=1)
         return self._verdicts(scores - torch.tensor(thresholds, dtype=scores.dtype), likeness)
@@ -150,8 +149,9 @@ class Judge:
         return smooth - smooth.mean(dim=1, keepdim=True)
 
     def _threshold_of(self, good: Tensor, defects: Tensor) -> float:
-        """From a mask of the good images, and the scores of defects."""
-        scores, distinct = self._good_scores[good], len(self.known.scenes[good].unique())
+        """From a mask of the good images, and the scores of defects. All of its good images decide
+        the rule, so that holding one out measures the rule that it answers by."""
+        scores, distinct = self._good_scores[good], self.good_images
         return threshold(scores, distinct, defects, self._false_alarms, self._weights.margin)
 
     def _likeness(self, readings: Readings) -> Tensor:
