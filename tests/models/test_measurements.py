@@ -109,6 +109,7 @@ def test_a_heat_map_explains_the_tiles_and_covers_the_whole_frame(monkeypatch, t
 
     predictor = Predictor.load("conv4-r2d2", "cpu")
     monkeypatch.setattr(predictor.encoder, "tiles", True)
+    monkeypatch.setattr(predictor.encoder, "size", predictor.encoder.image_size)
     marked = [strip(n, mark) for n, mark in enumerate((2, 18, 36, 50))]
     classifier = predictor.fit({"plain": [strip(n) for n in range(4, 8)], "marked": marked})
     explanation = classifier.explain(image := strip(9, 37), "marked")
