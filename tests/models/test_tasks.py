@@ -97,7 +97,7 @@ def test_blurred_queries_are_named_and_the_cause_says_if_they_did_harm(classes, 
 
     support, old, new = (banked.part(classes, *ends) for ends in ((0, 3), (3, 8), (8, 13)))
     episodes = [
-        PastEpisode(support, sharp(old, 1), 0.9),
+        PastEpisode(support, [old[0], *sharp(old[1:], 1)], 0.9),  # One has no measurements.
         PastEpisode(support, sharp(new, 0.2), accuracy),
     ]
     (cause,) = (each for each in causes(episodes) if each.kind == "support_query_mismatch")

@@ -53,9 +53,11 @@ def find_drift(classifier: "FittedClassifier", episodes: Sequence[PastEpisode]) 
     members = functional.one_hot(torch.from_numpy(ways)).float()
     features = [image.features for image in images]
     vectors = torch.from_numpy(np.array([each.vector for each in features], np.float32))
+    appearance = describe(features).float()
+    # What was not kept of an image counts as usual, or one such would hide every other's.
+    appearance = appearance.where(~appearance.isnan(), appearance.nanmean(dim=0))
     residuals, looks = (
-        each - members @ ((members / members.sum(dim=0)).T @ each)
-        for each in (vectors, describe(features).float())
+        each - members @ ((members / members.sum(dim=0)).T @ each) for each in (vectors, appearance)
     )
     residuals /= residuals.std(dim=0).clamp_min(1e-6)
 
