@@ -16,7 +16,6 @@ from hardshot_models.calibration.probe import PrimalProbe
 from hardshot_models.calibration.quick import doubts
 from hardshot_models.classifier import FittedClassifier
 from hardshot_models.encoders.backbones.base import to_images
-from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.encoders.runtimes.base import probe_image
 from hardshot_models.encoders.static import is_static
 from hardshot_models.export.branching import go_on_if_in_doubt
@@ -46,13 +45,11 @@ def _traced(classifier: FittedClassifier | Inspector, acceptance: Acceptance) ->
     thresholds = [acceptance.threshold_for(name) or torch.inf for name in classifier.classes]
     if isinstance(classifier, Inspector):
         module: nn.Module = _Inspecting(classifier, thresholds).eval()
-        encoder: Encoder = classifier.encoder
         outputs = [*_OUTPUTS, "anomaly_score", "anomaly_map"]
     else:
         module = _FromPixels(classifier, thresholds).eval()
-        encoder = classifier.encoder
         outputs = [*_OUTPUTS, "in_doubt"] if classifier.standard else _OUTPUTS
-    pixels = torch.from_numpy(probe_image(encoder.backbone)[0])
+    pixels = torch.from_numpy(probe_image(classifier.encoder.backbone)[0])
     module(pixels)  # Fills the caches of what needs no query, which tracing would fill with fakes.
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(

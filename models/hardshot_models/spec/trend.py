@@ -59,6 +59,8 @@ class Trend:
     """The place of the first episode after the change."""
     before: float | None = None
     """The accuracy of the episodes that came last before it."""
+    after: float | None = None
+    """That of the newest episodes since."""
 
 
 class _Split(NamedTuple):
@@ -74,8 +76,8 @@ def find_trend(scores: Sequence[Score]) -> Trend:
     trend = Trend("steady")
     while split := _clearest_split(scores[trend.since :]):
         since = trend.since + split.at
-        now = pooled(scores[since:][-RECENT:]).value
-        trend = Trend("worse" if now < split.before else "better", since, split.before)
+        after = pooled(scores[since:][-RECENT:]).value
+        trend = Trend("worse" if after < split.before else "better", since, split.before, after)
     return trend
 
 

@@ -304,12 +304,12 @@ def _follow_accuracy(session: Session, task: TaskRow, rows: Sequence[TaskMemberR
     trend = find_trend(list(map(_score, measured)))
     since, recent = measured[trend.since :], rows[:RECENT]
     task.trend, task.change = trend.direction, None
-    if trend.before is not None:
+    if trend.before is not None and trend.after is not None:
         task.change = TrendChange(
             since=since[0].created_at,
             episodes=len(since),
             before=trend.before,
-            after=pooled(list(map(_score, since[-RECENT:]))).value,
+            after=trend.after,
         ).model_dump(mode="json")
     if measured and measured[-1] in recent:
         recent = since[-RECENT:]

@@ -112,9 +112,8 @@ def _solve(
 ) -> tuple[Result, str | None]:
     """The result, and the key of the reference losses that it was ranked among."""
     if episode.normal:
-        return Inspector(predictor, task, episode.normal, episode.false_alarms).assess(
-            queries
-        ), None
+        inspector = Inspector(predictor, task, episode.normal, episode.false_alarms)
+        return inspector.assess(queries), None
     classifier = predictor.fit(task)
     with threads_for(len(task.given) + len(queries)):
         outcome = solve(classifier, queries, episode.benchmark)
