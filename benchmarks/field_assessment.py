@@ -44,12 +44,12 @@ Rows = dict[str, Tensor]
 
 def answers(assessor: Assessor, seen: Observation) -> Rows:
     """For each ordinary query, and for each of the withheld class."""
-    logits = assessor.temperature.logits(seen.support, seen.queries, seen.scores)
+    logits = assessor.logits(seen.support, seen.queries, seen.scores)
     return {
         "logits": logits,
-        "sets": assessor.label_sets(seen.support, logits),
-        "novelty": assessor.ood(seen.support, seen.queries),
-        "withheld": assessor.ood(seen.support, seen.ood),
+        "sets": assessor.plausible(seen.support, seen.queries, logits),
+        "novelty": assessor.novelty(seen.support, seen.queries),
+        "withheld": assessor.novelty(seen.support, seen.ood),
     }
 
 
@@ -88,7 +88,9 @@ def served(model: FewShotNetwork, assessors: Sequence[Assessor], batch: Batch, s
     rows = judged(standard, seen, later := answers(standard, seen))
     if len(assessors) > 1 and (hard := ~standard.good_enough(seen.support)).any():
         seen = observed(model.head, slice(trained))
-        overrule(hard, judged(assessors[1], seen, answers(assessors[1], seen)))
+        hard &= ~standard.promising(seen.support) | (seen.queries["went_on"] > 0).any(dim=1)
+        thorough = assessors[1].after(standard, seen.support)
+        overrule(hard, judged(thorough, seen, answers(thorough, seen)))
     if model.architecture.quick and worth_trying(batch.shape.shots):
         small = FittedHead.of(first.head, batch.support[..., trained:], batch.labels)
         if (easy := standard.good_enough(small.features)).any():

@@ -5,7 +5,7 @@ import hashlib
 import json
 import operator
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Self, cast, overload
@@ -23,7 +23,7 @@ from hardshot_models.calibration.assessor import Assessment, Calibrated
 from hardshot_models.calibration.blank import BlankDetector
 from hardshot_models.calibration.cascade import FittedCascade, fit_head, restore_head
 from hardshot_models.calibration.held_out import HeldOut
-from hardshot_models.calibration.meta_features import FittedHead
+from hardshot_models.calibration.meta_features import QUERIES_AT_ONCE, FittedHead
 from hardshot_models.calibration.serving import stops_at
 from hardshot_models.encoders.features import Features
 from hardshot_models.heads.base import State, nested, part_of
@@ -56,6 +56,8 @@ class FittedClassifier:
         task: The labelled images, embedded.
         state: What `state` gave for the same model and task, which then need no fitting. The
             state of any other is ignored.
+        queries: Gives all that it will ever be asked, if that is known, as in an episode. A
+            promising task then goes on to `thorough` only if one of them is in doubt.
 
     Attributes:
         classes: In the order of the support that was given.
@@ -78,7 +80,13 @@ class FittedClassifier:
         ['cat', 'dog']
     """
 
-    def __init__(self, model: Model, task: Task, state: State | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        task: Task,
+        state: State | None = None,
+        queries: Callable[[], Sequence[Example]] = tuple,
+    ) -> None:
         model.check_effort(task.effort)
         self.model, self.classes, self._given = model, task.classes, task
         self.second_features, self._state_of_standard = list[Features](), State()
@@ -90,7 +98,7 @@ class FittedClassifier:
         if is_quick and stops_at("quick", task.effort, lambda: self.suits_quick):
             return
         if task.effort != "quick" and self._start(model.stages[0]):
-            self._fit()
+            self._fit(queries)
         elif not is_quick:
             raise DataError(
                 f"The effort '{task.effort}' needs the support's images themselves, not only "
@@ -117,7 +125,8 @@ class FittedClassifier:
             and self._start(stage)
             and state["digest"].equal(self._digest())
         ):
-            self.head, self._state_of_standard = self._restore(state), part_of(state, "standard")
+            self._take(self._restore(state))
+            self._state_of_standard = part_of(state, "standard")
             return True
         return False
 
@@ -129,16 +138,37 @@ class FittedClassifier:
             self.head = FittedHead.of(first.head, self.embeddings[None], self.task.labels)
         return fits
 
-    def _fit(self) -> None:
+    def _fit(self, queries: Callable[[], Sequence[Example]]) -> None:
         """Fit `standard`, and `thorough` if the task needs it."""
         task = self.task
         self.head = first = FittedHead.of(self.stage.head, self.embeddings[None], task.labels)
-        if len(self.model.stages) == 1 or stops_at("standard", task.effort, lambda: self._is_easy):
+
+        def suffices() -> bool:
+            promising = self.assessor.promising(first.features)
+            return bool(promising) and (self._is_easy or self._is_sure_of(queries()))
+
+        if len(self.model.stages) == 1 or stops_at("standard", task.effort, suffices):
             return
         if second := self._go_on():
             self.names = second.names(task.ways)[None].double()
             cascade = cast(Cascade, self.stage.head)
-            self.head = FittedCascade.after(first, cascade, self.embeddings[None], self.names)
+            self._take(FittedCascade.after(first, cascade, self.embeddings[None], self.names))
+
+    def _take(self, head: FittedHead) -> None:
+        """Answer with this head, and if it is a cascade, with the assessors of both its stages."""
+        self.head = head
+        if isinstance(head, FittedCascade):
+            later = self.stage.assessor_for(self.task.support)
+            self.assessor = later.after(self.assessor, head.features)
+
+    def _is_sure_of(self, queries: Sequence[Example]) -> bool:
+        """Whether there are queries, and none of them would go on from `standard`."""
+        cascade = cast(Cascade, self.model.stages[-1].head)
+        for start in range(0, len(queries), QUERIES_AT_ONCE):
+            some = self.stage.adapt(self.embedded(queries[start : start + QUERIES_AT_ONCE]))
+            if cascade.doubts(self.head.adaptation(some[None])).any():
+                return False
+        return bool(queries)
 
     @property
     def suits_quick(self) -> bool:
@@ -187,7 +217,6 @@ class FittedClassifier:
         assert stage.second
         self.stage, self.second_features = stage, list(filter(None, found))
         self.embeddings = torch.cat([self.embeddings, stage.second.adapt(self.second_features)], 1)
-        self.assessor = stage.assessor_for(support)
         return stage.second
 
     def state(self) -> State:
@@ -350,6 +379,9 @@ class FittedClassifier:
         """
         named = labelled_queries(query, true_labels)
         queries = self.model.examples(named, self.task.sample_range, self.encoder)
+        if self.stage.second and self.task.effort == "auto" and self._is_sure_of(queries):
+            as_an_episode = FittedClassifier(self.model, self._given, queries=lambda: queries)
+            return solve(as_an_episode, queries, benchmark)
         return solve(self, queries, benchmark)
 
     def explain(

@@ -1,5 +1,6 @@
 """Serving one model version: from a user's episode to its outcome."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -8,7 +9,7 @@ from hardshot_models.analysis.outcome import Outcome, solve
 from hardshot_models.classifier import FittedClassifier
 from hardshot_models.devices import choose_device
 from hardshot_models.encoders.encoder import Encoder
-from hardshot_models.inputs import Input, guess_range, listed
+from hardshot_models.inputs import Input, guess_range, labelled_queries, listed
 from hardshot_models.inspector import Inspector
 from hardshot_models.model import Model
 from hardshot_models.spec.card import open_model
@@ -141,7 +142,8 @@ class Predictor(Model):
         benchmark: str | None = None,
         effort: Effort = "auto",
     ) -> Outcome:
-        """Classify queries, and say how hard the task is: `fit`, then `FittedClassifier.assess`.
+        """Classify queries, and say how hard the task is. It gives what `fit` and then
+        `FittedClassifier.assess` do, but may spare a second encoder that no query needs.
 
         Args:
             support: As for `fit`.
@@ -155,7 +157,10 @@ class Predictor(Model):
             ModelsError: An image cannot be read, a class has no support images, or the benchmark
                 is unknown.
         """
-        return self.fit(self._task(support, effort)).assess(query, true_labels, benchmark)
+        task, named = self._task(support, effort), labelled_queries(query, true_labels)
+        embedded = functools.cache(functools.partial(self.examples, named, task.sample_range))
+        classifier = FittedClassifier(self, task, queries=lambda: embedded(self.encoder))
+        return solve(classifier, embedded(classifier.encoder), benchmark)
 
     def solve(
         self,
@@ -164,4 +169,5 @@ class Predictor(Model):
         benchmark: str | None = None,
     ) -> Outcome:
         """As `predict`, for embedded images."""
-        return solve(self.fit(Task(support)), queries, benchmark)
+        classifier = FittedClassifier(self, Task(support), queries=lambda: queries)
+        return solve(classifier, queries, benchmark)

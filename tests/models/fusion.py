@@ -54,6 +54,10 @@ def support(spread=1.2, shots=4):
     return {kind: photos(kind, range(shots), spread) for kind in KINDS}
 
 
+PROMISING = support(0.3, 2)
+"""Not so easy that it shows every query to be safe at `standard`, but most are."""
+
+
 def chances(predictions):
     return np.array([[each.probabilities[kind] for kind in KINDS] for each in predictions])
 

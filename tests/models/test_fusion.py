@@ -31,10 +31,20 @@ from hardshot_models.encoders.backbones.pretrained import checkpoint
 from hardshot_models.export import export_zip
 from hardshot_models.spec.card import LIGHTER_MODEL
 from hardshot_models.spec.name_cache import UNUSED_NAMES_KEPT, remove_unused_names
+from hardshot_models.stage import SecondEncoder
 from hardshot_models.task import Source, Task
 from hardshot_models.training import packaging
 from hardshot_models.training.strategies import importance
-from tests.models.fusion import EASY, KINDS, QUERIES, chances, photos, support, write_classes
+from tests.models.fusion import (
+    EASY,
+    KINDS,
+    PROMISING,
+    QUERIES,
+    chances,
+    photos,
+    support,
+    write_classes,
+)
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +84,34 @@ def test_an_easy_task_needs_neither_the_second_encoder_nor_the_names(model, monk
     assert outcome.stages["thorough"] == 0
 
 
+def sure_queries(classifier):
+    pairs = zip(QUERIES, classifier.predict(QUERIES), strict=True)
+    return [image for image, each in pairs if each.stage == "standard"]
+
+
+def test_an_episode_without_a_doubt_needs_neither_and_answers_as_one_with_doubts(
+    model, monkeypatch
+):
+    classifier, mixed = model.fit(PROMISING), model.predict(PROMISING, QUERIES)
+    sure = sure_queries(classifier)
+    assert 0 < len(sure) < len(QUERIES)
+    monkeypatch.setattr(text, "_path", None)
+    monkeypatch.setattr(SecondEncoder, "features", None)
+    alone = model.predict(PROMISING, sure)
+    monkeypatch.undo()
+    assert (alone.names, alone.stages["standard"]) == (None, len(sure))
+    assert alone == classifier.assess(sure)
+    among = [each for each in mixed.predictions if each.stage == "standard"]
+    np.testing.assert_allclose(chances(alone.predictions), chances(among), atol=1e-9)
+    np.testing.assert_allclose(alone.novelty, [each.novelty for each in among], atol=1e-9)
+    assert alone.label_sets == [each.label_set for each in among]
+
+
+def test_a_hard_task_goes_on_however_sure_its_queries_are_and_so_does_one_without_any(model):
+    assert model.predict(support(), sure_queries(model.fit(support()))).names
+    assert model.predict(PROMISING, []).names
+
+
 @pytest.mark.parametrize("effort", ["quick", "standard", "thorough"])
 def test_a_fixed_effort_holds_for_every_image_and_has_its_own_reference(model, effort):
     fixed, auto = (model.predict(support(), QUERIES, effort=each) for each in (effort, "auto"))
@@ -95,15 +133,17 @@ def test_a_prediction_depends_on_no_other_query(model):
 
 
 @pytest.mark.parametrize("effort", ["auto", "quick", "standard", "thorough"])
-@pytest.mark.parametrize("spread", [EASY, 1.2])
-def test_benchmark_episodes_are_solved_as_a_users_are(model, effort, spread):
-    full, served = (model.fit(support(spread, 8), each) for each in ("thorough", effort))
+@pytest.mark.parametrize("images", [support(EASY, 8), PROMISING, support(1.2, 8)])
+def test_benchmark_episodes_are_solved_as_a_users_are(model, effort, images):
+    full, served = (model.fit(images, each) for each in ("thorough", effort))
     queries = model.examples((each, "", None) for each in QUERIES)
     assessors = [each.assessor for each in model.stages]
-    classify = as_served(model.stages[1].head, assessors, effort, model.quick.assessor)
+    first = model.first_stage(effort, full.task.shots)
+    quick = first.assessor if first is model.quick else None
+    classify = as_served(model.stages[1].head, assessors, effort, quick)
     labelled, asked = (
-        torch.cat([wide, model.quick.adapt(model.embedded_for(model.quick, images))], dim=1)[None]
-        for wide, images in ((full.embeddings, full.task.support), (full.adapt(queries), queries))
+        torch.cat([wide, model.quick.adapt(model.embedded_for(model.quick, own))], dim=1)[None]
+        for wide, own in ((full.embeddings, full.task.support), (full.adapt(queries), queries))
     )
     logits = classify(labelled, full.task.labels, asked, full.names)
     torch.testing.assert_close(logits[0], served.calibrated(queries).logits)
@@ -136,7 +176,7 @@ def test_an_image_that_is_gone_stays_at_the_first_stage(model):
 
 
 def test_a_state_gives_the_same_answers_without_the_text_encoder(model, monkeypatch):
-    fitted = model.fit(support())
+    fitted = model.fit(PROMISING)
     state = safetensors.torch.load(safetensors.torch.save(fitted.state()))
     monkeypatch.setattr(text, "_path", None)
     monkeypatch.setattr(torch.linalg, "cholesky", None)  # So nothing can be fitted either.
@@ -186,8 +226,8 @@ def test_a_heat_map_explains_the_stage_that_answered(model):
 
 
 @pytest.mark.slow
-def test_the_export_of_a_hard_task_answers_alike(model):
-    classifier = model.fit(support())
+def test_the_export_of_a_task_that_goes_on_answers_alike(model):
+    classifier = model.fit(PROMISING)
     archive = zipfile.ZipFile(io.BytesIO(export_zip(classifier)))
     assert json.loads(archive.read("classifier.json"))["stages"] == ["standard", "thorough"]
     graph = archive.read("classifier.onnx")

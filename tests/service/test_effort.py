@@ -27,7 +27,7 @@ from hardshot_worker.tasks.diagnosis import job as diagnosis
 from hardshot_worker.tasks.second_look import CachedLook
 from harness.images import tiny_episode, write_files
 from harness.processes import MODEL, assert_problem, finished, until, upload
-from tests.models.fusion import EASY, HARD, photos
+from tests.models.fusion import EASY, HARD, PROMISING, QUERIES, photos
 from tests.seeds import next_seed
 from tests.service.classifiers.line import WAIT, Line, files, photo, post_zip
 from tests.service.in_process import Service
@@ -260,6 +260,29 @@ def test_the_second_encoder_downloads_once_when_it_is_first_needed(network, unus
     assert (line.predict()["version"], network.asked) == (1, 1)
     network.set()
     assert stages(finished(http, waiting)) == {"thorough"}
+
+
+def test_an_episode_asks_for_the_second_encoder_only_once_a_query_is_in_doubt(
+    network, unused, tiny_fusion
+):
+    network.fails, http = True, unused.http()
+    answers = Predictor.load(tiny_fusion, "cpu", "torch-float32").fit(PROMISING).predict(QUERIES)
+    ranked = sorted(zip(answers, QUERIES, strict=True), key=lambda pair: pair[0].confidence)
+    doubtful, sure = (
+        next(image for each, image in pairs if each.stage == stage)
+        for pairs, stage in ((ranked, "thorough"), (reversed(ranked), "standard"))
+    )
+    content = {"query/sure.png": sure} | {
+        f"support/{kind}/{n}.png": image
+        for kind, images in PROMISING.items()
+        for n, image in enumerate(images)
+    }
+    episode = upload(http, content, model=STAGED).json()
+    url = f"/v1/episodes/{episode['id']}/explanations"
+    explained = http.post(url, json={"file": "query/sure.png"}, headers=WAIT).json()
+    assert (stages(episode), explained["status"], network.asked) == ({"standard"}, "succeeded", 0)
+    failed = upload(http, content | {"query/doubtful.png": doubtful}, model=STAGED).json()
+    assert failed["error"]["code"] == "encoder_unavailable"
 
 
 def test_a_predict_worker_that_lacks_the_second_encoder_serves_other_classifiers(network, unused):

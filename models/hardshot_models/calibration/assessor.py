@@ -1,7 +1,7 @@
 """An assessor: all that a model version learns about its own reliability, and putting it to use."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Self, TypeVar
 
@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 _UNKNOWN_NOVELTY = 0.5
 _GOOD_ENOUGH = 0.94
+_PROMISING = 0.7
+"""Below this, a later stage's view of the support calibrates even the sure queries better."""
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,36 @@ class Assessor:
 
     def good_enough(self, support: MetaFeatures) -> Tensor:
         """(E,): whether the support shows a task to be so easy that it needs no further stage."""
-        return self.forecast_without_queries.quantiles(support)[:, 0, 1] >= _GOOD_ENOUGH
+        return self._expected_accuracy(support) >= _GOOD_ENOUGH
+
+    def promising(self, support: MetaFeatures) -> Tensor:
+        """(E,): whether a task needs a further stage only for the queries that are in doubt."""
+        return self._expected_accuracy(support) >= _PROMISING
+
+    def _expected_accuracy(self, support: MetaFeatures) -> Tensor:
+        return self.forecast_without_queries.quantiles(support)[:, 0, 1]
+
+    def after(self, first: "Assessor", support: MetaFeatures) -> "Assessor":
+        """A later stage's assessor for these support sets. In those that are promising, it leaves
+        the queries that did not go on to the `first` stage's. So their predictions are the same
+        whether or not another query has made the task go on."""
+        promising = first.promising(support)
+        return _Later(**vars(self), first=first, shared=promising) if promising.any() else self
+
+    def logits(self, support: MetaFeatures, queries: MetaFeatures, scores: Tensor) -> Tensor:
+        """(E, Q, W), calibrated."""
+        return self._ask(lambda each: each.temperature.logits(support, queries, scores), queries)
+
+    def plausible(self, support: MetaFeatures, queries: MetaFeatures, logits: Tensor) -> Tensor:
+        """(E, Q, W): the label sets. They pass as numbers, since ONNX cannot choose booleans."""
+        return self._ask(lambda each: each.label_sets(support, logits).to(logits), queries) > 0
+
+    def novelty(self, support: MetaFeatures, queries: MetaFeatures) -> Tensor:
+        """(E, Q), from 0 to 1."""
+        return self._ask(lambda each: each.ood(support, queries), queries)
+
+    def _ask(self, question: Callable[["Assessor"], Tensor], queries: MetaFeatures) -> Tensor:
+        return question(self)
 
     @torch.no_grad()
     def predict(self, head: FittedHead, query: Tensor, blank: Tensor | None = None) -> Calibrated:
@@ -136,8 +167,9 @@ class Assessor:
         the mask `blank` get the highest novelty."""
         output = head(query[None])
         features = query_features(output)
-        logits = self.temperature.logits(head.features, features, output.scores)
-        sets, novelty = self.label_sets(head.features, logits), self.ood(head.features, features)
+        logits = self.logits(head.features, features, output.scores)
+        sets = self.plausible(head.features, features, logits)
+        novelty = self.novelty(head.features, features)
         if blank is not None:
             novelty = novelty.masked_fill(blank, 1)
         return Calibrated(output, features, logits[0], sets[0], novelty[0])
@@ -170,3 +202,16 @@ class Assessor:
             label_issue_scores=scores,
             forecast=forecast,
         )
+
+
+@dataclass(frozen=True)
+class _Later(Assessor):
+    first: Assessor
+    shared: Tensor
+    """(E,): the tasks in which `first` answers for the queries that did not go on."""
+
+    def _ask(self, question: Callable[[Assessor], Tensor], queries: MetaFeatures) -> Tensor:
+        own, theirs = question(self), question(self.first)
+        stayed = self.shared[:, None] & (queries["went_on"] == 0)
+        stayed = stayed if own.dim() == stayed.dim() else stayed[..., None]
+        return theirs.where(stayed, own)

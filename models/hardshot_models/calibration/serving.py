@@ -42,7 +42,8 @@ def as_served(
 
     def go_on(fitted: FittedHead, support: Tensor, query: Tensor, names: Tensor) -> Tensor:
         fused = FittedCascade.after(fitted, cascade, support[..., :both], names)
-        return thorough.temperature(fused(query[..., :both]))
+        output, assessor = fused(query[..., :both]), thorough.after(standard, fused.features)
+        return assessor.logits(fused.features, query_features(output), output.scores)
 
     def classify(support: Tensor, labels: Tensor, query: Tensor, names: Tensor) -> Tensor:
         dtype = torch.promote_types(support.dtype, torch.float32)  # Banks may be in half precision.
@@ -73,5 +74,5 @@ def as_served(
 def quick_answers(assessor: Assessor, output: HeadOutput) -> tuple[Tensor, Tensor]:
     """The `quick` stage's calibrated logits (E, Q, W), and which queries (E, Q) it doubts."""
     support, queries = output.head.features, query_features(output)
-    logits = assessor.temperature.logits(support, queries, output.scores)
-    return logits, doubts(logits, assessor.ood(support, queries))
+    logits = assessor.logits(support, queries, output.scores)
+    return logits, doubts(logits, assessor.novelty(support, queries))

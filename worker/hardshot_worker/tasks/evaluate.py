@@ -16,6 +16,7 @@ from hardshot.jobs import lifecycle, tasks
 from hardshot.schemas import Effect, Result
 from hardshot.storage import references, scores
 from hardshot_models.analysis.outcome import solve
+from hardshot_models.classifier import FittedClassifier
 from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.inspector import Inspector
 from hardshot_models.predictor import Predictor
@@ -114,7 +115,7 @@ def _solve(
     if episode.normal:
         inspector = Inspector(predictor, task, episode.normal, episode.false_alarms)
         return inspector.assess(queries), None
-    classifier = predictor.fit(task)
+    classifier = FittedClassifier(predictor, task, queries=lambda: queries)
     with threads_for(len(task.given) + len(queries)):
         outcome = solve(classifier, queries, episode.benchmark)
     return outcome, outcome.reference_key

@@ -1,5 +1,6 @@
 """The explain job: from one query of an episode that has a result, to its stored heat map."""
 
+import functools
 import io
 from collections.abc import Sequence
 
@@ -20,7 +21,7 @@ from hardshot_models.predictor import Predictor
 from hardshot_models.spec.catalogue import Effort
 from hardshot_models.spec.errors import ImageError
 from hardshot_models.spec.results import Prediction
-from hardshot_models.task import Example, Task
+from hardshot_models.task import Example, Task, examples_of
 from hardshot_worker.attempt import Attempt
 from hardshot_worker.embedding.cache import embed_images
 from hardshot_worker.tasks.predictors import SLICE_SECONDS, Predictors
@@ -51,8 +52,10 @@ def explain(attempt: Attempt, predictors: Predictors) -> None:
             heat_map = _anomaly_map(backend, episode, query)
         else:
             predictor = predictors.get(attempt, episode.model_version_id, region=region)
-            classifier = _fit(attempt, predictors, predictor, support, episode.effort)
+            task = _task(attempt, predictors, predictor, support, episode.effort)
             frame = predictor.encoder.frame(_decode(backend, query, predictor.encoder.detail))
+            alone = functools.partial(examples_of, predictor.encoder, [frame.pixels])
+            classifier = FittedClassifier(predictor, task, queries=alone)
             heat_map = explain_frame(classifier, frame, row.label, row.against).heat_map
         large = _decode(backend, query, detail_for(PICTURE_SIZE, region))
         picture = large.within(region).pixels(PICTURE_SIZE)
@@ -66,13 +69,13 @@ def _anomaly_map(backend: Backend, episode: EpisodeRow, query: ImageRow) -> Floa
     return np.array(own.anomaly_map or [[0.0]])
 
 
-def _fit(
+def _task(
     attempt: Attempt,
     predictors: Predictors,
     predictor: Predictor,
     support: Sequence[ImageRow],
     effort: Effort,
-) -> FittedClassifier:
+) -> Task:
     embeddings = embed_images(
         attempt,
         predictor.lasting_encoder(effort),
@@ -82,7 +85,7 @@ def _fit(
     )
     source = SecondLook(attempt, predictors, support).source
     examples = (Example(i.file, embeddings[i.key], i.label, source(i.key)) for i in support)
-    return predictor.fit(Task(examples, effort=effort))
+    return Task(examples, effort=effort)
 
 
 def _decode(backend: Backend, image: ImageRow, size: int) -> Decoded:
