@@ -11,7 +11,7 @@ import pytest
 from filelock import FileLock
 
 from hardshot.jobs.kinds import Queue
-from hardshot_worker.runtime import heartbeat, runner
+from hardshot_worker.runtime import heartbeat
 from harness import servers
 from harness.processes import free_port
 from tests.service import reuse, training
@@ -31,10 +31,9 @@ def _shortcuts(tmp_path_factory):
         patch.setenv("PYTHONPATH", str(Path(sitecustomize.__file__).parent), prepend=os.pathsep)
         marker = tmp_path_factory.mktemp("slow-motion") / "on"
         patch.setenv(sitecustomize.SLOW_MOTION_VARIABLE, str(marker))
-        # Workers that are threads share one process id and, on some systems, one priority.
+        # Workers that are threads share one process id.
         process = heartbeat.worker_name()
         patch.setattr(heartbeat, "worker_name", lambda: f"{process}-{threading.get_ident()}")
-        patch.setattr(runner, "_TRAINING_NICENESS", 0)
         patch.setattr(os, "fsync", sitecustomize.no_fsync)
         yield
 

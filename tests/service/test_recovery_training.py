@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from sqlalchemy import select
@@ -48,6 +49,12 @@ def after_an_epoch(service, job_id, attempt):
     return job_row(service, job_id)
 
 
+def assert_has_low_priority(pid):
+    assert os.getpriority(os.PRIO_PROCESS, pid) >= 10
+    if (autogroup := Path(f"/proc/{pid}/autogroup")).exists():
+        assert autogroup.read_text().endswith("nice 10\n")
+
+
 @pytest.mark.parametrize("mode", ["embedded", "celery"])
 def test_a_job_that_is_killed_cancelled_and_restarted_ends_with_the_same_weights(
     mode, request, tmp_path
@@ -66,6 +73,7 @@ def test_a_job_that_is_killed_cancelled_and_restarted_ends_with_the_same_weights
         with slow_motion():
             url = start(http, dataset, **PLAN)
             job = after_an_epoch(service, url.rpartition("/")[2], 1)
+            assert_has_low_priority(worker_pid(job))
             os.kill(worker_pid(job), signal.SIGKILL)
             job = after_an_epoch(service, job.id, job.attempt + 1)
             assert http.post(f"{url}/cancel").json()["status"] == "cancelled"

@@ -9,10 +9,12 @@ output shows that it is not frozen, and any other line is an announcement.
 import contextlib
 import functools
 import logging
+import os
 import signal
 import sys
 import threading
 import time
+from pathlib import Path
 
 from hardshot.process.background import importing, in_background
 
@@ -26,6 +28,8 @@ with importing():
     from hardshot_worker.runtime.exporting import export_until
     from hardshot_worker.runtime.heartbeat import heartbeat
     from hardshot_worker.runtime.runner import DeviceLostError, Runner
+
+_TRAINING_NICENESS = 10
 
 
 def main(settings: Settings, work: str) -> None:
@@ -82,7 +86,17 @@ def main(settings: Settings, work: str) -> None:
             with in_background(functools.partial(export_until, settings, runner.export_waits, say)):
                 run_jobs(runner)
         else:
+            _lower_priority()  # On a machine that they share, the other workers go first.
             run_jobs(Runner(settings, queue, stopping, say))
+
+
+def _lower_priority() -> None:
+    """With Linux's autogroups, `nice` only counts within a session, and this process is alone in
+    its own. So the session's priority is lowered too."""
+    if hasattr(os, "nice"):
+        os.nice(_TRAINING_NICENESS)
+    with contextlib.suppress(OSError):  # This system has no autogroups.
+        Path("/proc/self/autogroup").write_text(str(_TRAINING_NICENESS))
 
 
 if __name__ == "__main__":

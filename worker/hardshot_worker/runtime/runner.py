@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import logging
-import os
 import pkgutil
 import threading
 import time
@@ -39,7 +38,6 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_TRAINING_NICENESS = 10
 _SECONDS_BETWEEN_LOOKS = 0.05
 _TRIES_AFTER_REFUSALS = 3
 _TRIES_AFTER_OUTAGES = 7
@@ -72,9 +70,8 @@ class Runner:
         # Until it has warmed up, it has no device to check and no memory to release.
         self._check: Callable[[], object] = lambda: None
         self._release: Callable[[], None] = lambda: None
-        self._has_worked = self._was_woken = False
-        if queue == Queue.TRAIN and hasattr(os, "nice"):
-            os.nice(_TRAINING_NICENESS)  # On a machine that they share, evaluation goes first.
+        self._is_busy = False
+        self._wake_ups = self._wake_ups_without_export = 0
 
     def warm_up(self) -> Callable[[Attempt], None]:
         """Load torch, which a worker that may never get a job need not do before it has one."""
@@ -92,31 +89,30 @@ class Runner:
 
     def run_next(self) -> bool:
         """Run the most deserving job of the queue. Returns whether there may be more."""
-        lease, self._was_woken = self._backend.settings.lease_seconds, True
+        self._wake_ups += 1
+        lease = self._backend.settings.lease_seconds
         claim = self._patiently(
             lambda s: lifecycle.claim_next(s, self._queue, self._name, lease, exports=self._exports)
         )
         if claim is None:
-            if self._has_worked:
+            if self._is_busy:
                 self._release()
-            self._has_worked = False
+            self._is_busy = False
             return False
-        self._has_worked = True
+        self._is_busy = True
         self._hold(claim)
         return True
 
     def export_waits(self) -> bool:
-        """An export wakes a worker as any job does, so an idle one asks the database only after a
-        wake-up, until none waits. A busy one always asks, since it takes no message from the broker
-        meanwhile."""
-        if not (self._was_woken or self._has_worked):
-            return False
-        self._was_woken = waits = False
-        with contextlib.suppress(SQLAlchemyError), self._backend.db.read() as session:
-            if not (waits := lifecycle.export_waits(session)):
-                return False
-        self._was_woken = True  # The export's process may fail to start, or the database be down.
-        return waits
+        """Whether an export is queued. An export wakes a worker as any job does, so an idle one
+        need not ask the database again until its next wake-up. A busy one gets no wake-ups."""
+        wake_ups = self._wake_ups  # Read first: one that comes during the query needs another.
+        if self._is_busy or wake_ups != self._wake_ups_without_export:
+            with contextlib.suppress(SQLAlchemyError), self._backend.db.read() as session:
+                if lifecycle.export_waits(session):
+                    return True
+                self._wake_ups_without_export = wake_ups
+        return False
 
     @contextlib.contextmanager
     def _making_room(self, long: lifecycle.Claim) -> Iterator[None]:
