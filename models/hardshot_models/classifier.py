@@ -27,6 +27,7 @@ from hardshot_models.calibration.meta_features import QUERIES_AT_ONCE, FittedHea
 from hardshot_models.calibration.serving import stops_at
 from hardshot_models.encoders.features import Features
 from hardshot_models.heads.base import State, nested, part_of
+from hardshot_models.heads.fit_cache import NO_CACHE, FitCache
 from hardshot_models.heads.fusion import Cascade
 from hardshot_models.images import ImageSource
 from hardshot_models.inputs import Input, frame_of, is_one_image, labelled_queries
@@ -41,7 +42,7 @@ from hardshot_models.task import Example, Task, fingerprints
 
 _NEAREST = 3
 _TIE_BREAK = 1e-9
-_STATE_FORMAT = 2
+_STATE_FORMAT = 3
 """Raise it when a change alters what fitting computes, so that stored states are not used."""
 
 
@@ -58,6 +59,8 @@ class FittedClassifier:
             state of any other is ignored.
         queries: Gives all that it will ever be asked, if that is known, as in an episode. A
             promising task then goes on to `thorough` only if one of them is in doubt.
+        cache: The one that the same model's previous fit was given. This fit is then an update
+            of that one, with the same result.
 
     Attributes:
         classes: In the order of the support that was given.
@@ -86,9 +89,10 @@ class FittedClassifier:
         task: Task,
         state: State | None = None,
         queries: Callable[[], Sequence[Example]] = tuple,
+        cache: FitCache = NO_CACHE,
     ) -> None:
         model.check_effort(task.effort)
-        self.model, self.classes, self._given = model, task.classes, task
+        self.model, self.classes, self._given, self._cache = model, task.classes, task, cache
         self.second_features, self._state_of_standard = list[Features](), State()
         self.names: Tensor | None = None
         if state and self._start_from(state):
@@ -113,7 +117,11 @@ class FittedClassifier:
         if not all(map(operator.is_, found, task.given)):
             task = Task(filter(None, found), task.sample_range, task.effort)
         self.task, self.stage, self.encoder = task, stage, stage.encoder
-        self.embeddings, self.assessor = stage.adapt(task.support), stage.assessor_for(task.support)
+        support, self.assessor = task.support, stage.assessor_for(task.support)
+        self._stage_cache = self._cache.part(stage.name, [i.features.vector for i in support])
+        self.embeddings = self._stage_cache.embeddings(
+            lambda rows: stage.adapt([support[row] for row in rows])
+        )
         return True
 
     def _start_from(self, state: State) -> bool:
@@ -135,13 +143,17 @@ class FittedClassifier:
         if self._given.effort == "auto" and first.name != "quick":
             first = self.model.stage_of(self._given.given[0])
         if fits := first.name == "quick" and self._start(first):
-            self.head = FittedHead.of(first.head, self.embeddings[None], self.task.labels)
+            self.head = self._fit_head()
         return fits
+
+    def _fit_head(self) -> FittedHead:
+        embeddings, labels = self.embeddings[None], self.task.labels
+        return FittedHead.of(self.stage.head, embeddings, labels, self._stage_cache)
 
     def _fit(self, queries: Callable[[], Sequence[Example]]) -> None:
         """Fit `standard`, and `thorough` if the task needs it."""
         task = self.task
-        self.head = first = FittedHead.of(self.stage.head, self.embeddings[None], task.labels)
+        self.head = first = self._fit_head()
 
         def suffices() -> bool:
             promising = self.assessor.promising(first.features)
@@ -151,8 +163,8 @@ class FittedClassifier:
             return
         if second := self._go_on():
             self.names = second.names(task.ways)[None].double()
-            cascade = cast(Cascade, self.stage.head)
-            self._take(FittedCascade.after(first, cascade, self.embeddings[None], self.names))
+            cascade, both = cast(Cascade, self.stage.head), self.embeddings[None]
+            self._take(FittedCascade.after(first, cascade, both, self.names, self._stage_cache))
 
     def _take(self, head: FittedHead) -> None:
         """Answer with this head, and if it is a cascade, with the assessors of both its stages."""
@@ -193,7 +205,7 @@ class FittedClassifier:
         if not all(found := self.model.embedded_for(self.model.stages[0], task.given)):
             return None
         fixed = Task(filter(None, found), task.sample_range, "standard")
-        return FittedClassifier(self.model, fixed, self._state_of_standard)
+        return FittedClassifier(self.model, fixed, self._state_of_standard, cache=self._cache)
 
     def _restore(self, state: State) -> FittedHead:
         if "names" in state and self._go_on():
@@ -206,18 +218,23 @@ class FittedClassifier:
     def _go_on(self) -> SecondEncoder | None:
         """Move to the `thorough` stage, unless the support's images are no longer at hand."""
         stage, support = self.model.stages[-1], self.task.support
-        assert stage.second
-        found = stage.second.features(support)
+        second = cast(SecondEncoder, stage.second)
+        found = second.features(support)
         if gone := [image.file for image, each in zip(support, found, strict=True) if not each]:
             if self.task.effort == "auto":
                 return None
             raise DataError(f"The effort 'thorough' needs the image itself of {gone[0]}.")
         if self.task.effort == "thorough":
             stage = replace(stage, head=cast(Cascade, stage.head).never_sure())
-        assert stage.second
         self.stage, self.second_features = stage, list(filter(None, found))
-        self.embeddings = torch.cat([self.embeddings, stage.second.adapt(self.second_features)], 1)
-        return stage.second
+
+        def both(rows: list[int]) -> Tensor:
+            later = second.adapt([self.second_features[row] for row in rows])
+            return torch.cat([self.embeddings[rows], later], dim=1)
+
+        vectors = [each.vector for each in self.second_features]
+        self.embeddings = self._cache.part(stage.name, vectors).embeddings(both)
+        return second
 
     def state(self) -> State:
         """What fitting has found, as named tensors that safetensors can store. It leaves out the

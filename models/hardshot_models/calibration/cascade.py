@@ -24,6 +24,7 @@ from hardshot_models.calibration.meta_features import (
     squash,
 )
 from hardshot_models.heads.base import Head, State, nested, part_of
+from hardshot_models.heads.fit_cache import NO_CACHE, FitCache
 from hardshot_models.heads.fusion import Cascade
 from hardshot_models.heads.names import name_evidence
 
@@ -65,11 +66,16 @@ class FittedCascade(FittedHead):
 
     @classmethod
     def after(
-        cls, first: FittedHead, cascade: Cascade, support: Tensor, names: Tensor | None
+        cls,
+        first: FittedHead,
+        cascade: Cascade,
+        support: Tensor,
+        names: Tensor | None,
+        cache: FitCache = NO_CACHE,
     ) -> Self:
         labels = first.geometry.labels
-        fused = cascade.fusion.extend(first.adaptation, support, labels, names)
-        thorough = FittedHead.around(fused, support, labels)
+        fused = cascade.fusion.extend(first.adaptation, support, labels, names, cache)
+        thorough = FittedHead.around(fused, support, labels, cache.part("fused"))
         own = {k: v for k, v in scale_free(thorough.features).items() if k not in _OF_THE_SHAPE}
         evidence = name_evidence(cascade.fusion.by_names(fused.state, fused.support), labels)
         features = (

@@ -13,9 +13,12 @@ from torch import Tensor
 from hardshot_models.calibration.probe import DualProbe, PrimalProbe, Probe
 from hardshot_models.heads.algebra import squared_distances, squared_lengths
 from hardshot_models.heads.base import State
+from hardshot_models.heads.fit_cache import LARGE_SUPPORT, NO_CACHE, FitCache
 
 TINY = 1e-4
 _LEAST_LENGTH = 1e-12
+_UNIT_STEP = 1 / 256
+"""In octaves."""
 
 
 def mean_where(values: Tensor, mask: Tensor) -> Tensor:
@@ -40,6 +43,7 @@ class Geometry:
     """One-hot (S, W), with each class's images together."""
     stored: State = field(default_factory=dict)
     """What `state` gave for this support set before, if it has been kept."""
+    cache: FitCache = NO_CACHE
 
     def state(self) -> State:
         """What queries need that takes the distances between all pairs of images to compute."""
@@ -66,7 +70,8 @@ class Geometry:
 
     @cached_property
     def unit(self) -> Tensor:
-        """(E, 1, 1): the mean squared distance between images of different classes."""
+        """(E, 1, 1): the mean squared distance between images of different classes. That of a
+        large support is rounded, so that one more image seldom changes the others' distances."""
         return self.stored["unit"] if self.stored else self._unit_and_distances[0]
 
     @cached_property
@@ -131,7 +136,7 @@ class Geometry:
             return PrimalProbe(self.support, self.unit, self.labels)
         if self.stored:
             return DualProbe.restore(self.stored, self.labels)
-        return DualProbe.of(self.distances, self.labels)
+        return DualProbe.of(self.distances, self.labels, self.cache)
 
     @cached_property
     def _counts(self) -> list[int]:
@@ -147,9 +152,12 @@ class Geometry:
 
     @cached_property
     def _unit_and_distances(self) -> tuple[Tensor, Tensor]:
-        plain = squared_distances(self.support, self.support, self._lengths)
+        plain = self._lengths[..., None] + self._lengths[:, None]
+        plain.sub_(self.cache.products(self.support), alpha=2).clamp_min_(0)
         plain.diagonal(dim1=1, dim2=2).zero_()
         unit = (self.between_classes(plain) + TINY * self.length)[:, None, None]
+        if len(self.labels) > LARGE_SUPPORT:
+            unit = 2 ** ((unit.log2() / _UNIT_STEP).round() * _UNIT_STEP)
         return unit, plain.div_(unit)
 
     @cached_property

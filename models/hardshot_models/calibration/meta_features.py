@@ -15,6 +15,7 @@ from hardshot_models.calibration.geometry import TINY, Geometry, mean_where, min
 from hardshot_models.calibration.outputs import OutputPrototypes
 from hardshot_models.heads.adaptive import AdaptiveHead
 from hardshot_models.heads.base import Adaptation, Head, State, nested, part_of
+from hardshot_models.heads.fit_cache import NO_CACHE, FitCache
 from hardshot_models.heads.fusion import Fusion
 
 MetaFeatures = dict[str, Tensor]
@@ -44,16 +45,18 @@ class FittedHead:
     """(E, 1, W) each: means over a class's images, which a query takes from its class."""
 
     @classmethod
-    def of(cls, head: Head, support: Tensor, labels: Tensor) -> Self:
-        return cls.around(head.fit(support, labels), support, labels)
+    def of(cls, head: Head, support: Tensor, labels: Tensor, cache: FitCache = NO_CACHE) -> Self:
+        return cls.around(head.fit(support, labels, cache=cache), support, labels, cache)
 
     @classmethod
-    def around(cls, adaptation: Adaptation, support: Tensor, labels: Tensor) -> Self:
+    def around(
+        cls, adaptation: Adaptation, support: Tensor, labels: Tensor, cache: FitCache
+    ) -> Self:
         head = adaptation.head
         own = head.classify(adaptation.state, adaptation.support)
         usual_margin = own.amax(dim=-1).mean(dim=1) - own.mean(dim=(1, 2))
         unit = usual_margin + TINY * own.abs().mean(dim=(1, 2)) + _LEAST_LOGIT_UNIT
-        geometry = Geometry(adaptation.support, labels)
+        geometry = Geometry(adaptation.support, labels, cache=cache)
         return cls(
             geometry,
             adaptation,

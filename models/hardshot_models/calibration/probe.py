@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hardshot_models.heads.algebra import inverse, plus_ridge, solve, squared_lengths
+from hardshot_models.heads.algebra import plus_ridge, solve, squared_lengths
 from hardshot_models.heads.base import State
+from hardshot_models.heads.fit_cache import NO_CACHE, FitCache
 
 _RIDGE = 0.2
 _INTERCEPT = 10.0
@@ -69,9 +70,16 @@ class DualProbe(Probe):
         self.diagonal = self._inverse.diagonal(dim1=1, dim2=2)
 
     @classmethod
-    def of(cls, distances: Tensor, labels: Tensor) -> Self:
-        usual = distances.mean(dim=1, keepdim=True)
-        return cls(usual, inverse(plus_ridge(_kernel(distances, usual), _RIDGE)), labels)
+    def of(cls, distances: Tensor, labels: Tensor, cache: FitCache = NO_CACHE) -> Self:
+        """Every entry of K moves with the support's mean, but the distances D do not. So this
+        inverts λI − D with a border of ones, as in ordinary kriging. That gives H but for the
+        intercept's direction, in which K + λI has the eigenvalue S · intercept + λ."""
+        count, bordered = len(labels), functional.pad(distances, (0, 1, 0, 1), value=1).neg_()
+        plus_ridge(bordered, _RIDGE)[:, -1, -1] = 0
+        centred = cache.inverse("probe", bordered)[:, :-1, :-1]
+        del bordered
+        intercept = 1 / (count * (count * _INTERCEPT + _RIDGE))
+        return cls(distances.mean(dim=1, keepdim=True), centred + intercept, labels)
 
     @classmethod
     def restore(cls, state: State, labels: Tensor) -> Self:

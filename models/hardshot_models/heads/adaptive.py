@@ -11,7 +11,8 @@ from torch.nn import functional
 from hardshot_models.heads.algebra import by_output, joined_outputs, squared_lengths
 from hardshot_models.heads.balance import size_offsets
 from hardshot_models.heads.base import Adaptation, Head, State
-from hardshot_models.heads.kernels import KERNEL_FEATURES, kernel_features
+from hardshot_models.heads.fit_cache import LARGE_SUPPORT, NO_CACHE, FitCache
+from hardshot_models.heads.kernels import KERNEL_FEATURES, first_of_each_class, kernel_features
 from hardshot_models.heads.protonet import ProtoNet, prototypes
 
 SHAPE_FEATURES = 3
@@ -28,6 +29,7 @@ _ABSOLUTE_UNIT = 0.3
 _RELATIVE_UNIT = 2.0
 _INPUT_NOISE = 0.3  # Keeps the network from telling the training domains apart by fine detail.
 _LEAST_LENGTH = 1e-3
+_SHAPE_STEP = 1 / 64
 
 
 class AdaptiveHead(Head):
@@ -37,6 +39,9 @@ class AdaptiveHead(Head):
     kernel. A small network sets its weight from that kernel's features on the support and a code
     for the output. Another sets the sum's length, which is how much the head regularises, the
     logits' scale, and an offset that takes back the advantage of a class with more images.
+
+    A large support is centred on the first images of each class, and its shape is rounded. Most
+    changes to it then leave the metric as it is, so that its fit can be updated.
 
     `widths` are those of the outputs, which follow one another in an embedding.
     """
@@ -50,23 +55,33 @@ class AdaptiveHead(Head):
         self.weigh = small_network(2 * KERNEL_FEATURES + SHAPE_FEATURES + _CODE_LENGTH, 1)
         self.tune = small_network(KERNEL_FEATURES + SHAPE_FEATURES, 4)
 
-    def fit(self, support: Tensor, labels: Tensor, names: Tensor | None = None) -> Adaptation:
+    def fit(
+        self,
+        support: Tensor,
+        labels: Tensor,
+        names: Tensor | None = None,
+        cache: FitCache = NO_CACHE,
+    ) -> Adaptation:
         labels = labels.to(support.dtype)
         features = kernel_features(support, self.widths, labels)
         shots = labels.sum(dim=0)
         shape = shape_features(shots).expand(len(support), -1)
+        rows: Tensor | slice = slice(None)
+        if len(labels) > LARGE_SUPPORT:
+            rows = first_of_each_class(labels, LARGE_SUPPORT)
+            shape = (shape / _SHAPE_STEP).round() * _SHAPE_STEP
         weights = self._weights(features, shape)
         overall = _ABSOLUTE_UNIT * (features * weights.detach()[..., None]).sum(dim=1)
         log_length, log_scale, *slopes = self.tune(torch.cat([overall, shape], -1)).unbind(-1)
 
         state = {
             "evidence": overall,
-            "centre": prototypes(support, labels).mean(dim=1, keepdim=True),
+            "centre": prototypes(support[:, rows], labels[rows]).mean(dim=1, keepdim=True),
             "lengths": _FIRST_LENGTH * log_length.exp()[:, None] * weights.sqrt(),
             "scale": (self.scale * log_scale.exp())[:, None, None],
         }
         projected = self.to_task_space(state, support)
-        state |= self.head.solve(projected, labels)
+        state |= self.head.solve(projected, labels, cache)
         # Past the most lopsided episode of training, the slope would hand a small class all.
         sizes = torch.stack([shots.clamp_min(shots.max() / _MOST_SHOTS).log(), 1 / shots])
         offsets = torch.stack(slopes, dim=-1)[:, None] @ (sizes - sizes.mean(1, keepdim=True))

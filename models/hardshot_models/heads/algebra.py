@@ -46,10 +46,9 @@ def plus_ridge(matrices: Tensor, ridge: Tensor | float) -> Tensor:
     return matrices
 
 
-def regularised_kernel(support: Tensor, ridge: Tensor) -> Tensor:
-    """S Sᵀ + ridge · I."""
-    identity = torch.eye(support.shape[-2], dtype=support.dtype, device=support.device)
-    return support @ support.mT + ridge * identity
+def regularised(products: Tensor, ridge: Tensor) -> Tensor:
+    """The same, as a copy."""
+    return plus_ridge(products.clone(), ridge)
 
 
 def inverse(matrices: Tensor) -> Tensor:

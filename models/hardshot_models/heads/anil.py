@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from hardshot_models.heads.base import Head, State
+from hardshot_models.heads.fit_cache import NO_CACHE, FitCache
 
 _INNER_RATE = 0.1
 INNER_STEPS = 5
@@ -18,7 +19,7 @@ class Anil(Head):
         super().__init__(learn_constants=learn_constants)
         self.log_rate = self._log_constant(_INNER_RATE)
 
-    def solve(self, support: Tensor, labels: Tensor) -> State:
+    def solve(self, support: Tensor, labels: Tensor, cache: FitCache = NO_CACHE) -> State:
         weights = support.new_zeros(len(support), support.shape[-1], labels.shape[-1])
         bias = weights[:, :1]
         for _ in range(INNER_STEPS):

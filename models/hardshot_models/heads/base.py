@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from hardshot_models.heads.algebra import squared_distances
 from hardshot_models.heads.balance import size_offsets
+from hardshot_models.heads.fit_cache import NO_CACHE, FitCache
 
 State = dict[str, Tensor]
 """What fitting has found, as named tensors."""
@@ -43,7 +44,8 @@ class Head(nn.Module):
     Shapes: support (episodes, support, dimension); labels (support, ways), one-hot and shared by
     the episodes; query (episodes, queries, dimension); logits (episodes, queries, ways). Classes
     may have unequal shots, and a query's logits never depend on another query. `names` are the
-    embeddings of the classes' names (episodes, ways, width), which a head is free to ignore.
+    embeddings of the classes' names (episodes, ways, width), which a head is free to ignore. So is
+    the `cache`, through which a costly step can start from the same step of the previous fit.
 
     A new head defines `solve`, and also `scores` unless it is linear.
 
@@ -69,11 +71,17 @@ class Head(nn.Module):
         logits: Tensor = self(support, labels, query, names)
         return logits[None]
 
-    def fit(self, support: Tensor, labels: Tensor, names: Tensor | None = None) -> Adaptation:
+    def fit(
+        self,
+        support: Tensor,
+        labels: Tensor,
+        names: Tensor | None = None,
+        cache: FitCache = NO_CACHE,
+    ) -> Adaptation:
         """Solve the support set once, for the logits of any queries. They favour no class for
         having more images."""
         labels = labels.to(support.dtype)
-        state = self.solve(support, labels)
+        state = self.solve(support, labels, cache)
         offsets = size_offsets(functools.partial(self.scores, state), support, labels)
         return Adaptation(self, state | {"offsets": offsets}, support)
 
@@ -89,7 +97,7 @@ class Head(nn.Module):
         """The logits of queries in that space."""
         return self.scale * (self.scores(state, query) + state["offsets"]).contiguous()
 
-    def solve(self, support: Tensor, labels: Tensor) -> State:
+    def solve(self, support: Tensor, labels: Tensor, cache: FitCache = NO_CACHE) -> State:
         """The published method's solution for a support set."""
         raise NotImplementedError
 

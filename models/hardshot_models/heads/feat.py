@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hardshot_models.heads.base import Head, State, nearest
+from hardshot_models.heads.fit_cache import NO_CACHE, FitCache
 from hardshot_models.heads.protonet import prototypes
 from hardshot_models.spec.errors import ModelsError
 
@@ -32,7 +33,7 @@ class Feat(Head):
         for parameter in self.merge.parameters():  # Keeps what a trained backbone has learned.
             nn.init.zeros_(parameter)
 
-    def solve(self, support: Tensor, labels: Tensor) -> State:
+    def solve(self, support: Tensor, labels: Tensor, cache: FitCache = NO_CACHE) -> State:
         _, temperature, _ = _constants(len(labels) / labels.shape[1], support.shape[-1])
         means = self._transform(prototypes(support, labels))
         return {"means": means, "temperature": means.new_full((), temperature)}

@@ -15,6 +15,7 @@ from hardshot_models.heads.adaptive import (
     small_network,
 )
 from hardshot_models.heads.base import Adaptation, Head, State, nested, part_of
+from hardshot_models.heads.fit_cache import NO_CACHE, FitCache
 from hardshot_models.heads.kernels import KERNEL_FEATURES
 from hardshot_models.heads.names import NAME_FEATURES, name_features, name_logits
 
@@ -37,17 +38,27 @@ class Fusion(Head):
         self.widths = [sum(first.widths), sum(second.widths)]
         self.weigh = small_network(2 * KERNEL_FEATURES + SHAPE_FEATURES + NAME_FEATURES, 3)
 
-    def fit(self, support: Tensor, labels: Tensor, names: Tensor | None = None) -> Adaptation:
-        return self.extend(
-            self.first.fit(support[..., : self.widths[0]], labels), support, labels, names
-        )
+    def fit(
+        self,
+        support: Tensor,
+        labels: Tensor,
+        names: Tensor | None = None,
+        cache: FitCache = NO_CACHE,
+    ) -> Adaptation:
+        first = self.first.fit(support[..., : self.widths[0]], labels, cache=cache.part("first"))
+        return self.extend(first, support, labels, names, cache)
 
     def extend(
-        self, first: Adaptation, support: Tensor, labels: Tensor, names: Tensor | None
+        self,
+        first: Adaptation,
+        support: Tensor,
+        labels: Tensor,
+        names: Tensor | None,
+        cache: FitCache = NO_CACHE,
     ) -> Adaptation:
         """As `fit`, once the first head has been fitted."""
         labels, width = labels.to(support.dtype), self.second.widths[0]
-        second = self.second.fit(support[..., self.widths[0] :], labels)
+        second = self.second.fit(support[..., self.widths[0] :], labels, cache=cache.part("second"))
         if names is None:
             names = support.new_zeros(len(support), labels.shape[1], width)
         names = names.to(support)
@@ -131,8 +142,14 @@ class Cascade(Head):
         """(episodes, queries): whether each goes on, from the first head's logits."""
         return logits.softmax(dim=-1).amax(dim=-1) < self._sure
 
-    def fit(self, support: Tensor, labels: Tensor, names: Tensor | None = None) -> Adaptation:
-        fused = self.fusion.fit(support, labels, names)
+    def fit(
+        self,
+        support: Tensor,
+        labels: Tensor,
+        names: Tensor | None = None,
+        cache: FitCache = NO_CACHE,
+    ) -> Adaptation:
+        fused = self.fusion.fit(support, labels, names, cache)
         return Adaptation(self, fused.state, fused.support)
 
     def to_task_space(self, state: State, embeddings: Tensor) -> Tensor:

@@ -15,6 +15,12 @@ _LEAST_VARIANCE = 1e-6
 _UNIT = 3  # Brings the features that vary little to about the range of the others.
 
 
+def first_of_each_class(labels: Tensor, images: int) -> Tensor:
+    """(support,): a mask of about so many images, of which each class may give an equal share."""
+    most = max(_FEWEST_A_CLASS, images // labels.shape[1])
+    return (labels.cumsum(dim=0) * labels).sum(dim=1) <= most
+
+
 @torch.no_grad()
 def kernel_features(support: Tensor, widths: list[int], labels: Tensor) -> Tensor:
     """(episodes, outputs, features) of each output's cosine kernel on the support, whose outputs
@@ -22,8 +28,7 @@ def kernel_features(support: Tensor, widths: list[int], labels: Tensor) -> Tenso
 
     A large class gives only its first images, so that the cost and the features' range are bounded.
     """
-    most = max(_FEWEST_A_CLASS, _IMAGES_WEIGHED // labels.shape[1])
-    rows = (labels.cumsum(dim=0) * labels).sum(dim=1) <= most
+    rows = first_of_each_class(labels, _IMAGES_WEIGHED)
     labels, (count, ways) = labels[rows], labels[rows].shape
     outputs = by_output(support, widths).transpose(1, 2).index_select(2, rows.nonzero()[:, 0])
     units = functional.normalize(outputs, dim=-1, out=outputs)

@@ -8,6 +8,7 @@ from torch.nn import functional
 from hardshot_models.encoders.backbones.base import Backbone
 from hardshot_models.heads.anil import INNER_STEPS
 from hardshot_models.heads.base import Adaptation, Head, State
+from hardshot_models.heads.fit_cache import NO_CACHE, FitCache
 from hardshot_models.spec.errors import ModelsError
 
 _INNER_RATE = 0.01
@@ -26,7 +27,13 @@ class Maml(Head):
         self._encoder = (encoder,)  # In a tuple, or its weights would be stored twice.
         self._norms = _normalise_by_support(encoder)
 
-    def fit(self, support: Tensor, labels: Tensor, names: Tensor | None = None) -> Adaptation:
+    def fit(
+        self,
+        support: Tensor,
+        labels: Tensor,
+        names: Tensor | None = None,
+        cache: FitCache = NO_CACHE,
+    ) -> Adaptation:
         """Without offsets for unequal shots, which need embeddings. An episode is adapted only
         when it is queried, or every episode's weights would be in memory at once."""
         return Adaptation(self, {"support": support, "labels": labels.to(support.dtype)}, support)

@@ -5,8 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from hardshot_models.heads.algebra import regularised_kernel
+from hardshot_models.heads.algebra import regularised
 from hardshot_models.heads.base import Head, State
+from hardshot_models.heads.fit_cache import NO_CACHE, FitCache
 from hardshot_models.heads.svm import solve_admm, solve_low_rank
 from hardshot_models.heads.svm_qpth import solve_qpth
 from hardshot_models.spec.errors import ModelsError
@@ -31,11 +32,11 @@ class MetaOptNet(Head):
         self.log_c = self._log_constant(_C)
         self.log_ridge = self._log_constant(_RIDGE)
 
-    def solve(self, support: Tensor, labels: Tensor) -> State:
+    def solve(self, support: Tensor, labels: Tensor, cache: FitCache = NO_CACHE) -> State:
         ridge, c = self.log_ridge.exp(), self.log_c.exp().to(support.dtype)
         learning = torch.is_grad_enabled() and (support.requires_grad or c.requires_grad)
         if self.solver == "admm" and not learning and support.shape[1] > support.shape[2]:
             dual = solve_low_rank(support, ridge, labels, c)
         else:
-            dual = SOLVERS[self.solver](regularised_kernel(support, ridge), labels, c)
+            dual = SOLVERS[self.solver](regularised(cache.products(support), ridge), labels, c)
         return {"weights": dual.mT @ support}

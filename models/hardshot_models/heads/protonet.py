@@ -4,6 +4,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hardshot_models.heads.base import Head, State, nearest
+from hardshot_models.heads.fit_cache import NO_CACHE, FitCache
 
 
 def prototypes(support: Tensor, labels: Tensor) -> Tensor:
@@ -14,7 +15,7 @@ def prototypes(support: Tensor, labels: Tensor) -> Tensor:
 class ProtoNet(Head):
     """−‖q − class mean‖² / dimension."""
 
-    def solve(self, support: Tensor, labels: Tensor) -> State:
+    def solve(self, support: Tensor, labels: Tensor, cache: FitCache = NO_CACHE) -> State:
         return {"means": prototypes(support, labels)}
 
     def scores(self, state: State, query: Tensor) -> Tensor:
@@ -24,7 +25,7 @@ class ProtoNet(Head):
 class CosineProtoNet(Head):
     """cos(q, class mean)."""
 
-    def solve(self, support: Tensor, labels: Tensor) -> State:
+    def solve(self, support: Tensor, labels: Tensor, cache: FitCache = NO_CACHE) -> State:
         return {"means": functional.normalize(prototypes(support, labels), dim=-1)}
 
     def scores(self, state: State, query: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from sqlalchemy import delete, update
 from hardshot.db.classifiers import FittedStateRow
 from hardshot.storage import states
 from hardshot_models.calibration.meta_features import FittedHead
+from hardshot_models.stage import Stage
 from hardshot_worker.tasks.classifiers.fitting import Work
 from tests.service.classifiers.line import Line, photo
 from tests.service.in_process import NoWorkers, cli
@@ -56,6 +57,20 @@ def test_a_version_is_fitted_once_and_again_only_without_a_sound_state(fresh, fi
         restart(fresh, line)
         assert line.predict(image, store=False) == first
         assert fits.count(7) == total
+
+
+def test_both_workers_start_a_version_from_the_one_before(line, monkeypatch):
+    sample, adapt, adapted = line.predict()["id"], Stage.adapt, []
+
+    def noting(stage, images):
+        adapted.extend(image.file for image in images if image.label)
+        return adapt(stage, images)
+
+    line.get()
+    monkeypatch.setattr(Stage, "adapt", noting)
+    line.label(sample, "cat")
+    assert line.predict()["version"] == 2
+    assert adapted == [sample, sample]
 
 
 def test_a_state_goes_at_once_with_a_sample_that_it_learned_and_is_in_no_backup(fresh, tmp_path):

@@ -20,6 +20,7 @@ from hardshot_models.classifier import FittedClassifier
 from hardshot_models.encoders.cache import embed_cached
 from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.encoders.features import Features
+from hardshot_models.heads.fit_cache import NO_CACHE, FitCache
 from hardshot_models.inspector import Inspector
 from hardshot_models.predictor import Predictor
 from hardshot_models.spec.catalogue import Effort, StageName
@@ -106,6 +107,8 @@ class Fitted:
     second: SecondFeatures
     classifier: FittedClassifier | Inspector
     """Its support images are named by their samples' ids."""
+    cache: FitCache
+    """What the next version's fit starts from."""
 
     @property
     def size(self) -> int:
@@ -161,6 +164,7 @@ def fit(
     embeddings: Mapping[str, Features],
     second: SecondFeatures,
     stored: bytes | None = None,
+    cache: FitCache = NO_CACHE,
 ) -> Fitted:
     """Load a version from its `stored` state. It is fitted if that is missing, damaged, or of other
     embeddings, as when this worker has fallen back to another runtime."""
@@ -174,9 +178,9 @@ def fit(
     classifier = (
         Inspector(predictor, task, setup.normal, setup.false_alarms, version.reviewed, state)
         if setup.normal
-        else FittedClassifier(predictor, task, state=state)
+        else FittedClassifier(predictor, task, state=state, cache=cache)
     )
-    return Fitted(version, predictor, embeddings, second, classifier)
+    return Fitted(version, predictor, embeddings, second, classifier, cache)
 
 
 class FittedVersions:
@@ -199,12 +203,14 @@ class FittedVersions:
         embed_second: Embed,
         stored: bytes | None,
     ) -> Fitted:
-        """As `fit`, reading only the images that its classifier's last version lacked."""
+        """As `fit`, but as an update of its classifier's last version. It reads only the images
+        that that one lacked."""
         last = self._recent.pop(version.classifier_id, None)
         known: dict[StageName, Mapping[str, Features]] = {}
+        cache = FitCache()
         if last and last.predictor is predictor:
             stage = predictor.lasting_encoder(last.version.effort).stage
-            known = {**last.second.known, stage: last.embeddings}
+            known, cache = {**last.second.known, stage: last.embeddings}, last.cache
         del last
         kept = {
             stage: {i.key: each[i.key] for i in version.images if i.key in each}
@@ -213,9 +219,8 @@ class FittedVersions:
         encoder = predictor.lasting_encoder(version.effort)
         first = kept.pop(encoder.stage, {})
         first |= embed(encoder, [i for i in version.images if i.key not in first])
-        return fit(
-            predictor, version, first, SecondFeatures(version.images, embed_second, kept), stored
-        )
+        second = SecondFeatures(version.images, embed_second, kept)
+        return fit(predictor, version, first, second, stored, cache)
 
     def keep(self, fitted: Fitted) -> Fitted:
         """Cache a fitted version. Call only after its commit, since another may yet take the
