@@ -1,35 +1,34 @@
 """How well the library inspects. Each product is judged with the weights that suit the others."""
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 
 from benchmarks.inspection.products import GOOD, Product, auroc, row
 from hardshot_models import Inspector, Predictor
 from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.encoders.features import Features
-from hardshot_models.inspection.judge import USUAL_WEIGHTS, Judge, Weights
+from hardshot_models.inspection.judge import PLAUSIBLE, USUAL_WEIGHTS, Judge, Weights
 from hardshot_models.inspection.reader import PatchEncoder, Reader
 from hardshot_models.spec.catalogue import Effort
 from hardshot_models.spec.inspection import ANOMALY
 from hardshot_models.task import Source, Task, features_by
 
-CANDIDATES = [
-    Weights(*each)
-    for each in itertools.product((0, 0.2, 0.4), (0.75, 1.5), (0, 0.75, 1.5), (0, 0.3))
-]
+OF_THE_EVIDENCE = {"edge": (0.4, 0.6, 0.8, 1), "whole": (0, 0.1, 0.2, 0.3, 0.4)}
+OF_THE_DEFECTS = {"likeness": (0.3, 0.6, 0.9, 1.2), "margin": (0, 0.3, 0.6)}
+AS_GOOD = 0.005
 PAIRS_OF_DEFECTS = 3
 DEFECTS_A_KIND = 3
 AUROC = "AUROC from 10 good images"
 BALANCED = "Balanced accuracy from 10 good and 2 defective"
-
-Figures = dict[str, dict[Weights, list[float]]]
 
 
 class Line:
@@ -54,9 +53,9 @@ class Line:
         self._state = inspector.state()
         return inspector
 
-    def vectors(self, inspector: Inspector, files: Sequence[Path]) -> torch.Tensor:
+    def vectors(self, inspector: Inspector, files: Sequence[Path]) -> list[NDArray[np.float32]]:
         found = self._embed(inspector.encoder, list(map(str, files)))
-        return torch.from_numpy(np.stack([found[str(file)].vector for file in files]))
+        return [found[str(file)].vector for file in files]
 
     def _embed(self, encoder: Encoder, keys: Sequence[str]) -> dict[str, Features]:
         known = self._known[encoder.digest]
@@ -74,74 +73,107 @@ class Line:
         return {key: known[key] for key in keys}
 
 
+@dataclass(frozen=True)
+class Trial:
+    """An inspector and its readings of other images, which any weights can judge."""
+
+    product: Product
+    inspector: Inspector
+    files: Sequence[Path]
+    vectors: Sequence[NDArray[np.float32]]
+    titles: Mapping[str, str]
+    """Of the figures to keep, by their names in `figures`."""
+
+    def figures(self, weights: Weights) -> dict[str, list[float]]:
+        """By title, the values that are to be averaged."""
+        inspector, files = self.inspector, self.files
+        judge = Judge(inspector.judge.known, inspector.false_alarms, weights)
+        readings = inspector.readings(torch.from_numpy(np.stack(self.vectors)))
+        verdicts = judge(readings, torch.zeros(len(files), dtype=torch.bool))
+        margins, chances = verdicts.margins.numpy(), verdicts.logits.softmax(dim=1).numpy()
+        flagged, labels = margins > 0, np.take(inspector.classes, chances.argmax(axis=1))
+        kinds = np.array([file.parent.name for file in files])
+        is_good, is_unseen = kinds == GOOD, ~np.isin(kinds, inspector.task.classes)
+        caught = flagged & ~is_good
+        is_named, is_sure = caught & (labels != ANOMALY), (chances >= PLAUSIBLE).sum(axis=1) == 1
+        strays = [
+            Path(i.file).parent.name for i in itertools.compress(inspector.good, judge.suspect)
+        ]
+        values = {
+            "auroc": [auroc(margins, files)],
+            "rejected": flagged[is_good].tolist(),
+            "caught": flagged[~is_good].tolist(),
+            "balanced": [(1 - flagged[is_good].mean() + flagged[~is_good].mean()) / 2],
+            "unseen": flagged[is_unseen].tolist(),
+            "kind": (labels == kinds)[caught & ~is_unseen].tolist(),
+            "anomaly": (labels == ANOMALY)[flagged & is_unseen].tolist(),
+            "right": (labels == kinds)[is_named].tolist(),
+            "confidence": chances.max(axis=1)[is_named].tolist(),
+            "misnamed": (is_named & is_sure & (labels != kinds))[caught].tolist(),
+            "wrongly": [strays.count(GOOD) / 20],
+            "named": [(len(strays) - strays.count(GOOD)) / 2],
+        }
+        if "located" in self.titles:
+            peaks = zip(files, judge.maps(readings).argmax(dim=1).tolist(), strict=True)
+            values["located"] = [
+                _is_hit(mask, peak, inspector.encoder.grid)
+                for file, peak in itertools.compress(peaks, caught)
+                if (mask := self.product.mask(file))
+            ]
+        return {title: values[name] for name, title in self.titles.items()}
+
+
 def measure(
     predictor: Predictor, products: Sequence[Product], draws: int, effort: Effort
 ) -> Iterator[str]:
-    found = [_figures(Line(predictor, each, effort), each, draws) for each in products]
+    trials = [list(_trials(Line(predictor, each, effort), each, draws)) for each in products]
+    everyone = range(len(products))
 
-    def best_for(others: Sequence[Figures]) -> Weights:
-        def mean(title: str, weights: Weights) -> float:
-            return float(np.mean([each[title][weights] for each in others]))
+    @functools.cache
+    def mean(product: int, title: str, weights: Weights) -> float:
+        found = (t.figures(weights)[title] for t in trials[product] if title in t.titles.values())
+        return float(np.mean(list(itertools.chain(*found)) or np.nan))
 
-        whole = max(CANDIDATES, key=lambda weights: mean(AUROC, weights)).whole
-        return max((w for w in CANDIDATES if w.whole == whole), key=lambda w: mean(BALANCED, w))
+    def suiting(some: Sequence[int]) -> Weights:
+        """The best candidate is mostly luck, so this is the middle of those that are as good."""
+        weights = USUAL_WEIGHTS
+        for title, choices in ((AUROC, OF_THE_EVIDENCE), (BALANCED, OF_THE_DEFECTS)):
+            values = np.array(list(itertools.product(*choices.values())))
+            tried = (
+                weights._replace(**dict(zip(choices, v, strict=True))) for v in values.tolist()
+            )
+            scores = np.array([np.mean([mean(at, title, w) for at in some]) for w in tried])
+            middle = values[scores >= scores.max() - AS_GOOD].mean(axis=0).round(1).tolist()
+            weights = weights._replace(**dict(zip(choices, middle, strict=True)))
+        return weights
 
-    chosen = [best_for([x for x in found if x is not own] or found) for own in found]
-    for title in dict.fromkeys(title for each in found for title in each):
-        pairs = zip(found, chosen, strict=True)
-        yield row(title, [float(np.mean(own[title][w] or np.nan)) for own, w in pairs])
+    chosen = [suiting([at for at in everyone if at != own] or everyone) for own in everyone]
+    for title in dict.fromkeys(title for trial in trials[0] for title in trial.titles.values()):
+        yield row(title, [mean(at, title, chosen[at]) for at in everyone])
     for title in (AUROC, BALANCED):
-        shipped = [float(np.mean(own[title][USUAL_WEIGHTS])) for own in found]
+        shipped = [mean(at, title, USUAL_WEIGHTS) for at in everyone]
         yield row(f"{title}, with the shipped weights", shipped)
-    yield f"The weights that suit all products: {best_for(found)}"
+    for product, weights in zip(products, chosen, strict=True):
+        yield f"The weights that suit all but {product.name}: {weights}"
+    yield f"The weights that suit all products: {suiting(everyone)}"
 
 
-def _figures(line: Line, product: Product, draws: int) -> Figures:
-    figures: Figures = defaultdict(lambda: defaultdict(list))
-    masks = {file: mask for file in product.defects if (mask := product.mask(file))}
-
-    def judge(inspector: Inspector, files: Sequence[Path], titles: Mapping[str, str]) -> None:
-        """`titles` names the figures to keep."""
-        readings = inspector.readings(line.vectors(inspector, files))
-        is_good = np.array([file.parent.name == GOOD for file in files])
-        kinds = np.array([file.parent.name for file in files])
-        is_unseen = ~np.isin(kinds, inspector.task.classes)
-        peaks = zip(files, inspector.judge.maps(readings).argmax(dim=1).tolist(), strict=True)
-        grid = inspector.encoder.grid
-        hits = {
-            at: _is_hit(masks[file], peak, grid)
-            for at, (file, peak) in enumerate(peaks)
-            if file in masks and "located" in titles
-        }
-        for weights in CANDIDATES:
-            own = Judge(inspector.judge.known, inspector.false_alarms, weights)
-            verdicts = own(readings, torch.zeros(len(files), dtype=torch.bool))
-            margins = verdicts.margins.numpy()
-            flagged, labels = margins > 0, np.take(inspector.classes, verdicts.logits.argmax(dim=1))
-            strays = [i.file for i in itertools.compress(inspector.good, own.suspect)]
-            values = {
-                "auroc": [auroc(margins, files)],
-                "rejected": [flagged[is_good].mean()],
-                "caught": [flagged[~is_good].mean()],
-                "balanced": [(1 - flagged[is_good].mean() + flagged[~is_good].mean()) / 2],
-                "unseen": flagged[is_unseen].tolist(),
-                "kind": (labels == kinds)[flagged & ~is_good & ~is_unseen].tolist(),
-                "anomaly": (labels == ANOMALY)[flagged & is_unseen].tolist(),
-                "wrongly": [sum(Path(file).parent.name == GOOD for file in strays) / 20],
-                "located": [hit for at, hit in hits.items() if flagged[at]],
-                "named": [sum(Path(file).parent.name != GOOD for file in strays) / 2],
-            }
-            for name, title in titles.items():
-                figures[title][weights] += values[name]
+def _trials(line: Line, product: Product, draws: int) -> Iterator[Trial]:
+    def trial(inspector: Inspector, files: Sequence[Path], titles: Mapping[str, str]) -> Trial:
+        return Trial(product, inspector, files, line.vectors(inspector, files), titles)
 
     for seed in range(draws):
         good, rest = product.draw(seed, 10)
         titles = {"auroc": AUROC, "balanced": "Balanced accuracy from 10 good"}
-        judge(line.inspector(good), rest, titles | {"rejected": "Good parts flagged, from 10 good"})
+        yield trial(
+            line.inspector(good), rest, titles | {"rejected": "Good parts flagged, from 10 good"}
+        )
         for pair in range(PAIRS_OF_DEFECTS):
             defects = product.some_defects((seed, pair), 2)
             titles = {"balanced": BALANCED, "rejected": "Good parts flagged, from 10 and 2"}
-            judge(line.inspector(good, defects), [f for f in rest if f not in defects], titles)
+            yield trial(
+                line.inspector(good, defects), [f for f in rest if f not in defects], titles
+            )
         good, rest = product.draw(seed, 20)
         titles = {
             "rejected": "Good parts flagged, from 20 good",
@@ -149,13 +181,18 @@ def _figures(line: Line, product: Product, draws: int) -> Figures:
             "located": "Their hottest point is within a patch of the defect",
             "wrongly": "Those good images that are named as perhaps defective",
         }
-        judge(line.inspector(good), rest, titles)
+        yield trial(line.inspector(good), rest, titles)
         for defects in product.all_kinds_but_one(seed, DEFECTS_A_KIND):
             titles = {
                 "kind": f"Flagged defects of a kind with {DEFECTS_A_KIND} labels that get its name",
                 "anomaly": "Flagged defects of the one kind without labels that are anomalies",
+                "right": "The names that it gives there that are right",
+                "confidence": "Their mean probability",
+                "misnamed": "Flagged defects whose label set holds only a wrong kind",
             }
-            judge(line.inspector(good, defects), [f for f in rest if f not in defects], titles)
+            yield trial(
+                line.inspector(good, defects), [f for f in rest if f not in defects], titles
+            )
         defects = product.some_defects((seed, 0), 2)
         rest = [file for file in rest if file not in defects]
         titles = {
@@ -163,10 +200,9 @@ def _figures(line: Line, product: Product, draws: int) -> Figures:
             "caught": "Defects flagged, from 20 and 2",
             "unseen": "The same, of kinds that were not labelled",
         }
-        judge(line.inspector(good, defects), rest, titles)
+        yield trial(line.inspector(good, defects), rest, titles)
         titles = {"caught": "Defects flagged, with 2 among the 20 good", "named": "Those 2 named"}
-        judge(line.inspector(good + defects), rest, titles)
-    return figures
+        yield trial(line.inspector(good + defects), rest, titles)
 
 
 def _is_hit(mask: Path, patch: int, grid: tuple[int, int]) -> bool:

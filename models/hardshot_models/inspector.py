@@ -13,7 +13,7 @@ from hardshot_models.heads.base import State
 from hardshot_models.inputs import Input, is_one_image, labelled_queries
 from hardshot_models.inspection.figures import result_of
 from hardshot_models.inspection.judge import PLAUSIBLE, Judge, Known, Verdicts
-from hardshot_models.inspection.learning import Learned, learn, read
+from hardshot_models.inspection.learning import Learned, among, learn, read
 from hardshot_models.inspection.patches import Readings
 from hardshot_models.model import Model
 from hardshot_models.saved_classifier import read_saved, write_saved
@@ -44,6 +44,7 @@ class Inspector:
         reviewed: The files that were labelled for being doubtful. They teach it, but they are not
             typical, so they neither set its threshold nor measure it.
         state: What `state` gave for the same model and good images. Any other is ignored.
+        confirmed: The files of the normal class that are good parts, however odd they look.
 
     Attributes:
         classes: The normal class, the labelled kinds of defect, and `anomaly`.
@@ -66,13 +67,14 @@ class Inspector:
         false_alarms: float = USUAL_FALSE_ALARMS,
         reviewed: Collection[str] = (),
         state: State | None = None,
+        confirmed: Collection[str] = (),
     ) -> None:
         model.check_effort(task.effort)
         if normal not in task.classes or normal == ANOMALY:
             choices = ", ".join(name for name in task.classes if name != ANOMALY) or "none"
             raise DataError(f"'{normal}' cannot be the normal class. Choose from: {choices}.")
-        learned = learn(model.encoder, task, normal, reviewed, state)
-        self._assemble(model, task, normal, false_alarms, reviewed, learned)
+        learned = learn(model.encoder, task, normal, reviewed, confirmed, state)
+        self._assemble(model, task, normal, false_alarms, reviewed, confirmed, learned)
 
     def _assemble(
         self,
@@ -81,11 +83,13 @@ class Inspector:
         normal: str,
         false_alarms: float,
         reviewed: Collection[str],
+        confirmed: Collection[str],
         learned: Learned,
     ) -> None:
         self.model, self.task, self.normal, self.false_alarms = model, task, normal, false_alarms
         self.classes = [normal, *sorted({*task.classes} - {normal, ANOMALY}), ANOMALY]
-        self.reviewed, self._learned = frozenset(reviewed), learned
+        self.reviewed, self.confirmed = frozenset(reviewed), frozenset(confirmed)
+        self._learned = learned
         self.encoder, self.good, self.copies = learned.reader, learned.good, learned.copies
         good, defects = slice(len(self.good)), slice(len(self.good), None)
         known = Known(
@@ -93,6 +97,7 @@ class Inspector:
             fitted=len(learned.state["held_out"]),
             scenes=learned.scenes[good],
             reviewed=torch.tensor([each.file in self.reviewed for each in self.good]),
+            checked=among(self.good, task, self.reviewed | self.confirmed),
             defects=self.readings(learned.readings[defects]),
             defect_scenes=learned.scenes[defects],
             kinds=[self.classes.index(str(each.label)) for each in learned.defects],
@@ -101,6 +106,24 @@ class Inspector:
         )
         self.judge = Judge(known, false_alarms)
         self.blank_detector = BlankDetector.of(fingerprints(self.good))
+
+    def confirm(self, files: Collection[str]) -> Self:
+        """Another inspector, which knows that these are good parts. They count in full towards its
+        threshold, and no finding doubts them.
+
+        Args:
+            files: Images of the normal class, as the finding `mislabelled_support` names them.
+
+        Raises:
+            ModelsError: A file is no image of the normal class, or this inspector was loaded from a
+                file, and so lacks the images to learn from.
+        """
+        good = {each.file for each in self.task.given if each.label == self.normal}
+        given = {files} if isinstance(files, str) else {*files}
+        if others := sorted(given - good):
+            raise DataError(f"These are not images of '{self.normal}': {', '.join(others)}.")
+        setup = self.normal, self.false_alarms, self.reviewed
+        return type(self)(self.model, self.task, *setup, self.state(), self.confirmed | given)
 
     def state(self) -> State:
         """What fitting has found, as named tensors that safetensors can store."""
@@ -127,6 +150,7 @@ class Inspector:
             normal=self.normal,
             false_alarms=self.false_alarms,
             reviewed=sorted(self.reviewed),
+            confirmed=sorted(self.confirmed),
             copies=self.copies,
         )
 
@@ -148,7 +172,13 @@ class Inspector:
             stored = {name: torch.from_numpy(each) for name, each in tensors.items()}
             learned = Learned.restore(version.encoder, task, stored, header.copies)
             inspector._assemble(
-                version, task, normal, header.false_alarms, header.reviewed, learned
+                version,
+                task,
+                normal,
+                header.false_alarms,
+                header.reviewed,
+                header.confirmed,
+                learned,
             )
         except (KeyError, IndexError, ValueError) as error:
             raise ModelFileError(f"{path} is not a saved inspector ({error}).") from error

@@ -49,6 +49,7 @@ class _Header(BaseModel):
     normal: str | None = None
     false_alarms: float = USUAL_FALSE_ALARMS
     reviewed: list[str] = []
+    confirmed: list[str] = []
     copies: dict[str, list[str]] = {}
 
 

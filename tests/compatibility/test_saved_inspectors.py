@@ -20,7 +20,7 @@ from harness.images import part
 FOLDER = Path(__file__).parent / "saved_inspectors"
 SMALL_GRID = (8, 12)
 READINGS = ("peaks", "means", "whole", "hottest")
-FIRST_CHANNELS = [-0.414, 4.356, -1.59, -0.308, 7.4, -0.038, -1.291, 2.885, -0.666]
+FIRST_CHANNELS = [-0.161, 7.262, -1.795, -0.521, 8.641, 0.108, -0.52, 5.119, -0.439]
 
 
 def answers(inspector):

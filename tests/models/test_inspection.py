@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy import stats
 
 from hardshot_models import FittedClassifier, Inspector, ModelsError, Predictor
 from hardshot_models.analysis.hardness import reference
@@ -16,7 +17,7 @@ from hardshot_models.inspection.acceptance import tradeoff_of
 from hardshot_models.inspection.judge import Judge, Known
 from hardshot_models.inspection.patches import Readings, fit_and_hold_out
 from hardshot_models.inspection.reader import choose_grid
-from hardshot_models.inspection.thresholds import fewest_good, threshold
+from hardshot_models.inspection.thresholds import fenced, fewest_good, threshold
 from hardshot_models.spec.acceptance import Wanted
 from hardshot_models.spec.results import Prediction
 from harness.images import encode, part
@@ -99,15 +100,25 @@ def test_defects_that_are_near_copies_are_all_learned_and_count_once(predictor):
     assert scores[1] == pytest.approx(scores[0], rel=0.2)
 
 
-def test_defects_among_the_good_parts_are_named_and_set_aside(predictor):
+def doubted(result):
+    return {each.files[0] for each in result.findings if each.kind == "mislabelled_support"}
+
+
+def test_defects_among_the_good_parts_are_named_and_discounted_until_confirmed(predictor, tmp_path):
     dirty = predictor.inspect({"good": [*GOOD, part(30, "stain"), part(31, "stain", (20, 16))]})
-    result = dirty.assess([part(100, "stain")])
+    result, odd = dirty.assess([part(100, "stain")]), {"support/good/20", "support/good/21"}
     assert result.predictions[0].label == "anomaly"
-    named = {file for each in result.findings if "aside" in each.message for file in each.fix.drop}
-    assert named == {"support/good/20", "support/good/21"}
-    # Were those two good, it would flag more than it was asked to.
-    assert (result.inspection.discounted >= 2, result.inspection.promised) == (True, False)
-    assert "too_few_good" not in [each.kind for each in result.findings]
+    assert {
+        f for each in result.findings if "discounts" in each.message for f in each.fix.drop
+    } == odd
+    assert (result.inspection.discounted, result.inspection.promised) == (2, False)
+
+    dirty.confirm("support/good/20").confirm(["support/good/21"]).save(tmp_path / "saved")
+    result = Inspector.load(tmp_path / "saved").assess([part(100, "stain", (20, 16))])
+    assert (result.inspection.discounted, result.inspection.promised) == (0, True)
+    assert (result.predictions[0].label, doubted(result) & odd) == ("good", set())
+    with pytest.raises(ModelsError, match="not images of 'good': nothing"):
+        dirty.confirm(["nothing"])
 
 
 def test_it_promises_its_share_if_it_has_enough_good_images_and_discounts_none(inspector):
@@ -116,17 +127,25 @@ def test_it_promises_its_share_if_it_has_enough_good_images_and_discounts_none(i
     assert (found.discounted, found.promised) == (0, True)
 
 
-@pytest.mark.parametrize(("odd", "discounted"), [(0, 0), (3, 2), (32, 6)])
-def test_every_good_image_above_the_wanted_share_counts_as_discounted(odd, discounted):
-    evidence = 0.1 * torch.special.ndtri((torch.arange(400.0) + 0.5) / 400).double()
-    evidence[400 - odd :] += 1
-    good = Readings(evidence.exp()[:, None], *torch.ones(2, 400, 2).double())
-    scenes, none = torch.arange(400), torch.zeros(400).bool()
+def judge_of(evidence, false_alarms):
+    count = len(evidence)
+    good = Readings(
+        evidence.double().exp()[:, None].expand(-1, 9), *torch.ones(2, count, 2).double()
+    )
+    scenes, none = torch.arange(count), torch.zeros(count).bool()
     no_defects = Readings(*(each[:0] for each in good))
-    judge = Judge(Known(good, 32, scenes, none, no_defects, scenes[:0], [], 2, (1, 1)), 0.01)
-    flagged = int((judge(good, none).margins > 0).sum())
-    assert flagged - judge.discounted == 3
-    assert judge.discounted == discounted
+    known = Known(good, 32, scenes, none, none, no_defects, scenes[:0], [], 2, (3, 3))
+    return Judge(known, false_alarms)
+
+
+@pytest.mark.parametrize(("odd", "discounted"), [(0, 0), (3, 0), (4, 4), (32, 0)])
+def test_it_names_every_good_image_that_lies_above_the_wanted_share(odd, discounted):
+    evidence = 0.1 * torch.special.ndtri((torch.arange(400.0) + 0.5) / 400)
+    evidence[400 - odd :] += 1
+    judge = judge_of(evidence, 0.01)
+    flagged = judge(judge.known.good, judge.known.checked).margins > 0
+    assert (flagged.sum(), judge.discounted.sum()) == (max(3, discounted), discounted)
+    assert (judge.suspect & flagged)[judge.discounted].all()
 
 
 def test_reviewed_images_neither_set_the_threshold_nor_measure_it(predictor):
@@ -146,11 +165,11 @@ def test_a_stored_state_spares_the_fitting_and_another_is_ignored(predictor, ins
 def test_the_resolution_follows_the_frames_size_and_shape(predictor, inspector):
     assert inspector.assess().inspection.resolution == (160, 104)
     tall = [opened(each).resize((200, 800)) for each in GOOD[:2]]
-    assert predictor.inspect({"good": tall}).assess().inspection.resolution == (112, 448)
+    assert predictor.inspect({"good": tall}).assess().inspection.resolution == (96, 400)
 
 
 @pytest.mark.parametrize(
-    ("side", "smooth", "fine"), [(200, 16, 16), (320, 28, 28), (900, 28, 40), (1500, 40, 40)]
+    ("side", "smooth", "fine"), [(200, 16, 16), (320, 25, 25), (900, 25, 40), (1500, 40, 40)]
 )
 def test_frames_with_fine_detail_get_more_patches(predictor, side, smooth, fine):
     grain = Image.fromarray(np.random.default_rng(0).integers(256, size=(64, 64), dtype=np.uint8))
@@ -248,19 +267,40 @@ def test_enough_good_scores_keep_the_promise(false_alarms):
     assert np.mean(flagged) == pytest.approx(false_alarms, abs=0.015)
 
 
-def test_the_fence_costs_skewed_scores_three_false_alarms_at_most():
-    scores = torch.randn(399).exp().exp()
-    assert (scores >= threshold(scores, 399, torch.empty(0), 0.05, 0)).sum() == 20 + 3
+@pytest.mark.parametrize(("count", "most"), [(20, 0.075), (100, 0.053)])
+@pytest.mark.parametrize(
+    "law", [stats.norm, stats.gumbel_r, stats.expon, stats.t(3), stats.lognorm(1)]
+)
+def test_skewed_and_heavy_tailed_scores_keep_near_the_wanted_share(law, count, most):
+    draws, none = (
+        torch.tensor(law.rvs(size=(1000, count), random_state=0)),
+        torch.zeros(count).bool(),
+    )
+    found = [threshold(fenced(each, none), count, torch.empty(0), 0.05, 0) for each in draws]
+    assert 0.04 < law.sf(found).mean() < most
 
 
 def test_a_few_defects_among_the_good_scores_neither_set_the_threshold_nor_go_unnamed():
     good = 0.1 * torch.special.ndtri(torch.linspace(0.025, 0.975, 20))
-    scores = torch.cat([good, torch.tensor([0.45, 0.5])])
-    assert good.max() < threshold(scores, 22, torch.empty(0), 0.05, 0) < 0.35
-    suspect, set_aside = thresholds.strays(scores, none := torch.zeros(22).bool(), 22)
-    assert (suspect.nonzero().flatten().tolist(), set_aside.any()) == ([20, 21], False)
+    scores, none = torch.cat([good, torch.tensor([0.45, 0.5])]), torch.zeros(22).bool()
+    assert good.max() < threshold(fenced(scores, none), 22, torch.empty(0), 0.05, 0) < 0.4
+    assert thresholds.strays(scores, none, 22).nonzero().flatten().tolist() == [20, 21]
     # Among many frames of two parts, the rarer part is no defect.
-    assert not thresholds.strays(scores, none, 2)[0].any()
+    assert not thresholds.strays(scores, none, 2).any()
+
+
+@pytest.mark.parametrize(
+    ("direction", "label"), [((1, 0, 0), 1), ((0, 1, 0), 2), ((1, 1, 0), 3), ((1, 0, 3), 3)]
+)
+def test_a_defect_is_named_only_if_one_kind_is_likelier_than_all_else(direction, label):
+    def readings(directions, distance):
+        rows = torch.tensor(directions).double()
+        return Readings(torch.full((len(rows), 9), distance).double(), rows, rows)
+
+    scenes, none = torch.arange(3), torch.zeros(3).bool()
+    good, defects = readings([(0, 0, -1)] * 3, 1), readings([(1, 0, 0), (0, 1, 0)], 9)
+    judge = Judge(Known(good, 3, scenes, none, none, defects, scenes[:2], [1, 2], 4, (3, 3)), 0.05)
+    assert judge(readings([direction], 9), none[:1]).logits.argmax() == label
 
 
 def test_a_rare_patch_strays_less_if_two_good_images_have_one_like_it():

@@ -219,11 +219,44 @@ def test_a_test_upload_may_be_one_folder_of_an_unseen_kind(line):
     assert line.get()["classes"] == ["good"]
 
 
-def test_the_page_says_when_the_threshold_discounts_good_images(local, key, http):
-    episode = upload(http, parts("good", 24) | {"good/odd.png": stained()}).json()
-    assert not episode["result"]["inspection"]["promised"]
+def doubted(result):
+    return [each["files"][0] for each in result["findings"] if "discounts" in each["message"]]
+
+
+def test_a_discounted_image_is_named_and_an_episode_can_confirm_it(local, key, http):
+    episode = upload(http, parts("good", 6) | {"good/odd.png": stained()}, name="odd").json()
+    assert "good/odd.png" in doubted(episode["result"])
     page = local.signed_in(key).get(f"/episodes/{episode['id']}").text
-    assert ("It discounts" in page, "so few" in page) == (True, False)
+    assert ("It discounts" in page, """{"confirm": ["good/odd.png"]}""" in page) == (True, True)
+    assert_problem(revise(http, episode, confirm=["good/7.png"]), 422, "not_a_good_part")
+
+    local.cli("predict", "--support", "odd", "--confirm", "odd.png", key=key)
+    newest = http.get("/v1/episodes").json()["items"][0]
+    assert (newest["changes"], newest["confirmed"]) == ("Confirmed 1 good part.", ["good/odd.png"])
+    later = revise(http, newest, false_alarms=0.1).json()
+    assert (later["confirmed"], doubted(later["result"])) == (["good/odd.png"], [])
+    assert revise(http, later, drop=["good/odd.png"]).json()["confirmed"] == []
+
+    made = http.post("/v1/classifiers", json={"episode": later["id"]}, headers=WAIT).json()
+    (sample,) = (http.get(f"/v1/classifiers/{made['id']}/samples/{s}") for s in made["confirmed"])
+    assert (sample.json()["file"], doubted(made["result"])) == ("good/odd.png", [])
+
+
+def test_confirming_a_good_part_makes_a_version_that_can_be_undone(local, key, http):
+    line = Line(http, parts("good", 6) | {"good/odd.png": stained()})
+    (odd,) = doubted(line.made["result"])
+    assert "This is a good part" in local.signed_in(key).get(f"/classifiers/{line.id}").text
+    assert f"--confirm {odd}" in local.cli("classifier", "show", line.id, key=key).stdout
+    flagged = line.predict(image := stained())
+    assert_problem(line.patch(confirm=[flagged["id"]]), 422, "not_a_good_part")
+
+    local.cli("classifier", "update", line.id, "--confirm", odd, key=key)
+    again = line.patch(confirm=[odd]).json()
+    assert (again["version"], again["confirmed"], doubted(again["result"])) == (2, [odd], [])
+    assert line.predict(image)["anomaly_score"] < flagged["anomaly_score"]
+    http.post(f"{line.url}/versions/1/restore", headers=WAIT).raise_for_status()
+    restored = line.get()
+    assert (restored["confirmed"], doubted(restored["result"])) == ([], [odd])
 
 
 def test_a_flagged_defect_of_the_wrong_kind_is_no_loss_to_a_revision():

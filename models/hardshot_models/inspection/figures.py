@@ -54,7 +54,7 @@ def result_of(inspector: "Inspector", measured: Sequence[Prediction], enough: in
         inspector.encoder.backbone.shape,
     )
     is_enough = good_images >= fewest_good(inspector.false_alarms)
-    discounted = inspector.judge.discounted if is_enough else 0
+    discounted = int(inspector.judge.discounted.sum())
     inspection = Inspection(
         missed=missed,
         rejected=rejected,
@@ -82,19 +82,20 @@ def result_of(inspector: "Inspector", measured: Sequence[Prediction], enough: in
 def _suspects(inspector: "Inspector") -> Iterator[Finding]:
     judge, normal = inspector.judge, inspector.normal
     given, rows = inspector.task.given, judge.suspect.nonzero().flatten().tolist()
-    rows.sort(key=lambda row: -float(judge.known.good.distances[row].max()))
+    peaks = judge.known.good.distances.amax(dim=1).tolist()
+    rows.sort(key=lambda row: (bool(judge.discounted[row]), peaks[row]), reverse=True)
     for row in rows[:_MOST_SUSPECTS]:
         file, content = inspector.good[row].file, inspector.good[row].content
-        effect = "It may hide other defects"
-        if judge.set_aside[row]:
-            effect = "It has been set aside, so parts like it are flagged"
+        effect = "It may raise the threshold, and so hide other defects"
+        if judge.discounted[row]:
+            effect = "The threshold discounts it, so parts like it are flagged"
         yield Finding(
             kind="mislabelled_support",
             classes=[normal],
             files=[file],
             message=f"{file} is unlike the other images of '{normal}', and may be defective. "
             f"{effect}. If it is defective, drop it or label it with its kind of defect. If it "
-            "is good, add more parts like it.",
+            "is good, confirm it.",
             fix=Fix(drop=[i.file for i in given if i.label == normal and i.content == content]),
         )
 

@@ -11,19 +11,20 @@ from torch.nn import functional
 
 from hardshot_models.encoders.backbones.patches import Grid
 from hardshot_models.inspection.patches import Readings, trust_in
-from hardshot_models.inspection.thresholds import allowed_above, spread, strays, threshold
+from hardshot_models.inspection.thresholds import fenced, spread, strays, threshold
 
 PLAUSIBLE = 0.1
 """The least probability of a class in a label set."""
 
 _NORMAL = 0
+_PEAK_SHARE = 0.005
 _HOTTEST_IN_A_KIND = 0.8
 """A kind shows more in the hottest patches than in the whole frame."""
 _USUAL_BAR = 0.5
 _DEFECTS_OF_THE_USUAL_BAR = 3
 _HIGHEST_BAR = 0.6
 _MOST_LOST_LIKENESS = 0.3
-_KIND_TEMPERATURE = 0.05
+_KIND_TEMPERATURE = 0.1
 _SPREADS_A_LOGIT = 0.5
 _MOST_LOGIT = 30.0
 _LEAST_MARGIN_OF_A_BLANK = math.log(10)
@@ -32,19 +33,28 @@ _TINY = 1e-9
 
 
 class Weights(NamedTuple):
-    """Of the terms of a score, beside the logarithm of its hottest patches' distance."""
+    """Within a score, whose main term is the logarithm of its furthest patches' distance."""
 
+    edge: float = 0.6
+    """Of the distances at the frame's edge, where good parts stray more too."""
     whole: float = 0.2
     """Of the logarithm of the whole frame's distance."""
-    like_hottest: float = 0.75
-    """Of the cosines between its hottest patches and those of the two nearest labelled defects."""
-    like_whole: float = 0.75
-    """Of the same, for the whole frame."""
+    likeness: float = 0.6
+    """Of the cosines with the two nearest labelled defects, by hottest patches and whole frames."""
     margin: float = 0.3
     """See `threshold`."""
 
 
 USUAL_WEIGHTS = Weights()
+
+
+def evidence(readings: Readings, grid: Grid, weights: Weights = USUAL_WEIGHTS) -> Tensor:
+    """(images,): of a defect of any kind, as a logarithm."""
+    rows, columns = grid
+    places = functional.pad(torch.ones(rows - 2, columns - 2), [1] * 4, value=weights.edge)
+    furthest = (readings.distances * places.flatten()).topk(math.ceil(_PEAK_SHARE * rows * columns))
+    peak, shift = furthest.values.mean(dim=1), readings.whole.square().mean(dim=1)
+    return (peak + _TINY**2).log() + weights.whole * (shift + _TINY**2).log()
 
 
 @dataclass(frozen=True)
@@ -60,6 +70,8 @@ class Known:
     reviewed: Tensor
     """A mask of the good images that were labelled for being doubtful. They are not typical, so
     they do not set the threshold."""
+    checked: Tensor
+    """A mask of those that a person has reviewed or confirmed, so that they are beyond doubt."""
     defects: Readings
     defect_scenes: Tensor
     kinds: Sequence[int]
@@ -85,9 +97,9 @@ class Judge:
     """Scores readings, and flags those above the threshold for a share of false alarms.
 
     Attributes:
-        suspect: A mask of the good images that may be defective. Their patches are not learned.
-        set_aside: A mask of those of them that do not set the threshold either.
         typical: A mask of the good images that set the threshold.
+        discounted: A mask of those of them that would raise it, if they counted in full.
+        suspect: A mask of the good images that may be defective, which includes those.
     """
 
     def __init__(self, known: Known, false_alarms: float, weights: Weights = USUAL_WEIGHTS) -> None:
@@ -95,9 +107,7 @@ class Judge:
         good, defects, fitted = known.good, known.defects, known.fitted
         # The errors of a few images' means make any two images seem alike.
         self._trust = trust_in(len(known.scenes[:fitted].unique()))
-        evidence, distinct = good.evidence(weights.whole), len(known.scenes.unique())
-        self.suspect, self.set_aside = strays(evidence, known.reviewed, distinct)
-        self.typical = ~self.set_aside & (~known.reviewed | known.reviewed.all())
+        self.typical = ~known.reviewed | known.reviewed.all()
         self._of_kind = torch.arange(known.classes)[:, None] == torch.tensor(known.kinds).long()
         self._directions = [
             functional.normalize(x, dim=1).T for x in (defects.hottest, defects.whole)
@@ -110,22 +120,22 @@ class Judge:
         self._bars = self._bars_of_kinds()
         self._good_scores = self._scores(good, self._good_likeness)
         self._defect_scores = self._scores(defects, self._defect_likeness)
-        self._threshold = self._threshold_of(self.typical, self._defect_scores)
-        self._unit = _SPREADS_A_LOGIT * spread(self._good_scores[self.typical])
+
+        typical = self._good_scores[self.typical]
+        self._counted = self._good_scores.clone()
+        self._counted[self.typical] = counted = fenced(typical, known.checked[self.typical])
+        self._threshold = self._threshold_of(counted, self._defect_scores)
+        is_lowered = self._threshold < self._threshold_of(typical, self._defect_scores)
+        self.discounted = (self._counted < self._good_scores) & is_lowered
+        odd = strays(evidence(good, known.grid, weights), known.checked, len(known.scenes.unique()))
+        self.suspect = odd | self.discounted
+        self._unit = _SPREADS_A_LOGIT * spread(counted)
         self._usual_peak = self._relief(good)[self.typical].amax(dim=1).median()
 
     @property
     def good_images(self) -> int:
         """How many distinct ones set its threshold."""
         return len(self.known.scenes[self.typical].unique())
-
-    @property
-    def discounted(self) -> int:
-        """How many more good images lie above its threshold than the share of false alarms allows.
-        It takes them for defects, and keeps to that share only if they are."""
-        scores = self._good_scores[self.typical | self.set_aside]
-        above = int((scores > self._threshold).sum())
-        return max(above - allowed_above(len(scores), self._false_alarms), 0)
 
     def __call__(self, readings: Readings, blank: Tensor) -> Verdicts:
         """No verdict depends on another image. Those under the mask `blank` are anomalies."""
@@ -137,11 +147,12 @@ class Judge:
     def held_out(self) -> Verdicts:
         """For the good images and then the defects, each as if it had not been learned."""
         good, defects = self._good_scores, self._defect_scores
+        typical = self._counted[self.typical]
         other_scenes = (self.typical & (self.known.scenes != own) for own in self.known.scenes)
         thresholds = [
-            self._threshold_of(others, defects) if others.any() else self._threshold
+            self._threshold_of(self._counted[others], defects) if others.any() else self._threshold
             for others in other_scenes
-        ] + [self._threshold_of(self.typical, defects[others]) for others in self._other_defects]
+        ] + [self._threshold_of(typical, defects[others]) for others in self._other_defects]
         scores = torch.cat([good, defects])
         likeness = torch.cat([self._good_likeness, self._defect_likeness], dim=1)
         return self._verdicts(scores - torch.tensor(thresholds, dtype=scores.dtype), likeness)
@@ -163,10 +174,9 @@ class Judge:
         return smooth - smooth.mean(dim=1, keepdim=True)
 
     def _threshold_of(self, good: Tensor, defects: Tensor) -> float:
-        """From a mask of the good images, and the scores of defects. All of its good images decide
-        the rule, so that holding one out measures the rule that it answers by."""
-        scores, distinct = self._good_scores[good], self.good_images
-        return threshold(scores, distinct, defects, self._false_alarms, self._weights.margin)
+        """From the scores of some good images, and of defects. All of its good images decide the
+        rule and the fence, so that holding one out measures the rule that it answers by."""
+        return threshold(good, self.good_images, defects, self._false_alarms, self._weights.margin)
 
     def _likeness(self, readings: Readings) -> Tensor:
         """(2, images, defects): the cosines of their hottest patches, and of their whole frames."""
@@ -176,13 +186,13 @@ class Judge:
         return torch.stack([functional.normalize(own, dim=1) @ theirs for own, theirs in pairs])
 
     def _scores(self, readings: Readings, likeness: Tensor) -> Tensor:
-        weights, evidence = self._weights, readings.evidence(self._weights.whole)
+        of_any_kind = evidence(readings, self.known.grid, self._weights)
         if not self.known.kinds:
-            return evidence
+            return of_any_kind
         first, nearest = likeness.max(dim=2)
         second = (likeness * self._other_defects[nearest]).amax(dim=2)
         best = self._trust * (first.clamp_min(0) + second)
-        return evidence + weights.like_hottest * best[0] + weights.like_whole * best[1]
+        return of_any_kind + self._weights.likeness * best.sum(dim=0)
 
     def _bars_of_kinds(self) -> Tensor:
         """(classes,): how like one of its defects an image must be, to be given a kind's name.
@@ -199,14 +209,18 @@ class Judge:
         return bars.clamp_max(_HIGHEST_BAR)
 
     def _verdicts(self, margins: Tensor, likeness: Tensor) -> Verdicts:
-        """A flagged image is of the kind whose bar it clears by most, or else an anomaly."""
+        """A flagged image is named after a kind only if that is likelier than all other kinds and
+        an unknown one together. Otherwise it is an anomaly."""
         columns = torch.arange(self.known.classes)
         kinds = _NEVER * (columns != columns[-1]).double()
         kinds = kinds.expand(len(margins), -1)
         if self.known.kinds:
             nearest = torch.where(self._of_kind, _in_kind(likeness)[:, None], _NEVER).amax(dim=2)
-            kinds = torch.maximum(kinds, nearest - self._bars)
-        kinds = (kinds - kinds.amax(dim=1, keepdim=True)) / _KIND_TEMPERATURE
+            own = torch.maximum(kinds, (nearest - self._bars) / _KIND_TEMPERATURE)
+            odds = own.exp()
+            rivals = (odds.sum(dim=1, keepdim=True) - odds + _TINY).log()
+            kinds = torch.where(columns == columns[-1], kinds, own - rivals)
+        kinds = kinds - kinds.amax(dim=1, keepdim=True)
         logits = torch.where(columns == _NORMAL, -margins[:, None] / self._unit, kinds)
         return Verdicts(margins, logits.clamp(-_MOST_LOGIT, _MOST_LOGIT))
 

@@ -17,7 +17,7 @@ from hardshot_models.encoders.backbones.patches import Grid
 from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.encoders.features import Features
 from hardshot_models.heads.base import State
-from hardshot_models.inspection.judge import USUAL_WEIGHTS
+from hardshot_models.inspection.judge import evidence
 from hardshot_models.inspection.patches import Gaussians, GoodPatches, Readings, fit_and_hold_out
 from hardshot_models.inspection.reader import PatchEncoder, Reader, choose_grid
 from hardshot_models.inspection.thresholds import MOST_GOOD, strays
@@ -28,7 +28,7 @@ _MOST_FITTED = 32
 _MOST_REVIEWED_FITTED = 8
 _MOST_DEFECTS = 200
 _LEAST_CORRELATION_OF_STILLS = 0.98
-_STATE_FORMAT = 2
+_STATE_FORMAT = 3
 """Raise it when a change alters what fitting gives, so that the service fits again. A saved
 inspector is never fitted again, and does not depend on it."""
 
@@ -74,7 +74,12 @@ class Learned:
 
 
 def learn(
-    base: Encoder, task: Task, normal: str, reviewed: Collection[str], stored: State | None
+    base: Encoder,
+    task: Task,
+    normal: str,
+    reviewed: Collection[str],
+    confirmed: Collection[str],
+    stored: State | None,
 ) -> Learned:
     """The arguments are those of `Inspector`."""
     # Grouped by themselves, or labelling a defect would change which of them are near copies.
@@ -86,12 +91,18 @@ def learn(
 
     fitted, others = good[:_MOST_FITTED], good[_MOST_FITTED:]
     grid = choose_grid([each.features for each in fitted], task.effort)
-    is_reviewed = torch.tensor([each.file in reviewed for each in fitted])
-    state = _fit(PatchEncoder(base, grid), fitted, scenes[: len(fitted)], is_reviewed, stored)
+    checked = among(fitted, task, {*reviewed, *confirmed})
+    state = _fit(PatchEncoder(base, grid), fitted, scenes[: len(fitted)], checked, stored)
     reader = _reader(base, grid, state)
     readings = torch.cat([state["held_out"], read(reader, others + defects)])
     numbers = torch.tensor(scenes + defect_scenes)
     return Learned(reader, state, good, defects, numbers, readings, copies)
+
+
+def among(images: Sequence[Example], task: Task, files: Collection[str]) -> Tensor:
+    """A mask of the images that are one of these files of the task, or an exact copy of one."""
+    contents = {(each.content, each.label) for each in task.given if each.file in files}
+    return torch.tensor([(each.content, each.label) in contents for each in images])
 
 
 def read(reader: Reader, images: Sequence[Example]) -> Tensor:
@@ -114,20 +125,20 @@ def _fit(
     encoder: PatchEncoder,
     good: Sequence[Example],
     scenes: Sequence[int],
-    reviewed: Tensor,
+    checked: Tensor,
     stored: State | None,
 ) -> State:
     """What these images' patches are like, and each image's reading by the others."""
-    about = json.dumps([_STATE_FORMAT, encoder.digest, scenes, reviewed.tolist()]).encode()
+    about = json.dumps([_STATE_FORMAT, encoder.digest, scenes, checked.tolist()]).encode()
     hashed = hashlib.sha256(b"".join([about, *(b"".join(each.content) for each in good)]))
     digest = torch.tensor(list(hashed.digest()), dtype=torch.uint8)
     if stored and "whitening" in stored and stored["digest"].equal(digest):
         return stored
     images = [encoder.patches(each) for each in _features(encoder, good)]
     patches, held_out = fit_and_hold_out(images, scenes)
-    evidence = Readings.of(held_out, images[0].shape[1]).evidence(USUAL_WEIGHTS.whole)
+    found = evidence(Readings.of(held_out, images[0].shape[1]), encoder.grid)
     # Defective parts among the good ones would teach it that their defects are usual.
-    if (aside := strays(evidence, reviewed, len(set(scenes)))[0]).any():
+    if (aside := strays(found, checked, len(set(scenes)))).any():
         rows = (~aside).nonzero().flatten().tolist()
         patches, held_out[rows] = fit_and_hold_out(
             [images[n] for n in rows], [scenes[n] for n in rows]

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_SHRINKAGE = 0.05
+_SHRINKAGE = 0.2
 """Added to each variance, as a share of their mean."""
 _LEAST_VARIANCE = 1e-8
 _HOTTEST_SHARE = 0.01
@@ -44,12 +44,6 @@ class Readings(NamedTuple):
         """From rows that `GoodPatches.read` gave."""
         width = (vectors.shape[1] - patches) // 2
         return cls(*vectors.double().split([patches, width, width], dim=1))
-
-    def evidence(self, weight_of_the_whole: float) -> Tensor:
-        """Of a defect of any kind, as a logarithm."""
-        peak = _furthest(self.distances, _HOTTEST_SHARE).values.mean(dim=1)
-        shift = self.whole.square().mean(dim=1)
-        return (peak + _TINY).log() + weight_of_the_whole * (shift + _TINY).log()
 
 
 class Sums(NamedTuple):

@@ -19,7 +19,7 @@ from hardshot_models.spec.catalogue import Effort
 READINGS = "readings-"
 """The start of every reader's digest."""
 
-_PATCHES = {"quick": 16**2, "standard": 28**2, "thorough": 40**2}
+_PATCHES = {"quick": 16**2, "standard": 25**2, "thorough": 40**2}
 _FINE_DETAIL = 0.6
 """The sharpness of a frame with a grain or with small components, which shrinking would lose."""
 _SMALL_FRAME = 280**2

@@ -1,7 +1,7 @@
-"""The score above which a part is flagged, and the good images that are too odd to set it."""
+"""The score above which a part is flagged, and the good images that may be defective."""
 
 import math
-from statistics import NormalDist, linear_regression
+from statistics import linear_regression
 
 import torch
 from scipy.special import stdtrit
@@ -15,32 +15,25 @@ _LEAST_SPREAD = 0.05
 _DEVIATIONS_A_MEAN_DEVIATION = 1.25
 _FEWEST_DEGREES_OF_FREEDOM = 2
 _MOST_SPREADS_OF_MARGIN = 2
-_MOST_HIDDEN = 3
-_DEVIATIONS_TO_THE_FENCE = 1.2
-_DEVIATIONS_TO_THE_FENCE_WITH_DEFECTS = 2.4
-"""Likeness to labelled defects skews the scores of good parts, and lifts hidden defects further."""
 _ROUNDING = 1e-9
 
-_DEVIATIONS_OF_A_STRAY = 3
 _FEWEST_TO_COMPARE = 5
+_IMAGES_A_HIDDEN_DEFECT = 10
+_MOST_HIDDEN = 4
+_TAILS_TO_THE_FENCE = 1.5
+"""So far that from 20 images, even log-normal scores get 7% of false alarms for a wanted 5%."""
+
 _FEWEST_TO_SUSPECT = 10
 _MOST_STRAYS = 0.2
 _SUSPECTS_BY_CHANCE = 0.4
 """How many of a normal sample would be suspected."""
-_SUSPECT = math.log(1.2)
-_SET_ASIDE = math.log(2)
-_MOST_SET_ASIDE = 4
-"""Among many good images, more than these are a variant of the good part, or too few to matter."""
+_LEAST_EXCESS = math.log(1.2)
+_LEAST_EXCESS_AMONG_FEW = math.log(2)
 
 
 def fewest_good(false_alarms: float) -> int:
     """How many good images it takes to promise this share of false alarms."""
     return max(_FEWEST_TO_RANK, math.ceil(1 / false_alarms - 1 - _ROUNDING))
-
-
-def allowed_above(count: int, false_alarms: float) -> int:
-    """How many of so many good scores lie above their conformal quantile."""
-    return max(count - math.ceil((count + 1) * (1 - false_alarms) - _ROUNDING), 0)
 
 
 def threshold(
@@ -49,25 +42,36 @@ def threshold(
     """From the held-out scores of good parts, of which so many are `distinct`, and of defects.
 
     It is the conformal quantile: a fresh good part scores above the k-th lowest of n with a chance
-    of 1 - k / (n + 1), whatever the scores' distribution. But one defect among 20 good parts would
-    be that quantile. So it is held to a fence, well beyond where most scores say it should lie, as
-    long as that discounts no more than three of them.
+    of 1 - k / (n + 1), whatever the scores' distribution.
 
     The highest of a few scores is mostly luck, so those give Student's prediction bound instead,
     which promises nothing. That is raised by the share `margin` of any gap to the labelled defects.
     """
     count = len(good)
     if distinct >= _FEWEST_TO_RANK:
-        rank = count - allowed_above(count, false_alarms)
-        rising, (mean, deviation) = good.sort().values, _bulk(good)
-        beyond = _DEVIATIONS_TO_THE_FENCE_WITH_DEFECTS if len(defects) else _DEVIATIONS_TO_THE_FENCE
-        deviations = NormalDist().inv_cdf(1 - false_alarms) + beyond
-        least, most = rising[max(rank - 1 - _MOST_HIDDEN, 0)], rising[rank - 1]
-        return min(max(mean + deviations * deviation, float(least)), float(most))
+        rank = math.ceil((count + 1) * (1 - false_alarms) - _ROUNDING)
+        return float(good.kthvalue(min(rank, count)).values)
     spreads = -stdtrit(max(count - 1, _FEWEST_DEGREES_OF_FREEDOM), false_alarms)
     bound = float(good.quantile(0.5) + spreads * math.sqrt(1 + 1 / count) * spread(good))
     gap = max(float(defects.min()) - bound, 0) if len(defects) else 0
     return bound + min(margin * gap, _MOST_SPREADS_OF_MARGIN * spread(good))
+
+
+def fenced(good: Tensor, checked: Tensor) -> Tensor:
+    """Good parts' scores, with those beyond a fence lowered to it unless they are `checked`.
+
+    One defect among 20 good parts would be their quantile. So a tenth of them, and four at most,
+    play no part in placing the fence. It lies beyond the highest of the rest, by a multiple of the
+    scale of an exponential tail that is fitted above the median. The more skewed the scores are,
+    the further out it is, and whatever their distribution, it lowers no more than those few.
+    """
+    if (count := len(good)) < _FEWEST_TO_COMPARE:
+        return good
+    hidden = min(int(count / _IMAGES_A_HIDDEN_DEFECT + 0.5), _MOST_HIDDEN)
+    falling, half = good.sort(descending=True).values, count // 2
+    tail = (falling[:half].clamp_max(falling[hidden]) - falling[half]).sum() / (half - hidden)
+    fence = falling[hidden] + _TAILS_TO_THE_FENCE * tail.clamp_min(_LEAST_SPREAD)
+    return torch.where(checked, good, good.clamp_max(fence))
 
 
 def spread(scores: Tensor) -> float:
@@ -76,21 +80,18 @@ def spread(scores: Tensor) -> float:
     return max(_DEVIATIONS_A_MEAN_DEVIATION * deviation, _LEAST_SPREAD)
 
 
-def strays(evidence: Tensor, checked: Tensor, distinct: int) -> tuple[Tensor, Tensor]:
-    """Two masks over good images: those that may be defective, and those of them that are so far
-    out that they are set aside. Setting a good one aside adds false alarms, so that takes more.
-    Those under the mask `checked` are known to be good. If few images are `distinct`, they say too
-    little of how good parts vary to suspect any but those that are far out."""
+def strays(evidence: Tensor, checked: Tensor, distinct: int) -> Tensor:
+    """A mask of the good images that may be defective. Those that are `checked` are known to be
+    good. If few images are `distinct`, they say too little of how good parts vary to suspect any
+    but those that are far out."""
     if (count := int((~checked).sum())) < _FEWEST_TO_COMPARE:
-        return torch.zeros_like(checked), torch.zeros_like(checked)
+        return torch.zeros_like(checked)
     mean, deviation = _bulk(evidence[~checked])
     above = (evidence - mean).masked_fill(checked, 0)
     place = above.argsort(descending=True).argsort()
     deviations = -stdtrit(count - 1, _SUSPECTS_BY_CHANCE / max(count, _FEWEST_TO_RANK))
-    suspect = (place < int(_MOST_STRAYS * count)) & (above > max(deviations * deviation, _SUSPECT))
-    far = suspect & (above > max(_DEVIATIONS_OF_A_STRAY * deviation, _SET_ASIDE))
-    far &= place < _MOST_SET_ASIDE
-    return suspect if distinct >= _FEWEST_TO_SUSPECT else far, far
+    least = _LEAST_EXCESS if distinct >= _FEWEST_TO_SUSPECT else _LEAST_EXCESS_AMONG_FEW
+    return (place < int(_MOST_STRAYS * count)) & (above > max(deviations * deviation, least))
 
 
 def _bulk(scores: Tensor) -> tuple[float, float]:

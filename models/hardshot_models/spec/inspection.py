@@ -104,8 +104,8 @@ class Inspection(ErrorRates):
     good_images: int = Field(description="The distinct ones that its threshold was set from.")
     discounted: int = Field(
         default=0,
-        description="The good images that its threshold takes for defects. If they are good, it "
-        "flags more than `false_alarms`.",
+        description="How many good images its threshold takes for defects. Findings name them. If "
+        "they are good, it flags more than `false_alarms` until they are confirmed.",
     )
     promised: bool = Field(
         description="Whether it has enough good images for `false_alarms`, and has discounted none."

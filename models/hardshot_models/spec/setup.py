@@ -17,6 +17,10 @@ ABOUT_NORMAL = (
 )
 ABOUT_FALSE_ALARMS = "With a normal class: the share of good parts that may be flagged."
 ABOUT_REGION = "Left, top, right and bottom, as fractions of the frame. The rest is ignored."
+ABOUT_CONFIRM = (
+    "Images of the normal class that really are good parts, however odd they look: an episode's "
+    "files, or a classifier's sample ids. They count in full, and no finding doubts them."
+)
 
 Box = tuple[float, float, float, float]
 
@@ -43,6 +47,7 @@ class Setup(BaseModel):
     normal: str | None = Field(default=None, description=ABOUT_NORMAL)
     false_alarms: FalseAlarms = Field(default=USUAL_FALSE_ALARMS, description=ABOUT_FALSE_ALARMS)
     region: Region | None = Field(default=None, description=ABOUT_REGION)
+    confirmed: list[str] = Field(default=[], description=ABOUT_CONFIRM)
 
     @field_validator("region")
     @classmethod
@@ -71,9 +76,11 @@ class Setup(BaseModel):
     def changes_from(self, old: "Setup") -> list[str]:
         """What differs, in phrases such as "set the false alarms to 1%"."""
         region = self.region and ", ".join(f"{each:g}" for each in self.region)
+        added = len({*self.confirmed} - {*old.confirmed})
         phrases = {
             "normal": f"set the normal class to {self.normal or 'none'}",
             "false_alarms": f"set the false alarms to {100 * self.false_alarms:g}%",
             "region": f"set the region to {region or 'the whole frame'}",
         }
-        return [text for name, text in phrases.items() if getattr(self, name) != getattr(old, name)]
+        changes = [text for at, text in phrases.items() if getattr(self, at) != getattr(old, at)]
+        return changes + [f"confirmed {added:,} good part{'s' * (added > 1)}"] * bool(added)

@@ -39,6 +39,9 @@ def print_classifier(classifier: Classifier) -> None:
             out.print(looks)
         for finding in result.findings:
             out.print(f"- {finding.message}")
+            if result.inspection and finding.kind == "mislabelled_support":
+                confirm = f"hardshot classifier update {classifier.id} --confirm {finding.files[0]}"
+                out.print(f"  {confirm}", style="dim", soft_wrap=True)
 
 
 def print_classes(classifier: Classifier) -> None:

@@ -282,6 +282,9 @@ def update(
     normal: NormalOption = None,
     false_alarms: FalseAlarmsOption = None,
     region: RegionOption = None,
+    confirm: Annotated[
+        list[str] | None, typer.Option(metavar="SAMPLE", help="Confirm a good part, by its id.")
+    ] = None,
     precision: Annotated[
         float | None, typer.Option(help="The share of accepted predictions that must be right.")
     ] = None,
@@ -304,6 +307,7 @@ def update(
             normal=normal,
             false_alarms=false_alarms,
             region=edges_of(region),
+            confirm=confirm or (),
             precision=precision,
             class_precision=stricter or None,
             min_confidence=min_confidence,

@@ -87,6 +87,7 @@ def predict(
     labels: Annotated[Path | None, _change("The same from a label table.", "TABLE")] = None,
     drop: Annotated[list[str] | None, _change("Leave an image out.", "FILE")] = None,
     move_to_support: Annotated[list[str] | None, _change("Learn from a query.", "FILE")] = None,
+    confirm: Annotated[list[str] | None, _change("Confirm a good part.", "FILE")] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the whole episode as JSON.")
     ] = False,
@@ -95,7 +96,7 @@ def predict(
     flags: UploadFlags,
 ) -> None:
     """Classify images, and say how hard the task is, why, and what to do."""
-    changes = any([fix, label, labels, drop, move_to_support])
+    changes = any([fix, label, labels, drop, move_to_support, confirm])
     for wrong, advice in (
         (as_json and as_csv, "Choose one of --json and --csv."),
         (not (folder or support), "Give a folder or zip, or --support NAME."),
@@ -164,6 +165,7 @@ def predict(
                     labels={**listed, **{find(file): to for file, to in given_labels(label or [])}},
                     drop=map(find, drop or []),
                     move_to_support=map(find, move_to_support or []),
+                    confirm=map(find, confirm or []),
                     if_newest=by_name,
                     **options,
                 )

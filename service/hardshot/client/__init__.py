@@ -356,6 +356,7 @@ class Client(AdminClient):
         drop: Iterable[str] = (),
         labels: Mapping[str, str | None] | None = None,
         move_to_support: Iterable[str] = (),
+        confirm: Iterable[str] = (),
         model: str | None = None,
         benchmark: str | None = None,
         effort: Effort | None = None,
@@ -377,6 +378,7 @@ class Client(AdminClient):
             drop: The files to leave out.
             labels: New labels by file. None takes a query's label away.
             move_to_support: The labelled queries to learn from.
+            confirm: The files of the normal class that are good parts, however odd they look.
             model: Another model than the episode's.
             benchmark: Another benchmark than the episode's.
             effort: Another effort than the episode's: `auto`, `quick`, `standard` or `thorough`.
@@ -392,7 +394,9 @@ class Client(AdminClient):
         Returns:
             The revision, which is a new episode, with its `result` and its `effect`.
         """
-        changes = combined(filter(None, fixes), list(drop), labels or {}, list(move_to_support))
+        changes = combined(
+            filter(None, fixes), list(drop), labels or {}, list(move_to_support), list(confirm)
+        )
         queued = self._call(
             Episode,
             "POST",

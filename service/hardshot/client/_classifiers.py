@@ -348,6 +348,7 @@ class ClassifierClient:
         normal: str | None = None,
         false_alarms: float | None = None,
         region: Sequence[float] | None = None,
+        confirm: Iterable[str] = (),
         precision: float | None = None,
         class_precision: Mapping[str, float | None] | None = None,
         min_confidence: float | None = None,
@@ -362,6 +363,7 @@ class ClassifierClient:
             normal: The class of good parts. An empty name ends inspection.
             false_alarms: The share of good parts that may be flagged.
             region: As for `create`. `(0, 0, 1, 1)` is the whole frame.
+            confirm: The ids of samples of the normal class that are good, however odd they look.
             precision: The share of `accepted` predictions that must be right.
             class_precision: A higher one for the predictions of some classes. None for a class
                 takes its own away.
@@ -375,6 +377,7 @@ class ClassifierClient:
             "effort": effort,
             "false_alarms": false_alarms,
             "region": region and list(region),
+            "confirm": list(confirm) or None,
             "precision": precision,
             "class_precision": class_precision and dict(class_precision),
             "min_confidence": min_confidence,

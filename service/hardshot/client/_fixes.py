@@ -7,11 +7,15 @@ from hardshot.schemas import Fix
 
 
 def combined(
-    fixes: Iterable[Fix], drop: list[str], labels: Mapping[str, str | None], move: list[str]
+    fixes: Iterable[Fix],
+    drop: list[str],
+    labels: Mapping[str, str | None],
+    move: list[str],
+    confirm: list[str],
 ) -> dict[str, Any]:
     """The caller's changes overrule the fixes, and a fix that drops a file overrules the others.
     Of the fixes that name a model, the first decides."""
-    listed, own = list(fixes), {*drop, *labels, *move}
+    listed, own = list(fixes), {*drop, *labels, *move, *confirm}
     dropped = {file for fix in listed for file in fix.drop} - own
     settled = own | dropped
     relabelled = {f: label for fix in listed for f, label in fix.labels.items() if f not in settled}
@@ -23,5 +27,6 @@ def combined(
         "drop": sorted({*dropped, *drop}),
         "labels": {**relabelled, **labels},
         "move_to_support": sorted({*moved, *move}),
+        **({"confirm": confirm} if confirm else {}),
         **({"add_earlier": earlier} if earlier else {}),
     } | ({"model": models[0]} if models else {})

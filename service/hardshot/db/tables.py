@@ -303,6 +303,7 @@ class SetupColumns:
         default=USUAL_FALSE_ALARMS, server_default=str(USUAL_FALSE_ALARMS)
     )
     region: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))
+    confirmed: Mapped[list[Any]] = mapped_column(JSON, default=list, server_default="[]")
 
     @property
     def setup(self) -> Setup:
@@ -312,6 +313,7 @@ class SetupColumns:
     def setup(self, setup: Setup) -> None:
         self.normal, self.false_alarms = setup.normal, setup.false_alarms
         self.region = list(setup.region) if setup.region else None
+        self.confirmed = setup.confirmed
 
     @classmethod
     def is_plain(cls) -> ColumnElement[bool]:

@@ -96,6 +96,9 @@ class ModelRef(BaseModel):
         return f"{self.name}@{self.version}"
 
 
+_MOST_CONFIRMED = 500
+
+
 class SetupChanges(BaseModel):
     """What is left out stays as it is. Null takes a normal class or a region away."""
 
@@ -104,13 +107,19 @@ class SetupChanges(BaseModel):
         default=setup.USUAL_FALSE_ALARMS, description=setup.ABOUT_FALSE_ALARMS
     )
     region: setup.Region | None = Field(default=None, description=setup.ABOUT_REGION)
+    confirm: list[str] = Field(
+        default=[],
+        max_length=_MOST_CONFIRMED,
+        description=f"{setup.ABOUT_CONFIRM} They are added to `confirmed`.",
+    )
 
     @property
     def setup_given(self) -> dict[str, Any]:
-        return self.model_dump(include={*Setup.model_fields}, exclude_unset=True)
+        return self.model_dump(include={*SetupChanges.model_fields}, exclude_unset=True)
 
     def applied_to(self, old: Setup) -> Setup:
-        return Setup.model_validate(old.model_dump() | self.setup_given)
+        confirmed = sorted({*old.confirmed, *self.confirm})
+        return Setup.model_validate(old.model_dump() | self.setup_given | {"confirmed": confirmed})
 
 
 class Revision(SetupChanges):

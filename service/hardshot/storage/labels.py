@@ -159,6 +159,16 @@ def check_normal(normal: str, classes: Collection[str]) -> None:
         raise InvalidError("invalid_normal_class", detail)
 
 
+def check_confirmed(given: Iterable[str], good: Iterable[str], normal: str | None) -> None:
+    """Refuse to confirm any image but the `good` ones, which it learns as the normal class."""
+    if others := sorted({*given}.difference(good)):
+        why = (
+            f"These are not among its examples of {normal}" if normal else "It has no normal class"
+        )
+        detail = f"{why}, so it cannot confirm them as good parts: {listing(others)}."
+        raise InvalidError("not_a_good_part", detail, others)
+
+
 def check_sizes(
     sizes: Counter[str], settings: Settings, before: Counter[str], normal: str | None
 ) -> None:

@@ -113,7 +113,9 @@ def _solve(
 ) -> tuple[Result, str | None]:
     """The result, and the key of the reference losses that it was ranked among."""
     if episode.normal:
-        inspector = Inspector(predictor, task, episode.normal, episode.false_alarms)
+        inspector = Inspector(
+            predictor, task, episode.normal, episode.false_alarms, confirmed=episode.confirmed
+        )
         return inspector.assess(queries), None
     classifier = FittedClassifier(predictor, task, queries=lambda: queries)
     with threads_for(len(task.given) + len(queries)):

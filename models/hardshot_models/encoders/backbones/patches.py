@@ -22,6 +22,7 @@ Grid = tuple[int, int]
 
 _DEPTHS = (1 / 3, 1 / 2, 2 / 3)
 BLOCKS = len(_DEPTHS)
+_CENTRING = 0.5
 _CONV4_STRIDE = 8
 _CONV4_WIDTH = 64
 _SHAPES_AN_OCTAVE = 3  # Each shape is compiled by itself, so there are few.
@@ -51,8 +52,14 @@ def _describe(backbone: Backbone, grid: Grid, stride: int, width: int) -> None:
     backbone.dimension = backbone.widths[0]
 
 
+def _centred(patches: Tensor) -> Tensor:
+    """From (images, blocks, patches, width). A change of light moves all of a frame's patches, and
+    a defect few, so part of the frame's own mean is taken off. The rest shows a change of all."""
+    return (patches - _CENTRING * patches.mean(dim=2, keepdim=True)).flatten(1)
+
+
 def _of_patches(digest: str, shape: tuple[int, int]) -> str:
-    return hashlib.sha256(f"{digest}:patches:{_DEPTHS}:{shape}".encode()).hexdigest()
+    return hashlib.sha256(f"{digest}:patches:{_DEPTHS}:{_CENTRING}:{shape}".encode()).hexdigest()
 
 
 def _refusal(name: str) -> DataError:
@@ -94,7 +101,7 @@ class _Tokens(nn.Module):
         self.network, self._layers = network, layers
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        return {"patches": self.network.patches(images, self._layers).flatten(1)}
+        return {"patches": _centred(self.network.patches(images, self._layers))}
 
 
 class _Conv4Patches(Backbone):
@@ -108,7 +115,7 @@ class _Conv4Patches(Backbone):
         for block in self.blocks:
             maps = block(maps)
             found.append(functional.adaptive_avg_pool2d(maps, self._grid).flatten(2).mT)
-        return torch.cat(found, dim=1).flatten(1)
+        return _centred(torch.stack(found, dim=1))
 
     def identity(self, precision: str) -> str:
         return _of_patches(super().identity(precision), self.shape)

@@ -146,6 +146,7 @@ def create(
         samples = new_samples(row.id, ((i.file, i.key, i.size) for i in images))
         session.add_all(samples)
         given = {s: image.label for s, image in zip(samples, images, strict=True) if image.label}
+        row.confirmed = sorted(each.id for each in given if each.file in setup.confirmed)
         source = origin.description if origin else "an upload"
         what = f"Made from {source}, with {counted(len(given), 'label')}"
         labels.edit(session, settings, row, user_id, ("upload", what), given)

@@ -12,7 +12,7 @@ from hardshot.db.classifiers import ClassifierRow, VersionRow
 from hardshot.db.paging import Paging, page_of
 from hardshot.db.tables import UNFINISHED, ModelVersionRow, UserRow
 from hardshot.jobs import maintenance
-from hardshot.schemas import Page, Progress, Setup
+from hardshot.schemas import Page, Progress, SetupChanges
 from hardshot.schemas.classifiers import Classifier, ClassifierUpdate
 from hardshot.storage import consent, labels, references, tasks, testing
 from hardshot.storage.backend import Backend
@@ -91,7 +91,7 @@ def update_classifier(access: Access, changes: ClassifierUpdate) -> None:
         elif "allow_training" in given and row.allow_training:
             freed = consent.withdraw(session, access.find(session, "own"))
         _change_model(access, session, row, choice, changes.effort if "effort" in given else None)
-        _change_setup(access, session, row, changes.applied_to(row.setup))
+        _change_setup(access, session, row, changes)
         if maintenance.next_step(session, row):
             maintenance.schedule(session, row)
         if "name" in given:
@@ -124,8 +124,14 @@ def _change_model(
         labels.edit(session, settings, row, user_id, ("model", "; ".join(what)), {})
 
 
-def _change_setup(access: Access, session: Session, row: ClassifierRow, setup: Setup) -> None:
+def _change_setup(
+    access: Access, session: Session, row: ClassifierRow, changes: SetupChanges
+) -> None:
     """That too is an edit."""
+    setup = changes.applied_to(row.setup)
+    if changes.confirm:
+        good = (s.id for s in labels.labelled(session, row.id) if s.true_label == setup.normal)
+        labels.check_confirmed(changes.confirm, good, setup.normal)
     if what := "; ".join(each[0].upper() + each[1:] for each in setup.changes_from(row.setup)):
         if row.test_edits and setup.normal != row.normal:  # Other test images may count.
             testing.rescore(row)

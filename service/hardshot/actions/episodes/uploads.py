@@ -28,6 +28,7 @@ from hardshot.schemas import Notice, Revision, Setup, SetupChanges
 from hardshot.schemas.uploads import Reading
 from hardshot.storage import consent, removals
 from hardshot.storage.backend import Backend
+from hardshot.storage.labels import check_confirmed
 from hardshot_models.spec.catalogue import Effort
 
 
@@ -129,7 +130,7 @@ def create_episode(
     digest = _request_digest(request, manifest)
     removed = _removed(parent, manifest) if parent else set()
     ordered = sorted(manifest.images, key=lambda image: (image.role != "support", image.file))
-    setup = request.wanted_setup.model_copy(update={"normal": manifest.normal})
+    setup = _setup_of(request, manifest)
     episode = EpisodeRow(
         user_id=caller.user_id,
         name=request.name,
@@ -179,6 +180,17 @@ def create_episode(
     if not request.dry_run:
         dispatcher.wake(Queue.EVALUATE)
     return made
+
+
+def _setup_of(request: UploadRequest, manifest: Manifest) -> Setup:
+    """A good part stays confirmed for as long as its file holds that image, with that label."""
+    setup, normal = request.wanted_setup, manifest.normal
+    good = {i.file: i.key for i in manifest.images if i.role == "support" and i.label == normal}
+    check_confirmed(request.setup.confirm, good, normal)
+    before = request.parent.images if request.parent else []
+    kept = {image.file for image in before if good.get(image.file) == image.key}
+    confirmed = sorted(kept.intersection(setup.confirmed).union(request.setup.confirm))
+    return setup.model_copy(update={"normal": normal, "confirmed": confirmed})
 
 
 def _changes(

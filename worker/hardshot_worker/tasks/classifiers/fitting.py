@@ -176,7 +176,15 @@ def fit(
         state = safetensors.torch.load(stored) if stored else None
     setup = version.setup
     classifier = (
-        Inspector(predictor, task, setup.normal, setup.false_alarms, version.reviewed, state)
+        Inspector(
+            predictor,
+            task,
+            setup.normal,
+            setup.false_alarms,
+            version.reviewed,
+            state,
+            setup.confirmed,
+        )
         if setup.normal
         else FittedClassifier(predictor, task, state=state, cache=cache)
     )
