@@ -24,6 +24,7 @@ CORES = 2
 MEASUREMENTS: dict[str, Callable[[Path], Iterable[str]]] = {
     "cameras": classifiers.cameras,
     "label": classifiers.label,
+    "label-2000": classifiers.label_of_many,
     "restart": classifiers.restart,
     "export": classifiers.export,
     "busy": classifiers.busy,

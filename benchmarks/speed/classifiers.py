@@ -12,8 +12,17 @@ import httpx
 import numpy as np
 
 from benchmarks.service import Images
-from benchmarks.speed.bare import bare_seconds, beside_bare
-from benchmarks.speed.line import CAMERAS, WAIT, CameraFrame, EasyTask, Line, post_zip, served_line
+from benchmarks.speed.bare import bare_seconds
+from benchmarks.speed.line import (
+    CAMERAS,
+    FEW_LABELS,
+    WAIT,
+    CameraFrame,
+    EasyTask,
+    Line,
+    post_zip,
+    served_line,
+)
 from benchmarks.speed.processes import cpu_seconds, spent_on_each
 from benchmarks.timing import seconds
 from hardshot.storage.samples import WINDOW_SIZE
@@ -23,6 +32,7 @@ from harness.processes import MODEL, until
 FRAMES = 3 * WINDOW_SIZE
 SINGLE_FRAMES = 30
 LABELS = 8
+MANY_LABELS = 1990  # Those that are timed bring it to the limit.
 RESTARTS = 2
 
 
@@ -57,13 +67,28 @@ def label(data: Path) -> Iterator[str]:
     """From sending a label until the version that has learned it has answered a new frame."""
     task = EasyTask(data)
     with served_line(data) as (_, line):
-        _label_to_answer(line, task)  # The evaluate worker loads the model.
-        taken, bare = beside_bare(
-            lambda: statistics.median(_label_to_answer(line, task) for _ in range(LABELS))
-        )
-    yield (
-        f"From a label to the next answer: {1000 * taken:.0f} ms, "
-        f"or {taken / bare:.1f} bare images of {1000 * bare:.0f} ms"
+        yield f"From a label to the next answer: {_labelled(line, task, LABELS)}"
+
+
+def label_of_many(data: Path) -> Iterator[str]:
+    """The same near the limit. It takes minutes, since each version is assessed before the next
+    label is sent. A last label does not wait for that."""
+    task = EasyTask(data, MANY_LABELS)
+    with served_line(data, "standard", MANY_LABELS) as (_, line):
+        yield f"The same with {MANY_LABELS:,} labels: {_labelled(line, task, LABELS // 2)}"
+        time.sleep(SECONDS_UNTIL_ASSESSING)
+        taken = _label_to_answer(line, task, settled=False)
+    yield f"The same while the last version is being assessed: {taken:.1f} s"
+
+
+def _labelled(line: Line, task: EasyTask, count: int) -> str:
+    _label_to_answer(line, task)  # The evaluate worker loads the model, and fits afresh.
+    bare_seconds()
+    times = [_label_to_answer(line, task) for _ in range(count)]
+    taken, bare = statistics.median(times), bare_seconds()
+    return (
+        f"{1000 * taken:,.0f} ms, or {taken / bare:.1f} bare images of {1000 * bare:.0f} ms; "
+        f"the slowest of {count}, {1000 * max(times):,.0f} ms"
     )
 
 

@@ -18,16 +18,18 @@ from PIL import Image
 
 from benchmarks.domains import open_field_domain
 from benchmarks.service import packed, served
+from hardshot_models import open_dataset
 from hardshot_models.spec.card import DEFAULT_MODEL
 from harness.images import encode
 from harness.processes import Deployment, until
 
 EASY_DOMAIN = "grocery-produce"
 WAYS = 6
-SHOTS = 20
+FEW_LABELS = 120
 CAMERAS = 4
 WAIT = {"Prefer": "wait=55"}
 _MOST_CUT = 0.08
+_LARGE_WAYS = 10
 
 
 class CameraFrame(NamedTuple):
@@ -39,14 +41,19 @@ class EasyTask:
     """Each frame is another slight crop of an image that is not in the support, so no cache has
     it."""
 
-    def __init__(self, data: Path) -> None:
-        classes = list(open_field_domain(data, EASY_DOMAIN).part("test").items())[:WAYS]
+    def __init__(self, data: Path, labels: int = FEW_LABELS) -> None:
+        """No field domain has images enough for more labels, so those are of CIFAR-100."""
+        if labels == FEW_LABELS:
+            classes = list(open_field_domain(data, EASY_DOMAIN).part("test").items())[:WAYS]
+        else:
+            classes = list(open_dataset(data / "cifar-100", "all").files.items())[:_LARGE_WAYS]
+        shots = labels // len(classes)
         self.support = {
             f"support/{name}/{file.name}": file.read_bytes()
             for name, files in classes
-            for file in files[:SHOTS]
+            for file in files[:shots]
         }
-        others = [(file.read_bytes(), name) for name, files in classes for file in files[SHOTS:]]
+        others = [(file.read_bytes(), name) for name, files in classes for file in files[shots:]]
         self._rng = np.random.default_rng(0)
         self._others = itertools.cycle([others[n] for n in self._rng.permutation(len(others))])
 
@@ -100,10 +107,12 @@ class Line:
 
 
 @contextlib.contextmanager
-def served_line(data: Path, effort: str = "auto") -> Iterator[tuple[Deployment, Line]]:
+def served_line(
+    data: Path, effort: str = "auto", labels: int = FEW_LABELS
+) -> Iterator[tuple[Deployment, Line]]:
     """A new service that has such a classifier, and has loaded it."""
     with tempfile.TemporaryDirectory() as folder:
-        shutil.copytree(_data_folder(data, effort).name, folder, dirs_exist_ok=True)
+        shutil.copytree(_data_folder(data, effort, labels).name, folder, dirs_exist_ok=True)
         with served(torch.get_num_threads(), data_dir=folder) as deployment:
             deployment.server.wait_for("computes on the")
             deployment.server.wait_for("The encoder runs on")
@@ -111,11 +120,11 @@ def served_line(data: Path, effort: str = "auto") -> Iterator[tuple[Deployment, 
 
 
 @functools.cache
-def _data_folder(data: Path, effort: str) -> tempfile.TemporaryDirectory[str]:
+def _data_folder(data: Path, effort: str, labels: int) -> tempfile.TemporaryDirectory[str]:
     """Made once for all parts, since a classifier's first assessment takes longer than most."""
     folder = tempfile.TemporaryDirectory()
     with served(torch.get_num_threads(), data_dir=folder.name) as deployment:
-        Line.create(deployment.http(), EasyTask(data), effort)
+        Line.create(deployment.http(), EasyTask(data, labels), effort)
         deployment.server.stop()
     return folder
 
