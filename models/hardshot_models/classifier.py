@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from hardshot_models.analysis.heat_maps.explanation import Explanation, explain_frame
 from hardshot_models.analysis.learning_curve import points_behind
-from hardshot_models.analysis.outcome import Outcome, solve
+from hardshot_models.analysis.outcome import Outcome, make_room, solve
 from hardshot_models.analysis.performance import Performance
 from hardshot_models.calibration import quick
 from hardshot_models.calibration.assessor import Assessment, Calibrated
@@ -163,6 +163,7 @@ class FittedClassifier:
             return
         if second := self._go_on():
             self.names = second.names(task.ways)[None].double()
+            make_room(self)
             cascade, both = cast(Cascade, self.stage.head), self.embeddings[None]
             self._take(FittedCascade.after(first, cascade, both, self.names, self._stage_cache))
 
@@ -234,6 +235,7 @@ class FittedClassifier:
 
         vectors = [each.vector for each in self.second_features]
         self.embeddings = self._cache.part(stage.name, vectors).embeddings(both)
+        self._stage_cache.share_embeddings(self.embeddings[:, : self.encoder.dimension])
         return second
 
     def state(self) -> State:
@@ -348,6 +350,7 @@ class FittedClassifier:
             scored: Labelled images that were chosen at random, or are a test set.
             reviewed: Labelled images that were chosen for being doubtful, but not for being wrong.
         """
+        make_room(self)
         return Performance.of(self, *map(self.embedded, (unlabelled, scored, reviewed)))
 
     @functools.cached_property

@@ -103,9 +103,9 @@ def solve(
     queries = classifier.embedded(queries)
     order = sorted(range(len(queries)), key=lambda row: queries[row].content)
     ordered = [queries[row] for row in order]
-    _make_room(classifier, queries)
+    make_room(classifier, queries)
     evidence = _examine(classifier, ordered, performance)
-    _make_room(classifier, queries)
+    make_room(classifier, queries)
     predictions = classifier.predictions(ordered, evidence.assessment)
     findings, measured, is_measured = find_all(evidence), _measure(evidence), evidence.measured
     forecast = evidence.performance.forecast
@@ -137,9 +137,10 @@ def solve(
     )
 
 
-def _make_room(classifier: "FittedClassifier", queries: Sequence[Example]) -> None:
-    """Between the steps of a large episode, give back the memory that can be spared."""
-    if len(classifier.task.support) + len(queries) > _MANY_IMAGES:
+def make_room(classifier: "FittedClassifier", queries: Sequence[Example] = ()) -> None:
+    """Between the steps of a large task, give back the memory that can be spared. A support image
+    takes about twice as much as a query."""
+    if 2 * len(classifier.task.support) + len(queries) > _MANY_IMAGES:
         release_tokenizer()
         release_memory(classifier.embeddings.device)
 

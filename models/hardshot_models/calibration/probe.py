@@ -63,11 +63,12 @@ class Probe:
 class DualProbe(Probe):
     """From the distances, by inverting an S × S matrix."""
 
-    def __init__(self, usual: Tensor, kernel_inverse: Tensor, labels: Tensor) -> None:
-        """`usual` (E, 1, S) is each image's mean distance, and `kernel_inverse` is H."""
-        self.labels, self._usual, self._inverse = labels, usual, kernel_inverse
-        self.coefficients = self._inverse @ labels
-        self.diagonal = self._inverse.diagonal(dim1=1, dim2=2)
+    def __init__(self, usual: Tensor, kernel_inverse: Tensor, labels: Tensor, plus: float) -> None:
+        """`usual` (E, 1, S) is each image's mean distance. H is `kernel_inverse` with a constant,
+        `plus`, which is not added here because that would take a copy."""
+        self.labels, self._usual, self._inverse, self._plus = labels, usual, kernel_inverse, plus
+        self.coefficients = self._times_inverse(labels.mT).mT
+        self.diagonal = self._inverse.diagonal(dim1=1, dim2=2) + plus
 
     @classmethod
     def of(cls, distances: Tensor, labels: Tensor, cache: FitCache = NO_CACHE) -> Self:
@@ -77,30 +78,32 @@ class DualProbe(Probe):
         count, bordered = len(labels), functional.pad(distances, (0, 1, 0, 1), value=1).neg_()
         plus_ridge(bordered, _RIDGE)[:, -1, -1] = 0
         centred = cache.inverse("probe", bordered)[:, :-1, :-1]
-        del bordered
         intercept = 1 / (count * (count * _INTERCEPT + _RIDGE))
-        return cls(distances.mean(dim=1, keepdim=True), centred + intercept, labels)
+        return cls(distances.mean(dim=1, keepdim=True), centred, labels, intercept)
 
     @classmethod
     def restore(cls, state: State, labels: Tensor) -> Self:
         triangle, upper = state["inverse_triangle"], _upper_triangle(len(labels))
         half = triangle.new_zeros(len(triangle), *upper.shape).masked_scatter_(upper, triangle)
-        return cls(state["usual"], half.where(upper, half.mT), labels)
+        return cls(state["usual"], half.where(upper, half.mT), labels, 0)
 
     def state(self) -> State:
         """H is symmetric, so one triangle of it is enough."""
-        triangle = self._inverse.masked_select(_upper_triangle(len(self.labels)))
+        triangle = self._inverse.masked_select(_upper_triangle(len(self.labels))) + self._plus
         return {"usual": self._usual, "inverse_triangle": triangle.view(len(self._usual), -1)}
 
     def __call__(self, query: Tensor, distances: Tensor) -> tuple[Tensor, Tensor]:
         kernel = _kernel(distances, self._usual)
-        weights = kernel @ self._inverse
+        weights = self._times_inverse(kernel)
         own_kernel = 2 * distances.mean(dim=-1) - self._usual.mean(dim=2) + _INTERCEPT
         return weights @ self.labels, (own_kernel - (weights * kernel).sum(dim=-1)).clamp_min(0)
 
     def blocks(self, folds: Tensor) -> Tensor:
         blocks: Tensor = self._inverse[:, folds[:, :, None], folds[:, None]]
-        return blocks
+        return blocks + self._plus
+
+    def _times_inverse(self, rows: Tensor) -> Tensor:
+        return rows @ self._inverse + self._plus * rows.sum(dim=-1, keepdim=True)
 
 
 def _kernel(distances: Tensor, usual: Tensor) -> Tensor:

@@ -49,8 +49,9 @@ def embed_names(pretrained: Pretrained, names: Sequence[str]) -> Tensor:
 
 def release_tokenizer() -> None:
     """Free its 400 MB. The next new names then wait a second longer."""
-    _tokenizer.cache_clear()
-    gc.collect()
+    if _tokenizer.cache_info().currsize:
+        _tokenizer.cache_clear()
+        gc.collect()
 
 
 def _path(pretrained: Pretrained, caption: str) -> Path:

@@ -69,6 +69,11 @@ class FitCache:
         count = len(self._images)
         return self._get("embeddings", count, lambda: compute([*range(count)]), update)
 
+    def share_embeddings(self, same: Tensor) -> None:
+        """Keep this tensor of the same values in place of the cache's own, to save memory."""
+        if self._entries is not None:
+            self._entries[f"{self._part}embeddings"] = _Entry(self._images, same)
+
     def products(self, support: Tensor) -> Tensor:
         """(episodes, support, support): S Sᵀ, which must not be overwritten."""
         rows = support[0]

@@ -27,8 +27,13 @@ IDLE = "idle"
 SECONDS_TO_START = 15
 _SECONDS_TO_STOP = 10
 _SECONDS_TO_SEND = 2
-# NumPy's threads would otherwise spin for a tenth of a second after each product of matrices.
-_ENVIRONMENT = {"OPENBLAS_THREAD_TIMEOUT": "4"}
+_ENVIRONMENT = {
+    # NumPy's threads would otherwise spin for a tenth of a second after each product of matrices.
+    "OPENBLAS_THREAD_TIMEOUT": "4",
+    # glibc would otherwise put the largest supports' kernels on its heap, which they fragment.
+    "MALLOC_MMAP_THRESHOLD_": "25000000",
+    "MALLOC_TRIM_THRESHOLD_": "64000000",
+}
 
 Hear = Callable[[str], None]
 

@@ -39,7 +39,7 @@ def restart(service, line, *dispatcher):
     line.http = service.listen_in_process(*dispatcher).http()
 
 
-def test_a_version_is_fitted_once_and_again_only_without_a_sound_state(fresh, fits):
+def test_a_restart_fits_a_version_again_only_without_a_sound_state(fresh, fits):
     line, image = Line(fresh.listen_in_process().http()), photo()
     line.label(line.predict()["id"], "cat")
     first = line.predict(image, store=False)
@@ -47,10 +47,10 @@ def test_a_version_is_fitted_once_and_again_only_without_a_sound_state(fresh, fi
     restart(fresh, line)
     assert (first["version"], line.predict(image, store=False)) == (2, first)
     assert line.frames(1)[0]["version"] == 2
-    assert fits.count(7) == 1
+    assert fits.count(7) == 2  # The second is an update, after its predecessor was assessed.
 
     spoilers = (update(FittedStateRow).values(content=b"damaged"), delete(FittedStateRow))
-    for total, spoil in enumerate(spoilers, start=2):
+    for total, spoil in enumerate(spoilers, start=3):
         line.get()
         with fresh.backend().db.write() as session:
             session.execute(spoil)
@@ -70,7 +70,8 @@ def test_both_workers_start_a_version_from_the_one_before(line, monkeypatch):
     monkeypatch.setattr(Stage, "adapt", noting)
     line.label(sample, "cat")
     assert line.predict()["version"] == 2
-    assert adapted == [sample, sample]
+    line.get()  # Its assessment goes back to the first version, and forward again.
+    assert set(adapted) == {sample}
 
 
 def test_a_state_goes_at_once_with_a_sample_that_it_learned_and_is_in_no_backup(fresh, tmp_path):
@@ -105,5 +106,5 @@ def test_no_state_is_kept_of_a_sample_that_was_deleted_while_it_was_fitted(
     monkeypatch.setattr(Work, "fit", deleting)
     line.label(sample, "cat")
     assert line.get()["version"] == 3
-    assert (bool(before_each[0]), before_each[-1]) == (True, None)
+    assert (bool(before_each[0]), before_each[1]) == (True, None)
     assert stored(local, line)

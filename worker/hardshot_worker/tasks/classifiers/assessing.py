@@ -15,7 +15,7 @@ from hardshot_models.analysis.outcome import solve
 from hardshot_models.analysis.performance import Performance
 from hardshot_models.inspector import Inspector
 from hardshot_models.spec.results import Prediction
-from hardshot_worker.tasks.classifiers.estimating import earlier_version, estimate, revise
+from hardshot_worker.tasks.classifiers.estimating import estimate, fit_again, revise
 from hardshot_worker.tasks.classifiers.fitting import Fitted, Version, Work
 from hardshot_worker.tasks.classifiers.inspecting import Appraisal, appraise
 from hardshot_worker.tasks.classifiers.testing import predict_test_images
@@ -28,13 +28,13 @@ _SAMPLE_ID = re.compile(r"\b[0-9a-f]{32}\b")
 def assess(work: Work, before: ClassifierRow) -> Callable[[Session, ClassifierRow], None]:
     """The step of a classifier's job that follows a new version, or new evidence. Findings name
     samples by their ids."""
+    predecessor, curve = _of_predecessor(work, before), None
     fitted = work.fitted(before.version)
     classifier, files = fitted.classifier, {i.id: i.file for i in fitted.version.images}
-    predecessor = curve = None
     if isinstance(classifier, Inspector):
         found = appraise(work, fitted, classifier)
     else:
-        performance, predecessor = estimate(work, fitted), _of_predecessor(work, before)
+        performance = estimate(work, fitted)
         with work.attempt.uninterrupted(len(files)):
             outcome = solve(classifier, [], fitted.benchmark(before), performance=performance)
             forecast = outcome.forecast
@@ -79,9 +79,13 @@ def _of_predecessor(work: Work, row: ClassifierRow) -> Performance | None:
         old, new = (
             session.get_one(VersionRow, (row.id, n)) for n in (row.assessed_version, row.version)
         )
-    same = old.class_sizes.keys() == new.class_sizes.keys() and not old.normal
-    fitted = earlier_version(work, old.number) if same else None
-    return estimate(work, fitted) if fitted else None
+    same = old.class_sizes.keys() == new.class_sizes.keys() and not (old.normal or new.normal)
+    if not (same and (fitted := fit_again(work, old.number))):
+        return None
+    performance = estimate(work, fitted)
+    del fitted
+    fit_again(work, new.number)  # By an update, so that the next label starts from this one.
+    return performance
 
 
 def score_version(work: Work, before: ClassifierRow) -> Callable[[Session, ClassifierRow], None]:
@@ -92,7 +96,7 @@ def score_version(work: Work, before: ClassifierRow) -> Callable[[Session, Class
     predictions = performance = None
     if has_images and number == before.version:
         predictions = predict_test_images(work, work.fitted(number))
-    elif has_images and (fitted := earlier_version(work, number)):
+    elif has_images and (fitted := fit_again(work, number)):
         predictions = predict_test_images(work, fitted)
         performance = None if fitted.version.setup.normal else estimate(work, fitted)
 

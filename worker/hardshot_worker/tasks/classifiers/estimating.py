@@ -60,8 +60,9 @@ def _unmerged(
     return labelled
 
 
-def earlier_version(work: Work, number: int) -> Fitted | None:
-    """None if it can no longer be fitted, which must not fail the classifier."""
+def fit_again(work: Work, number: int) -> Fitted | None:
+    """None if it can no longer be fitted, which must not fail the classifier. Unless it inspects,
+    it is an update of the version in memory, and takes its place, since two may not fit there."""
     with work.attempt.backend.db.read() as session:
         version = Version.read(session, work.classifier_id, number)
         usable = session.get_one(VersionRow, (work.classifier_id, number)).model_version.usable
@@ -69,7 +70,9 @@ def earlier_version(work: Work, number: int) -> Fitted | None:
     if not usable or len({image.label for image in version.images}) < fewest_classes:
         return None
     try:
-        return work.fit_aside(version)
+        if version.setup.normal:
+            return work.fit_aside(version)
+        return work.versions.keep(work.fit(version))
     except (ModelsError, ServiceError) as error:
         log.warning("Version %d of %s cannot be fitted: %s", number, work.classifier_id, error)
         return None
