@@ -15,7 +15,6 @@ from benchmarks.service import Images
 from benchmarks.speed.bare import bare_seconds
 from benchmarks.speed.line import (
     CAMERAS,
-    FEW_LABELS,
     WAIT,
     CameraFrame,
     EasyTask,
@@ -32,7 +31,8 @@ from harness.processes import MODEL, until
 FRAMES = 3 * WINDOW_SIZE
 SINGLE_FRAMES = 30
 LABELS = 8
-MANY_LABELS = 1990  # Those that are timed bring it to the limit.
+MANY_LABELS = 1990  # Room is left for those that are timed.
+SECONDS_UNTIL_ASSESSING = 2
 RESTARTS = 2
 
 
