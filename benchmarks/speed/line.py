@@ -18,7 +18,6 @@ from PIL import Image
 
 from benchmarks.domains import open_field_domain
 from benchmarks.service import packed, served
-from hardshot_models import open_dataset
 from hardshot_models.spec.card import DEFAULT_MODEL
 from harness.images import encode
 from harness.processes import Deployment, until
@@ -46,7 +45,8 @@ class EasyTask:
         if labels == FEW_LABELS:
             classes = list(open_field_domain(data, EASY_DOMAIN).part("test").items())[:WAYS]
         else:
-            classes = list(open_dataset(data / "cifar-100", "all").files.items())[:_LARGE_WAYS]
+            folders = sorted((data / "cifar-100").glob("*/"))[:_LARGE_WAYS]
+            classes = [(each.name, tuple(sorted(each.iterdir()))) for each in folders]
         shots = labels // len(classes)
         self.support = {
             f"support/{name}/{file.name}": file.read_bytes()
