@@ -23,7 +23,7 @@ from hardshot_models.spec.inspection import ANOMALY
 from hardshot_models.task import Source, Task, features_by
 
 OF_THE_EVIDENCE = {"edge": (0.4, 0.6, 0.8, 1), "whole": (0, 0.1, 0.2, 0.3, 0.4)}
-OF_THE_DEFECTS = {"likeness": (0.3, 0.6, 0.9, 1.2), "margin": (0, 0.3, 0.6)}
+OF_THE_DEFECTS = {"likeness": (0.5, 1, 1.5, 2), "margin": (0, 0.3, 0.6)}
 AS_GOOD = 0.005
 PAIRS_OF_DEFECTS = 3
 DEFECTS_A_KIND = 3

@@ -35,13 +35,13 @@ _TINY = 1e-9
 class Weights(NamedTuple):
     """Within a score, whose main term is the logarithm of its furthest patches' distance."""
 
-    edge: float = 0.6
+    edge: float = 0.7
     """Of the distances at the frame's edge, where good parts stray more too."""
     whole: float = 0.2
     """Of the logarithm of the whole frame's distance."""
-    likeness: float = 0.6
-    """Of the cosines with the two nearest labelled defects, by hottest patches and whole frames."""
-    margin: float = 0.3
+    likeness: float = 1.2
+    """Of the squared cosines with the two nearest labelled defects. See `Judge._likeness`."""
+    margin: float = 0.4
     """See `threshold`."""
 
 
@@ -191,7 +191,7 @@ class Judge:
             return of_any_kind
         first, nearest = likeness.max(dim=2)
         second = (likeness * self._other_defects[nearest]).amax(dim=2)
-        best = self._trust * (first.clamp_min(0) + second)
+        best = self._trust * (first.clamp_min(0).square() + second.square())
         return of_any_kind + self._weights.likeness * best.sum(dim=0)
 
     def _bars_of_kinds(self) -> Tensor:
