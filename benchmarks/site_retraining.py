@@ -23,19 +23,19 @@ from benchmarks.cross_validation import IMAGES_PER_CLASS, fold_folder
 from benchmarks.domains import FIELD_DOMAINS, FOLDS, open_field_domain
 from benchmarks.field_accuracy import interval
 from benchmarks.field_assessment import forecasts, trials
-from hardshot_models import get_recipe, load_image, load_model, split_by_images, train
+from hardshot_models import get_recipe, load_model, split_by_images, train
 from hardshot_models.calibration.storage import read_assessor
+from hardshot_models.data.datasets import load_thumbnail, read_frame, split_image
 from hardshot_models.data.episodes import Episodes, Pool, Shape, sample_episodes
 from hardshot_models.data.loading import Loader
 from hardshot_models.data.measures import measure
 from hardshot_models.devices import keep_freed_memory
 from hardshot_models.evaluation.accuracy import QUERIES, SHOTS, WAYS
-from hardshot_models.images import THUMBNAIL_SIZE, fingerprint
 from hardshot_models.network import FewShotNetwork
 from hardshot_models.spec.card import LIGHTER_MODEL, read_file
 from hardshot_models.spec.comparison import HARD_DOMAINS
 from hardshot_models.spec.datasets import ImageDataset
-from hardshot_models.spec.image_splits import SplitImage, near_copies
+from hardshot_models.spec.image_splits import near_copies
 from hardshot_models.spec.progress import silent
 from hardshot_models.training.run import RunOptions, fit, prepare
 
@@ -46,13 +46,8 @@ Figures = dict[str, list[float]]
 
 def halves(dataset: ImageDataset) -> tuple[ImageDataset, ImageDataset]:
     listed = [(name, n, f) for name, files in dataset.files.items() for n, f in enumerate(files)]
-    pixels = (load_image(file.read_bytes(), THUMBNAIL_SIZE) for *_, file in listed)
-    groups = near_copies(
-        [
-            SplitImage(name, fingerprint(each))
-            for (name, *_), each in zip(listed, pixels, strict=True)
-        ]
-    )
+    images = [split_image(name, read_frame(file, load_thumbnail)) for name, _, file in listed]
+    groups = near_copies(images)
     copied = {listed[r][2] for g in groups if any(listed[r][1] % 2 == 0 for r in g) for r in g}
     first = {name: files[::2] for name, files in dataset.files.items()}
     second = {name: [f for f in files if f not in copied] for name, files in dataset.files.items()}

@@ -42,6 +42,17 @@ def part(seed: int, defect: str | None = None, at: tuple[int, int] = (40, 24)) -
     return encode(pixels.clip(0, 255).astype(np.uint8))
 
 
+def fixed_part(seed: int, product: int = 0, grain: float = 8) -> Image.Image:
+    """A part in a fixture: the `product`'s shape, and a grain of its own, in grey levels."""
+
+    def blotches(seeds: tuple[int, int], cells: int) -> np.ndarray:
+        values = np.random.default_rng(seeds).normal(size=(cells, cells)).astype(np.float32)
+        return np.asarray(Image.fromarray(values).resize((112, 112), Image.Resampling.BICUBIC))
+
+    pixels = 128 + 40 * blotches((0, product), 5) + grain * blotches((1, seed), 24)
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).convert("RGB")
+
+
 def padded(png: bytes, size: int) -> bytes:
     """The same picture in another file, whose padding is not dropped as metadata."""
     chunk, end = b"IDAT" + bytes(size), png.rindex(b"IEND") - 4

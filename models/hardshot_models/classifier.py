@@ -117,7 +117,7 @@ class FittedClassifier:
         if not all(map(operator.is_, found, task.given)):
             task = Task(filter(None, found), task.sample_range, task.effort)
         self.task, self.stage, self.encoder = task, stage, stage.encoder
-        support, self.assessor = task.support, stage.assessor_for(task.support)
+        support, self.assessor = task.averaged, stage.assessor_for(task.support)
         self._stage_cache = self._cache.part(stage.name, [i.features.vector for i in support])
         self.embeddings = self._stage_cache.embeddings(
             lambda rows: stage.adapt([support[row] for row in rows])
@@ -218,7 +218,7 @@ class FittedClassifier:
 
     def _go_on(self) -> SecondEncoder | None:
         """Move to the `thorough` stage, unless the support's images are no longer at hand."""
-        stage, support = self.model.stages[-1], self.task.support
+        stage, support = self.model.stages[-1], self.task.averaged
         second = cast(SecondEncoder, stage.second)
         found = second.features(support)
         if gone := [image.file for image, each in zip(support, found, strict=True) if not each]:
@@ -255,7 +255,7 @@ class FittedClassifier:
         """A hash of all that the first stage's state follows from."""
         task = self.task
         about = [_STATE_FORMAT, self.model.card.weights.sha256, task.effort, task.ways, task.shots]
-        return _hash((image.features for image in task.support), json.dumps(about))
+        return _hash((image.features for image in task.averaged), json.dumps(about))
 
     @overload
     def predict(self, images: Input) -> Prediction: ...  # type: ignore[overload-overlap]

@@ -1,17 +1,21 @@
 """A task: the labelled images that a model is fitted to."""
 
 import hashlib
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hardshot_models.copies import group_copies
+from hardshot_models.copies.augmented import copies_in_place, join_augmented
+from hardshot_models.copies.duplicates import duplicates_among
+from hardshot_models.copies.near import group_copies
+from hardshot_models.copies.signature import Signature
 from hardshot_models.data.episodes import Shape
 from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.encoders.features import Features
@@ -51,13 +55,14 @@ class Example:
 
 class Task:
     """A support set, in an order that only its images' content decides. Of near copies with one
-    label, only the first is fitted.
+    label, only the first is fitted. Augmented copies of one photo are fitted as their mean.
 
     Attributes:
         given: All images, in the order in which they came.
         classes: The names of the classes, in that order too.
         ways: The same names in the order of the head's columns.
         support: The distinct images, class by class in that order.
+        views: For each of those, itself and one image of each augmented copy.
         copies: By the file of each of those, the files of all that it stands for.
         shots: How many images each of the `ways` has.
         sample_range: Black and white in its deep images, and in queries that state no range.
@@ -72,13 +77,16 @@ class Task:
     ) -> None:
         self.given, self.sample_range, self.effort = list(support), sample_range, effort
         self.classes = list(dict.fromkeys(str(image.label) for image in self.given))
-        members: dict[str, list[Example]] = {}
+        members: dict[str, list[list[Example]]] = {}
         self.copies: dict[str, list[str]] = {}
-        for group in _by_label_and_scene(self.given):
-            members.setdefault(str(group[0].label), []).append(group[0])
-            self.copies.setdefault(group[0].file, []).extend(image.file for image in group)
-        self.ways = sorted(members, key=lambda name: [each.content for each in members[name]])
-        self.support = [image for name in self.ways for image in members[name]]
+        for scenes in _by_photo_and_scene(self.given):
+            views = [scene[0] for scene in scenes]
+            members.setdefault(str(views[0].label), []).append(views)
+            files = self.copies.setdefault(views[0].file, [])
+            files.extend(image.file for scene in scenes for image in scene)
+        self.ways = sorted(members, key=lambda name: [each[0].content for each in members[name]])
+        self.views = [views for name in self.ways for views in members[name]]
+        self.support = [views[0] for views in self.views]
         self.shots = tuple(len(members[name]) for name in self.ways)
 
     @cached_property
@@ -91,19 +99,77 @@ class Task:
         """The place of each of the `classes` among the `ways`."""
         return [self.ways.index(name) for name in self.classes]
 
-    def copy_groups(self, images: Sequence[Example]) -> list[int]:
+    @cached_property
+    def averaged(self) -> list[Example]:
+        """The `support` as a head is fitted to it. Which copy of a photo is the original is not
+        known, and one that is upside down or dark stands for it worse than their mean does."""
+        embed, averaged = partial(_embed_means, self.views), list(self.support)
+        for place, views in enumerate(self.views):
+            if len(views) > 1:
+                mean, source = _mean([each.features for each in views]), Source(str(place), embed)
+                averaged[place] = replace(views[0], features=mean, source=source)
+        return averaged
+
+    def copy_groups(self, images: Sequence[Example], *, by_label: bool = False) -> list[int]:
         """For each of these other images, a number that its near copies share. One below the
-        support's length is the place of a support image that it copies. Their labels play no part.
-        """
+        support's length is the place of a support image that it copies. Their labels play no part,
+        unless `by_label`, which finds augmented copies too."""
         if not images:
             return []
-        unlabelled = [replace(image, label=None) for image in images]
-        return copy_groups(self.support + unlabelled)[len(self.support) :]
+        both, places = self._beside(images)
+        groups = self._near_groups(both, len(images))
+        if by_label and any(image.label for image in images):
+            groups = with_augmented(both, groups)
+        return [places[first] for first in groups[-len(images) :]]
 
     def fresh(self, images: Sequence[Example]) -> list[Example]:
-        """The first of each group of near copies among these, unless it copies a support image."""
-        groups = enumerate(self.copy_groups(images), start=len(self.support))
+        """The first of each group of copies among these, unless it copies a support image."""
+        groups = enumerate(self.copy_groups(images, by_label=True), start=len(self.support))
         return [image for image, (row, first) in zip(images, groups, strict=True) if row == first]
+
+    def duplicates(self, queries: Sequence[Example]) -> tuple[list[int], Tensor]:
+        """For the support and then the queries: a number that near copies share, whatever the
+        queries' labels, and the mask of the pairs that a user would call one image."""
+        both, places = self._beside(queries)
+        groups, signatures = self._near_groups(both, len(queries)), _signatures(both)
+        same, rows = duplicates_among(signatures, groups), np.unique(places, return_index=True)[1]
+        mask = same[rows][:, rows]
+        same[rows] = False  # What is left are the pairs of the further views.
+        pairs = np.argwhere(same)
+        if any(query.label for query in queries):
+            labels = [each.label for each in both]
+            pairs = np.vstack([pairs, copies_in_place(signatures, labels)])
+        one, other = np.array(places)[pairs.T]
+        mask[one, other] = mask[other, one] = True
+        return [places[groups[row]] for row in rows], torch.from_numpy(mask)
+
+    def _beside(self, images: Sequence[Example]) -> tuple[list[Example], list[int]]:
+        """All the `views` and then these images. With each comes its place, or that of the image
+        that stands for it, among the support and then these."""
+        places = [place for place, views in enumerate(self.views) for _ in views]
+        places += range(len(self.support), len(self.support) + len(images))
+        return [*itertools.chain(*self.views), *images], places
+
+    @staticmethod
+    def _near_groups(images: Sequence[Example], others: int) -> list[int]:
+        """Without regard to the labels of so many at the end."""
+        labels = [each.label for each in images[: len(images) - others]] + [None] * others
+        return group_copies(_signatures(images), labels)
+
+
+def _mean(features: Sequence[Features]) -> Features:
+    vector = np.mean([each.vector for each in features], axis=0, dtype=np.float64)
+    return replace(features[0], vector=np.asarray(vector, np.float32))
+
+
+def _embed_means(
+    groups: Sequence[Sequence[Example]], encoder: Encoder, keys: Sequence[str]
+) -> dict[str, Features]:
+    """A `Source.embed` whose keys are the places of these groups."""
+    wanted = {key: groups[int(key)] for key in keys}
+    found = iter(features_by(encoder, list(itertools.chain(*wanted.values()))))
+    at_hand = {key: [*filter(None, itertools.islice(found, len(wanted[key])))] for key in wanted}
+    return {key: _mean(features) for key, features in at_hand.items() if features}
 
 
 def features_by(encoder: Encoder, images: Sequence[Example]) -> list[Features | None]:
@@ -139,16 +205,27 @@ def examples_of(encoder: Encoder, images: Sequence[Pixels]) -> list[Example]:
 
 def copy_groups(images: Sequence[Example]) -> list[int]:
     """For each image, the place of the first of its near copies, which may be itself."""
-    return group_copies([each.features for each in images], [each.label for each in images])
+    return group_copies(_signatures(images), [each.label for each in images])
 
 
-def _by_label_and_scene(images: Sequence[Example]) -> Iterable[list[Example]]:
-    """The groups of near copies that have one label, in the order of their content."""
+def with_augmented(images: Sequence[Example], groups: Sequence[int]) -> list[int]:
+    """Their `copy_groups`, joined where they have one label and are augmented copies."""
+    return join_augmented(_signatures(images), [each.label for each in images], groups)
+
+
+def _signatures(images: Sequence[Example]) -> list[Signature]:
+    return [each.features.signature for each in images]
+
+
+def _by_photo_and_scene(images: Sequence[Example]) -> list[list[list[Example]]]:
+    """The groups of augmented copies that have one label, each as its groups of near copies. All
+    are in the order of their content."""
     ordered = sorted(images, key=lambda each: (each.content, str(each.label), each.file))
-    groups: dict[tuple[int, str], list[Example]] = {}
-    for image, group in zip(ordered, copy_groups(ordered), strict=True):
-        groups.setdefault((group, str(image.label)), []).append(image)
-    return groups.values()
+    scenes = copy_groups(ordered)
+    photos: dict[tuple[int, str], dict[int, list[Example]]] = {}
+    for image, photo, scene in zip(ordered, with_augmented(ordered, scenes), scenes, strict=True):
+        photos.setdefault((photo, str(image.label)), {}).setdefault(scene, []).append(image)
+    return [list(each.values()) for each in photos.values()]
 
 
 def fingerprints(images: Iterable[Example]) -> Tensor:

@@ -10,11 +10,12 @@ from PIL import Image, ImageDraw, ImageEnhance
 from scipy.ndimage import gaussian_filter
 
 from benchmarks.bursts import burst
-from hardshot_models import Predictor, copies
+from hardshot_models import Predictor
 from hardshot_models.analysis.hardness import reference
 from hardshot_models.analysis.learning_curve import learning_curve
 from hardshot_models.analysis.monitoring import assess_window
 from hardshot_models.analysis.review import review_order
+from hardshot_models.copies import neighbours
 from hardshot_models.encoders.features import Measurements
 from hardshot_models.task import Task, copy_groups
 from harness.images import encode, sample
@@ -58,7 +59,7 @@ def joined(groups):
 
 
 def test_each_burst_is_one_group_and_other_photos_are_in_none(monkeypatch):
-    monkeypatch.setattr(copies, "_ROWS_AT_ONCE", 7)
+    monkeypatch.setattr(neighbours, "ROWS_AT_ONCE", 7)
     images = joined(bursts())
     expected = [row - row % FRAMES for row in range(len(images))]
     assert copy_groups(images) == expected

@@ -15,7 +15,7 @@ from hardshot_models import Predictor, build_head
 from hardshot_models.analysis.findings.wording import in_words
 from hardshot_models.analysis.hardness import reference
 from hardshot_models.calibration.held_out import HeldOut
-from hardshot_models.copies import duplicates_among
+from hardshot_models.copies.duplicates import duplicates_among
 from hardshot_models.encoders.features import Features
 from hardshot_models.spec.card import open_model
 from hardshot_models.spec.catalogue import LEARNERS, MAML
@@ -448,8 +448,8 @@ def test_a_look_alike_that_counts_once_is_not_called_a_duplicate():
     )
     vectors[1], fingerprints[2] = vectors[0] + 0.01, fingerprints[0]
     images = [Features(*row) for row in zip(vectors, map(bytes, fingerprints), strict=True)]
-    found = duplicates_among(images, [0, 0, 0, 0, *range(4, 20)])
-    assert found[0].nonzero().flatten().tolist() == [0, 1, 2]
+    found = duplicates_among([each.signature for each in images], [0, 0, 0, 0, *range(4, 20)])
+    assert np.flatnonzero(found[0]).tolist() == [0, 1, 2]
 
 
 def test_faint_images_are_no_copies_for_being_faint():

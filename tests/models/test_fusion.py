@@ -143,7 +143,7 @@ def test_benchmark_episodes_are_solved_as_a_users_are(model, effort, images):
     classify = as_served(model.stages[1].head, assessors, effort, quick)
     labelled, asked = (
         torch.cat([wide, model.quick.adapt(model.embedded_for(model.quick, own))], dim=1)[None]
-        for wide, own in ((full.embeddings, full.task.support), (full.adapt(queries), queries))
+        for wide, own in ((full.embeddings, full.task.averaged), (full.adapt(queries), queries))
     )
     logits = classify(labelled, full.task.labels, asked, full.names)
     torch.testing.assert_close(logits[0], served.calibrated(queries).logits)

@@ -3,12 +3,15 @@
 import io
 from collections import Counter
 
+import numpy as np
 import pytest
 from PIL import Image, ImageEnhance, ImageOps
 
+from benchmarks.bursts import burst
 from hardshot_models import ModelsError, open_dataset, split_by_images
+from hardshot_models.copies import near, neighbours
 from hardshot_models.spec.splits import PARTS, Split, completed
-from harness.images import class_files, encode, write_files
+from harness.images import class_files, encode, fixed_part, write_files
 
 
 def split(folder, files):
@@ -44,6 +47,8 @@ def test_a_small_class_is_only_trained_on(tmp_path):
         lambda image: image.resize((48, 48)),
         lambda image: ImageEnhance.Brightness(image).enhance(0.8),
         ImageOps.mirror,
+        lambda image: image.rotate(90),
+        lambda image: image.rotate(10, Image.Resampling.BICUBIC),
     ],
 )
 def test_a_near_copy_stays_on_the_side_of_its_original(tmp_path, change):
@@ -55,6 +60,26 @@ def test_a_near_copy_stays_on_the_side_of_its_original(tmp_path, change):
     sides = side_of(split(tmp_path, files | copies))
     assert all(sides[tmp_path / name] == sides[tmp_path / f"{name}.jpg"] for name in files)
     assert Counter(sides.values()) == {"train": 28, "val": 8, "test": 12}
+
+
+@pytest.mark.parametrize("at_once", [1000, 60])
+def test_the_frames_of_each_look_alike_part_stay_on_one_side(tmp_path, monkeypatch, at_once):
+    monkeypatch.setattr(near, "_MOST_AT_ONCE", at_once)
+    monkeypatch.setattr(neighbours, "ROWS_AT_ONCE", 10)
+    rng = np.random.default_rng(0)
+    files = {
+        f"{'ab'[part % 2]}/{part}-{n}.jpg": frame
+        for part in range(16)
+        for n, frame in enumerate(burst(fixed_part(part), 4, rng))
+    }
+    sides = side_of(split(tmp_path, files))
+    assert len({(file.name.partition("-")[0], side) for file, side in sides.items()}) == 16
+    assert Counter(sides.values()) == {"train": 32, "val": 16, "test": 16}
+
+
+def test_a_class_of_identical_parts_is_still_held_out(tmp_path):
+    files = {f"{'ab'[n % 2]}/{n}.png": encode(fixed_part(n, n % 2, 2)) for n in range(24)}
+    assert sizes(split(tmp_path, files)) == [dict.fromkeys("ab", count) for count in (7, 2, 3)]
 
 
 def test_folders_that_share_classes_split_the_images_and_a_missing_part_is_made(tmp_path):

@@ -2,13 +2,15 @@
 
 import hashlib
 
+import numpy as np
 import pytest
 from sqlalchemy import select
 
+from benchmarks.bursts import burst
 from hardshot.actions.training import from_episodes
 from hardshot.db.tables import DatasetImageRow, DatasetRow
 from hardshot.storage.blobs import content_key
-from harness.images import tiny_episode
+from harness.images import fixed_part, tiny_episode
 from harness.processes import assert_problem, until, upload
 from tests.seeds import next_seed
 from tests.service.in_process import Service
@@ -70,6 +72,17 @@ def test_only_labelled_images_with_consent_are_taken_and_each_once(admin, user, 
     made = make(admin, name).json()
     assert (made["classes"], made["episodes"]) == ({"cat": 8, "dog": 8}, 2)
     assert (made["split_by"], made["part_images"]) == ("images", {"train": 8, "val": 4, "test": 4})
+
+
+def test_the_frames_of_each_look_alike_part_are_in_one_part_of_the_split(admin, user, name):
+    rng, first = np.random.default_rng(0), 16 * next_seed()
+    files = {
+        f"support/{'ab'[part % 2]}/{part}-{n}.jpg": frame
+        for part in range(16)
+        for n, frame in enumerate(burst(fixed_part(first + part), 3, rng))
+    }
+    send(user, name, files)
+    assert make(admin, name).json()["part_images"] == {"train": 24, "val": 12, "test": 12}
 
 
 def test_a_correction_counts_even_if_the_filter_leaves_its_episode_out(admin, user, name):

@@ -1,7 +1,6 @@
 """From a fitted classifier and its queries to an episode's outcome."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -17,7 +16,6 @@ from hardshot_models.analysis.findings.evidence import UNLABELLED, Evidence
 from hardshot_models.analysis.hardness.reference import ReferenceDistribution, percentile
 from hardshot_models.analysis.names import names_effect
 from hardshot_models.analysis.performance import Performance
-from hardshot_models.copies import duplicates_among
 from hardshot_models.data.episodes import USUAL_QUERIES, Shape
 from hardshot_models.data.measures import Measures
 from hardshot_models.devices import release_memory
@@ -33,7 +31,7 @@ from hardshot_models.spec.results import (
     Reference,
     Result,
 )
-from hardshot_models.task import Example, copy_groups
+from hardshot_models.task import Example
 
 if TYPE_CHECKING:
     from hardshot_models.classifier import FittedClassifier
@@ -152,7 +150,7 @@ def _examine(
 ) -> Evidence:
     model, task = classifier.model, classifier.task
     images = task.support + queries
-    groups = copy_groups(task.support + [replace(image, label=None) for image in queries])
+    groups, duplicates = task.duplicates(queries)
     ways: dict[str | None, int] = {name: way for way, name in enumerate(task.ways)}
     _ = classifier.held_out.calibrated  # Now, so that its folds are gone before the queries come.
     seen = classifier.calibrated(queries)
@@ -165,7 +163,7 @@ def _examine(
         query_files=[image.file for image in queries],
         embeddings=classifier.embeddings[:, : model.encoder.dimension],
         groups=torch.tensor(groups),
-        copies=duplicates_among([image.features for image in images], groups),
+        copies=duplicates,
         appearance=describe([image.features for image in images]),
         truth=torch.tensor([ways.get(image.label, UNLABELLED) for image in queries]).long(),
         assessment=assessment,

@@ -1,10 +1,12 @@
 """Opening a data set on disk, and splitting it by classes or by images."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from hardshot_models.copies.speckle import encoded_speckle
 from hardshot_models.data.depth import MarkedFile, on_one_range
 from hardshot_models.images import THUMBNAIL_SIZE, Frame, fingerprint, load_frame
 from hardshot_models.spec.card import Part
@@ -96,13 +98,17 @@ def split_by_images(dataset: ImageDataset, progress: ProgressCallback = silent) 
     for name, files in dataset.files.items():
         for number, file in enumerate(files):
             part = dataset.image_parts[name][number] if dataset.image_parts else None
-            pixels = read_frame(file, load_thumbnail).pixels
-            images.append(SplitImage(name, fingerprint(pixels), part))
+            images.append(split_image(name, read_frame(file, load_thumbnail), part))
             progress("Looking for copies", len(images), total)
     parts: dict[str, list[Part]] = {name: [] for name in dataset.files}
     for image, part in zip(images, split_images(*unsettled(images)), strict=True):
         parts[str(image.label)].append(part)
     return replace(dataset, image_parts=parts)
+
+
+def split_image(label: str, frame: Frame, part: Part | None = None) -> SplitImage:
+    speckle, area = encoded_speckle(frame.pixels), math.prod(frame.original_size)
+    return SplitImage(label, fingerprint(frame.pixels), part, speckle, area)
 
 
 def read_frame(file: ImageFile, load: Callable[..., Frame]) -> Frame:

@@ -8,7 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from hardshot_models.encoders.speckle import encoded_speckle
+from hardshot_models.copies.signature import Signature
+from hardshot_models.copies.speckle import encoded_speckle
 from hardshot_models.encoders.static import is_static
 from hardshot_models.images import Frame
 
@@ -62,3 +63,9 @@ class Features:
     def blocks(self) -> dict[str, NDArray[np.float32]]:
         parts = np.split(self.vector, np.cumsum([*self.widths.values()], dtype=int))
         return dict(zip(self.widths, parts[:-1], strict=True))
+
+    @property
+    def signature(self) -> Signature:
+        if (known := self.measurements) is None:
+            return Signature(self.fingerprint, vector=self.vector)
+        return Signature(self.fingerprint, known.speckle, known.width * known.height, self.vector)

@@ -12,7 +12,7 @@ import torch
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from hardshot_models.copies import stored_speckles
+from hardshot_models.copies.signature import speckles_of
 from hardshot_models.encoders.backbones.patches import Grid
 from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.encoders.features import Features
@@ -161,7 +161,7 @@ def _good_images(task: Task, reviewed: Collection[str]) -> tuple[list[Example], 
 def _with_stills_joined(images: Sequence[Example], scenes: list[int]) -> list[int]:
     """Frames of one part at rest differ only by noise. Where most images are such frames, the test
     of near copies has nothing to compare them with, and takes them for different parts."""
-    if (speckles := stored_speckles([each.features for each in images])) is None:
+    if (speckles := speckles_of([each.features.signature for each in images])) is None:
         return scenes
     is_still = torch.corrcoef(torch.from_numpy(speckles)) >= _LEAST_CORRELATION_OF_STILLS
     is_linked = is_still.numpy() | np.equal.outer(scenes, scenes)

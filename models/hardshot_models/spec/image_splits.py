@@ -4,8 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
+from hardshot_models.copies.signature import Signature
 from hardshot_models.spec.card import Part
 from hardshot_models.spec.splits import PARTS
 
@@ -14,14 +13,6 @@ FEWEST_IMAGES = len(PARTS) * FEWEST_IN_A_PART
 """A smaller class is only trained on."""
 HELD_OUT: Mapping[Part, float] = {"test": 0.25, "val": 0.1}
 
-# A copy is this much nearer than an image's tenth neighbour, in squared distance. The tenth,
-# because nearer ones may be copies themselves.
-_COPY_SHARE = 0.25
-_NEIGHBOUR = 10
-_LEAST_VARIANCE = 4.0  # Keeps the noise of a blank image from counting as its content.
-_ROUNDING = 1e-5
-_ROWS_AT_ONCE = 256
-
 
 @dataclass(frozen=True)
 class SplitImage:
@@ -29,6 +20,9 @@ class SplitImage:
     fingerprint: bytes
     part: Part | None = None
     """Where it must go, if that is settled."""
+    speckle: str = ""
+    area: int | None = None
+    """Both as in a `Signature`. Without them, fewer copies are found."""
 
 
 def split_images(images: Sequence[SplitImage], fill: Collection[Part] = PARTS) -> list[Part]:
@@ -66,30 +60,30 @@ def unsettled(images: Sequence[SplitImage]) -> tuple[list[SplitImage], set[Part]
 
 
 def near_copies(images: Sequence[SplitImage]) -> list[set[int]]:
-    """Groups of rows that differ by little but size, compression, exposure or a mirror."""
-    grids = np.array([np.frombuffer(image.fingerprint, np.uint8) for image in images], np.float32)
-    side, sizes = round((grids.shape[1] / 3) ** 0.5), Counter(image.label for image in images)
-    grids -= grids.mean(axis=1, keepdims=True)
-    grids /= np.sqrt(grids.shape[1] * (grids.var(axis=1, keepdims=True) + _LEAST_VARIANCE))
-    mirrored = grids.reshape(-1, side, side, 3)[:, :, ::-1].reshape(grids.shape)
-    lengths = np.square(grids).sum(axis=1)
+    """The groups of rows that are near or augmented copies."""
+    sizes = Counter(image.label for image in images)
+    labels = [image.label if sizes[image.label] >= FEWEST_IMAGES else None for image in images]
+    groups, counts = _groups(images, labels, by_own_class=False), Counter[Hashable]()
+    has_crowd = False
+    for group in groups:
+        members = Counter(labels[row] for row in group if labels[row] is not None)
+        counts.update(members.keys())
+        has_crowd |= any(2 * count > sizes[label] for label, count in members.items())
+    # Identical parts of one class can all seem copies, and then none of them could be held out.
+    if has_crowd or any(count < FEWEST_IMAGES for count in counts.values()):
+        return _groups(images, labels, by_own_class=True)
+    return groups
 
-    near: list[set[int]] = []
-    for start in range(0, len(grids), _ROWS_AT_ONCE):
-        rows = slice(start, start + _ROWS_AT_ONCE)
-        products = np.maximum(grids[rows] @ grids.T, mirrored[rows] @ grids.T)
-        all_distances = lengths[rows, None] + lengths - 2 * products
-        for image, distances in zip(images[rows], all_distances, strict=True):
-            # Within the class, or a small class of similar images would be one group.
-            neighbour = min(_NEIGHBOUR, sizes[image.label] // 2)
-            limit = _COPY_SHARE * np.partition(distances, neighbour)[neighbour] + _ROUNDING
-            near.append(set(np.flatnonzero(distances <= limit).tolist()))
-    from scipy.cluster.hierarchy import DisjointSet  # noqa: PLC0415  It is slow to load.
 
-    groups = DisjointSet(range(len(grids)))
-    for row, others in enumerate(near):
-        for other in others:
-            if row in near[other]:
-                groups.merge(row, other)
-    subsets: list[set[int]] = groups.subsets()
-    return subsets
+def _groups(
+    images: Sequence[SplitImage], labels: Sequence[Hashable], *, by_own_class: bool
+) -> list[set[int]]:
+    from hardshot_models.copies import augmented, near  # noqa: PLC0415  SciPy is slow to load.
+
+    signatures = [Signature(each.fingerprint, each.speckle, each.area) for each in images]
+    scenes = near.group_copies(signatures, labels, by_own_class=by_own_class)
+    photos = augmented.join_augmented(signatures, labels, scenes, by_own_class=by_own_class)
+    groups = defaultdict[int, set[int]](set)
+    for row, first in enumerate(photos):
+        groups[first].add(row)
+    return list(groups.values())

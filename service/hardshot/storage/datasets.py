@@ -17,6 +17,7 @@ from hardshot.db.tables import (
     TrainedImageRow,
 )
 from hardshot.storage.blobs import BlobStore, DamagedFileError
+from hardshot_models.copies.signature import Signature
 from hardshot_models.spec.card import Part
 from hardshot_models.spec.datasets import ImageDataset, shuffle_key
 from hardshot_models.spec.image_splits import (
@@ -87,23 +88,32 @@ def trained_on(session: Session) -> dict[str, str]:
 def assign_parts(session: Session, images: Sequence[DatasetImageRow]) -> bool:
     """Give a part to each image that has none, holding out none that is `trained_on`. Returns
     False if it cannot, because an image has no fingerprint."""
-    keys, fingerprints = [image.key for image in images], dict[str, bytes]()
-    stored = select(EmbeddingRow.image_key, EmbeddingRow.fingerprint)
-    for batch in in_batches(keys):
-        some = stored.where(EmbeddingRow.image_key.in_(batch))
-        fingerprints |= dict(session.execute(some.order_by(EmbeddingRow.encoder_digest)).all())
-    if fingerprints.keys() != set(keys):
+    known = _signatures(session, [image.key for image in images])
+    if not all(image.key in known for image in images):
         return False
-    seen = trained_on(session)
-    unsplit = [
-        SplitImage(
-            (i.task, i.label), fingerprints[i.key], i.part or ("train" if i.key in seen else None)
-        )
-        for i in images
-    ]
+    seen, unsplit = trained_on(session), []
+    for image in images:
+        fingerprint, speckle, area, _ = known[image.key]
+        settled = image.part or ("train" if image.key in seen else None)
+        unsplit.append(SplitImage((image.task, image.label), fingerprint, settled, speckle, area))
     for image, part in zip(images, split_images(unsplit), strict=True):
         image.part = part
     return True
+
+
+def _signatures(session: Session, keys: Sequence[str]) -> dict[str, Signature]:
+    """Of the images that any encoder has embedded, with a speckle where one was measured."""
+    stored = select(EmbeddingRow.image_key, EmbeddingRow.fingerprint, EmbeddingRow.measurements)
+    found: dict[str, Signature] = {}
+    for batch in in_batches(keys):
+        some = stored.where(EmbeddingRow.image_key.in_(batch)).order_by(EmbeddingRow.encoder_digest)
+        for key, fingerprint, measured in session.execute(some):
+            match measured:
+                case [width, height, _, _, speckle, *_]:
+                    found[key] = Signature(fingerprint, speckle, width * height)
+                case _:
+                    found.setdefault(key, Signature(fingerprint))
+    return found
 
 
 def split_again(
@@ -129,7 +139,8 @@ def split_again(
         ]
         if drafts and assign_parts(session, drafts):
             for image, draft in zip(ordered, drafts, strict=True):
-                image.part = draft.part
+                if image.label in short:
+                    image.part = draft.part
     session.flush()
 
 

@@ -20,8 +20,9 @@ def near_copies(evidence: Evidence) -> Iterator[Finding]:
     classes = sorted(evidence.classes[way] for way in thin)
     message = (
         f"The {sum(given[way] for way in thin):,} support images of {quoted(classes)} count as "
-        f"{sum(distinct[way] for way in thin):,}, because near copies, such as the frames of one "
-        "scene, count once. Add images of other objects, or from other angles and places."
+        f"{sum(distinct[way] for way in thin):,}, because the frames of one scene, and mirrored "
+        "or otherwise augmented copies of one photo, count once. Add images of other objects, or "
+        "from other angles and places."
     )
     files = [file for file in evidence.support_of(thin) if len(evidence.support_copies[file]) > 1]
     yield Finding(kind="near_copies", message=message, classes=classes, files=files)

@@ -5,6 +5,7 @@ the same draws of one posterior, so they agree.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -185,7 +186,8 @@ def _places(
     label_of = {place: each.label for place, each in enumerate(task.support)}
     apart: dict[tuple[int, str], int] = {}
     ordered, fresh = sorted(others.values(), key=lambda each: each.content), dict[int, Example]()
-    for image, group in zip(ordered, task.copy_groups(ordered), strict=True):
+    groups = task.copy_groups([replace(i, label=given.get(i.file)) for i in ordered], by_label=True)
+    for image, group in zip(ordered, groups, strict=True):
         place = group
         if (label := given.get(image.file)) and label_of.setdefault(group, label) != label:
             place = apart.setdefault((group, label), len(task.support) + len(ordered) + len(apart))

@@ -11,11 +11,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from hardshot_models.analysis.tasks.replay import Fit
-from hardshot_models.copies import duplicates_among
+from hardshot_models.copies.duplicates import duplicates_among
 from hardshot_models.task import Example, Task, copy_groups
 
 if TYPE_CHECKING:
@@ -38,10 +39,10 @@ class Suspect:
 
 def contradictory_copies(images: Sequence[Example]) -> dict[str, list[str]]:
     """By file, the labels of an image and its duplicates, where those differ."""
-    same = duplicates_among([image.features for image in images], copy_groups(images))
+    same = duplicates_among([image.features.signature for image in images], copy_groups(images))
     found = {}
-    for row in (same.sum(dim=1) > 1).nonzero().flatten().tolist():
-        labels = {str(images[other].label) for other in same[row].nonzero().flatten().tolist()}
+    for row in np.flatnonzero(same.sum(axis=1) > 1).tolist():
+        labels = {str(images[other].label) for other in np.flatnonzero(same[row]).tolist()}
         if len(labels) > 1:
             found[images[row].file] = sorted(labels)
     return found
@@ -50,7 +51,7 @@ def contradictory_copies(images: Sequence[Example]) -> dict[str, list[str]]:
 def find_suspects(fit: Fit, classifier: "FittedClassifier") -> list[Suspect]:
     """The support images whose labels may well be wrong, surest first."""
     task, held_out = classifier.task, classifier.held_out
-    if not (images := [task.support[row] for row in held_out.rows]):
+    if not (images := [task.averaged[row] for row in held_out.rows]):
         return []
     first = _judge(images, task.ways, held_out.logits)
     sizes, aside = Counter(image.label for image in task.support), {}
@@ -65,7 +66,7 @@ def find_suspects(fit: Fit, classifier: "FittedClassifier") -> list[Suspect]:
 
 def _judge_without(fit: Fit, task: Task, aside: Sequence[Example]) -> list[Suspect]:
     files = {image.file for image in aside}
-    cleaner = fit(Task(image for image in task.support if image.file not in files))
+    cleaner = fit(Task(image for image in task.averaged if image.file not in files))
     kept = [cleaner.task.support[row] for row in cleaner.held_out.rows]
     logits = [cleaner.held_out.calibrated.logits, cleaner.calibrated(aside).logits]
     return _judge([*kept, *aside], cleaner.task.ways, torch.cat(logits))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from hardshot_models.analysis.tasks.replay import Fit, compare, held_out_marks, mark, predicted
 from hardshot_models.spec.results import Finding, Fix
-from hardshot_models.task import Example, Task, copy_groups
+from hardshot_models.task import Example, Task, copy_groups, with_augmented
 
 if TYPE_CHECKING:
     from hardshot_models.classifier import FittedClassifier
@@ -49,13 +49,14 @@ def choose(
     support: Sequence[Example], queries: Sequence[Example], earlier: Iterable[Example]
 ) -> list[Example]:
     """Those of the earlier images, given newest first, that the support has room for. None is one
-    of the episode's own images or a near copy of one, and no two are near copies."""
+    of the episode's own images or a copy of one, and no two are copies."""
     sizes, own = Counter(str(image.label) for image in support), [*support, *queries]
     files = {image.file for image in own}
     offered = [image for image in earlier if image.label in sizes and image.file not in files]
     if not offered:
         return []
-    groups = copy_groups([*support, *(replace(q, label=None) for q in queries), *offered])
+    near = copy_groups([*support, *(replace(q, label=None) for q in queries), *offered])
+    groups = with_augmented([*own, *offered], near)
     distinct = (image for row, image in enumerate(offered, start=len(own)) if groups[row] == row)
     return first_of_each_class(distinct, room_in(sizes))
 

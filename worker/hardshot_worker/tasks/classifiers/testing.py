@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hardshot.storage import samples
 from hardshot.storage.class_names import ClassNames
-from hardshot_models.task import Example, copy_groups
+from hardshot_models.task import Example, copy_groups, with_augmented
 from hardshot_worker.tasks.classifiers.fitting import Fitted, Work
 
 Predictions = dict[str, tuple[str, float]]
@@ -15,9 +15,9 @@ def test_images(work: Work, fitted: Fitted) -> list[Example]:
     """The test images that count for a version, named by their samples' ids.
 
     Those of classes that it lacks are left out, unless it has a normal class and so can flag them.
-    So are near copies of images that it learned. Of near copies of each other, the first is kept.
-    One with another label is no copy: it may be a part with a small defect. The labels are the
-    version's class names."""
+    So are near or augmented copies of images that it learned. Of copies of each other, the first is
+    kept. One with another label is no copy: it may be a part with a small defect. The labels are
+    the version's class names."""
     version, task = fitted.version, fitted.classifier.task
     with work.attempt.backend.db.read() as session:
         names = ClassNames(session, work.classifier_id)
@@ -42,8 +42,10 @@ def test_images(work: Work, fitted: Fitted) -> list[Example]:
     both, firsts = support + images, dict[tuple[int, str | None], int]()
     # Good parts are grouped by themselves: beside defects, those in a fixture would seem copies.
     good = [at for at, each in enumerate(both) if each.label == version.setup.normal]
-    groups = dict(enumerate(copy_groups(both)))
-    groups |= zip(good, copy_groups([both[at] for at in good]), strict=True)
+    groups: dict[int, int] = {}
+    for places in (range(len(both)), good):
+        some = [both[at] for at in places]
+        groups |= zip(places, with_augmented(some, copy_groups(some)), strict=True)
     for at, group in groups.items():
         firsts.setdefault((group, both[at].label), at)
     return [both[at] for at in firsts.values() if at >= len(support)]

@@ -13,8 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from hardshot_models.images import Pixels
-
 _SIDE = 64
 _CYCLES = (2, 14)
 """The band, in cycles across the frame. Above it, a slight zoom or turn changes the pattern."""
@@ -48,7 +46,12 @@ def _filters(side: int, cycles: tuple[int, int]) -> tuple[NDArray[Any], ...]:
     return np.outer(*[np.hanning(side)] * 2), radius, blur / blur.sum(axis=1, keepdims=True), band
 
 
-def encoded_speckle(pixels: Pixels) -> str:
+def frequencies() -> NDArray[np.float64]:
+    """(frequencies, 2): the cycles down and across of each value of a stored speckle."""
+    return np.asarray(np.fft.fftfreq(_SIDE, 1 / _SIDE)[np.argwhere(_filters(_SIDE, _CYCLES)[-1])])
+
+
+def encoded_speckle(pixels: NDArray[np.uint8]) -> str:
     """A frame's speckle as it is stored: a signed byte for each frequency, in Base64."""
     grey = Image.fromarray(pixels).convert("L").resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
     steps = (_STEPS * speckle(np.asarray(grey, np.float32), _CYCLES)).round()
