@@ -69,7 +69,7 @@ def measure_augmented(
     def figures(support: list[Example]) -> np.ndarray:
         classifier = predictor.fit(Task(support))
         forecast = classifier.assessment([]).forecast.accuracy
-        return 100 * np.array([forecast, fmean(mark(classifier, fresh).values())])
+        return np.array([forecast, fmean(mark(classifier, fresh).values())])
 
     usual = figures(originals)
     for change in AUGMENTATIONS:
@@ -77,7 +77,7 @@ def measure_augmented(
             (augmented(opened(photo), change, rng), photo.file, photo.label)
             for photo in originals * COPIES
         )
-        forecast, accuracy = figures(support) - usual
+        forecast, accuracy = 100 * (figures(support) - usual)
         yield f"{change.__name__}: the forecast rises by", forecast
         yield f"{change.__name__}: the accuracy rises by", accuracy
         yield f"{change.__name__}: photos in several parts of a split", leak(support + others)

@@ -53,7 +53,7 @@ def compare_in_place(greys: Floats) -> InPlace:
     best = np.vecdot(one, others).argmax(axis=0)
     residuals = one - others[best, np.arange(len(one))]
     spots = np.abs(residuals).max(axis=1) * first.shape[1]
-    return InPlace(squared_lengths(residuals) / 2, spots, best > 0)
+    return InPlace(squared_lengths(residuals) / np.float32(2), spots, best > 0)
 
 
 class Poses(NamedTuple):

@@ -19,7 +19,8 @@ _PIXELS = 0.01
 def duplicates_among(images: Sequence[Signature], groups: Sequence[int]) -> NDArray[np.bool_]:
     """(images, images), for embedded images and their `groups` of near copies."""
     numbers = np.array(groups)
-    mask, firsts = np.equal.outer(numbers, numbers), np.unique(numbers)
+    mask: NDArray[np.bool_] = np.equal.outer(numbers, numbers)
+    firsts = np.unique(numbers)
     rows = np.flatnonzero(np.bincount(numbers)[numbers] > 1)
     if not len(rows) or len(firsts) < 2 or not all(each.fingerprint for each in images):
         return mask

@@ -129,7 +129,7 @@ def _noise(images: Sequence[Signature]) -> Floats:
     """The variance that saving each image again may add to its fingerprint."""
     fewest, most = (side**2 for side in _NOISY_SIDES)
     areas = np.array([each.area or most for each in images], np.float32)
-    return _NOISE * most / areas.clip(fewest, most)
+    return np.asarray(_NOISE * most / areas.clip(fewest, most))
 
 
 class _Pairs:
