@@ -19,10 +19,10 @@ from harness.images import pattern, zipped
 def read(content, content_type="application/zip", parent=None, options=None, **limits):
     with tempfile.TemporaryDirectory() as folder:
         settings = Settings(**limits)
-        spool = Spool(Path(folder), settings)
+        spool = Spool(Path(folder), settings, UploadOptions(**options or {}))
         body = spool.new_path()
         body.write_bytes(content if isinstance(content, bytes) else zipped(content))
-        return read_body(body, content_type, spool, parent, UploadOptions(**options or {}))
+        return read_body(body, content_type, spool, parent, None)
 
 
 def form(fields, data=None):

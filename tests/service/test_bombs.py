@@ -15,11 +15,11 @@ from hardshot.intake.single import decode_base64
 from tests.service import bombs
 from tests.service.intake import read, refused
 
-TOO_MUCH_TEXT = "may have 12,000,000 characters in its cells"
+TOO_MUCH_TEXT = "is more than can be read"
 CAUSES = {
     "xlsx shared text": TOO_MUCH_TEXT,
     "xlsx merged text": "names none of the images",
-    "xlsx shared blank": TOO_MUCH_TEXT,
+    "xlsx shared blank": "Nothing gives these images a class",
     "xlsx namespace": "a namespace or format has over",
     "xlsx number format": "a namespace or format has over",
     "xlsx one sheet often": "lists a sheet twice",
@@ -62,9 +62,9 @@ WIDE = ",".join(["file", *(f"c{n}" for n in range(1900))])
     ("count", "table"),
     [
         (20, f"{WIDE}\n0.png{',1' * 1900}"),
-        (1, WIDE + "\n0.png,1" * 5000),
-        (1, "file,label" + "\n" * 10**6 + "0.png,a"),
-        (1, json.dumps([{"file": "0.png", f"c{n % 1900}": 1} for n in range(5000)])),
+        (1, WIDE + "\n0.png,1" * 7000),
+        (1, "file,label" + "\n" * 2 * 10**6 + "0.png,a"),
+        (1, json.dumps([{"file": "0.png", f"c{n % 1900}": 1} for n in range(7000)])),
     ],
     ids=["columns", "short rows", "blank lines", "sparse records"],
 )
@@ -74,7 +74,7 @@ def test_the_tables_of_an_upload_share_one_limit_on_their_work(count, table):
 
 
 def test_a_table_that_is_too_much_work_is_not_passed_over_beside_another():
-    tables = {"a.csv": b"file,label\n0.png,a\n1.png,b", "b.csv": b"file,label" + b"\n" * 10**6}
+    tables = {"a.csv": b"file,label\n0.png,a\n1.png,b", "b.csv": b"file,label" + b"\n" * 2 * 10**6}
     assert refused(bombs.IMAGES | tables).files == ["b.csv"]
     assert read(bombs.IMAGES | tables, options={"table": ["a.csv"]}).classes == ["a", "b"]
 

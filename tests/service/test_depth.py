@@ -5,6 +5,7 @@ import pytest
 
 from hardshot.errors import InvalidError
 from hardshot.intake import extent
+from hardshot.intake.entries import Entry
 from hardshot.intake.screening import screen
 from hardshot.intake.single import from_body, on_scale
 from hardshot.intake.spool import Spool
@@ -35,8 +36,9 @@ def scale(tmp_path, backend):
     spool = Spool(tmp_path / "spool", backend.settings)
 
     def run(*contents, depth=None, inherited=None):
-        files = {str(n): spool.add(str(n), [each]) for n, each in enumerate(contents)}
-        return screen(files, spool, UploadOptions(depth=depth), inherited)
+        entries = [Entry(str(n), [each].__iter__, len(each)) for n, each in enumerate(contents)]
+        spool.options = UploadOptions(depth=depth)
+        return screen(entries, spool, inherited)
 
     return run
 

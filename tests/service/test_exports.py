@@ -5,7 +5,7 @@ import lzma
 
 import pytest
 
-from hardshot.intake.files import Inheritance
+from hardshot.intake.repeats import Inheritance
 from hardshot.schemas.uploads import UploadOptions
 from harness.images import pattern
 from tests.service.intake import codes, filled, places, read, refused, tarred, zipped_as
@@ -374,7 +374,6 @@ def split_in_words(header, train="lernen", test="prüfen", more=""):
         split_in_words("Zweck"),
         split_in_words("Zweck,Notiz,width", more=",note {n},64{index}"),
         split_in_words("Topf,a,b,c,d", more=",{n}" * 4),
-        split_in_words("käyttö,a,b,c,d", "opetus", "koe", more=",{n}" * 4),
         split_in_words("split"),
         split_in_words("set", "0", "1"),
         split_in_words("Usage,a,b,c,d", "Training", "PublicTest", more=",{n}" * 4),
@@ -402,7 +401,7 @@ def with_column(header, first, second, rows="00000011"):
         ("x.csv", with_column("camera", "left", "right"), []),
         ("x.csv", with_column("shift", "early", "late"), []),
         ("x.csv", with_column("day/night", "day", "night"), []),
-        ("x.csv", with_column("Schicht", "früh", "spät", "00110011"), []),
+        ("x.csv", with_column("Schicht", "früh", "spät"), ["unused_column"]),
         ("x.csv", with_column("phase", "solid", "liquid", "00001111"), ["unused_column"]),
         ("x.csv", with_column("Zweck", "A", "B", "00001111"), ["unused_column"]),
         ("x.csv", with_column("test_result", "pass", "fail", "01100011"), []),
@@ -418,6 +417,25 @@ def test_a_column_that_is_unlikely_to_be_the_split_stops_nothing(name, table, wa
     folder = name.removesuffix("x.csv")
     manifest = read({folder + file: image for file, image in FLAT.items()} | {name: table})
     assert ({image.role for image in manifest.images}, codes(manifest)) == ({S}, warned)
+
+
+@pytest.mark.parametrize("rows", ["00001111", "00000011"])
+def test_a_split_that_no_known_word_gives_away_is_told_of_with_its_choices(rows):
+    table = with_column("käyttö", "opetus", "koe", rows)
+    table = b"\n".join(b"," + line for line in table.splitlines())  # A column without a header.
+    manifest = read(files := FLAT | {"x.csv": table})
+    assert (codes(manifest), "'käyttö'" in manifest.warnings[0].message) == (
+        ["unused_column"],
+        True,
+    )
+    chosen = read(files, options=manifest.layout.choices[0].parameters)
+    assert "".join(str(int(places(chosen)[file][0] == Q)) for file in FLAT) == rows
+    assert not codes(read(files, options={"role_column": "none"}))
+
+
+def test_a_further_column_is_not_doubted_where_folders_give_the_roles():
+    files = {"{split}/{name}".format(**item): IMAGES[item["path"]] for item in ITEMS}
+    assert not codes(read(files | {"x.csv": with_column("Schicht", "früh", "spät", "00110011")}))
 
 
 @pytest.mark.parametrize(

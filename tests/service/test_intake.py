@@ -8,7 +8,7 @@ import pytest
 from hardshot.client._packing import as_zip
 from hardshot.errors import ServiceError
 from hardshot.intake.changes import apply_changes
-from hardshot.intake.files import Inheritance
+from hardshot.intake.repeats import Inheritance
 from hardshot.schemas import Revision
 from hardshot.settings import Settings
 from harness.images import pattern, tiny_episode, write_files, zipped

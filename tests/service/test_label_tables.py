@@ -1,7 +1,7 @@
 import pytest
 
 from hardshot.errors import ServiceError
-from hardshot.intake.files import Inheritance
+from hardshot.intake.repeats import Inheritance
 from harness.images import pattern
 from tests.service.intake import read
 

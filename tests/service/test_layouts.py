@@ -3,7 +3,7 @@
 import pytest
 
 from hardshot.errors import ServiceError
-from hardshot.intake.files import Inheritance
+from hardshot.intake.repeats import Inheritance
 from tests.service.intake import codes, filled, form, places, read, refused
 
 S, Q = "support", "query"

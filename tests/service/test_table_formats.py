@@ -7,7 +7,7 @@ import zipfile
 import openpyxl
 import pytest
 
-from hardshot.intake.files import Inheritance
+from hardshot.intake.repeats import Inheritance
 from harness.images import pattern, zipped
 from tests.service.intake import codes, filled, places, read, refused
 
@@ -344,6 +344,7 @@ def with_cells(cells):
         ("x.xml", lambda: b"<annotations>" + b"<a/>" * 500_000),
         ("x.xlsx", lambda: with_cells(b"<row>" + b"<c/>" * 300_000 + b"</row>")),
         ("x.xlsx", lambda: with_cells(b'<row r="999999999"/>')),
+        ("x.xlsx", lambda: with_cells(b'<row><c r="XFD9"/></row>' * 2000)),
         ("x.xlsx", lambda: with_cells(b" " * 20 * 10**6)),
     ],
 )

@@ -11,7 +11,6 @@ from sqlalchemy.orm import Session
 from hardshot.actions.auth import Caller
 from hardshot.db.tables import JobRow, UserRow
 from hardshot.errors import TooManyError
-from hardshot.intake.dataset import ClassImages
 from hardshot.intake.manifest import Manifest
 from hardshot.jobs import lifecycle
 from hardshot.jobs.kinds import Queue
@@ -24,7 +23,7 @@ from hardshot.storage.backend import Backend
 
 def accept(
     backend: Backend,
-    content: Manifest | ClassImages,
+    content: Manifest,
     owner_id: int | None,
     check: Callable[[Session], str | None],
     add: Callable[[Session, str], None],

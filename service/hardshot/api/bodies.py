@@ -20,8 +20,8 @@ from hardshot.errors import TooLargeError
 from hardshot.intake import single
 from hardshot.intake.body import check_content_type, media_type, read_body, read_dataset_body
 from hardshot.intake.dataset import ClassImages
-from hardshot.intake.files import Inheritance
 from hardshot.intake.manifest import Manifest
+from hardshot.intake.repeats import Inheritance
 from hardshot.intake.spool import Spool, check_dataset_size, check_episode_size
 from hardshot.process import space
 from hardshot.schemas.admin import SplitBy
@@ -129,13 +129,11 @@ async def read_upload(
     check_content_type(content_type, revision=read_parent is not None)
     is_heavy = read_parent is not None or options.skip_unreadable  # Which decodes every image.
     async with (
-        _spooled(request, settings, for_episode=for_episode) as (body, spool),
+        _spooled(request, settings, options, for_episode=for_episode) as (body, spool),
         turn_of(request).heavy() if is_heavy else contextlib.nullcontext(),
     ):
         parent = await run_in_threadpool(read_parent) if read_parent else None
-        manifest = await run_in_threadpool(
-            read_body, body, content_type, spool, parent, options, normal
-        )
+        manifest = await run_in_threadpool(read_body, body, content_type, spool, parent, normal)
         yield replace(manifest, warnings=unknown_parameters(request.scope) + manifest.warnings)
 
 
@@ -146,13 +144,18 @@ async def read_dataset(
     """Stream a data set to disk and read it. Its files are there until the block ends."""
     content_type = request.headers.get("content-type", "")
     check_content_type(content_type)
-    async with _spooled(request, settings, is_dataset=True) as (body, spool):
-        yield await run_in_threadpool(read_dataset_body, body, content_type, spool, by, options)
+    async with _spooled(request, settings, options, is_dataset=True) as (body, spool):
+        yield await run_in_threadpool(read_dataset_body, body, content_type, spool, by)
 
 
 @contextlib.asynccontextmanager
 async def _spooled(
-    request: Request, settings: Settings, *, is_dataset: bool = False, for_episode: bool = False
+    request: Request,
+    settings: Settings,
+    options: UploadOptions,
+    *,
+    is_dataset: bool = False,
+    for_episode: bool = False,
 ) -> AsyncIterator[tuple[Path, Spool]]:
     check_size = check_dataset_size if is_dataset else check_episode_size
     check_size(_announced(request), settings)
@@ -160,7 +163,7 @@ async def _spooled(
     scratch = contextlib.ExitStack()
     try:
         folder = scratch.enter_context(scratch_folder())
-        spool = Spool(folder, settings, is_dataset=is_dataset, for_episode=for_episode)
+        spool = Spool(folder, settings, options, is_dataset=is_dataset, for_episode=for_episode)
         with (body := spool.new_path()).open("wb") as file:
             async with _written(request, file, lambda size: check_size(size, settings)):
                 file.close()

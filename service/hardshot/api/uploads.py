@@ -23,9 +23,8 @@ from hardshot.api.dependencies import (
 from hardshot.api.episodes import answer_when_ended
 from hardshot.api.upload_options import DRY_RUN, DryRun, TheEffort, TheOptions, TheSetup, shown
 from hardshot.errors import NotFoundError
-from hardshot.intake.files import Inheritance
 from hardshot.intake.manifest import Manifest
-from hardshot.intake.repeats import former_names
+from hardshot.intake.repeats import Inheritance, former_names
 from hardshot.schemas import Episode, Revision
 from hardshot.schemas.uploads import Reading, UploadOptions
 from hardshot.storage.backend import Backend

@@ -9,8 +9,8 @@ from hardshot.cli.upload_flags import warn
 from hardshot.client import Episode, Fix, UploadOptions
 from hardshot.intake.entries import Entry, clean_path
 from hardshot.intake.tables.matching import Finder, NotThereError
-from hardshot.intake.tables.search import search
-from hardshot.intake.tables.sheet import Reader
+from hardshot.intake.tables.search import parsed, search
+from hardshot.intake.tables.sheet import Budget, Reader
 from hardshot.intake.tables.sources import Source
 
 
@@ -54,9 +54,12 @@ def table_labels(
 ) -> dict[str, str]:
     """Read labels from a table, such as the output of --csv with `true_label` filled in."""
     labels = dict[str, str]()
-    source = Source(name := clean_path(table.name), [Entry.of_file(name, table)])
+    sources = [Source(name := clean_path(table.name), [Entry.of_file(name, table)])]
     named = options.model_copy(update={"table": [name]})
-    for listed in search([source], Reader(Finder(files), named, set(classes))):
+    reader = Reader(Finder(files), named, Budget(), set(classes))
+    with parsed(sources, reader):
+        found = search(sources, reader)
+    for listed in found:
         if listed.fault:
             raise listed.fault
         for warning in listed.warnings:

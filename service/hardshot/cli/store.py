@@ -45,8 +45,8 @@ def add_dataset(
     backend, name = _backend(), name or folder.resolve().name
     admit_dataset(backend, name)
     with scratch_folder() as scratch:
-        spool = Spool(scratch, backend.settings)
-        content = read_dataset_folder(folder, split, spool, flags.options)
+        spool = Spool(scratch, backend.settings, flags.options)
+        content = read_dataset_folder(folder, split, spool)
         made = create_dataset(backend, name, content, flags.dry_run)
     if isinstance(made, Reading):
         print_reading(made)

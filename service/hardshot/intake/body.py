@@ -3,26 +3,18 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
 
 from hardshot.errors import InvalidError, UnsupportedMediaError
 from hardshot.intake.archives.tars import is_tar, read_tar
 from hardshot.intake.archives.zips import read_zip
 from hardshot.intake.dataset import ClassImages, read_dataset
 from hardshot.intake.entries import Tree
-from hardshot.intake.files import Inheritance, read_upload
+from hardshot.intake.files import read_upload
 from hardshot.intake.manifest import Manifest
-from hardshot.intake.multipart import (
-    ARCHIVE_FIELD,
-    FOLDER_FIELD,
-    FormPart,
-    read_fields,
-    read_folder,
-    split_parts,
-)
+from hardshot.intake.multipart import FormPart, read_fields, read_folder, split_parts
+from hardshot.intake.repeats import Inheritance
 from hardshot.intake.spool import Spool
 from hardshot.schemas.admin import SplitBy
-from hardshot.schemas.uploads import UploadOptions
 
 _MULTIPART = "multipart/form-data"
 _ARCHIVES = (
@@ -45,67 +37,47 @@ def check_content_type(content_type: str, *, revision: bool = False) -> None:
 
 
 def read_body(
-    body: Path,
-    content_type: str,
-    spool: Spool,
-    parent: Inheritance | None,
-    options: UploadOptions,
-    normal: str | None = None,
+    body: Path, content_type: str, spool: Spool, parent: Inheritance | None, normal: str | None
 ) -> Manifest:
-    with _opened(body, content_type, spool, options) as sent:
-        return read_upload(
-            sent if isinstance(sent, Tree) else read_fields(sent), spool, parent, options, normal
-        )
+    with _opened(body, content_type, spool) as sent:
+        files = sent if isinstance(sent, Tree) else read_fields(sent)
+        return read_upload(files, spool, parent, normal)
 
 
 def read_dataset_body(
-    body: Path, content_type: str, spool: Spool, by: SplitBy | None, options: UploadOptions
+    body: Path, content_type: str, spool: Spool, by: SplitBy | None
 ) -> ClassImages:
-    with _opened(body, content_type, spool, options) as sent:
-        if not isinstance(sent, Tree):
-            detail = (
-                f"A data set's form is one archive in '{ARCHIVE_FIELD}', or files named by their "
-                f"paths in '{FOLDER_FIELD}'."
-            )
-            raise InvalidError("unknown_field", detail)
-        return read_dataset(sent, spool, by, options)
+    with _opened(body, content_type, spool) as sent:
+        if isinstance(sent, Tree):
+            return read_dataset(sent, spool, by)
+    detail = "A data set's form is one 'archive', or files named by their paths in 'folder'."
+    raise InvalidError("unknown_field", detail)
 
 
 @contextlib.contextmanager
-def _opened(
-    body: Path, content_type: str, spool: Spool, options: UploadOptions
-) -> Iterator[Tree | list[FormPart]]:
+def _opened(body: Path, content_type: str, spool: Spool) -> Iterator[Tree | list[FormPart]]:
     """The files of an archive or a folder, or else a form's other fields."""
     if media_type(content_type) == _MULTIPART:
         with body.open("rb") as file:
             parts = split_parts(file, content_type, spool)
         body.unlink()
         fields = {part.field for part in parts}
-        if fields == {FOLDER_FIELD} or fields.isdisjoint((ARCHIVE_FIELD, FOLDER_FIELD)):
-            yield read_folder(parts) if FOLDER_FIELD in fields else parts
+        if fields == {"folder"} or fields.isdisjoint(("archive", "folder")):
+            yield read_folder(parts) if "folder" in fields else parts
             return
         if len(parts) > 1:
+            detail = "A form with an 'archive' or a 'folder' takes no other field. The model,"
             raise InvalidError(
-                "unknown_field",
-                f"A form with an '{ARCHIVE_FIELD}' or a '{FOLDER_FIELD}' takes no other field. "
-                "The model, benchmark and name go in the URL's query.",
+                "unknown_field", f"{detail} benchmark and name go in the URL's query."
             )
         body = parts[0].path
     with body.open("rb") as file:
-        yield _read_archive(file, spool, options)
+        head = file.peek(_HEAD_BYTES)[:_HEAD_BYTES]  # It says which kind of archive this is.
+        if kind := _UNREAD.get(head[:4]):
+            detail = f"The upload is a {kind} file, which is not read. Send a zip, or a tar.gz."
+            raise InvalidError("bad_archive", detail)
+        yield read_tar(file, head, spool) if is_tar(head) else read_zip(file, spool)
 
 
 def media_type(content_type: str) -> str:
     return content_type.partition(";")[0].strip().lower()
-
-
-def _read_archive(file: IO[bytes], spool: Spool, options: UploadOptions) -> Tree:
-    """Its first bytes say which kind it is."""
-    head = file.read(_HEAD_BYTES)
-    file.seek(0)
-    if kind := _UNREAD.get(head[:4]):
-        detail = f"The upload is a {kind} file, which is not read. Send a zip, or a tar.gz."
-        raise InvalidError("bad_archive", detail)
-    if is_tar(head):
-        return read_tar(file, spool, options.encoding)
-    return read_zip(file, spool, options)

@@ -36,7 +36,9 @@ def one_scale(
             f"These images have values outside the range {origin}, {_words(common)}, which were "
             "clipped. Set `depth` to the bits that the sensor writes"
         )
-        clipped = [name for name in together if _exceeds(extents[name], common)]
+        grey_level = (common[1] - common[0]) / 255
+        low, high = common[0] - grey_level, common[1] + grey_level
+        clipped = [n for n in together if extents[n].low < low or extents[n].high > high]
         warnings = notices("clipped_values", why, clipped)
     else:
         warnings = _guessed(common, together)
@@ -45,12 +47,6 @@ def one_scale(
         marks |= dict.fromkeys(apart, images.range_mark(own))
         warnings += _guessed(own, list(apart))
     return Scale(marks, common, warnings)
-
-
-def _exceeds(extent: Extent, sample_range: SampleRange) -> bool:
-    low, high = sample_range
-    grey_level = (high - low) / 255
-    return extent.low < low - grey_level or extent.high > high + grey_level
 
 
 def _guessed(sample_range: SampleRange, files: list[str]) -> list[Notice]:

@@ -12,13 +12,13 @@ from hardshot.intake.entries import clean_name, notices
 from hardshot.schemas import Notice
 
 _CANDIDATES = ("utf-8", "utf-8-sig", "utf-16", "gbk", "big5", "cp949", "cp932", "cp1251", "cp866")
-_WORD = re.compile(rb"[\x40-\xff]+")
+_WORD = re.compile(rb"(?<![\x40-\xff])[\x40-\x7f]*+[\x80-\xff][\x40-\xff]*")  # Not all ASCII.
 _MOST_WORDS = 100_000
 _WORDS_SHOWN = 4
 
 
 class Encoding(NamedTuple):
-    name: str = "utf-8"
+    name: str
     doubt: str = ""
     """If it is a guess, a sentence that shows some words as it reads them."""
 
@@ -31,8 +31,8 @@ def detect_encoding(content: bytes, western: str, named: str | None) -> Encoding
     """The encoding of text. `western` is the code page that a Western European Windows would use
     for this format, and is the fallback. The sender's `named` one replaces a guess."""
     # Each telling word once: ASCII file names and repeated labels would drown out a short label.
-    telling = (match[0] for match in _WORD.finditer(content) if not match[0].isascii())
-    words = [] if content.isascii() else list(dict.fromkeys(islice(telling, _MOST_WORDS)))
+    telling = () if content.isascii() else islice(_WORD.finditer(content), _MOST_WORDS)
+    words = list(dict.fromkeys(match[0] for match in telling))
     found = chardet.detect(
         b"\n".join(words),
         include_encodings=(*_CANDIDATES, western),

@@ -1,17 +1,16 @@
-"""What every form of upload is first reduced to."""
+"""What every form of upload is first reduced to: a tree of files that are not yet read."""
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from posixpath import basename, splitext
-from typing import NamedTuple
 
 from hardshot.errors import InvalidError, listing
 from hardshot.intake.layouts import names
 from hardshot.schemas import Notice, Role
-from hardshot.schemas.choices import Choice, Table
+from hardshot.schemas.choices import Choice
 from hardshot_models.spec import image_files
 from hardshot_models.spec.card import Part
 
@@ -20,6 +19,7 @@ _LONGEST_NAME = 1024
 # Normalising takes quadratic time in a run of combining marks, so a long one is done in parts.
 _RUN_OF_MARKS = re.compile(r"([^\w\x00-\x7f]{32})")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
+_NO_FOLDER = re.compile(r"(?<![^/])\.?/")  # As in `./a//b`.
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".7z", ".rar")
 
 
@@ -37,6 +37,8 @@ class Entry:
     """Its split, if a folder or a table states one."""
     test: bool | None = None
     """Whether it is for a classifier's test set, if a table or an index states that."""
+    path: Path | None = None
+    """Where it is on disk, if it is a whole file there."""
 
     @classmethod
     def of_file(cls, name: str, path: Path, start: int = 0, size: int | None = None) -> "Entry":
@@ -49,7 +51,7 @@ class Entry:
                 for done in range(0, length, CHUNK_BYTES):
                     yield file.read(min(CHUNK_BYTES, length - done))
 
-        return cls(name, chunks, length)
+        return cls(name, chunks, length, path=path if size is None else None)
 
     def head(self) -> bytes:
         return next(self.chunks(), b"")
@@ -67,89 +69,38 @@ class Entry:
         return bool(is_split) and names.in_test_folder(self.file, self.label)
 
 
-@dataclass(frozen=True)
 class Tree:
-    """The files of a zip or folder, as yet without roles. Clutter is left out."""
+    """The files of an archive or a folder, as yet without roles. Clutter is left out."""
 
-    files: list[Entry]
-    warnings: Sequence[Notice] = ()
-    folders: Sequence[str] = ()
-    """The folders that the archive lists, even empty ones, each ending in a slash."""
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How an upload was read, and what its sender could name to read it otherwise."""
-
-    description: str
-    folders: Sequence[str] = ()
-    tables: Sequence[Table] = ()
-    choices: Sequence[Choice] = ()
-
-
-@dataclass(frozen=True)
-class Upload:
-    entries: list[Entry]
-    class_folders: frozenset[str] = frozenset()
-    """The support classes that the upload names, even those that it gives no file."""
-    skipped: Sequence[str] = ()
-    """The files that are not images."""
-    warnings: Sequence[Notice] = ()
-    layout: Layout = Layout("Each image has the role and the class of its field in the form.")
-    advice: str = ""
-    """How to lay it out, should it be refused."""
-
-
-@dataclass(kw_only=True, eq=False)
-class Remarks:
-    """What a reading, or a table in it, has to tell its sender."""
-
-    warnings: list[Notice] = field(default_factory=list)
-    choices: list[Choice] = field(default_factory=list)
-    """The other readings that the warnings suggest."""
-
-    def warn(self, code: str, text: str, files: Sequence[str]) -> None:
-        self.warnings += notices(code, text, files)
-
-
-class TableLimits(NamedTuple):
-    size: int = 4 * 10**6
-    rows: int = 30_000
-
-
-@dataclass(frozen=True)
-class Purpose:
-    """What an upload is for."""
-
-    check: Callable[[Upload], None]
-    """Refuses a reading that would not do, before any image is unpacked."""
-    advice: str
-    """How to lay it out."""
-    classes: Collection[str] | None = None
-    """The classes of the episode or classifier that the upload is added to, if any."""
-    is_dataset: bool = False
-    table_limits: TableLimits = field(default_factory=TableLimits)
-    normal: str | None = None
-    """The class of good parts, if the sender named it."""
+    def __init__(self, entries: Sequence[Entry], *, skip_damaged: bool = False) -> None:
+        kept = [e for e in entries if e.file and not image_files.is_clutter(e.file)]
+        self.folders = [entry.file for entry in kept if entry.file.endswith("/")]
+        self.images, self.others, damaged = list[Entry](), list[Entry](), []
+        for entry in (entry for entry in kept if not entry.file.endswith("/")):
+            try:
+                (self.images if entry.is_image() else self.others).append(entry)
+            except InvalidError:
+                if not skip_damaged:
+                    raise
+                damaged.append(entry.file)
+        hidden = [entry.file for entry in entries if image_files.is_hidden_image(entry.file)]
+        why = "Skipped images that a leading dot hides, in their name or their folder's"
+        self.warnings = notices("skipped_file", "Skipped what is damaged", damaged)
+        self.warnings += notices("hidden_file", why, hidden)
 
 
 def clean_name(name: str) -> str:
     """Normalise a name's Unicode, drop a terminal's colour codes, and replace characters that a
     database cannot hold."""
+    if name.isascii() and name.isprintable():
+        return name
     name = _COLOUR_CODE.sub("", name).replace("\t", " ")
     composed = "".join(unicodedata.normalize("NFC", part) for part in _RUN_OF_MARKS.split(name))
     return re.sub("[\x00-\x1f\x7f\ud800-\udfff]", "\ufffd", composed)
 
 
 def clean_path(path: str) -> str:
-    *folders, last = clean_name(path).replace("\\", "/").split("/")
-    return "/".join([*(folder for folder in folders if folder not in ("", ".")), last])
-
-
-def sift(entries: Sequence[Entry]) -> tuple[list[Entry], list[Entry]]:
-    """The images, and the other files."""
-    kinds = [(entry, entry.is_image()) for entry in entries]
-    return [e for e, image in kinds if image], [e for e, image in kinds if not image]
+    return _NO_FOLDER.sub("", clean_name(path).replace("\\", "/"))
 
 
 def check_names(entries: Iterable[Entry]) -> None:
@@ -194,15 +145,3 @@ def notices(code: str, text: str, files: Sequence[str]) -> list[Notice]:
     """A warning that ends by listing the files, if there are any."""
     message = f"{text}: {listing(files)}."
     return [Notice(code=code, message=message, files=list(files))] if files else []
-
-
-def tree_of(entries: Sequence[Entry], warnings: Sequence[Notice] = ()) -> Tree:
-    """Sort out the folders and the clutter."""
-    kept = [entry for entry in entries if entry.file and not image_files.is_clutter(entry.file)]
-    hidden = [entry.file for entry in entries if image_files.is_hidden_image(entry.file)]
-    why = "Skipped images that a leading dot hides, in their name or their folder's"
-    return Tree(
-        [entry for entry in kept if not entry.file.endswith("/")],
-        [*warnings, *notices("hidden_file", why, hidden)],
-        [entry.file for entry in kept if entry.file.endswith("/")],
-    )

@@ -34,13 +34,10 @@ def measure(source: Path | bytes, limits: PixelLimits) -> Extent:
     return Extent(*answer)
 
 
-def _answer(file: str, *limits: str) -> object:
-    source = sys.stdin.buffer.read() if file == "-" else file
-    try:
-        return astuple(images.measure_extent(source, PixelLimits(*map(int, limits))))
-    except ImageError as error:
-        return str(error)
-
-
 if __name__ == "__main__":
-    print(json.dumps(_answer(*sys.argv[1:])))
+    name, pixel_limits = sys.argv[1], PixelLimits(*map(int, sys.argv[2:]))
+    try:
+        image = sys.stdin.buffer.read() if name == "-" else name
+        print(json.dumps(astuple(images.measure_extent(image, pixel_limits))))
+    except ImageError as fault:
+        print(json.dumps(str(fault)))

@@ -2,21 +2,21 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import TypeVar
 
 from hardshot.errors import InvalidError, listing
-from hardshot.intake import repeats
 from hardshot.intake.arrangement import arrange
-from hardshot.intake.entries import Entry, Purpose, Tree, Upload, check_names, is_archive, notices
-from hardshot.intake.layouts.doubts import implied_normal, one_class, similar_labels
+from hardshot.intake.entries import Entry, Tree, check_names, is_archive, notices
+from hardshot.intake.layouts import doubts
+from hardshot.intake.layouts.layout import Layout, Purpose
 from hardshot.intake.manifest import Image, Manifest, check_episode, new_classes
-from hardshot.intake.screening import refusal, screen, skipped_unreadable, unpack
-from hardshot.intake.spool import Spool, Spooled
+from hardshot.intake.repeats import Inheritance, Labelled, compare
+from hardshot.intake.screening import refusal, screen, skipped_unreadable
+from hardshot.intake.spool import Spool
+from hardshot.intake.tables.sheet import Budget
 from hardshot.schemas import Notice
-from hardshot.schemas.uploads import UploadOptions
 from hardshot_models.spec import image_files
 
 _ADVICE = (
@@ -25,76 +25,45 @@ _ADVICE = (
     "do too. Or label the images in a table such as labels.csv."
 )
 
-Labelled = TypeVar("Labelled", Entry, Image)
-
-
-@dataclass(frozen=True)
-class Inheritance:
-    """What a revision's upload is added to."""
-
-    images: Sequence[Image]
-    append_queries: bool
-    sample_range: tuple[float, float] | None = None
-    removed: frozenset[str] = frozenset()
-    """The digests of the images and labels that were removed from it."""
-    former_names: Mapping[str, str] = field(default_factory=dict)
-    """From the old names of its renamed classes to their present ones."""
-
-    def renamed(self, images: Sequence[Labelled]) -> list[Labelled]:
-        """The images with the former names of classes replaced by their present names."""
-        return [replace(i, label=self.former_names.get(i.label or "", i.label)) for i in images]
-
-    def beside(self, entries: Sequence[Entry | Image]) -> list[Image]:
-        """The images that stay: uploaded queries replace the old ones."""
-        replaced = not self.append_queries and any(entry.role == "query" for entry in entries)
-        return [image for image in self.images if not (replaced and image.role == "query")]
-
-
-_NOTHING = Inheritance([], append_queries=True)
-
 
 def read_upload(
-    sent: Tree | Upload,
-    spool: Spool,
-    parent: Inheritance | None,
-    options: UploadOptions,
-    normal: str | None = None,
+    sent: Tree | Layout, spool: Spool, parent: Inheritance | None, normal: str | None
 ) -> Manifest:
     """A tree is arranged first. A form's fields have placed its images already."""
+    before = parent or Inheritance([], append_queries=True)
 
-    def check(upload: Upload) -> None:
-        """Its layout and limits, before any image is unpacked."""
-        check_places(upload, "class or query")
-        images: list[Entry | Image] = [*before.beside(upload.entries)]
-        images += before.renamed(upload.entries)
-        named = upload.class_folders.difference(before.former_names)
-        check_episode(images, spool.settings, named, upload.advice, normal or implied(upload))
+    def good_class(layout: Layout) -> str | None:
+        return normal or (None if parent else doubts.implied_normal(layout))
 
-    def implied(upload: Upload) -> str | None:
-        return None if normal or parent else implied_normal(upload)
+    def check(layout: Layout) -> None:
+        check_places(layout, "class or query")
+        images: list[Entry | Image] = [*before.beside(layout.entries)]
+        images += before.renamed(layout.entries)
+        named = layout.class_folders.difference(before.former_names)
+        check_episode(images, spool.settings, named, layout.advice, good_class(layout))
 
-    before = parent or _NOTHING
-    if isinstance(sent, Tree):
+    if isinstance(layout := sent, Tree):
         classes = {i.label for i in before.images if i.label} | {*before.former_names}
         purpose = Purpose(check, _ADVICE, classes if parent else None, normal=normal)
-        upload = arrange(sent, purpose, options)
+        layout = arrange(layout, purpose, spool.options, Budget())
     else:
-        check_names(sent.entries)
-        check(upload := replace(sent, warnings=[*sent.warnings, *similar_labels(sent.entries)]))
-    if good := implied(upload):
-        upload = replace(upload, warnings=[*one_class(good), *upload.warnings])
-    return _read(upload, spool, parent, options, normal or good)
+        check_names(layout.entries)
+        doubts.of_labels(layout)
+        check(layout)
+    if (good := good_class(layout)) and not normal:
+        layout.warnings[:0] = doubts.one_class(good)
+    return _read(layout, spool, before, good)
 
 
-def check_places(upload: Upload, where: str) -> None:
-    entries = upload.entries
+def check_places(layout: Layout, where: str) -> None:
+    entries = layout.entries
     if not entries:
-        said = [notice.message for notice in skipped_files(upload.skipped)]
-        said = [upload.advice] if any(map(is_archive, upload.skipped)) else [*said, upload.advice]
+        said = [notice.message for notice in skipped_files(layout.skipped)]
+        said = [layout.advice] if any(map(is_archive, layout.skipped)) else [*said, layout.advice]
         raise InvalidError("no_images", " ".join(["The upload has no images.", *said]).strip())
     lost = [e.file for e in entries if e.role is None or (e.role == "support" and not e.label)]
     if lost:
-        detail = f"These images are in no {where} folder: {listing(lost)}. {upload.advice}"
+        detail = f"These images are in no {where} folder: {listing(lost)}. {layout.advice}"
         raise InvalidError("misplaced_image", detail, dict.fromkeys(lost, "is in no class folder"))
 
 
@@ -110,28 +79,18 @@ def skipped_files(files: Sequence[str]) -> list[Notice]:
     return [Notice(code="skipped_file", message=message, files=list(files))] if files else []
 
 
-def _read(
-    upload: Upload,
-    spool: Spool,
-    parent: Inheritance | None,
-    options: UploadOptions,
-    normal: str | None,
-) -> Manifest:
-    before = parent or _NOTHING
-    entries = sorted(upload.entries, key=lambda entry: (entry.role != "support", entry.file))
-    apart = list(_unique(entries, set()))  # A form may have several files of one name.
-    unpacked = unpack(apart, spool, options)
-    screened, readable = screen(unpacked, spool, options, before.sample_range), []
-    for entry, name in zip(entries, (each.file for each in apart), strict=True):
-        if (stored := screened.files.get(name)) and isinstance(sent := unpacked[name], Spooled):
-            role, test = entry.role or "query", entry.is_test()
-            image = Image(entry.file, role, entry.label, sent.key, sent.size, test=test)
-            readable.append((image, replace(image, key=stored.key, size=stored.size)))
+def _read(layout: Layout, spool: Spool, before: Inheritance, normal: str | None) -> Manifest:
+    ordered = sorted(layout.entries, key=lambda entry: (entry.role != "support", entry.file))
+    entries = list(_unique(ordered, set()))  # A form may have several files of one name.
+    screened, readable = screen(entries, spool, before.sample_range), []
+    for e in (entry for entry in entries if entry.file in screened.files):
+        sent, stored = screened.sent[e.file], screened.files[e.file]
+        image = Image(e.file, e.role or "query", e.label, sent.key, sent.size, test=e.is_test())
+        readable.append((image, replace(image, key=stored.key, size=stored.size)))
     if not readable:
         raise refusal(screened.faults, can_skip=False)
 
-    staying = before.beside([image for image, _ in readable])
-    inherited, new, skipped = repeats.compare(readable, before.images, staying, before.removed)
+    inherited, new, skipped = compare(readable, before)
     named = list(_unique(before.renamed(new), {image.file for image in inherited}))
     images, unreadable = [*inherited, *named], skipped_unreadable(screened.faults)
     meant = (e.label for e in before.renamed(entries) if unreadable and e.role == "support")
@@ -141,23 +100,22 @@ def _read(
         error.detail += "".join(f" {notice.message}" for notice in unreadable)
         raise
 
-    suffixed = [
-        after.file for sent, after in zip(new, named, strict=True) if sent.file != after.file
-    ]
+    sent_names = {entry.file for entry in ordered}
+    suffixed = [image.file for image in named if image.file not in sent_names]
     relabelled = [image.file for image in new if image.label in before.former_names]
     why = "These have the old name of a class, and were given its present one"
     warnings = [
-        *skipped_files(upload.skipped),
+        *skipped_files(layout.skipped),
         *unreadable,
         *skipped,
         *notices("renamed_file", "Files with the same name were given a suffix", suffixed),
         *notices("renamed_class", why, relabelled),
-        *upload.warnings,
+        *layout.warnings,
         *screened.warnings,
-        *(new_classes(parent.images, named) if parent else ()),
+        *(new_classes(before.images, named) if before.images else ()),
     ]
     paths = {content.key: content.path for content in screened.files.values()}
-    return Manifest(images, warnings, paths, upload.layout, named, screened.sample_range, normal)
+    return Manifest(images, warnings, paths, layout, named, screened.sample_range, normal)
 
 
 def _unique(new: list[Labelled], earlier: set[str]) -> Iterator[Labelled]:

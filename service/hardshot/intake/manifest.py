@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hardshot.errors import InvalidError, TooLargeError, listing
-from hardshot.intake.entries import Entry, Layout
+from hardshot.intake.entries import Entry
+from hardshot.intake.layouts.layout import Layout
 from hardshot.intake.spool import check_episode_size
 from hardshot.schemas import Notice, Role
 from hardshot.schemas.uploads import ReadImage, Reading
@@ -15,7 +16,6 @@ from hardshot.storage.digests import images_digest
 from hardshot.storage.labels import check_normal
 
 _MOST_LISTED = 10_000
-_INHERITED = Layout("The images are those of the episode.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +37,7 @@ class Manifest:
     warnings: list[Notice] = field(default_factory=list)
     uploaded: Mapping[str, Path] = field(default_factory=dict)
     """By key, the images that came with the request. Any others are in the store already."""
-    layout: Layout = _INHERITED
+    layout: Layout = field(default_factory=Layout)
     added: Sequence[Image] | None = None
     """The images that came with this upload, as opposed to its parent's."""
     sample_range: tuple[float, float] | None = None
@@ -54,16 +54,16 @@ class Manifest:
         listed = images[:_MOST_LISTED]
         inspects = f" Whatever is unlike {self.normal} counts as a defect." if self.normal else ""
         return Reading(
-            layout=self.layout.description + inspects,
+            layout=(self.layout.description or "The images are those of the episode.") + inspects,
             classes=sorted({image.label for image in self.images if image.label}),
             support=count("support"),
             queries=count("query"),
             unlabelled=sum(image.label is None for image in images),
             images=[ReadImage(file=i.file, role=i.role, label=i.label) for i in listed],
             warnings=self.warnings,
-            folders=list(self.layout.folders),
-            tables=list(self.layout.tables),
-            choices=list(self.layout.choices),
+            folders=self.layout.folders,
+            tables=self.layout.tables,
+            choices=self.layout.choices,
         )
 
     @property

@@ -7,22 +7,14 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
-from urllib.parse import unquote_to_bytes
+from urllib.parse import unquote
 
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, MultipartState, parse_options_header
 
 from hardshot.errors import InvalidError
-from hardshot.intake.entries import (
-    CHUNK_BYTES,
-    Entry,
-    Tree,
-    Upload,
-    clean_name,
-    clean_path,
-    sift,
-    tree_of,
-)
+from hardshot.intake.entries import CHUNK_BYTES, Entry, Tree, clean_name, clean_path
+from hardshot.intake.layouts.layout import Layout
 from hardshot.intake.spool import Spool
 from hardshot.schemas import Role
 from hardshot_models.spec.image_files import is_clutter
@@ -30,14 +22,10 @@ from hardshot_models.spec.image_files import is_clutter
 if TYPE_CHECKING:
     from python_multipart.multipart import MultipartCallbacks
 
-ARCHIVE_FIELD = "archive"
-FOLDER_FIELD = "folder"
 _FIELD = re.compile(r"(support|query)\[(.+)\]|query(?:\[\])?")
 _DISPOSITION = re.compile(rb"^content-disposition(.*)", re.IGNORECASE | re.MULTILINE)
 _ENCODED_WORDS = re.compile(r"(=\?[\w-]+\?[bq]\?[^?]*\?=\s*)+", re.IGNORECASE)
-_EXTENDED_NAME = re.compile(
-    rb";\s*filename\*=\"?(utf-8|iso-8859-1)'[\w-]*'([^;\"\s]+)", re.IGNORECASE
-)
+_EXTENDED_NAME = re.compile(rb"""(?i);\s*filename\*="?(utf-8|iso-8859-1)'[\w-]*'([^;"\s]+)""")
 _FIELDS = "Send a zip in 'archive', or images in 'support[<class>]', 'query[<class>]' and 'query'."
 
 
@@ -59,30 +47,20 @@ def split_parts(body: IO[bytes], content_type: str, spool: Spool) -> list[FormPa
     if not boundary:
         raise InvalidError("bad_multipart", "The Content-Type header names no multipart boundary.")
     parts, headers, files = list[FormPart](), bytearray(), list[IO[bytes]]()
-    name_bytes = 0
 
     def begin() -> None:
-        nonlocal name_bytes
         disposition = b"".join(_DISPOSITION.findall(headers)[-1:])
         headers.clear()
-        name_bytes += len(disposition)
-        spool.check_count(len(parts) + 1, name_bytes)
-        options = parse_options_header(disposition)[1]
-        filename = _extended_name(disposition)
-        if filename is None and b"filename" in options:
-            filename = _text(options[b"filename"])
-        parts.append(FormPart(_text(options.get(b"name", b"")), filename, spool.new_path()))
+        spool.count(1, len(disposition))
+        parts.append(FormPart(*_names(disposition), spool.new_path()))
         files.append(parts[-1].path.open("wb"))
-
-    def write(data: bytes, start: int, end: int) -> None:
-        files[0].write(data[start:end])
 
     callbacks: MultipartCallbacks = {
         "on_header_field": lambda data, start, end: headers.extend(data[start:end]),
         "on_header_value": lambda data, start, end: headers.extend(data[start:end]),
         "on_header_end": lambda: headers.extend(b"\n"),
         "on_headers_finished": begin,
-        "on_part_data": write,
+        "on_part_data": lambda data, start, end: files[0].writelines([data[start:end]]),
         "on_part_end": lambda: files.pop().close(),
     }
     try:
@@ -100,7 +78,7 @@ def split_parts(body: IO[bytes], content_type: str, spool: Spool) -> list[FormPa
     return [part for part in parts if part.filename or part.path.stat().st_size]
 
 
-def read_fields(parts: list[FormPart]) -> Upload:
+def read_fields(parts: list[FormPart]) -> Layout:
     entries, classes = [], set()
     for part in parts:
         match = _FIELD.fullmatch(part.field)
@@ -114,21 +92,26 @@ def read_fields(parts: list[FormPart]) -> Upload:
         if not is_clutter(name):
             file = "/".join(filter(None, (role, match[2], name)))
             entries.append(replace(Entry.of_file(file, part.path), role=role, label=match[2]))
-    images, others = sift(entries)
-    hidden = read_folder(parts).warnings
-    return Upload(images, frozenset(classes), [entry.file for entry in others], hidden)
+    return Layout(
+        [entry for entry in entries if entry.is_image()],
+        "Each image has the role and the class of its field in the form.",
+        class_folders=frozenset(classes),
+        skipped=[entry.file for entry in entries if not entry.is_image()],
+        warnings=read_folder(parts).warnings,
+    )
 
 
 def read_folder(parts: list[FormPart]) -> Tree:
     """Read a form that holds a whole folder, with each file's path as its file name."""
-    return tree_of([Entry.of_file(clean_path(p.filename or "image"), p.path) for p in parts])
+    return Tree([Entry.of_file(clean_path(p.filename or "image"), p.path) for p in parts])
 
 
-def _extended_name(disposition: bytes) -> str | None:
-    """The `filename*` of RFC 5987, which .NET sends."""
+def _names(disposition: bytes) -> tuple[str, str | None]:
+    """A part's field and file name. .NET adds the `filename*` of RFC 5987."""
+    given = {key: _text(value) for key, value in parse_options_header(disposition)[1].items()}
     if match := _EXTENDED_NAME.search(disposition):
-        return clean_name(unquote_to_bytes(match[2]).decode(match[1].decode(), "replace"))
-    return None
+        given[b"filename"] = clean_name(unquote(match[2], match[1].decode()))
+    return given.get(b"name", ""), given.get(b"filename")
 
 
 def _text(value: bytes) -> str:

@@ -1,42 +1,63 @@
-"""Which images of an upload the episode has or had already, as when a folder has grown."""
+"""What an upload is added to, and which of its images that has or had already."""
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import PurePosixPath
+from typing import TypeVar
 
-from hardshot.intake.entries import notices
+from hardshot.intake.entries import Entry, notices
 from hardshot.intake.layouts import names
 from hardshot.intake.manifest import Image
 from hardshot.schemas import Notice
 from hardshot.storage.removals import label_digest
 
+Labelled = TypeVar("Labelled", Entry, Image)
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """What a revision's upload is added to."""
+
+    images: Sequence[Image]
+    append_queries: bool
+    sample_range: tuple[float, float] | None = None
+    removed: frozenset[str] = frozenset()
+    """The `digests` and `label_digests` of what was removed from it."""
+    former_names: Mapping[str, str] = field(default_factory=dict)
+    """From the old names of its renamed classes to their present ones."""
+
+    def renamed(self, images: Sequence[Labelled]) -> list[Labelled]:
+        """The images with the former names of classes replaced by their present names."""
+        return [replace(i, label=self.former_names.get(i.label or "", i.label)) for i in images]
+
+    def beside(self, entries: Sequence[Entry | Image]) -> list[Image]:
+        """The images that stay: uploaded queries replace the old ones."""
+        replaced = not self.append_queries and any(entry.role == "query" for entry in entries)
+        return [image for image in self.images if not (replaced and image.role == "query")]
+
 
 def compare(
-    readable: Sequence[tuple[Image, Image]],
-    parent: Sequence[Image],
-    staying: Sequence[Image],
-    removed: frozenset[str],
+    readable: Sequence[tuple[Image, Image]], before: Inheritance
 ) -> tuple[list[Image], list[Image], list[Notice]]:
     """The images that are inherited, those that are new, and warnings about the others.
 
-    `readable` has each image as it was sent and as it would be stored. `staying` are the images
-    of `parent` that the upload does not replace, and `removed` are `digests` and `label_digests`.
-
-    A query that is sent again keeps its label, unless a table gives it one that has not been
-    corrected before. Removed images come back only in an upload of nothing else.
+    `readable` has each image as it was sent and as it would be stored. A query that is sent again
+    keeps its label, unless a table gives it one that has not been corrected before. Removed images
+    come back only in an upload of nothing else.
     """
-    by_path, kept = defaultdict(list), set(staying)
+    parent, removed = before.images, before.removed
+    by_path, kept = defaultdict(list), set(before.beside([sent for sent, _ in readable]))
     for image in parent:
         for path in {image.file, _unwrapped(image)}:
             by_path[image.key, path].append(image)
 
-    def same(*forms: Image) -> list[Image]:
+    def same(sent: Image, stored: Image) -> list[Image]:
         """The parent's images of that content and path, though one of the two may be wrapped."""
-        keys = {(form.key, path) for form in forms for path in (form.file, _unwrapped(form))}
-        return [
-            i for key in keys for i in by_path.get(key, ()) if key[1] in (i.file, forms[0].file)
-        ]
+        keys = product((sent.key, stored.key), (sent.file, _unwrapped(sent)))
+        return [i for key in keys for i in by_path.get(key, ()) if key[1] in (i.file, sent.file)]
 
     def relabels(sent: Image, stored: Image) -> bool:
         is_by_table = bool(sent.label) and f"/{sent.label}/" not in f"/{sent.file}"
@@ -63,11 +84,8 @@ def compare(
 
 def digests(images: Iterable[Image]) -> set[str]:
     """Hashes of each image's content and path, with and without a wrapper folder."""
-    return {
-        hashlib.sha256(f"{image.key} {path}".encode()).hexdigest()
-        for image in images
-        for path in (image.file, _unwrapped(image))
-    }
+    places = (f"{i.key} {path}" for i in images for path in (i.file, _unwrapped(i)))
+    return {hashlib.sha256(place.encode()).hexdigest() for place in places}
 
 
 def label_digests(images: Iterable[Image]) -> set[str]:

@@ -13,99 +13,83 @@ from hardshot.intake.entries import Entry, notices
 from hardshot.intake.extent import measure
 from hardshot.intake.spool import Spool, Spooled, check_image_sizes
 from hardshot.schemas import Notice
-from hardshot.schemas.uploads import UploadOptions
 from hardshot_models import images
-from hardshot_models.images import SampleRange
+from hardshot_models.images import Extent, Header, SampleRange
 from hardshot_models.spec.errors import ImageError, ImageTooLargeError
 
 DECODED_SIZE = 32
 _CHECKERS = 2  # More would take the cores and the memory of other users' requests.
 
-Unpacked = Mapping[str, Spooled | ImageError]
-"""By name, each image's content, or why it is skipped."""
-
 
 @dataclass(frozen=True)
 class Screened:
+    sent: dict[str, Spooled]
+    """By name, each image as it came."""
     files: dict[str, Spooled]
-    """By name, what to store."""
+    """What to store."""
     faults: dict[str, ImageError]
     """What was skipped."""
     warnings: list[Notice]
     sample_range: SampleRange | None
 
 
-def unpack(entries: Sequence[Entry], spool: Spool, options: UploadOptions) -> Unpacked:
-    """Spool the entries to disk."""
-    settings, unpacked = spool.settings, dict[str, Spooled | ImageError]()
-    if not options.skip_unreadable:
+def _unpack(
+    entries: Sequence[Entry], spool: Spool
+) -> tuple[dict[str, Spooled], dict[str, ImageError]]:
+    """By name, each image's content, and why the others are skipped."""
+    settings, files, faults = spool.settings, {}, {}
+    if not spool.options.skip_unreadable:
         check_image_sizes({entry.file: entry.size for entry in entries}, settings)
     for entry in entries:
         if entry.size > settings.max_image_bytes:
-            unpacked[entry.file] = ImageError(f"is larger than {settings.limit('max_image_bytes')}")
+            faults[entry.file] = ImageError(f"is larger than {settings.limit('max_image_bytes')}")
             continue
         try:
-            unpacked[entry.file] = spool.add(entry.file, entry.chunks())
+            files[entry.file] = spool.add(entry)
         except InvalidError:
-            if not options.skip_unreadable:
+            if not spool.options.skip_unreadable:
                 raise
-            unpacked[entry.file] = ImageError("is damaged inside the archive")
-    return unpacked
+            faults[entry.file] = ImageError("is damaged inside the archive")
+    return files, faults
 
 
-def screen(
-    unpacked: Unpacked,
-    spool: Spool,
-    options: UploadOptions,
-    inherited: SampleRange | None = None,
-) -> Screened:
-    """Check each image's header, and look for lost data. With `skip_unreadable`, decode it too.
+def _checked(file: Spooled, spool: Spool) -> tuple[Header, Spooled, Extent | None] | ImageError:
+    """Check an image's header, strip it, and look for lost data. With `skip_unreadable`, decode it.
     An episode's large JPEGs are left to the worker, which finds lost data as it decodes them."""
-    files = {name: each for name, each in unpacked.items() if isinstance(each, Spooled)}
-    faults = {name: each for name, each in unpacked.items() if isinstance(each, ImageError)}
-    kept, extents, noted, limits = {}, {}, defaultdict(list), spool.settings.pixel_limits
+    limits = spool.settings.pixel_limits
+    try:
+        header = images.check_image(file.path, limits)
+        bare = images.strip_metadata(content := file.path.read_bytes())
+        stored = file if bare == content else spool.derive(bare)
+        if spool.options.skip_unreadable:
+            images.load_image(file.path, DECODED_SIZE, limits)
+        elif not (spool.for_episode and images.is_large_jpeg(stored.path)):
+            images.check_data(file.path, limits)
+        return header, stored, measure(file.path, limits) if header.needs_range else None
+    except ImageError as error:
+        return detached(error)
 
-    def is_left_to_worker(file: Spooled) -> bool:
-        is_deferred = spool.for_episode and not options.skip_unreadable
-        return is_deferred and images.is_large_jpeg(file.path)
 
-    def check(file: Spooled) -> images.Header | ImageError:
-        try:
-            header = images.check_image(file.path, limits)
-            if options.skip_unreadable:
-                images.load_image(file.path, DECODED_SIZE, limits)
-            elif not is_left_to_worker(file):
-                images.check_data(file.path, limits)
-        except ImageError as error:
-            return detached(error)
-        return header
-
+def screen(entries: Sequence[Entry], spool: Spool, inherited: SampleRange | None) -> Screened:
+    files, faults = _unpack(entries, spool)
+    kept, extents, noted = {}, dict[str, Extent](), defaultdict(list)
     with ThreadPoolExecutor(_CHECKERS) as checkers:  # A photo is decoded to be checked.
-        headers = list(checkers.map(check, files.values()))
-    for (name, file), header in zip(files.items(), headers, strict=True):
-        if isinstance(header, ImageError):
-            faults[name] = header
+        results = list(checkers.map(lambda file: _checked(file, spool), files.values()))
+    for name, result in zip(files, results, strict=True):
+        if isinstance(result, ImageError):
+            faults[name] = result
             continue
-        try:
-            bare = images.strip_metadata(content := file.path.read_bytes())
-            stripped = file if bare == content else spool.derive(bare)
-            if is_left_to_worker(file) and not is_left_to_worker(stripped):
-                images.check_data(file.path, limits)  # The worker will see only a small one.
-            if header.needs_range:
-                extents[name] = measure(file.path, limits)
-        except ImageError as error:
-            faults[name] = detached(error)
-            continue
-        kept[name] = stripped
+        header, kept[name], extent = result
+        extents |= {name: extent} if extent else {}
         for warning in header.warnings:
             noted[warning].append(name)
-    if faults and not options.skip_unreadable:
+    if faults and not spool.options.skip_unreadable:
         raise refusal(faults, can_skip=True)
-    scale = one_scale(extents, options.depth, inherited)
+    scale = one_scale(extents, spool.options.depth, inherited)
     for name, mark in scale.marks.items():
         kept[name] = spool.derive(kept[name].path.read_bytes() + mark)
     warnings = [n for warning, names in noted.items() for n in notices(*warning, names)]
-    return Screened(kept, faults, warnings + scale.warnings, scale.sample_range)
+    return Screened(files, kept, faults, warnings + scale.warnings, scale.sample_range)
 
 
 def refusal(faults: Mapping[str, ImageError], *, can_skip: bool) -> ServiceError:

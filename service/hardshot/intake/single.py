@@ -4,8 +4,6 @@ import base64
 import io
 import itertools
 import re
-import string
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hardshot.errors import InvalidError, ServiceError, UnsupportedMediaError
@@ -26,7 +24,7 @@ UNNAMED = "image"
 _LONGEST_NAME = 200
 _ENVELOPE_BYTES = 2**16
 _DATA_URL = re.compile(r"\s{0,100}data:[^,]{0,1000},")
-_IGNORED = f"{string.whitespace}=".encode()
+_IGNORED = b"= \t\n\r\v\f"
 _CHARACTERS_A_STEP = 2**18  # No other thread runs during a step, not even the event loop's.
 _DIGITS_A_GROUP = 4
 _BASE64 = re.compile(rb"\s{0,100}(data:|https?://|[\w+/-]{32})")
@@ -35,22 +33,11 @@ _MOST_FIELDS = 100
 _ESCAPED = b"+/=:;,\r\n"
 _OPTIONS = ("store", "depth")
 _URL_ENCODED = "application/x-www-form-urlencoded"  # What curl calls any body, by default.
-_RAW = (
-    "",
-    "application/octet-stream",
-    "binary/octet-stream",
-    "application/x-image",
-    "application/dicom",
-    "text/plain",
-    _URL_ENCODED,
-)
+_BINARY = ("application/octet-stream", "binary/octet-stream", "application/x-image")
+_RAW = ("", *_BINARY, "application/dicom", "text/plain", _URL_ENCODED)
 
-
-@dataclass(frozen=True)
-class _Field:
-    name: str
-    file: str
-    content: bytes
+_Field = tuple[str, str, bytes]
+"""A form's field: its name, its file's name if it has one, and its content."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +71,7 @@ def from_body(body: bytes, content_type: str, file: str | None, settings: Settin
     if kind == "multipart/form-data":
         with scratch_folder() as folder:
             parts = split_parts(io.BytesIO(body), content_type, Spool(folder, settings))
-            fields = [_Field(part.field, part.name, part.path.read_bytes()) for part in parts]
+            fields = [(part.field, part.name, part.path.read_bytes()) for part in parts]
         return _only_image(fields, file, settings)
     if kind not in _RAW and not kind.startswith("image/"):
         raise UnsupportedMediaError(
@@ -94,10 +81,10 @@ def from_body(body: bytes, content_type: str, file: str | None, settings: Settin
         )
     if _FIELD_NAME.match(body) and body.isascii():
         pairs = (pair.partition(b"=") for pair in body.split(b"&", _MOST_FIELDS))
-        fields = [_Field(name.decode(), "", _unescaped(value)) for name, _, value in pairs]
+        fields = [(name.decode(), "", _unescaped(value)) for name, _, value in pairs]
         return _only_image(fields, file, settings)
     try:
-        return _checked(file, _decoded(_unescaped(body) if body.isascii() else body), settings)
+        return _checked(file, _unescaped(body) if body.isascii() else body, settings)
     except InvalidError as error:
         if kind == _URL_ENCODED and b"\n" not in body and not _BASE64.match(body):
             error.detail = (
@@ -107,20 +94,20 @@ def from_body(body: bytes, content_type: str, file: str | None, settings: Settin
         raise
 
 
-def _only_image(fields: Sequence[_Field], file: str | None, settings: Settings) -> SingleImage:
+def _only_image(fields: list[_Field], file: str | None, settings: Settings) -> SingleImage:
     """The one image among a form's fields. The others, such as a camera's name, are ignored."""
-    if options := [field.name for field in fields if field.name in _OPTIONS]:
+    if options := [name for name, _, _ in fields if name in _OPTIONS]:
         detail = f"Give '{options[0]}' in the URL's query. It has no effect as a form's field."
         raise InvalidError("invalid_request", detail)
     if not 0 < len(fields) <= _MOST_FIELDS:
         detail = f"The form must hold one image, and at most {_MOST_FIELDS} fields in all."
         raise InvalidError("not_one_image", detail)
     found, faults = list[SingleImage](), list[ServiceError]()
-    for field in sorted(fields, key=lambda each: -len(each.content)):
+    for _, own, content in sorted(fields, key=lambda field: -len(field[-1])):
         try:
-            found.append(_checked(file or field.file, _decoded(field.content), settings))
+            found.append(_checked(file or own, content, settings))
         except ServiceError as error:
-            if field.file and b"\0" in field.content:  # A damaged image, since text has no NUL.
+            if own and b"\0" in content:  # A damaged image, since text has no NUL.
                 raise
             faults.append(error)
         if len(found) > 1:
@@ -128,7 +115,7 @@ def _only_image(fields: Sequence[_Field], file: str | None, settings: Settings) 
             raise InvalidError("not_one_image", detail)
     if found:
         return found[0]
-    if any(field.file or _BASE64.match(field.content) for field in fields):
+    if any(own or _BASE64.match(content) for _, own, content in fields):
         raise faults[0]
     detail = "The form holds only text. Send the image as a file, as with curl -F image=@FILE."
     raise InvalidError("not_one_image", detail)
@@ -141,12 +128,9 @@ def _unescaped(text: bytes) -> bytes:
     return text
 
 
-def _decoded(content: bytes) -> bytes:
-    is_base64 = _BASE64.match(content) and content.isascii()
-    return decode_base64(content.decode()) if is_base64 else content
-
-
 def _checked(file: str | None, content: bytes, settings: Settings) -> SingleImage:
+    if _BASE64.match(content) and content.isascii():
+        content = decode_base64(content.decode())
     name = clean_name(file or UNNAMED)[-_LONGEST_NAME:]
     check_image_sizes({name: len(content)}, settings)
     try:
@@ -171,9 +155,7 @@ def decode_base64(text: str) -> bytes:
         padding = b"=" * (-len(digits) % _DIGITS_A_GROUP)
         content.write(base64.b64decode(digits + padding, b"-_", validate=True))
     except ValueError:
-        detail = (
-            "An image that is sent as text must be base64 or a data URL. No address is fetched."
-        )
+        detail = "An image sent as text must be base64 or a data URL. No address is fetched."
         if text.startswith("data:") and not prefix:
             detail = "The data URL has no data. curl -F cuts it at the ';', so use --form-string."
         raise InvalidError("invalid_base64", detail) from None

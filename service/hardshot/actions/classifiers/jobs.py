@@ -19,8 +19,8 @@ from hardshot.db.classifiers import ClassifierJobRow, ClassifierRow, VersionRow
 from hardshot.db.tables import UNFINISHED, BlobOwnerRow, JobRow, ModelVersionRow, new_id
 from hardshot.errors import NotFoundError, ServiceError, UnavailableError
 from hardshot.intake import repeats
-from hardshot.intake.files import Inheritance
 from hardshot.intake.manifest import Image, Manifest
+from hardshot.intake.repeats import Inheritance
 from hardshot.jobs.kinds import BATCH, EXPORT, TRIAL, BatchPayload, ExportPayload, TrialPayload
 from hardshot.schemas import Notice, Problem, Progress
 from hardshot.schemas.classifiers import Batch, Trial

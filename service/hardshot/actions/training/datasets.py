@@ -24,7 +24,7 @@ from hardshot.db.tables import (
     now,
 )
 from hardshot.errors import ConflictError, InvalidError, NotFoundError
-from hardshot.intake.dataset import ClassImages
+from hardshot.intake.dataset import ClassImages, note
 from hardshot.schemas import Page
 from hardshot.schemas.admin import PLAIN_NAME, Dataset
 from hardshot.schemas.bounds import first_files
@@ -55,13 +55,13 @@ def create_dataset(
 ) -> Dataset | Reading:
     if dry_run:  # Otherwise `add_dataset` makes this check, on the stored images.
         remarks = check_trainable(name, [content.for_training(name)])
-        content = replace(content, notes=[*content.notes, *remarks])
+        content = replace(content, warnings=[*content.warnings, *map(note, remarks)])
     images = [
-        DatasetImageRow(file=each.file, label=each.label, key=each.content.key, part=each.part)
-        for each in content.images
+        DatasetImageRow(file=i.file, label=i.label, key=i.key, part=content.parts.get(i.file))
+        for i in content.images
     ]
     skipped = first_files(content.skipped, _CHARACTERS_OF_SKIPPED_FILES)
-    notes = [*content.notes, *(w.message for w in content.warnings if w.code != "skipped_file")]
+    notes = [warning.message for warning in content.warnings if warning.code != "skipped_file"]
     if len(skipped) < len(content.skipped):
         notes.append(f"{len(content.skipped):,} files were skipped. Only the first are listed.")
     row = DatasetRow(

@@ -1,7 +1,7 @@
-"""An upload's images as a tree of folders, and the labels that those give."""
+"""An upload's images as a tree of folders, of which some are splits and some are classes."""
 
-from collections import defaultdict, deque
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from hardshot_models.spec.card import Part
 
 _DEEPEST = 24
 _MOST_SEARCHED = 5_000
+_MOST_SPLITS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,19 +60,19 @@ class Folder:
         is_wrapper = child and child.children and child.name.lower() not in stop_at
         return child.unwrapped(stop_at) if child and is_wrapper else self
 
-    def walk(self) -> Iterator["Folder"]:
+    def walk(self) -> list["Folder"]:
         """This folder and those inside it, breadth first."""
-        waiting = deque([self])
-        for _ in range(_MOST_SEARCHED):
-            if not waiting:
-                return
-            yield (folder := waiting.popleft())
-            if len(waiting) < _MOST_SEARCHED:
-                waiting.extend(folder.children.values())
+        found = [self]
+        for folder in found:
+            found += folder.children.values() if len(found) < _MOST_SEARCHED else ()
+        return found[:_MOST_SEARCHED]
 
     def without(self, images: Sequence[Entry]) -> "Folder":
         gone = {image.file for image in images}
         return Folder(self.prefix, [i for i in self.images if i.file not in gone]) if gone else self
+
+
+Splits = Mapping[Folder, Part]
 
 
 def inside(split: Folder, classes: Collection[str] = ()) -> Folder:
@@ -99,6 +100,37 @@ def by_class(folder: Folder, part: Part | None, classes: Collection[str]) -> Ite
 
 def placed(images: Collection[Entry], part: Part | None, label: str | None) -> list[Entry]:
     """Without a `part` they are support, though no folder says so."""
-    return [
-        replace(image, role=role_of(part or "train"), part=part, label=label) for image in images
-    ]
+    role = role_of(part or "train")
+    return [replace(image, role=role, part=part, label=label) for image in images]
+
+
+def splits_in(parent: Folder) -> Splits:
+    """The subfolders that are splits, in a folder that is known to have one."""
+    return {
+        folder: part
+        for name, folder in parent.children.items()
+        if (part := "test" if names.is_unlabelled(name) else names.part_in(name))
+    }
+
+
+def by_role(splits: Splits) -> tuple[list[Folder], list[Folder]]:
+    """The folders of support images, and those of queries."""
+    support = [folder for folder, part in splits.items() if part == "train"]
+    return support, [folder for folder, part in splits.items() if part != "train"]
+
+
+def holds_splits(parent: Folder, top: Folder, *, has_tables: bool) -> bool:
+    """Whether one of its folders is the training split. `train` is also a class of vehicles."""
+    training, others = by_role(splits := splits_in(parent))
+    alone, has_all = len(splits) == len(parent.children), len(parent.images) == len(top.images)
+    for train in training[:_MOST_SPLITS]:
+        is_paired = any(
+            names.affix(train.name) == names.affix(other.name)
+            or inside(train).children.keys() & inside(other).children.keys()
+            or (alone and (names.plain_part(other.name) or train.children))
+            for other in others[:_MOST_SPLITS]
+        )
+        is_no_class = train.children or (has_all and (alone or (has_tables and is_paired)))
+        if is_no_class and (is_paired or names.plain_part(train.name)):
+            return True
+    return False

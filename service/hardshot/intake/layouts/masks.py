@@ -1,51 +1,38 @@
 """Segmentation masks, which lie beside the images of many data sets."""
 
 import re
-from collections.abc import Iterator
 
 from hardshot.intake.entries import Entry, bare_name, stem
 from hardshot.intake.layouts import names
 from hardshot.intake.layouts.folders import Folder
 
 _MOST_SIDE_BY_SIDE = 8
-_SUFFIX = re.compile(r"[ _.-](mask|gt|seg|segmentation)([_-]?\d+)?$", re.IGNORECASE)
-_FOLDER_SUFFIX = re.compile(r"[ _-](masks?|gt|segmentations?)$", re.IGNORECASE)
+_SUFFIX = re.compile(r"[ _.-](masks?|gt|seg|segmentations?)([_-]?\d+)?$", re.IGNORECASE)
 
 
 def find_masks(top: Folder) -> list[Entry]:
-    found = {image.file: image for image in _beside_their_images(top)}
-    for parent in top.walk():
-        found |= {image.file: image for image in _beside_their_classes(parent)}
-        named = [
-            folder
-            for name, folder in parent.children.items()
-            if names.is_masks(name) or names.is_annotations(name)
-        ]
-        for folder in named[:_MOST_SIDE_BY_SIDE]:
-            if _is_no_class(folder, parent):
-                found |= {image.file: image for image in folder.images}
-    return list(found.values()) if len(found) < len(top.images) else []
-
-
-def _beside_their_images(top: Folder) -> Iterator[Entry]:
-    """Masks that lie beside their images, such as `7_mask.png` beside `7.jpg`."""
+    """Those that lie beside their images, as `7_mask.png` does beside `7.jpg`, and those in folders
+    of masks."""
     paths = {stem(image.file) for image in top.images}
-    for image in top.images:
-        if (suffix := _SUFFIX.search(path := stem(image.file))) and path[: suffix.start()] in paths:
-            yield image
+    found = {image.file for image in top.images if _without_suffix(stem(image.file)) in paths}
+    for parent in top.walk():
+        inner = parent.children.values()
+        named = [f for f in inner if names.is_masks(f.name) or names.is_annotations(f.name)]
+        folders = [f for f in named[:_MOST_SIDE_BY_SIDE] if _is_no_class(f, parent)]
+        found.update(image.file for folder in folders + _twins(parent) for image in folder.images)
+    return [i for i in top.images if i.file in found] if len(found) < len(top.images) else []
 
 
-def _beside_their_classes(parent: Folder) -> list[Entry]:
-    """Masks in a class's twin folder, as in `trout GT`. A lone `face_mask` is a class."""
-    twins = []
-    for name, folder in parent.children.items():
-        suffix = _FOLDER_SUFFIX.search(name)
-        images = parent.children.get(name[: suffix.start()]) if suffix else None
-        if images and _image_names(folder) <= _image_names(images):
-            twins.append(folder)
-    if len(twins) == 1 and twins[0].name.lower().endswith("mask"):
-        return []
-    return [image for folder in twins for image in folder.images]
+def _without_suffix(name: str) -> str:
+    """The name of the image or class that this would be the mask of, or else nothing."""
+    return name[: suffix.start()] if (suffix := _SUFFIX.search(name)) else ""
+
+
+def _twins(parent: Folder) -> list[Folder]:
+    """The folders of a class's masks, such as `trout GT`. A lone `face_mask` is a class."""
+    pairs = ((f, parent.children.get(_without_suffix(name))) for name, f in parent.children.items())
+    twins = [f for f, images in pairs if images and _image_names(f) <= _image_names(images)]
+    return [] if len(twins) == 1 and twins[0].name.lower().endswith("mask") else twins
 
 
 def _image_names(folder: Folder) -> set[str]:

@@ -6,29 +6,21 @@ from posixpath import dirname
 from hardshot.errors import listing
 from hardshot.intake.entries import offer
 from hardshot.intake.layouts import names
-from hardshot.intake.layouts.folders import Folder, inside
-from hardshot.intake.layouts.splits import (
-    Placement,
-    Splits,
-    by_role,
-    holds_splits,
-    splits_in,
-)
+from hardshot.intake.layouts.folders import Folder, Splits, by_role, holds_splits, inside, splits_in
+from hardshot.intake.layouts.layout import Layout
 from hardshot.schemas.choices import Choice
 
 _MOST_TRIED = 20
 _TRIED_ALONE = 3
 
 
-def ways_out(top: Folder, refused: Placement) -> Iterator[Choice]:
+def ways_out(top: Folder, refused: Layout) -> Iterator[Choice]:
     """Also doubt the labels of queries that are in no class, or learn from the queries too."""
     odd = refused.labels() - refused.labels("support")
     if paths := sorted({dirname(entry.file) for entry in refused.entries if entry.label in odd}):
         yield offer(f"Classify the images in {listing(paths)} without labels.", query=paths)
     yield from other_readings(top)
-    splits = [
-        folder for folder in top.unwrapped().children.values() if names.plain_part(folder.name)
-    ]
+    splits = [f for f in top.unwrapped().children.values() if names.plain_part(f.name)]
     if odd and splits[1:]:
         yield _reading(splits)
 

@@ -1,7 +1,8 @@
 """A table's column, and what its header and its cells suggest that it holds."""
 
+import json
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from hardshot.intake.entries import clean_name
 from hardshot.intake.layouts import names
@@ -26,11 +27,6 @@ _OTHER_LABELS = (
 _FILLERS = "(?:object|annotation|image|true|gt|radio|display|name|value|map|e?s)*"
 _LABEL = re.compile(f"{_FILLERS}(?:({')|('.join((*LABELS, _OTHER_LABELS))})){_FILLERS}")
 _GUESSES = re.compile("predict|draft", re.IGNORECASE)
-# How the headers begin that say where, when, how or by whom an image was taken.
-CIRCUMSTANCES = (
-    "date time day night week month year shift site location place station camera device sensor "
-    "batch lot source author user annotator photographer operator reviewer licen credit copyright"
-)
 _LONGEST = 200
 
 
@@ -42,11 +38,17 @@ class Column:
         self.sample = list(map(of, rows))
         self.values = set(self.sample) - {""}
         self.is_unique = len(set(self.sample)) == len(self.sample)
-        self.rank = label_rank(header)
+        self.plain, self.rank = plain(header), label_rank(header)
         self.is_key = names.words(header[-_LONGEST:])[-1:] == ["id"]
         self.has_numbers = are_numbers(self.values)
         self.has_bits = all(value.lower() in BITS for value in self.values)
         self.has_shapes = any(map(SHAPE.fullmatch, self.values))
+
+
+def cell_of(texts: Iterable[str]) -> str:
+    """The cell for these values. Several make a list."""
+    found = list(filter(None, texts))
+    return json.dumps(found, ensure_ascii=False) if found[1:] else "".join(found)
 
 
 def plain(header: str) -> str:

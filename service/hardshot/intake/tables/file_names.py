@@ -44,7 +44,7 @@ def labels_in_names(entries: Sequence[Entry], classes: Collection[str]) -> Label
         if are_classes and (not support or (are_few and len(given) * 2 > len(support))):
             rows = {file: Row(label=label) for file, label in found.items() if label in labels}
             why = f"The images' names were read as the classes {listing(sorted(labels))}. They are"
-            table = LabelTable(FILE_NAMES, [], about={*rows}, rows=rows, how="the images' names")
+            table = LabelTable(FILE_NAMES, None, about={*rows}, rows=rows, how="the images' names")
             table.warn("labels_in_names", why, list(rows))
             return table
     return None

@@ -7,9 +7,9 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from hardshot.errors import TooLargeError, listing
-from hardshot.intake.entries import Purpose, offer, role_of
+from hardshot.intake.entries import offer, role_of
 from hardshot.intake.layouts import names
-from hardshot.intake.layouts.splits import Placement
+from hardshot.intake.layouts.layout import Layout, Purpose
 from hardshot.intake.tables.column import are_numbers, group_alike
 from hardshot.intake.tables.file_names import labels_in_names
 from hardshot.intake.tables.rows import LabelTable, Row, faulty_lines, part_of_table, use
@@ -21,13 +21,13 @@ NO_TABLE = offer("Use the folders, and no table.", table=[NONE])
 _BY_NAMES = offer("Take the labels from the images' names.", table=[FILE_NAMES])
 
 
-def needs_table(found: Placement, known: Collection[str] | None) -> bool:
+def needs_table(found: Layout, known: Collection[str] | None) -> bool:
     support = [entry.label for entry in found.entries if entry.role != "query"]
     return not all(support) or (known is None and len(set(support)) < 2)
 
 
 def apply_tables(
-    tables: list[LabelTable], found: Placement, purpose: Purpose, named: list[str]
+    tables: list[LabelTable], found: Layout, purpose: Purpose, named: list[str]
 ) -> list[LabelTable]:
     """Amend the folders' reading by the tables that should be used, and return those. Each other
     table is left with a `fault` that says why not. `named` are those that the sender named."""
@@ -46,7 +46,7 @@ def apply_tables(
     return choice.used
 
 
-def _is_good_parts(found: Placement, normal: str | None) -> bool:
+def _is_good_parts(found: Layout, normal: str | None) -> bool:
     """Whether the support's only folder is meant as a class, and does not just hold the images."""
     classes = {entry.label for entry in found.entries if entry.role != "query"}
     if len(classes) != 1 or (name := classes.pop()) is None:
@@ -55,7 +55,7 @@ def _is_good_parts(found: Placement, normal: str | None) -> bool:
 
 
 class _Labelling:
-    def __init__(self, found: Placement, tables: list[LabelTable], known: Collection[str] | None):
+    def __init__(self, found: Layout, tables: list[LabelTable], known: Collection[str] | None):
         self.found, self.known, self.is_added = found, set(known or ()), known is not None
         self.needed = needs_table(found, known)
         self.used = [table for table in tables if not table.fault]
@@ -66,9 +66,8 @@ class _Labelling:
         if NONE in named or not (table := labels_in_names(self.found.entries, self.known)):
             return
         table.is_named = FILE_NAMES in named
-        if table.is_named or (
-            self.needed and not (self.used or _is_good_parts(self.found, normal))
-        ):
+        is_needed = self.needed and not (self.used or _is_good_parts(self.found, normal))
+        if table.is_named or is_needed:
             self.used.append(table)
         elif not self.used and table.labels != self.found.labels():
             self.found.choices.append(_BY_NAMES)
@@ -127,7 +126,7 @@ class _Labelling:
     def check_unused(self) -> None:
         """Refuse to go on without a table that is named, or that may label support images which
         have no class but by their folders. Beside a table of labels, one without is no loss."""
-        covered = {f for t in self.used if t.how and (t.sources or t.is_named) for f in t.about}
+        covered = {f for t in self.used if t.how and (t.source or t.is_named) for f in t.about}
         new, needed = self._new_classes(), self.needed
         unsure = {*new, *(e.file for e in self.found.entries if e.role != "query" and not e.label)}
         placed = {e.file: (e.label, e.part or "train") for e in self.found.entries if e.label}
@@ -141,13 +140,14 @@ class _Labelling:
                 is_doubt = table.may_label and missed & unsure
                 matters = not covered and (is_doubt or table.is_named or (needed and table.is_firm))
                 matters = matters or (is_doubt and isinstance(table.fault, TooLargeError))
-            if matters and (error := table.fault):
+            if matters and (fault := table.fault):
+                error = type(fault).of(fault.problem())  # Other readings share a file's fault.
                 if not (needed or table.is_named or missed.isdisjoint(new)):
                     either = f"The classes could be the folders {listing(sorted({*new.values()}))}"
                     causes = listing([each.fault.detail for each in self.faulty if each.fault], " ")
                     error.detail = f"{either}, or be in a table. {causes}"
                 way_on = use(*self.used) if self.used else NO_TABLE
-                raise error.offering(way_on, *self.found.choices)
+                raise error.offering(*fault.choices, way_on, *self.found.choices)
 
     def drop_foreign(self) -> None:
         """Leave out a table that is not needed, if it has labels that are no classes."""
@@ -178,7 +178,7 @@ class _Labelling:
                 role = "support" if has_class_folders and part == "train" and not row else "query"
                 unlisted += [entry.file] if part == "train" or not (row or part) else []
             found.entries[n] = replace(entry, role=role, label=label, part=part, test=split.test)
-        tables = listing([table.file if table.sources else table.how for table in self.used])
+        tables = listing([table.file if table.source else table.how for table in self.used])
         why = f"These are unlabelled queries, because they have no label in {tables}"
         found.warn("unlisted_file", why, unlisted)
 
@@ -209,16 +209,17 @@ class _Labelling:
 
     def _rows(self) -> dict[str, Row]:
         """What the tables in use say together."""
-        merged: dict[str, tuple[Row, LabelTable]] = {}
-        for table in self.used:
+        merged = dict(self.used[0].rows if self.used else {})
+        for table in self.used[1:]:
             for file, row in table.rows.items():
-                earlier, other = merged.setdefault(file, (row, table))
+                earlier = merged.get(file, row)
                 if any(a and b and a != b for a, b in zip(earlier[1:], row[1:], strict=True)):
+                    other = next(each for each in self.used if file in each.rows)
                     fault = f"and {other.file} disagree on {file}. Name one to use"
                     ways = (use(*(t for t in self.used if t is not out)) for out in (table, other))
                     raise refusal(table.file, fault).offering(*ways, NO_TABLE)
-                merged[file] = Row._make(a or b for a, b in zip(row, earlier, strict=True)), other
-        return {file: row for file, (row, _) in merged.items()}
+                merged[file] = Row._make(a or b for a, b in zip(row, earlier, strict=True))
+        return merged
 
     def _new_classes(self) -> dict[str, str]:
         """By image, the new class that only its folder suggests. The folders in `support` are

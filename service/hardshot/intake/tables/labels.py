@@ -1,22 +1,13 @@
 """Which of a table's columns holds the labels. It may be worked out from several."""
 
-import json
 import re
 from collections.abc import Set
 
 from hardshot.errors import InvalidError, listing
 from hardshot.intake.entries import bare_name, is_image_name, offer
 from hardshot.intake.layouts import names
-from hardshot.intake.tables.column import (
-    BITS,
-    CIRCUMSTANCES,
-    LABELS,
-    Column,
-    group_alike,
-    plain,
-    says,
-)
-from hardshot.intake.tables.roles import find_role, has_splits
+from hardshot.intake.tables.column import BITS, LABELS, Column, cell_of, group_alike, says
+from hardshot.intake.tables.roles import CIRCUMSTANCES, find_role, has_splits
 from hardshot.intake.tables.sheet import Reader, Sheet, refusal
 from hardshot.schemas.choices import Choice
 
@@ -37,9 +28,8 @@ def find_labels(sheet: Sheet, file: Column, reader: Reader) -> list[Column]:
     if name := reader.options.label_column:
         if named := sheet.column(name):
             return [named]
-        raise refusal(
-            sheet.file, f"has no column '{name}'. Its columns are {listing(sheet.header)}"
-        )
+        fault = f"has no column '{name}'. Its columns are {listing(sheet.header)}"
+        raise refusal(sheet.file, fault)
     others = [column for column in sheet.columns if column is not file and column.header]
     usual = [column for column in others if column.rank and not column.has_shapes]
     usual.sort(key=lambda column: _order(column, reader.classes))
@@ -55,20 +45,20 @@ def find_labels(sheet: Sheet, file: Column, reader: Reader) -> list[Column]:
     if best.has_numbers and not best.values <= reader.classes:
         best = next((column for column in alike if not column.has_numbers), best)
     # Beside a true label, `label` is a prediction.
-    return [best] if _TRUTH.search(plain(best.header)) else [best, *rivals]
+    return [best] if _TRUTH.search(best.plain) else [best, *rivals]
 
 
 def _order(column: Column, classes: Set[str]) -> tuple[int, ...]:
     """Sorts the likeliest column of labels first."""
     is_split = column.rank > _CLASS and has_splits(column)
-    is_true = column.rank <= len(LABELS) and _TRUTH.search(plain(column.header))
+    is_true = column.rank <= len(LABELS) and _TRUTH.search(column.plain)
     says_little = len(column.values) < 2 and classes.isdisjoint(column.values)
     return is_split, not is_true, says_little, not column.values, column.rank
 
 
 def _is_sure(best: Column, usual: list[Column], *, beside_bits: bool) -> bool:
     """In a one-hot table `target` is a class, and beside `species`, `class` is a wider taxon."""
-    is_taxon = plain(best.header) == "class" and any(says(c.header, "species") for c in usual)
+    is_taxon = best.plain == "class" and any(says(c.header, "species") for c in usual)
     return best.rank <= (_CLASS if beside_bits and best.has_bits else len(LABELS)) and not is_taxon
 
 
@@ -77,7 +67,7 @@ def _with_twins(sheet: Sheet, usual: list[Column]) -> Column:
     as over `cat-metadata.class-name` and `dog-metadata.class-name`."""
     _, dot, end = usual[0].header.rpartition(".")
     twins = [column for column in usual if dot and column.header.endswith(f".{end}")]
-    joined = Column(f"*.{end}", lambda cells: _cell([c.of(cells) for c in twins]), sheet.sample)
+    joined = Column(f"*.{end}", lambda cells: cell_of([c.of(cells) for c in twins]), sheet.sample)
     is_spread = all(column.sample.count("") > joined.sample.count("") for column in twins)
     return joined if twins and is_spread else usual[0]
 
@@ -85,24 +75,24 @@ def _with_twins(sheet: Sheet, usual: list[Column]) -> Column:
 def _one_hot(sheet: Sheet, others: list[Column]) -> Column | None:
     """The classes that are marked, each in a column. `flags.cat` beside `flags.dog` is cat."""
     columns = [column for column in others if column.has_bits and sheet.has_header]
-    bits = [[BITS[text.lower()] for text in column.sample] for column in columns]
-    ones = list(map(sum, zip(*bits, strict=True)))
+    bits = {column: [BITS[text.lower()] for text in column.sample] for column in columns}
+    ones = list(map(sum, zip(*bits.values(), strict=True)))
     if columns == others:
         is_likely = ones.count(1) > (len(ones) - ones.count(0)) / 2
     else:
-        is_likely = sum(map(any, bits)) > 1 and ones.count(1) > len(ones) * _NEARLY_ALL
+        is_likely = sum(map(any, bits.values())) > 1 and ones.count(1) > len(ones) * _NEARLY_ALL
     parents = [column.header.rpartition(".")[0] for column in columns if column.values]
     prefix = f"{parents[0]}." if sheet.title is not None and len(set(parents)) == 1 else ""
+    heads = {at: c.header.removeprefix(prefix) for at, c in enumerate(sheet.columns) if c in bits}
 
     def marked(cells: list[str]) -> str:
-        said = {c.header.removeprefix(prefix): BITS.get(c.of(cells).lower()) for c in columns}
+        said = {heads[at]: BITS.get(x.lower()) for at, x in enumerate(cells) if x and at in heads}
         if None in said.values():
             raise ValueError("has something other than 0 or 1 under a class")
-        return _cell([name for name, is_set in said.items() if is_set])
+        return cell_of(name for name, is_set in said.items() if is_set)
 
-    return (
-        Column("its one-hot columns", marked, sheet.sample) if is_likely and parents[1:] else None
-    )
+    is_one_hot = is_likely and len(parents) > 1
+    return Column("its one-hot columns", marked, sheet.sample) if is_one_hot else None
 
 
 def unbracketed(sheet: Sheet, labels: Column, classes: Set[str]) -> Column:
@@ -110,13 +100,7 @@ def unbracketed(sheet: Sheet, labels: Column, classes: Set[str]) -> Column:
     are_lists = labels.values and all(map(_BARE_LIST.fullmatch, labels.values))
     if not (are_lists and classes.isdisjoint(labels.values)):
         return labels
-    return Column(labels.header, lambda c: _cell(labels.of(c).strip("[]").split(",")), sheet.sample)
-
-
-def _cell(labels: list[str]) -> str:
-    """Several labels make a list, as they do in a record."""
-    found = list(filter(None, labels))
-    return json.dumps(found, ensure_ascii=False) if found[1:] else "".join(found)
+    return Column(labels.name, lambda c: cell_of(labels.of(c).strip("[]").split(",")), sheet.sample)
 
 
 def _only_column(sheet: Sheet, file: Column, others: list[Column], reader: Reader) -> list[Column]:

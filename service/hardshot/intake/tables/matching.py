@@ -17,7 +17,7 @@ _WORD = re.compile(r"[\w.-]+")
 _URL = re.compile(r"[a-z][a-z0-9+]+://|/data/(upload|local-files)/", re.IGNORECASE)
 _LABEL_STUDIO_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 # The apostrophe that our own export puts before what looks like a formula.
-_FORMULA_GUARD = re.compile(r"""(^|;)'(?=[\s"]*[=+@-])""")
+_FORMULA_GUARD = re.compile(r"""(?<![^;])'(?=[\s"]*[=+@-])""")
 _NUMBER = re.compile(r"0*([1-9][0-9]*|0)(\.0)?")
 
 
@@ -62,12 +62,11 @@ class Finder:
         for narrower in (lambda file: file.startswith(folder), *preferences):
             if 1 < len(found) <= _MOST_NAMESAKES:
                 found = list(filter(narrower, found)) or found
-        first, *others = found[:2]
-        if others:
-            raise ValueError(f"names {cell}, which could be {first} or {others[0]}")
-        if is_relative and not closer and "/" in first.removeprefix(folder):
-            raise NotThereError(f"names {cell}, but the upload only has {first}")
-        return first
+        if len(found) > 1:
+            raise ValueError(f"names {cell}, which could be {found[0]} or {found[1]}")
+        if is_relative and not closer and "/" in found[0].removeprefix(folder):
+            raise NotThereError(f"names {cell}, but the upload only has {found[0]}")
+        return found[0]
 
     def _in_folders(self, namesakes: Sequence[str], path: str) -> Sequence[str]:
         """The namesakes whose folders share the longest ending with the path's."""
@@ -86,15 +85,14 @@ class Finder:
 
     @cached_property
     def _indexes(self) -> tuple[dict[str, list[str]], ...]:
-        return self._index(str), self._index(_loosely)
-
-    def _index(self, key: Callable[[str], str]) -> dict[str, list[str]]:
-        index = defaultdict(list)
+        """The images by their names with and without a suffix, exactly and loosely."""
+        exact, loose = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
         for file in self._files:
-            name = basename(file).casefold()
-            for each in {key(name), key(stem(name))}:
-                index[each].append(file)
-        return dict(index)
+            spellings = {name := basename(file).casefold(), stem(name)}
+            for index, keys in ((exact, spellings), (loose, set(map(_loosely, spellings)))):
+                for key in keys:
+                    index[key].append(file)
+        return exact, loose
 
 
 def _path(cell: str) -> str:
@@ -105,7 +103,7 @@ def _path(cell: str) -> str:
 
 
 def unguarded(cell: str) -> str:
-    return clean_name(_FORMULA_GUARD.sub(r"\1", cell))
+    return clean_name(_FORMULA_GUARD.sub("", cell))
 
 
 def whole_number(text: str) -> str | None:

@@ -9,44 +9,31 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from xml.etree import ElementTree as ET
 
-from hardshot.intake.entries import is_image_name
+from hardshot.intake.entries import clean_name, is_image_name
 from hardshot.intake.layouts import names
-from hardshot.intake.tables import sheet
-from hardshot.intake.tables.column import label_rank, lists_classes
-from hardshot.intake.tables.sheet import Line, Reader, Sheet, TextBudget, refusal, too_large
+from hardshot.intake.tables.column import cell_of, label_rank, lists_classes
+from hardshot.intake.tables.sheet import Budget, Reader, Sheet, check_xml, refusal, text_of
 
-# Parsed, a value takes up to a hundred bytes, however short its text.
-_MOST_VALUES = 400_000
 _MOST_SHEETS = 20
 _LONGEST_KEY = 200
 _SHAPES = re.compile(
-    r"objects?|(bounding_?)?box(es)?|shapes|regions|detections|(rectangle|polygon)(labels)?",
-    re.IGNORECASE,
+    r"(?i)objects?|(bounding_?)?box(es)?|shapes|regions|detections|(rectangle|polygon)(labels)?"
 )
 _COORDINATES = frozenset({"bbox", "bounding_box", "x", "xmin", "points", "coordinates"})
+_A_SHAPE = '{"shapes": true}'
 
 _Record = dict[str, Any]
 
 
-def count_values(content: bytes) -> int:
-    return sum(map(content.count, (b",", b"[", b"{", b"\n", b"<", b'="', b"='")))
-
-
-def check_values(file: str, count: int) -> None:
-    if count > _MOST_VALUES:
-        raise too_large(file, f"may hold {_MOST_VALUES:,} values at most. Export it as CSV")
-
-
-def parse(file: str, content: bytes, encoding: str, reader: Reader) -> object:
-    check_values(file, values := count_values(content))
-    reader.budget.spend(file, values * sheet.Budget.VALUE)
+def parse(file: str, content: bytes, encoding: str, budget: Budget) -> object:
     text = content.decode(encoding, "replace").lstrip("\ufeff")
     is_xml = text[:_LONGEST_KEY].lstrip().startswith("<")
+    # Each value has one of these marks. An element counts as two, for its list.
+    budget.hold(file, sum(map(content.count, b"=<<" if is_xml else b",[{\n")))
     try:
         if not is_xml:
             return _json(text)
-        check_values(file, content.count(b"=") + 2 * content.count(b"<"))
-        sheet.check_xml(content)
+        check_xml(content)
         return _xml(ET.fromstring(content))
     except (ValueError, RecursionError, ET.ParseError, LookupError) as error:
         raise refusal(file, f"is not valid {'XML' if is_xml else 'JSON'} ({error})") from None
@@ -79,16 +66,20 @@ def sheets(file: str, document: object, reader: Reader) -> list[Sheet]:
     match document:
         case {"annotations": list(found), "categories": _} if all("bbox" in str(a) for a in found):
             raise refusal(file, "has COCO annotations of objects, which are not read")
-    limits, rows = reader.budget.limits, defaultdict[str, list[_Record]](list)
-    budget = TextBudget(file, limits)
+    budget, lists = reader.budget, defaultdict[str, list[dict[str, str]]](list)
     try:
         for title, record in _records(document, {}, "", reader.finder.namesakes):
-            if len(rows[title]) <= limits.rows:
-                rows[title].append(_cells(record, budget))
+            if len(lists[title]) <= budget.rows + 1:  # Enough to be refused.
+                lists[title].append(_cells(record))
     except RecursionError:
         raise refusal(file, "is nested too deeply") from None
-    paths = {title: f"{file}#{title}" if title and len(rows) > 1 else file for title in rows}
-    return [_sheet(paths[title], title, rows[title], reader) for title in list(rows)[:_MOST_SHEETS]]
+    found = []
+    for title, records in list(lists.items())[:_MOST_SHEETS]:
+        path = f"{file}#{clean_name(title)}" if title and len(lists) > 1 else file
+        header = list(dict.fromkeys(key for record in records for key in record))
+        rows = enumerate((list(map(record.get, header)) for record in records), 1)
+        found.append(Sheet(path, header, list(budget.lines(path, rows)), title=title))
+    return found
 
 
 def _records(
@@ -96,7 +87,7 @@ def _records(
 ) -> Iterator[tuple[str, _Record]]:
     """Each record, with the title of its list. The keys above a list give its split, and the key
     above a list of file names gives their label."""
-    title = key[:_LONGEST_KEY]
+    title, key = key[:_LONGEST_KEY], text_of(key)
     match node:
         case {"columns": list(header), "data": list(rows)}:
             texts = list(map(str, header))
@@ -115,9 +106,10 @@ def _records(
             yield from ((title, {"id": number, "name": name}) for number, name in node.items())
         case dict():
             # `train` is also a class of vehicles.
-            may_be_splits = all(_is_split(k) for k, value in node.items() if _is_list(value))
+            splits = {name for name in node if names.plain_part(name[:_LONGEST_KEY])}
+            may_be_splits = all(name in splits for name in node if _is_list(node[name]))
             for name, value in node.items():
-                if may_be_splits and _is_split(name):
+                if may_be_splits and name in splits:
                     yield from _records(value, {"split": name}, key, knows)
                 else:
                     yield from _records(value, split, name, knows)
@@ -140,10 +132,6 @@ def _is_list(value: object) -> bool:
     return isinstance(value, list) and any(map(is_image_name, value[:1]))
 
 
-def _is_split(key: str) -> bool:
-    return bool(names.plain_part(key[:_LONGEST_KEY]))
-
-
 def _columns(node: _Record) -> list[list[object]]:
     """The columns of a data frame: they are equally long, and only some hold file names."""
     columns = [list(each.values()) if isinstance(each, dict) else each for each in node.values()]
@@ -154,25 +142,23 @@ def _columns(node: _Record) -> list[list[object]]:
     return columns if are_cells and are_alike and len(set(map(_is_list, columns))) > 1 else []
 
 
-def _cells(record: _Record, budget: TextBudget) -> dict[str, str]:
+def _cells(record: _Record) -> dict[str, str]:
     """A field that has several values gives a cell that lists them."""
-    found = defaultdict[str, dict[str, None]](dict)
+    found = defaultdict[str, list[str]](list)
     for name, value in record.items():
         for path, leaf in _leaves(value, name[-_LONGEST_KEY:]):
-            found[sys.intern(path)][budget.cell(leaf)] = None
-    return {
-        path: budget.cell(json.dumps(texts, ensure_ascii=False)) if texts[1:] else "".join(texts)
-        for path, each in found.items()
-        for texts in [list(filter(None, each))]
-    }
+            found[sys.intern(path)].append(text_of(leaf))
+    return {path: cell_of(dict.fromkeys(texts)) for path, texts in found.items()}
 
 
 def _leaves(node: object, path: str) -> Iterator[tuple[str, object]]:
     match node:
         case {"was_cancelled": True}:
             return
-        case dict() | list() if node and _has_shapes(node, path.rpartition(".")[2]):
-            yield path, '{"shapes": true}'
+        case dict() | list() if node and _SHAPES.fullmatch(path.rpartition(".")[2]):
+            yield path, _A_SHAPE
+        case dict() if node.keys() & _COORDINATES:
+            yield path, _A_SHAPE
         case {"taxonomy": list(paths)}:
             yield from ((f"{path}.choices", p[-1]) for p in paths if isinstance(p, list) and p)
         case dict() if all(map(str.isdigit, node)):  # A list, with its numbers written out.
@@ -185,19 +171,3 @@ def _leaves(node: object, path: str) -> Iterator[tuple[str, object]]:
                 yield from _leaves(item, path)
         case _:
             yield path, node
-
-
-def _has_shapes(node: _Record | list[object], key: str) -> bool:
-    return bool(_SHAPES.fullmatch(key) or (isinstance(node, dict) and node.keys() & _COORDINATES))
-
-
-def _sheet(file: str, title: str, records: list[dict[str, str]], reader: Reader) -> Sheet:
-    header = list(dict.fromkeys(key for record in records for key in record))
-    if len(header) > sheet.MOST_COLUMNS:
-        raise refusal(file, f"has over {sheet.MOST_COLUMNS:,} columns")
-
-    def rows() -> Iterator[Line]:
-        filled = (line for line in enumerate(records, 1) if any(line[1].values()))
-        return ((number, [record.get(key, "") for key in header]) for number, record in filled)
-
-    return Sheet(file, header, rows, reader.budget, title=title)

@@ -2,11 +2,10 @@
 
 from collections import Counter
 from collections.abc import Collection
-from itertools import compress
 
 from hardshot.intake.entries import offer
 from hardshot.intake.layouts import names
-from hardshot.intake.tables.column import BITS, CIRCUMSTANCES, MISSING, Column, rank_among, says
+from hardshot.intake.tables.column import BITS, MISSING, Column, rank_among, says
 from hardshot.intake.tables.sheet import Sheet
 from hardshot.schemas.choices import Choice
 from hardshot.schemas.uploads import NONE, UploadOptions
@@ -23,8 +22,13 @@ _LIKE_SPLITS = (
 _TRAINING = "train trn learn lern entrena entraîn apprenti aprendi trein addestr"
 _TRAINING += " обуч 训练 訓練 学習 학습 훈련"
 _TESTING = "test tst held prüf pruef prueba prova verifica тест 测试 測試 検証 テスト 테스트"
+# How the headers begin that say where, when, how or by whom an image was taken.
+CIRCUMSTANCES = (
+    "date time day night week month year shift site location place station camera device sensor "
+    "batch lot source author user annotator photographer operator reviewer licen credit copyright"
+)
 _NO_ROLES = f"{CIRCUMSTANCES} note comment remark sex gender age status colo size quality predict"
-_NO_ROLES += " weather season light view angle side line background"
+_NO_ROLES += " result weather season light view angle side line background path stage"
 _UNEVEN = 2 / 3
 
 
@@ -55,14 +59,15 @@ def find_role(sheet: Sheet, taken: Collection[Column], options: UploadOptions) -
 def has_splits(column: Column, *, any_will_do: bool = False) -> bool:
     """Whether a column holds only splits. A note that says `test`, or a status `valid`, is none."""
     said = set(map(str.lower, column.values))
+    if not all(map(names.plain_part, said - NO_SPLIT)):
+        return False
     parts = set(map(names.plain_part, said - NO_SPLIT))
-    is_told = "train" in parts or "unassigned" in said or (any_will_do and bool(parts))
-    return is_told and None not in parts
+    return "train" in parts or "unassigned" in said or (any_will_do and bool(parts))
 
 
 def doubtful_roles(sheet: Sheet, file: Column, labels: list[str]) -> dict[Column, bool]:
-    """The columns that may be splits in unknown words, each with whether that is likely. A split
-    divides some class. Most are uneven, and made so by a rule that treats the classes alike."""
+    """The columns that may be splits in unknown words, each with whether its header or its cells
+    say so. Any column of two or three words may be one, if it divides a class."""
     found = {}
     for column in (c for c in sheet.columns if c is not file and not c.is_unique):
         if len(set(zip(labels, column.sample, strict=True))) == len(set(labels)):
@@ -76,20 +81,12 @@ def doubtful_roles(sheet: Sheet, file: Column, labels: list[str]) -> dict[Column
         is_said = is_said or any(says(value, _TRAINING) for value in column.values)
         is_hinted = says(header, _LIKE_SPLITS) or any(says(v, _TESTING) for v in column.values)
         has_words = len({*map(str.lower, column.values)} - {"yes", "no", *BITS}) > 1
-        is_like = is_uneven and has_words and not column.has_numbers
-        is_stratified = is_like and _is_stratified(labels, [v == commonest for v in column.sample])
-        if (is_said and not is_other) or (is_uneven and is_hinted) or is_stratified:
+        is_like = has_words and not (is_other or column.is_key or column.has_numbers)
+        if (is_said and not is_other) or (is_uneven and is_hinted):
             found[column] = True
         elif is_like or is_hinted or part or any(map(names.plain_part, column.values)):
             found[column] = False
     return found
-
-
-def _is_stratified(labels: list[str], chosen: list[bool]) -> bool:
-    """Whether each class has the same share of the chosen rows, to the nearest image."""
-    sizes, counts = Counter(labels), Counter(compress(labels, chosen))
-    share = counts.total() / len(labels)
-    return all(counts[x] < n and abs(counts[x] - n * share) < 0.5 for x, n in sizes.items())
 
 
 def role_choices(columns: Collection[Column]) -> list[Choice]:

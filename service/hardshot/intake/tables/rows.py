@@ -2,7 +2,6 @@
 
 import functools
 import re
-import sys
 from collections import Counter
 from collections.abc import Set
 from dataclasses import dataclass, field
@@ -10,13 +9,15 @@ from posixpath import basename
 from typing import NamedTuple
 
 from hardshot.errors import InvalidError, ServiceError, listing
-from hardshot.intake.entries import Remarks, offer, stem
+from hardshot.intake.entries import notices, offer, stem
 from hardshot.intake.layouts import names
 from hardshot.intake.tables.column import MISSING, SHAPE, Column
 from hardshot.intake.tables.labels import find_labels, labels_in, unbracketed
 from hardshot.intake.tables.matching import NotThereError, unguarded, whole_number
 from hardshot.intake.tables.roles import NO_SPLIT, doubtful_roles, find_role, role_choices
 from hardshot.intake.tables.sheet import Reader, Sheet, refusal
+from hardshot.intake.tables.sources import Source
+from hardshot.schemas import Notice
 from hardshot.schemas.choices import Choice
 from hardshot.schemas.uploads import NONE
 from hardshot_models.spec.card import Part
@@ -40,17 +41,19 @@ class Row(NamedTuple):
 
 
 @dataclass(eq=False)
-class LabelTable(Remarks):
+class LabelTable:
     """A table, as far as it could be read. One with a `fault` labels nothing."""
 
     file: str
-    sources: list[str]
-    """The upload's files that it was read from."""
+    source: Source | None
+    """None for the labels in the images' names."""
     is_named: bool = False
     """By the sender."""
     about: set[str] = field(default_factory=set)
     """The images that it names."""
     fault: ServiceError | None = None
+    parts: list[str] = field(default_factory=list)
+    """The other tables that it looked its images or its classes up in."""
     columns: list[str] = field(default_factory=list)
     rows: dict[str, Row] = field(default_factory=dict)
     """By the image's name. It keeps them if its only fault is that it names more images."""
@@ -61,6 +64,11 @@ class LabelTable(Remarks):
     question: InvalidError | None = None
     """What the sender must settle if it is used, and nothing else gives its images their roles."""
     is_used: bool = False
+    warnings: list[Notice] = field(default_factory=list)
+    choices: list[Choice] = field(default_factory=list)
+
+    def warn(self, code: str, text: str, files: list[str]) -> None:
+        self.warnings += notices(code, text, files)
 
     @property
     def is_firm(self) -> bool:
@@ -93,23 +101,24 @@ def read_rows(
     is_plain = labels.header in sheet.header  # As opposed to being worked out from several.
     how = f"'{labels.name}'" if is_plain else labels.name
     table.how = f"{name}, by {how}" if found else ""
-    rows, faults, missing, known = dict[str, Row](), [], [], _spellings(reader.classes)
-    for (line, cells), image in zip(sheet.rows(), images, strict=True):
+    rows, faults, missing = dict[str, Row](), [], []
+    label_of = functools.cache(functools.partial(_label, known=_spellings(reader.classes)))
+    for (line, cells), image in zip(sheet.lines, images, strict=True):
         if any(cells[len(sheet.header) :]):
             raise refusal(name, f"has more cells than headers in line {line}. Quote its names")
         try:
             texts = named, split, text = file.of(cells), role.of(cells), labels.of(cells)
-            if any("\n" in each or "\r" in each for each in texts):
+            if "\n" in (said := "".join(texts)) or "\r" in said:
                 raise refusal(name, f"has a line break in line {line}. Check its quotation marks")
             if isinstance(image, ValueError):
                 # A header may go on in a second row, with merged cells or with units.
-                if not any(texts) or named == file.header != "" or _UNIT.fullmatch(named):
+                if not said or named == file.header != "" or _UNIT.fullmatch(named):
                     continue
                 raise image
             if not (part := names.plain_part(split)) and split.lower() not in NO_SPLIT:
                 raise ValueError(f"has the split '{split}', which is neither support nor query")
             test = part == "test" and not names.asks_to_classify(f"{split} {role.name}")
-            earlier = rows.setdefault(image, row := Row(line, _label(text, known), part, test))
+            earlier = rows.setdefault(image, row := Row(line, label_of(text), part, test))
             if earlier[1:] != row[1:]:
                 raise ValueError(f"says otherwise of {named} than line {earlier.line} does")
         except NotThereError as error:
@@ -131,18 +140,21 @@ def read_rows(
         doubt = f"but could be in {others}" if rivals else "though no header says so"
         why = f"The labels were taken from {how}, {doubt}. To use another column,"
         table.warn("guessed_column", f"{why} name it as label_column. They are in", [name])
-    is_roleless = role is blank and options.role_column != NONE
-    if is_roleless and (doubtful := doubtful_roles(sheet, file, labels.sample)):
-        _doubt_roles(table, doubtful)
+    if role is blank and options.role_column != NONE:
+        _doubt_roles(table, doubtful_roles(sheet, file, labels.sample), reader)
     if missing:
         table.warn("missing_file", f"Skipped rows, since {listing(missing, '; ')}, in", [name])
-    table.warnings += sheet.encoding.warnings([name])
+    table.warnings += table.source.warnings if table.source else ()
     table.choices += map(labels_in, rivals)
 
 
-def _doubt_roles(table: LabelTable, doubtful: dict[Column, bool]) -> None:
-    """Warn of the columns that may be splits, and ask about those that are likely to be."""
+def _doubt_roles(table: LabelTable, doubtful: dict[Column, bool], reader: Reader) -> None:
+    """Ask about the columns that are likely to be splits. Warn of those that may be, unless the
+    folders divide the table's images already."""
     likely = [column for column, is_likely in doubtful.items() if is_likely]
+    parts = (reader.placed[file].part for file in table.about if file in reader.placed)
+    if not likely and (not doubtful or {"val", "test"}.intersection(parts)):
+        return
     headers = listing([f"'{column.name}'" for column in likely or doubtful])
     doubt = f"has a column that may be a split, {headers}. If it is one, name it as role_column"
     table.warn("unused_column", f"A table {doubt}. So far it sets no roles in", [table.file])
@@ -177,7 +189,7 @@ def _label(text: str, known: dict[str, str]) -> str | None:
         raise ValueError(f"gives several labels ({listing([text])}), and an image may have one")
     if SHAPE.fullmatch(text):
         raise ValueError("has annotations, such as boxes, in place of a class's name")
-    name = sys.intern(unguarded(_INVISIBLE.sub("", text)).strip())  # One copy for all its rows.
+    name = unguarded(_INVISIBLE.sub("", text)).strip()
     return known.get(name) or known.get(whole_number(name) or "", name) or None
 
 

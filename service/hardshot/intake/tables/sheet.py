@@ -2,45 +2,64 @@
 
 import contextlib
 import random
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from xml.parsers import expat
 
 from hardshot.errors import InvalidError, TooLargeError
-from hardshot.intake.encodings import Encoding
-from hardshot.intake.entries import Entry, TableLimits, clean_name
+from hardshot.intake.entries import Entry, clean_name
 from hardshot.intake.tables.column import Column, plain
 from hardshot.intake.tables.matching import Finder
 from hardshot.schemas.uploads import UploadOptions
 
 Line = tuple[int, list[str]]
 """Its number, and its cells."""
-Lines = Callable[[], Iterator[Line]]
-"""Yields the lines that are not blank. They are read anew for each pass, to save memory."""
-MOST_COLUMNS = 2_000
-LONGEST_CELL = 2_000
-"""The rest is cut off. No name may be so long, but a note in an unused column may."""
+_MOST_COLUMNS = 2_000
+_LONGEST_CELL = 2_000  # No name may be so long, but a note in an unused column may.
+_MOST_VALUES = 400_000  # Parsed, each takes up to a hundred bytes, however short its text.
 _CELLS_TO_SAMPLE = 20_000
-_CHARACTERS_A_BYTE = 3
 _LONGEST_SHARED = 300
-_FULL_TABLES = 4
+_STEPS_A_BYTE = 6
 
 
+@dataclass
 class Budget:
-    """The work that all of an upload's tables may take together. It is counted in steps of
-    about equal length, and is spent before the work is done."""
+    """The bytes and rows that one table may have, and the work that all of an upload's tables may
+    take together. Work is counted in steps of about equal length, and is paid for beforehand."""
 
-    # What each of these takes, in all the passes over it.
-    CELL, VALUE, LINE, SAMPLED_CELL, ROW, COLUMN = 2, 10, 20, 25, 80, 600
-
-    def __init__(self, limits: TableLimits) -> None:
-        self.limits, self.spent, self.most = limits, 0, limits.size * _FULL_TABLES
+    size: int = 4 * 10**6
+    rows: int = 30_000
+    spent: int = 0
+    held: int = 0
+    """The values of JSON and XML that the present table has in memory."""
+    CELL, VALUE, LINE, SAMPLED_CELL, ROW, COLUMN = 2, 10, 20, 30, 100, 600
 
     def spend(self, file: str, steps: int) -> None:
-        if self.spent + steps > self.most:
-            raise too_large(file, "is more than can be read. Name the tables to use")
+        if self.spent + steps > self.size * _STEPS_A_BYTE:
+            raise too_large(file, "is more than can be read. Shorten it, or name the tables to use")
         self.spent += steps
+
+    def hold(self, file: str, values: int) -> None:
+        if self.held + values > _MOST_VALUES:
+            raise too_large(file, f"may hold {_MOST_VALUES:,} values at most. Export it as CSV")
+        self.spend(file, values * self.VALUE)
+        self.held += values
+
+    def lines(self, file: str, rows: Iterable[tuple[int, Sequence[object]]]) -> Iterator[Line]:
+        """The numbered rows of any format as text, without the blank ones. Each character costs a
+        step, since a file may state a long text once and refer to it from every row."""
+        text, count = lru_cache(typed=True)(text_of), 0
+        for number, values in rows:
+            cells = list(map(text, values))
+            self.spend(file, self.VALUE + len(cells) * self.CELL + sum(map(len, cells)))
+            if any(cells[_MOST_COLUMNS:]):
+                raise refusal(file, f"has over {_MOST_COLUMNS:,} columns in line {number}")
+            if any(cells):
+                if count > self.rows:
+                    raise refusal(file, f"has over {self.rows:,} rows. Keep those of this upload")
+                count += 1
+                yield number, cells[:_MOST_COLUMNS]
 
 
 @dataclass(frozen=True)
@@ -49,86 +68,60 @@ class Reader:
 
     finder: Finder
     options: UploadOptions
-    classes: Set[str]
+    budget: Budget
+    classes: Set[str] = frozenset()
     """Those of its folders, of its parent and of the tables that have been read."""
-    budget: Budget = field(default_factory=lambda: Budget(TableLimits()))
     placed: Mapping[str, Entry] = field(default_factory=dict)
     """By name, each image as its folders place it."""
     may_guess: bool = True
 
 
-@dataclass
+@dataclass(eq=False)
 class Sheet:
     file: str
     """In a file of several, with `#` and the sheet's name."""
     header: list[str]
-    rows: Lines
-    budget: Budget
+    lines: list[Line]
     has_header: bool = True
     title: str | None = None
     """In JSON or XML, the key of its list, which may be empty. Its headers are then paths."""
     may_be_prose: bool = False
     """Whether nothing but its content suggests that it is a table."""
-    encoding: Encoding = field(default_factory=Encoding)
+    parts: Sequence[str] = ()
+    """The other sheets that were joined to it."""
 
-    def __post_init__(self) -> None:
-        """Count its rows, and pay for the later passes over them."""
-        width, count, most = len(self.header), 0, self.budget.limits.rows
-        self.budget.spend(self.file, width * Budget.COLUMN)
-        for count, (_, cells) in enumerate(self.rows(), 1):
-            if count > most:
-                fault = f"has over {most:,} rows. Keep those of this upload's images"
-                raise refusal(self.file, fault)
-            self.budget.spend(self.file, Budget.ROW + max(width, len(cells)) * Budget.CELL)
-        self.budget.spend(self.file, min(count * width, _CELLS_TO_SAMPLE) * Budget.SAMPLED_CELL)
-        self.count = count
+    @property
+    def work(self) -> int:
+        """The steps that it takes to read labels from it."""
+        width, count = len(self.header), len(self.lines)
+        sampled = min(count * width, _CELLS_TO_SAMPLE) * Budget.SAMPLED_CELL
+        return width * Budget.COLUMN + count * (Budget.ROW + width * Budget.CELL) + sampled
 
     @cached_property
     def sample(self) -> list[list[str]]:
         """Some rows from all over the table."""
-        size = min(self.count, _CELLS_TO_SAMPLE // max(len(self.header), 1))
-        drawn = set(random.Random(0).sample(range(self.count), size))
-        return [cells[: len(self.header)] for n, (_, cells) in enumerate(self.rows()) if n in drawn]
+        size = min(len(self.lines), _CELLS_TO_SAMPLE // max(len(self.header), 1))
+        return [cells for _, cells in sorted(random.Random(0).sample(self.lines, size))]
 
     @cached_property
     def columns(self) -> list[Column]:
-        return [Column(h, partial(_cell, at), self.sample) for at, h in enumerate(self.header)]
-
-    @cached_property
-    def _by_name(self) -> dict[str, Column]:
-        columns = self.columns[::-1]  # So that the first of a name wins.
-        return {plain(c.header): c for c in columns} | {clean_name(c.header): c for c in columns}
+        return [Column(h, partial(cell_at, at), self.sample) for at, h in enumerate(self.header)]
 
     def column(self, name: str) -> Column | None:
         """The column that the sender means, whatever the case and punctuation of its name."""
-        found = (self._by_name.get(each) for each in (clean_name(name), plain(name)) if each)
-        return next(filter(None, found), None)
+        loose = plain(name)
+        alike = [column for column in self.columns if name and column.plain == loose]
+        return min(alike, key=lambda column: column.name != clean_name(name), default=None)
 
 
-def _cell(at: int, cells: list[str]) -> str:
+def cell_at(at: int, cells: list[str]) -> str:
     return cells[at] if at < len(cells) else ""
 
 
-class TextBudget:
-    """Counts a table's text as its cells repeat it, since a file may state a long text once and
-    refer to it from every row."""
-
-    def __init__(self, file: str, limits: TableLimits) -> None:
-        self._file, self._most, self._used = file, limits.size * _CHARACTERS_A_BYTE, 0
-
-    def cell(self, value: object) -> str:
-        if isinstance(value, float) and value.is_integer():
-            value = int(value)  # A spreadsheet keeps the whole number 7 as 7.0.
-        text = "" if value is None else str(value)
-        self._used += len(text)
-        if self._used > self._most:
-            fault = f"may have {self._most:,} characters in its cells. Shorten or remove long ones"
-            raise too_large(self._file, fault)
-        return trimmed(text)
-
-
-def trimmed(cell: str) -> str:
-    return cell.rstrip("\0").strip()[:LONGEST_CELL]
+def text_of(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # A spreadsheet keeps the whole number 7 as 7.0.
+    return "" if value is None else str(value)[:_LONGEST_CELL].rstrip("\0").strip()
 
 
 def refusal(file: str, fault: str) -> InvalidError:

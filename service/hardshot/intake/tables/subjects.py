@@ -5,9 +5,9 @@ from collections.abc import Callable
 from posixpath import basename, dirname
 
 from hardshot.errors import InvalidError, detached, listing
-from hardshot.intake.entries import clean_name, is_image_name, offer
+from hardshot.intake.entries import is_image_name, offer
 from hardshot.intake.layouts import names
-from hardshot.intake.tables.column import Column, file_rank, plain
+from hardshot.intake.tables.column import Column, file_rank
 from hardshot.intake.tables.labels import may_label
 from hardshot.intake.tables.roles import find_role
 from hardshot.intake.tables.rows import LabelTable, part_of_table, read_rows, use
@@ -24,12 +24,13 @@ _ImageOf = Callable[[list[str]], str | ValueError]
 def read_table(table: LabelTable, sheet: Sheet, reader: Reader) -> None:
     """First find what a table is about, which matters even if its labels cannot be read."""
     table.columns = [column.name for column in sheet.columns if column.name][:_COLUMNS_SHOWN]
+    table.parts += sheet.parts
     if reader.options.table and not table.is_named:
         raise refusal(table.file, "was not named as a table to use")
     if not (files := _file_columns(sheet, reader)):
         raise _of_no_image(sheet)
     image_of = _image_finder(sheet, files[0], reader)
-    images = [image_of(cells) for _, cells in sheet.rows()]
+    images = [image_of(cells) for _, cells in sheet.lines]
     table.about = {image for image in images if isinstance(image, str)}
     if not (table.about or table.is_firm):
         raise _of_no_image(sheet)
@@ -54,7 +55,7 @@ def _of_no_image(sheet: Sheet) -> InvalidError:
     advice = "It needs the headers 'file', 'label' and perhaps 'split'"
     if labels := next((column.name for column in sheet.columns if column.rank), None):
         advice = f"Give each row the name of the image that its '{labels}' is of"
-    return refusal(clean_name(sheet.file), f"names none of the images. {advice}")
+    return refusal(sheet.file, f"names none of the images. {advice}")
 
 
 def _file_columns(sheet: Sheet, reader: Reader) -> list[Column]:
@@ -67,7 +68,7 @@ def _file_columns(sheet: Sheet, reader: Reader) -> list[Column]:
         named = {text: reader.finder.namesakes(text) for text in column.values}
         images[column] = list(map(named.get, column.sample))
         found = list(filter(named.get, column.sample))
-        rank, is_index = file_rank(column.header), plain(column.header) in _ROW_NUMBERS
+        rank, is_index = file_rank(column.header), column.plain in _ROW_NUMBERS
         has_suffixes = bool(found) and sum(map(is_image_name, column.sample)) > half
         is_likely = bool(found) and (rank > 0 or len(set(found)) > half)
         if has_suffixes or is_likely or rank:
@@ -79,7 +80,7 @@ def _file_columns(sheet: Sheet, reader: Reader) -> list[Column]:
         is_list = count == len(best.sample) and not any(map(str.isdigit, best.sample))
         return [best] if is_list else []
     # Where images are numbered, `id` may be a row's own number. Of two columns, one is labels.
-    is_sure = has_suffixes or not is_likely or (is_usual and plain(best.header) != "id")
+    is_sure = has_suffixes or not is_likely or (is_usual and best.plain != "id")
     return [best] + [
         column
         for column, merit in merits.items()
