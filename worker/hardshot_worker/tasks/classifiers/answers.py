@@ -78,7 +78,8 @@ class Answers:
                 predictor = self._predictors.get_now(
                     version.model_version_id, version.precision, version.setup.region
                 )
-                with threads_for(len(version.images)):
+                # Loading solves nothing, and threads would vie with the version's assessment.
+                with threads_for(0 if stored else len(version.images)):
                     fitted = self._versions.fit(
                         version, predictor, self._embed, self._embed_second, stored
                     )
