@@ -44,6 +44,7 @@ _NEAREST = 3
 _TIE_BREAK = 1e-9
 _STATE_FORMAT = 3
 """Raise it when a change alters what fitting computes, so that stored states are not used."""
+_GROUPINGS = f"groupings-{_STATE_FORMAT}"
 
 
 class FittedClassifier:
@@ -115,7 +116,7 @@ class FittedClassifier:
         if not all(found):
             return False
         if not all(map(operator.is_, found, task.given)):
-            task = Task(filter(None, found), task.sample_range, task.effort)
+            task = Task(filter(None, found), task.sample_range, task.effort, task.groupings)
         self.task, self.stage, self.encoder = task, stage, stage.encoder
         support, self.assessor = task.averaged, stage.assessor_for(task.support)
         self._stage_cache = self._cache.part(stage.name, [i.features.vector for i in support])
@@ -205,7 +206,7 @@ class FittedClassifier:
             return None
         if not all(found := self.model.embedded_for(self.model.stages[0], task.given)):
             return None
-        fixed = Task(filter(None, found), task.sample_range, "standard")
+        fixed = Task(filter(None, found), task.sample_range, "standard", task.groupings)
         return FittedClassifier(self.model, fixed, self._state_of_standard, cache=self._cache)
 
     def _restore(self, state: State) -> FittedHead:
@@ -245,6 +246,7 @@ class FittedClassifier:
         if self.stage.name == "quick":
             later = self.standard.state() if self.standard else {}
             found |= {"quick": torch.tensor(True)} | nested(standard=later)
+        found |= nested(**{_GROUPINGS: self.task.groupings})
         # Cloned, since safetensors refuses the tensors that two stages share.
         return {name: each.contiguous().clone() for name, each in found.items()} | {
             "digest": self._digest(),
@@ -490,6 +492,11 @@ class FittedClassifier:
             )
             for query, ranked, probabilities, plausible, unknown, novelty, nearest, went_on in rows
         ]
+
+
+def stored_groupings(state: State) -> State:
+    """A task's `groupings`, from a classifier's state. They spare the search for copies."""
+    return part_of(state, _GROUPINGS)
 
 
 def _hash(features: Iterable[Features], about: str = "") -> Tensor:

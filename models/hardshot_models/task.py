@@ -67,6 +67,8 @@ class Task:
         shots: How many images each of the `ways` has.
         sample_range: Black and white in its deep images, and in queries that state no range.
         effort: The stage that is to answer, or `auto`.
+        groupings: The groups of copies, by a hash of the images and labels that they were found in.
+            A task that is given another's does not search the same images again, and adds its own.
     """
 
     def __init__(
@@ -74,12 +76,14 @@ class Task:
         support: Iterable[Example],
         sample_range: SampleRange | None = None,
         effort: Effort = "auto",
+        groupings: dict[str, Tensor] | None = None,
     ) -> None:
+        self.groupings = {} if groupings is None else groupings
         self.given, self.sample_range, self.effort = list(support), sample_range, effort
         self.classes = list(dict.fromkeys(str(image.label) for image in self.given))
         members: dict[str, list[list[Example]]] = {}
         self.copies: dict[str, list[str]] = {}
-        for scenes in _by_photo_and_scene(self.given):
+        for scenes in _by_photo_and_scene(self.given, self.groupings):
             views = [scene[0] for scene in scenes]
             members.setdefault(str(views[0].label), []).append(views)
             files = self.copies.setdefault(views[0].file, [])
@@ -217,13 +221,21 @@ def _signatures(images: Sequence[Example]) -> list[Signature]:
     return [each.features.signature for each in images]
 
 
-def _by_photo_and_scene(images: Sequence[Example]) -> list[list[list[Example]]]:
+def _by_photo_and_scene(
+    images: Sequence[Example], known: dict[str, Tensor]
+) -> list[list[list[Example]]]:
     """The groups of augmented copies that have one label, each as its groups of near copies. All
     are in the order of their content."""
     ordered = sorted(images, key=lambda each: (each.content, str(each.label), each.file))
-    scenes = copy_groups(ordered)
+    digest = hashlib.sha256()
+    for each in ordered:
+        digest.update(b"".join(each.content))
+        digest.update(ascii([each.label, each.features.measurements]).encode())
+    if (key := digest.hexdigest()) not in known:
+        scenes = copy_groups(ordered)
+        known[key] = torch.tensor([with_augmented(ordered, scenes), scenes])
     photos: dict[tuple[int, str], dict[int, list[Example]]] = {}
-    for image, photo, scene in zip(ordered, with_augmented(ordered, scenes), scenes, strict=True):
+    for image, photo, scene in zip(ordered, *known[key].tolist(), strict=True):
         photos.setdefault((photo, str(image.label)), {}).setdefault(scene, []).append(image)
     return [list(each.values()) for each in photos.values()]
 

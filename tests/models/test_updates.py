@@ -11,11 +11,12 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from hardshot_models import FittedClassifier, Predictor
+from hardshot_models.classifier import stored_groupings
 from hardshot_models.encoders.features import Features
 from hardshot_models.heads import algebra
 from hardshot_models.heads.fit_cache import FitCache
 from hardshot_models.stage import SecondEncoder
-from hardshot_models.task import Example, Task, sources_of
+from hardshot_models.task import Example, Task, copy_groups, sources_of
 
 
 @functools.cache
@@ -123,6 +124,24 @@ def test_a_label_costs_a_small_part_of_a_fit_and_inverts_no_kernel(effort, inver
         update, largest, _ = operations(support)
         assert update < fresh / 20
         assert largest <= 3
+
+
+def test_a_stored_state_spares_the_search_for_copies_only_in_the_same_images():
+    model = load("fusion-r2d2")
+    images = made_up(model, 30, spread=0.5)
+    images.append(replace(images[0], file="copy"))
+
+    def searches(support, state):
+        with mock.patch("hardshot_models.task.copy_groups", wraps=copy_groups) as search:
+            task = Task(support, groupings=stored_groupings(state))
+            fitted = FittedClassifier(model, task, state)
+            state = fitted.state()
+        return search.call_count, fitted.standard.task.copies["0"], state
+
+    *first, state = searches(images, {})
+    assert first == [2, ["0", "copy"]]  # Once for each of `quick` and `standard`.
+    assert searches(images[::-1], state)[:2] == (0, ["0", "copy"])
+    assert searches([*images[:-1], replace(images[-1], label="b")], state)[:2] == (2, ["0"])
 
 
 def test_a_thousand_updates_keep_an_inverse_exact_without_computing_it_again():

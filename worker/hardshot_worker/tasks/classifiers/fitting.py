@@ -16,7 +16,7 @@ from hardshot.schemas.classifiers import Answer
 from hardshot.storage import labels, references, states
 from hardshot.storage.labels import LabelledImage
 from hardshot.storage.measurement import acceptance_of
-from hardshot_models.classifier import FittedClassifier
+from hardshot_models.classifier import FittedClassifier, stored_groupings
 from hardshot_models.encoders.cache import embed_cached
 from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.encoders.features import Features
@@ -170,10 +170,10 @@ def fit(
     embeddings, as when this worker has fallen back to another runtime."""
     images = sorted(version.images, key=lambda image: image.label)
     support = (Example(i.id, embeddings[i.key], i.label, second.source(i.key)) for i in images)
-    task = Task(support, effort=version.effort)
     state = None
     with contextlib.suppress(SafetensorError):
         state = safetensors.torch.load(stored) if stored else None
+    task = Task(support, effort=version.effort, groupings=stored_groupings(state or {}))
     setup = version.setup
     classifier = (
         Inspector(
