@@ -52,8 +52,9 @@ _SPOT_IF_TURNED = 0.4
 """A cell that differs by more standard deviations shows another object before the same background.
 A fixed camera never turns its frames, so those that are turned are less suspect."""
 _SPOT_IF_RELIT = 2.5
-"""Highlights clip, so this is added for each unit of change in exposure, which is the logarithm of
-a ratio of mean colours or of contrasts."""
+_RELIT = 0.15
+"""Highlights clip, so the first is added for each unit of a change in exposure beyond a camera's
+flicker, which is the second. Both go by the logarithm of a ratio of mean colours or contrasts."""
 
 
 def join_augmented(
@@ -151,6 +152,7 @@ class _Search:
         """Their differences in the best orientation, and whether no spot stands out."""
         unlike, spot, is_turned = compare_in_place(self._greys[pairs])
         relit = np.ptp(self._exposure[pairs], axis=1).max(axis=1)
+        relit[relit <= _RELIT] = 0
         return unlike, spot <= np.where(is_turned, _SPOT_IF_TURNED, _SPOT) + _SPOT_IF_RELIT * relit
 
     def _shares(self, unlike: Floats, pairs: Rows, differences: Callable[[Rows], Floats]) -> Floats:
