@@ -15,6 +15,7 @@ from hardshot_models.inspection.figures import result_of
 from hardshot_models.inspection.judge import PLAUSIBLE, Judge, Known, Verdicts
 from hardshot_models.inspection.learning import Learned, among, learn, read
 from hardshot_models.inspection.patches import Readings
+from hardshot_models.inspection.reader import stage_of
 from hardshot_models.model import Model
 from hardshot_models.saved_classifier import read_saved, write_saved
 from hardshot_models.spec.errors import DataError, ModelFileError
@@ -49,6 +50,7 @@ class Inspector:
     Attributes:
         classes: The normal class, the labelled kinds of defect, and `anomaly`.
         encoder: The one that it reads queries with.
+        stage: How many patches it looks at, which is the same for every image.
         copies: By the file of each distinct labelled image, the files of all that it stands for.
         good: The good images that it uses, in the order of its judge's masks.
 
@@ -91,6 +93,7 @@ class Inspector:
         self.reviewed, self.confirmed = frozenset(reviewed), frozenset(confirmed)
         self._learned = learned
         self.encoder, self.good, self.copies = learned.reader, learned.good, learned.copies
+        self.stage = stage_of(self.encoder.grid)
         good, defects = slice(len(self.good)), slice(len(self.good), None)
         known = Known(
             good=self.readings(learned.readings[good]),
@@ -122,8 +125,15 @@ class Inspector:
         given = {files} if isinstance(files, str) else {*files}
         if others := sorted(given - good):
             raise DataError(f"These are not images of '{self.normal}': {', '.join(others)}.")
-        setup = self.normal, self.false_alarms, self.reviewed
-        return type(self)(self.model, self.task, *setup, self.state(), self.confirmed | given)
+        return type(self)(
+            self.model,
+            self.task,
+            self.normal,
+            self.false_alarms,
+            self.reviewed,
+            self.state(),
+            confirmed=self.confirmed | given,
+        )
 
     def state(self) -> State:
         """What fitting has found, as named tensors that safetensors can store."""
@@ -280,7 +290,7 @@ class Inspector:
                 unknown=self.classes[first] == ANOMALY,
                 novelty=novelty,
                 nearest_support=[self.good[row].file for row in nearest],
-                stage="standard" if self.task.effort == "auto" else self.task.effort,
+                stage=self.stage,
                 anomaly_score=score,
                 anomaly_map=None if self.classes[first] == self.normal else cells.tolist(),
             )

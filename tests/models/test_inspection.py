@@ -11,14 +11,15 @@ from scipy import stats
 
 from hardshot_models import FittedClassifier, Inspector, ModelsError, Predictor
 from hardshot_models.analysis.hardness import reference
-from hardshot_models.encoders.backbones.patches import patch_backbone
+from hardshot_models.encoders.backbones.patches import grid_for, patch_backbone
 from hardshot_models.inspection import thresholds
 from hardshot_models.inspection.acceptance import tradeoff_of
 from hardshot_models.inspection.judge import Judge, Known
 from hardshot_models.inspection.patches import Readings, fit_and_hold_out
-from hardshot_models.inspection.reader import choose_grid
+from hardshot_models.inspection.reader import choose_grid, stage_of
 from hardshot_models.inspection.thresholds import fenced, fewest_good, threshold
 from hardshot_models.spec.acceptance import Wanted
+from hardshot_models.spec.inspection import PATCHES
 from hardshot_models.spec.results import Prediction
 from harness.images import encode, part
 from tests.models.encoders import model_on
@@ -108,9 +109,7 @@ def test_defects_among_the_good_parts_are_named_and_discounted_until_confirmed(p
     dirty = predictor.inspect({"good": [*GOOD, part(30, "stain"), part(31, "stain", (20, 16))]})
     result, odd = dirty.assess([part(100, "stain")]), {"support/good/20", "support/good/21"}
     assert result.predictions[0].label == "anomaly"
-    assert {
-        f for each in result.findings if "discounts" in each.message for f in each.fix.drop
-    } == odd
+    assert {f for each in result.findings if "discounts" in each.message for f in each.files} == odd
     assert (result.inspection.discounted, result.inspection.promised) == (2, False)
 
     dirty.confirm("support/good/20").confirm(["support/good/21"]).save(tmp_path / "saved")
@@ -119,6 +118,13 @@ def test_defects_among_the_good_parts_are_named_and_discounted_until_confirmed(p
     assert (result.predictions[0].label, doubted(result) & odd) == ("good", set())
     with pytest.raises(ModelsError, match="not images of 'good': nothing"):
         dirty.confirm(["nothing"])
+    with pytest.raises(ModelsError, match="needs the image itself"):
+        Inspector.load(tmp_path / "saved").confirm("support/good/0")
+
+
+def test_a_doubted_part_is_named_with_its_exact_copies_and_has_no_fix(predictor):
+    found = predictor.inspect({"good": [*GOOD[:6], *[part(30, "stain")] * 2]}).assess().findings
+    assert (sorted(found[0].files), found[0].fix) == (["support/good/6", "support/good/7"], None)
 
 
 def test_it_promises_its_share_if_it_has_enough_good_images_and_discounts_none(inspector):
@@ -177,6 +183,13 @@ def test_frames_with_fine_detail_get_more_patches(predictor, side, smooth, fine)
         frame = image.resize((side, side), Image.Resampling.BICUBIC)
         (example,) = predictor.examples([(frame, "", None)])
         assert choose_grid([example.features], "auto") == (rows, rows)
+
+
+def test_the_stage_is_that_of_the_grid_whatever_its_shape(inspector):
+    result = inspector.assess([part(100)])
+    assert (result.first_stage, result.predictions[0].stage) == ("quick", "quick")
+    for stage, patches in PATCHES.items():
+        assert {stage_of(grid_for(2 ** (n / 3), patches)) for n in range(-30, 31)} == {stage}
 
 
 def test_what_lies_outside_the_region_is_ignored(predictor):

@@ -228,7 +228,10 @@ def test_a_discounted_image_is_named_and_an_episode_can_confirm_it(local, key, h
     assert "good/odd.png" in doubted(episode["result"])
     page = local.signed_in(key).get(f"/episodes/{episode['id']}").text
     assert ("It discounts" in page, """{"confirm": ["good/odd.png"]}""" in page) == (True, True)
+    assert """{"drop": ["good/odd.png"]}""" in page
     assert_problem(revise(http, episode, confirm=["good/7.png"]), 422, "not_a_good_part")
+    refused = local.cli("predict", "--support", "odd", "--fix", "all", key=key, status=2)
+    assert "None of the episode's findings has a fix" in refused.stderr
 
     local.cli("predict", "--support", "odd", "--confirm", "odd.png", key=key)
     newest = http.get("/v1/episodes").json()["items"][0]
@@ -240,6 +243,13 @@ def test_a_discounted_image_is_named_and_an_episode_can_confirm_it(local, key, h
     made = http.post("/v1/classifiers", json={"episode": later["id"]}, headers=WAIT).json()
     (sample,) = (http.get(f"/v1/classifiers/{made['id']}/samples/{s}") for s in made["confirmed"])
     assert (sample.json()["file"], doubted(made["result"])) == ("good/odd.png", [])
+
+
+def test_confirming_another_part_makes_another_classifier(http):
+    episode = upload(http, parts("good", 2)).json()
+    revisions = [revise(http, episode, confirm=[f"good/{n}.png"]).json()["id"] for n in range(2)]
+    made = [http.post("/v1/classifiers", json={"episode": x}, headers=WAIT) for x in revisions]
+    assert made[0].json()["id"] != made[1].json()["id"]
 
 
 def test_confirming_a_good_part_makes_a_version_that_can_be_undone(local, key, http):
@@ -257,6 +267,49 @@ def test_confirming_a_good_part_makes_a_version_that_can_be_undone(local, key, h
     http.post(f"{line.url}/versions/1/restore", headers=WAIT).raise_for_status()
     restored = line.get()
     assert (restored["confirmed"], doubted(restored["result"])) == ([], [odd])
+
+
+def test_a_part_is_confirmed_only_while_it_is_of_the_normal_class(line):
+    ids = sorted(each["id"] for each in line.samples())[:3]
+    relabelled, deleted, kept = ids
+    assert line.patch(confirm=ids).json()["confirmed"] == ids
+    line.label(relabelled, "stain").raise_for_status()
+    assert_problem(line.patch(confirm=[relabelled]), 422, "not_a_good_part")
+    line.label(relabelled, "good").raise_for_status()
+    line.http.delete(f"{line.url}/samples/{deleted}").raise_for_status()
+    assert line.patch("/classes", rename={"good": "ok"}).json()["confirmed"] == [kept]
+    assert all(deleted not in each["confirmed"] for each in line.get("/versions")["items"])
+    restored = line.http.post(f"{line.url}/versions/2/restore", headers=WAIT).json()
+    assert restored["confirmed"] == [relabelled, kept]
+    line.label(kept, "stain").raise_for_status()
+    assert line.patch(normal="stain").json()["confirmed"] == []
+
+
+def test_a_labeller_is_offered_to_drop_a_doubted_part_but_not_to_confirm_it(local, http):
+    line = Line(http, parts("good", 6) | {"good/odd.png": stained()})
+    (odd,) = doubted(line.made["result"])
+    key = local.new_key(user := uuid.uuid4().hex)
+    http.put(f"{line.url}/members/{user}", json={"role": "label"}).raise_for_status()
+    page = local.signed_in(key).get(f"/classifiers/{line.id}").text
+    assert ("This part is defective" in page, "This is a good part" in page) == (True, False)
+    shown = local.cli("classifier", "show", line.id, key=key).stdout
+    assert (f"label {line.id} {odd}=" in shown, "--confirm" in shown) == (True, False)
+    assert local.http(key).patch(line.url, json={"confirm": [odd]}).status_code == 403
+
+
+def test_an_inspectors_stage_is_told_in_patches(local, key, http, tmp_path):
+    episode = upload(http, parts("support/good", 2) | parts("query", 1)).json()
+    line = Line(http, parts("good", 2))
+    stages = [each["stage"] for each in (*episode["result"]["predictions"], line.predict(part(0)))]
+    assert stages == ["quick", "quick"]
+    write_files(tmp_path, {"new.png": part(1)})
+    pages, home = local.signed_in(key), f"/classifiers/{line.id}"
+    told = [pages.get(each).text for each in (f"/episodes/{episode['id']}", home)]
+    told.append(local.cli("classifier", "show", line.id, key=key).stdout)
+    assert all("the quick stage, of about 256 patches" in each for each in told)
+    told.append(pages.get(f"{home}/samples").text)
+    told.append(local.cli("classifier", "predict", line.id, tmp_path / "new.png", key=key).stdout)
+    assert not any("quick look" in each.lower() for each in told)
 
 
 def test_a_flagged_defect_of_the_wrong_kind_is_no_loss_to_a_revision():

@@ -29,9 +29,9 @@ def export_zip(
     `sample_range` gives the values that were black and white in its deep images, if it had any.
     """
     model, library = classifier.model, files("hardshot_models")
-    stages, encoder, about = ["standard"], model.encoder, dict[str, object]()
+    encoder, about = model.encoder, dict[str, object]()
     if isinstance(classifier, Inspector):
-        encoder = classifier.encoder
+        encoder, stages = classifier.encoder, [classifier.stage]
         if encoder.precision != GRAPH_PRECISION:
             raise ModelsError(
                 f"This inspector's threshold holds only in {encoder.precision}. To export it, "

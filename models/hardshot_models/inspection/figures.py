@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from hardshot_models.inspection.thresholds import MOST_GOOD, fewest_good
 from hardshot_models.spec.inspection import ErrorRates, Inspection, Rate, RateSource
-from hardshot_models.spec.results import Finding, Fix, Prediction, Result
+from hardshot_models.spec.results import Finding, Prediction, Result
 from hardshot_models.task import Example
 
 if TYPE_CHECKING:
@@ -49,10 +49,8 @@ def result_of(inspector: "Inspector", measured: Sequence[Prediction], enough: in
         count(inspector.held_out, "reviewed"),
     )
     missed, rejected = best(*(r.missed for r in rates)), best(*(r.rejected for r in rates))
-    good_images, (height, width) = (
-        inspector.judge.good_images,
-        inspector.encoder.backbone.shape,
-    )
+    good_images = inspector.judge.good_images
+    height, width = inspector.encoder.backbone.shape
     is_enough = good_images >= fewest_good(inspector.false_alarms)
     discounted = int(inspector.judge.discounted.sum())
     inspection = Inspection(
@@ -70,6 +68,7 @@ def result_of(inspector: "Inspector", measured: Sequence[Prediction], enough: in
         measured=None,
         forecast=None,
         inspection=inspection,
+        first_stage=inspector.stage,
         findings=[
             *_suspects(inspector),
             *_too_few_good(inspector, inspection),
@@ -80,23 +79,25 @@ def result_of(inspector: "Inspector", measured: Sequence[Prediction], enough: in
 
 
 def _suspects(inspector: "Inspector") -> Iterator[Finding]:
+    """Each with its exact copies. They have no fix, since only a person can tell a defect from an
+    odd good part, and dropping those would raise the false alarms unseen."""
     judge, normal = inspector.judge, inspector.normal
     given, rows = inspector.task.given, judge.suspect.nonzero().flatten().tolist()
     peaks = judge.known.good.distances.amax(dim=1).tolist()
     rows.sort(key=lambda row: (bool(judge.discounted[row]), peaks[row]), reverse=True)
     for row in rows[:_MOST_SUSPECTS]:
         file, content = inspector.good[row].file, inspector.good[row].content
+        copies = {each.file for each in given if (each.label, each.content) == (normal, content)}
         effect = "It may raise the threshold, and so hide other defects"
         if judge.discounted[row]:
             effect = "The threshold discounts it, so parts like it are flagged"
         yield Finding(
             kind="mislabelled_support",
             classes=[normal],
-            files=[file],
+            files=[file, *sorted(copies - {file})],
             message=f"{file} is unlike the other images of '{normal}', and may be defective. "
             f"{effect}. If it is defective, drop it or label it with its kind of defect. If it "
             "is good, confirm it.",
-            fix=Fix(drop=[i.file for i in given if i.label == normal and i.content == content]),
         )
 
 

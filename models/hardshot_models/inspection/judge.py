@@ -122,8 +122,8 @@ class Judge:
         self._defect_scores = self._scores(defects, self._defect_likeness)
 
         typical = self._good_scores[self.typical]
-        self._counted = self._good_scores.clone()
-        self._counted[self.typical] = counted = fenced(typical, known.checked[self.typical])
+        counted = fenced(typical, known.checked[self.typical])
+        self._counted = self._good_scores.masked_scatter(self.typical, counted)
         self._threshold = self._threshold_of(counted, self._defect_scores)
         is_lowered = self._threshold < self._threshold_of(typical, self._defect_scores)
         self.discounted = (self._counted < self._good_scores) & is_lowered

@@ -14,12 +14,12 @@ from hardshot_models.encoders.features import Features
 from hardshot_models.encoders.runtimes.base import Outputs
 from hardshot_models.images import Pixels
 from hardshot_models.inspection.patches import GoodPatches
-from hardshot_models.spec.catalogue import Effort
+from hardshot_models.spec.catalogue import Effort, StageName
+from hardshot_models.spec.inspection import PATCHES
 
 READINGS = "readings-"
 """The start of every reader's digest."""
 
-_PATCHES = {"quick": 16**2, "standard": 25**2, "thorough": 40**2}
 _FINE_DETAIL = 0.6
 """The sharpness of a frame with a grain or with small components, which shrinking would lose."""
 _SMALL_FRAME = 280**2
@@ -31,15 +31,21 @@ def choose_grid(good: Sequence[Features], effort: Effort) -> Grid:
     """Patches in the shape of the usual frame. Under `auto`, frames get more of them the larger
     they are and the more fine detail they hold."""
     if not (frames := [each.measurements for each in good if each.measurements]):
-        return grid_for(1, _PATCHES["standard" if effort == "auto" else effort])
+        return grid_for(1, PATCHES["standard" if effort == "auto" else effort])
     aspect = median(each.width / each.height for each in frames)
     if effort != "auto":
-        return grid_for(aspect, _PATCHES[effort])
+        return grid_for(aspect, PATCHES[effort])
     if (pixels := median(each.width * each.height for each in frames)) < _SMALL_FRAME:
-        return grid_for(aspect, _PATCHES["quick"])
+        return grid_for(aspect, PATCHES["quick"])
     is_fine = median(each.sharpness for each in frames) >= _FINE_DETAIL
     is_large = pixels >= (_LARGE_FINE_FRAME if is_fine else _LARGE_SMOOTH_FRAME)
-    return grid_for(aspect, _PATCHES["thorough" if is_large else "standard"])
+    return grid_for(aspect, PATCHES["thorough" if is_large else "standard"])
+
+
+def stage_of(grid: Grid) -> StageName:
+    """The one that looks at about so many patches."""
+    rows, columns = grid
+    return min(PATCHES, key=lambda stage: abs(PATCHES[stage] - rows * columns))
 
 
 class PatchEncoder(Encoder):

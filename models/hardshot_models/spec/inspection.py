@@ -5,11 +5,15 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
+from hardshot_models.spec.catalogue import StageName
 from hardshot_models.spec.estimates import wilson_interval
 from hardshot_models.spec.percentages import percent, span
 
 ANOMALY = "anomaly"
 """The label of a defect of no known kind."""
+
+PATCHES: dict[StageName, int] = {"quick": 16**2, "standard": 25**2, "thorough": 40**2}
+"""About how many an inspector looks at. Its stages differ in nothing else."""
 
 ABOUT_ANOMALY_SCORE = (
     "With a normal class: it rises with the evidence of a defect, and flags the image above 1."

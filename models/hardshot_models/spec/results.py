@@ -167,11 +167,11 @@ class Result(BaseModel):
     stages: dict[StageName, int] = Field(
         default={},
         description="For each of the model's stages, how many queries it answered. Empty in older "
-        "results.",
+        "results, and with a normal class.",
     )
     first_stage: StageName = Field(
         default="standard",
-        description="The stage that every image gets: `quick` or `standard`.",
+        description="The stage that every image gets. It is `thorough` only with a normal class.",
     )
     names: NamesEffect | None = Field(
         default=None, description="Null unless a stage that reads the classes' names was used."
@@ -182,6 +182,10 @@ class Result(BaseModel):
     predictions: list[Prediction] | None = Field(
         default=None, description="Null in lists and under `?predictions=false`."
     )
+
+    def doubts_a_good_part(self, finding: Finding) -> bool:
+        """Whether one of its findings leaves it to a person to drop or confirm its files."""
+        return self.inspection is not None and finding.kind == "mislabelled_support"
 
     @property
     def ranked(self) -> tuple[Hardness, Forecast]:

@@ -76,11 +76,12 @@ class Setup(BaseModel):
     def changes_from(self, old: "Setup") -> list[str]:
         """What differs, in phrases such as "set the false alarms to 1%"."""
         region = self.region and ", ".join(f"{each:g}" for each in self.region)
-        added = len({*self.confirmed} - {*old.confirmed})
         phrases = {
             "normal": f"set the normal class to {self.normal or 'none'}",
             "false_alarms": f"set the false alarms to {100 * self.false_alarms:g}%",
             "region": f"set the region to {region or 'the whole frame'}",
         }
         changes = [text for at, text in phrases.items() if getattr(self, at) != getattr(old, at)]
-        return changes + [f"confirmed {added:,} good part{'s' * (added > 1)}"] * bool(added)
+        if added := len({*self.confirmed} - {*old.confirmed}):
+            changes.append(f"confirmed {added:,} good part{'s' * (added > 1)}")
+        return changes

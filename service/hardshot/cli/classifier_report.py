@@ -19,6 +19,8 @@ from hardshot.schemas.classifiers import (
 from hardshot.schemas.effort import describe_effort
 from hardshot_models.spec.percentages import percent, rank, span
 
+_LOOKS = {"quick": ", by a quick look", "thorough": ", after a second look"}
+
 
 def print_classifier(classifier: Classifier) -> None:
     about = f"  {classifier.id}  version {classifier.version or '-'}  {classifier.model}"
@@ -39,9 +41,17 @@ def print_classifier(classifier: Classifier) -> None:
             out.print(looks)
         for finding in result.findings:
             out.print(f"- {finding.message}")
-            if result.inspection and finding.kind == "mislabelled_support":
-                confirm = f"hardshot classifier update {classifier.id} --confirm {finding.files[0]}"
-                out.print(f"  {confirm}", style="dim", soft_wrap=True)
+            if result.doubts_a_good_part(finding):
+                _print_ways_to_settle(classifier, finding.files)
+
+
+def _print_ways_to_settle(classifier: Classifier, ids: list[str]) -> None:
+    """The commands that the caller may run on a doubted good part and its copies."""
+    steps = {"If it is defective:": f"label {classifier.id} {' '.join(f'{x}=' for x in ids)}"}
+    if classifier.role == "manage":
+        steps["If it is good:"] = f"update {classifier.id} --confirm {ids[0]}"
+    for step, arguments in steps.items():
+        out.print(f"  {step:20}hardshot classifier {arguments}", style="dim", soft_wrap=True)
 
 
 def print_classes(classifier: Classifier) -> None:
@@ -62,11 +72,11 @@ def print_classes(classifier: Classifier) -> None:
 def answer_line(file: str, answer: Answer) -> str:
     is_new = answer.unknown and answer.anomaly_score is None
     state = "accepted" if answer.accepted else "unknown" if is_new else "to review"
-    state += {"quick": ", by a quick look", "thorough": ", after a second look"}.get(
-        answer.stage, ""
-    )
-    score = answer.anomaly_score
-    sure = percent(answer.confidence) if score is None else f"score {score:.2f}"
+    if answer.anomaly_score is None:
+        sure = percent(answer.confidence)
+        state += _LOOKS.get(answer.stage, "")
+    else:  # All of an inspector's answers have one stage.
+        sure = f"score {answer.anomaly_score:.2f}"
     return f"{file}: {answer.label} ({sure}, {state})  {answer.id or ''}".rstrip()
 
 

@@ -53,6 +53,9 @@ def print_next_steps(episode: Episode) -> None:
         steps["Label a query"] = f"{support} --label FILE=CLASS"
     if any(finding.fix for finding in episode.result.findings):
         steps["Apply the fixes"] = f"{support} --fix all"
+    if any(map(episode.result.doubts_a_good_part, episode.result.findings)):
+        steps["Drop a defective one"] = f"{support} --drop FILE"
+        steps["Confirm a good part"] = f"{support} --confirm FILE"
     out.print()
     for step, arguments in steps.items():
         out.print(f"{step + ':':22}hardshot predict {arguments}", style="dim", soft_wrap=True)

@@ -1,16 +1,21 @@
 """The effort that a model spends on an image, in the words that the API, pages and commands use."""
 
+from hardshot_models.spec.inspection import PATCHES
 from hardshot_models.spec.results import Result
 
 ABOUT_EFFORT = (
     "With `auto`, an easy task starts at the `quick` stage, and only doubtful images go on to the "
-    "next. `quick`, `standard` or `thorough` gives every image that stage."
+    "next. `quick`, `standard` or `thorough` gives every image that stage. With a normal class, "
+    "all images get one stage, and a later stage looks at more patches."
 )
 
 
 def describe_effort(result: Result) -> str | None:
     """Which images went on to a later stage, and what the classes' names did. None for a model that
-    has only one stage."""
+    has only one stage, unless it inspects."""
+    if result.inspection:
+        stage = result.first_stage
+        return f"Every image gets the {stage} stage, of about {PATCHES[stage]:,} patches."
     if "thorough" not in result.stages:
         return None
     if result.first_stage == "quick":

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import Text, cast, select, update
+from sqlalchemy import Text, cast, or_, select, update
 from sqlalchemy.orm import Session
 
 from hardshot.db.classifiers import (
@@ -26,8 +26,10 @@ def erase_name(session: Session, classifier: ClassifierRow, sample: SampleRow) -
     """Call with the classifier locked, before the sample is removed."""
     _erase_from_edits(session, sample)
     versions = select(VersionRow).filter_by(classifier_id=classifier.id)
-    for row in session.scalars(versions.where(cast(VersionRow.result, Text).contains(sample.id))):
+    naming = (cast(x, Text).contains(sample.id) for x in (VersionRow.result, VersionRow.confirmed))
+    for row in session.scalars(versions.where(or_(*naming))):
         row.result = row.result and _without_samples(row.result, {sample.id: sample.file})
+        row.confirmed = [each for each in row.confirmed if each != sample.id]
     classifier.warnings = [_without_file(each, sample.file) for each in classifier.warnings]
     _erase_from_jobs(session, classifier, sample.file)
 

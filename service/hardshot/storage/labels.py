@@ -146,7 +146,18 @@ def edit(
     if labels:
         history = [{"edit_id": row.id, "sample_id": s.id, "label": s.true_label} for s in labels]
         session.execute(insert(LabelRow), history)
+    if classifier.confirmed:  # A part stays confirmed for as long as it is of the normal class.
+        good = good_parts(session, classifier.id, classifier.normal)
+        classifier.confirmed = [each for each in classifier.confirmed if each in good]
     return row
+
+
+def good_parts(session: Session, classifier_id: str, normal: str | None) -> set[str]:
+    """The ids of its samples of the normal class."""
+    if normal is None:
+        return set()
+    good = select(SampleRow.id).filter_by(classifier_id=classifier_id, true_label=normal)
+    return set(session.scalars(good))
 
 
 def check_normal(normal: str, classes: Collection[str]) -> None:

@@ -205,14 +205,17 @@ def _page(request: Request, name: str, classifier: Classifier, **values: Any) ->
 
 
 def _label_fixes(access: Access, classifier: Classifier) -> dict[int, dict[str, Any]]:
-    """By a finding's position, the request that applies its fix to the labels that it saw."""
-    assert classifier.result is not None
+    """By a finding's position, the request that applies its fix to the labels that it saw, or that
+    drops the good part that it doubts."""
+    result = classifier.result
+    assert result is not None
     assert classifier.assessed_version is not None
-    fixes = {
-        position: dict.fromkeys(fix.drop) | fix.labels
-        for position, finding in enumerate(classifier.result.findings)
-        if (fix := finding.fix) and (fix.drop or fix.labels)
-    }
+    fixes: dict[int, dict[str, str | None]] = {}
+    for position, finding in enumerate(result.findings):
+        if result.doubts_a_good_part(finding):
+            fixes[position] = dict.fromkeys(finding.files)
+        elif (fix := finding.fix) and (fix.drop or fix.labels):
+            fixes[position] = dict.fromkeys(fix.drop) | fix.labels
     assessed = labelling.labels_of_version(access, classifier.assessed_version) if fixes else {}
     return {
         position: {

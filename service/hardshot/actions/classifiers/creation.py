@@ -109,7 +109,7 @@ def create(
     labels.check_sizes(sizes, settings, Counter(), setup.normal)
     request_parts = [manifest.digest, str(choice), *(image.key for image in tests)]
     request_parts += [] if choice.effort == "auto" else [choice.effort]
-    request_parts += setup.changes_from(Setup())
+    request_parts += [*setup.changes_from(Setup()), *setup.confirmed]
     digest = hashlib.sha256(" ".join(request_parts).encode()).hexdigest()
     row = ClassifierRow(
         user_id=user_id,

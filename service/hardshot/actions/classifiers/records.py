@@ -130,7 +130,7 @@ def _change_setup(
     """That too is an edit."""
     setup = changes.applied_to(row.setup)
     if changes.confirm:
-        good = (s.id for s in labels.labelled(session, row.id) if s.true_label == setup.normal)
+        good = labels.good_parts(session, row.id, setup.normal)
         labels.check_confirmed(changes.confirm, good, setup.normal)
     if what := "; ".join(each[0].upper() + each[1:] for each in setup.changes_from(row.setup)):
         if row.test_edits and setup.normal != row.normal:  # Other test images may count.

@@ -100,7 +100,8 @@ async function predict([{ file }, ...more]) {
   if (problem) return refuse(problem.detail);
   const [tone, state] = answer.accepted ? ["succeeded", "Accepted"] : ["unsure", answer.unknown && !answer.anomaly_score ? "Unknown" : "Needs review"];
   const others = answer.label_set.slice(1);
-  const looks = { quick: ", by a quick look", thorough: ", after a second look" }[answer.stage] ?? "";
+  const stage = answer.anomaly_score == null && answer.stage; // All of an inspector's answers have one.
+  const looks = { quick: ", by a quick look", thorough: ", after a second look" }[stage] ?? "";
   const exact = 100 * answer.confidence; // As on the other pages, only certainty is 100%.
   const sure = exact >= 99.5 && exact < 100 ? Math.min(exact, 99.9).toFixed(1) : Math.round(exact);
   const picture = element("img", { src: URL.createObjectURL(file), alt: "", onerror: () => picture.remove() });
