@@ -60,6 +60,13 @@ def fifty_one(name):
     return beside_images("labels.json", {"classes": [name], "labels": labels})
 
 
+def short_cells():
+    """A cell that has a text of its own takes far more memory than its bytes."""
+    cells = "".join(f",{n:03x}" for n in range(1500))
+    rows = (f"0.png,a{cells.replace('0', chr(ord('g') + n % 20))}" for n in range(650))
+    return "\n".join(["file,label" + ",more" * 1500, *rows]).encode()
+
+
 SHARED = '<c t="s"><v>0</v></c>'
 BOMBS = {
     "xlsx shared text": lambda: workbook(f"<row>{SHARED}</row>" * ROWS),
@@ -93,6 +100,10 @@ BOMBS = {
     ),
     "xml namespace": lambda: beside_images("labels.xml", in_a_long_namespace("annotations")),
     "csv marks": lambda: beside_images("labels.csv", "file,label\n" + f"{MARKS},a\n" * 60),
+    "csv short cells": lambda: (
+        zipped(IMAGES | dict.fromkeys(("a.csv", "b.csv", "c.csv"), short_cells())),
+        "application/zip",
+    ),
     "zip names": lambda: (zipped({f"{n}{MARKS}.png": b"" for n in range(150)}), "application/zip"),
     "tar names": lambda: (
         tarred({f"{n}{MARKS}.png": b"" for n in range(150)}, "gz"),

@@ -32,6 +32,7 @@ CAUSES = {
     "json within its limits": "which is not in the upload",
     "xml namespace": "a namespace or format has over",
     "csv marks": "In labels.csv, line 2",
+    "csv short cells": "is more than can be read",
     "zip names": "may have 1024 characters",
     "tar names": "may have 1024 characters",
 }
@@ -61,7 +62,7 @@ WIDE = ",".join(["file", *(f"c{n}" for n in range(1900))])
 @pytest.mark.parametrize(
     ("count", "table"),
     [
-        (20, f"{WIDE}\n0.png{',1' * 1900}"),
+        (40, f"{WIDE}\n0.png{',1' * 1900}"),
         (1, WIDE + "\n0.png,1" * 7000),
         (1, "file,label" + "\n" * 2 * 10**6 + "0.png,a"),
         (1, json.dumps([{"file": "0.png", f"c{n % 1900}": 1} for n in range(7000)])),
@@ -77,6 +78,16 @@ def test_a_table_that_is_too_much_work_is_not_passed_over_beside_another():
     tables = {"a.csv": b"file,label\n0.png,a\n1.png,b", "b.csv": b"file,label" + b"\n" * 2 * 10**6}
     assert refused(bombs.IMAGES | tables).files == ["b.csv"]
     assert read(bombs.IMAGES | tables, options={"table": ["a.csv"]}).classes == ["a", "b"]
+
+
+def test_many_wide_tables_of_a_real_export_are_within_that_limit():
+    def table(sample):
+        measures = ("".join(f"\t{n * m}.5" for m in range(160)) for n in range(20))
+        rows = (f"{sample % 4}.png\t{'ab'[sample % 2]}{each}" for each in measures)
+        return "\n".join(["file\tlabel" + "".join(f"\tm{m}" for m in range(160)), *rows]).encode()
+
+    manifest = read(bombs.IMAGES | {f"{sample}.tsv": table(sample) for sample in range(50)})
+    assert (manifest.classes, manifest.warnings) == (["a", "b"], [])
 
 
 def lengths_given_to(monkeypatch, module, name, argument):

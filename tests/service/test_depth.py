@@ -26,6 +26,10 @@ def shades(source):
     return pixels.min(), pixels.max()
 
 
+def paths(manifest):
+    return [manifest.uploaded[image.key] for image in manifest.images]
+
+
 def alone(content, settings, inherited=None):
     return on_scale(from_body(content, "", "a", settings), settings, None, inherited)
 
@@ -38,7 +42,7 @@ def scale(tmp_path, backend):
     def run(*contents, depth=None, inherited=None):
         entries = [Entry(str(n), [each].__iter__, len(each)) for n, each in enumerate(contents)]
         spool.options = UploadOptions(depth=depth)
-        return screen(entries, spool, inherited)
+        return screen(entries, spool, inherited)[0]
 
     return run
 
@@ -58,15 +62,15 @@ def scale(tmp_path, backend):
 )
 def test_an_uploads_deep_images_share_a_range(scale, contents, expected):
     scaled = scale(*contents)
-    assert [shades(each.path) for each in scaled.files.values()] == expected
+    assert list(map(shades, paths(scaled))) == expected
     assert {warning.code for warning in scaled.warnings} == {"guessed_depth"}
 
 
 def test_the_guess_is_told_and_the_original_is_kept_under_a_new_key(scale):
     scaled = scale(original := frame(0, 1100))
-    stored = scaled.files["0"].path.read_bytes()
+    stored = paths(scaled)[0].read_bytes()
     assert stored.startswith(original)
-    assert (scaled.files["0"].key, scaled.files["0"].size) == (
+    assert (scaled.images[0].key, scaled.images[0].size) == (
         hashlib.sha256(stored).hexdigest(),
         len(stored),
     )
@@ -77,7 +81,7 @@ def test_the_guess_is_told_and_the_original_is_kept_under_a_new_key(scale):
 
 def test_a_depth_overrules_an_inherited_range_and_clipping_is_told(scale):
     scaled = scale(frame(0, 1023), frame(0, 1100), depth=10, inherited=(0, 4095))
-    assert shades(scaled.files["0"].path) == (0, 255)
+    assert shades(paths(scaled)[0]) == (0, 255)
     assert scaled.sample_range == (0, 1023)
     assert [(each.code, each.files) for each in scaled.warnings] == [("clipped_values", ["1"])]
 
@@ -85,17 +89,17 @@ def test_a_depth_overrules_an_inherited_range_and_clipping_is_told(scale):
 def test_later_images_inherit_the_range(scale, backend):
     scaled = scale(frame(0, 1000), inherited=(0, 4095))
     single = alone(frame(0, 1000), backend.settings, (0, 4095))
-    assert (shades(scaled.files["0"].path), scaled.warnings) == ((0, 62), [])
-    assert (single.content, single.warnings) == (scaled.files["0"].path.read_bytes(), [])
+    assert (shades(paths(scaled)[0]), scaled.warnings) == ((0, 62), [])
+    assert (single.content, single.warnings) == (paths(scaled)[0].read_bytes(), [])
     assert scale(inherited=(0, 4095)).sample_range == (0, 4095)
 
 
 def test_a_large_image_is_measured_the_same_in_a_child_process(scale, backend, monkeypatch):
-    here = scale(content := frame(29_000, 31_000)).files["0"]
+    here = scale(content := frame(29_000, 31_000))
     monkeypatch.setattr(extent, "MOST_PIXELS_IN_PROCESS", 0)
     monkeypatch.delattr(extent.images, "measure_extent")
-    assert scale(content).files["0"].key == here.key
-    assert alone(content, backend.settings).content == here.path.read_bytes()
+    assert scale(content).images == here.images
+    assert alone(content, backend.settings).content == paths(here)[0].read_bytes()
     with pytest.raises(InvalidError, match="cut short"):
         scale(content[:55])
 

@@ -16,7 +16,7 @@ from hardshot.intake.layouts.layout import Layout, Purpose
 from hardshot.intake.layouts.originals import INDEX_FILE, read_originals
 from hardshot.intake.layouts.placing import place
 from hardshot.intake.layouts.readings import ways_out
-from hardshot.intake.tables import labelling
+from hardshot.intake.tables.labelling import NO_TABLE, Labelling, needs_table
 from hardshot.intake.tables.matching import Finder
 from hardshot.intake.tables.rows import LabelTable
 from hardshot.intake.tables.search import parsed, search
@@ -66,11 +66,12 @@ class _Arranger:
         by_folders = partial(place, self.top, self.index, self.purpose, options)
         found, known = by_folders(has_tables=bool(self.sources)), self.purpose.classes
         reader = replace(self.reader, options=options, classes=found.labels().union(known or ()))
-        placed, may_guess = {e.file: e for e in found.entries}, labelling.needs_table(found, known)
+        placed, may_guess = {e.file: e for e in found.entries}, needs_table(found, known)
         self.tables = search(self.sources, replace(reader, placed=placed, may_guess=may_guess))
         if self.sources and not any(table.about for table in self.tables):
             found = by_folders(has_tables=False)  # Folders are read otherwise beside a table.
-        if not (used := labelling.apply_tables(self.tables, found, self.purpose, options.table)):
+        used = Labelling(found, self.tables, known).apply(options.table, self.purpose.normal)
+        if not used:
             doubts.of_folders(self.top, found, known or ())
             found.class_folders = self._empty_classes(found)
         doubts.of_labels(found)
@@ -122,10 +123,10 @@ class _Arranger:
                 continue
             except ServiceError as error:
                 if not before and error.code in ("ambiguous_layout", "invalid_label_table"):
-                    further = (each for each in error.choices if each != labelling.NO_TABLE)
+                    further = (each for each in error.choices if each != NO_TABLE)
                     waiting += ((choice.description, each, tried) for each in further)
                 continue
-            if _meaning(placed) not in readings or choice == labelling.NO_TABLE:
+            if _meaning(placed) not in readings or choice == NO_TABLE:
                 readings.add(_meaning(placed))
                 said = f"{before} {choice.description} {self._outcome(placed)}".strip()
                 found.append(offer(shortened(said, _LONGEST_DESCRIPTION), **tried.parameters()))

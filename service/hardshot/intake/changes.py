@@ -27,15 +27,8 @@ def apply_changes(
         detail = f"These files cannot be both dropped and changed: {listing(both)}."
         raise InvalidError("conflicting_changes", detail, both)
 
-    images = [
-        replace(
-            image,
-            role="support" if image.file in move else image.role,
-            label=labels.get(image.file, image.label),
-        )
-        for image in parent
-        if image.file not in drop
-    ]
+    kept = (replace(i, label=labels.get(i.file, i.label)) for i in parent if i.file not in drop)
+    images = [replace(image, role="support") if image.file in move else image for image in kept]
     if bare := [image.file for image in images if image.role == "support" and not image.label]:
         detail = f"A support image needs a label. Give one to: {listing(bare)}."
         raise InvalidError("unlabelled_support", detail, bare)

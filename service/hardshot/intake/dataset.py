@@ -13,8 +13,8 @@ from hardshot.intake.arrangement import arrange
 from hardshot.intake.entries import Entry, Tree, clean_name, notices, role_of
 from hardshot.intake.files import check_places, skipped_files
 from hardshot.intake.layouts.layout import Layout, Purpose
-from hardshot.intake.manifest import Image, Manifest
-from hardshot.intake.screening import DECODED_SIZE, screen, skipped_unreadable
+from hardshot.intake.manifest import Manifest
+from hardshot.intake.screening import DECODED_SIZE, screen
 from hardshot.intake.spool import Spool, check_dataset_images
 from hardshot.intake.tables.sheet import Budget
 from hardshot.intake.tables.sources import is_surely_table, read_content
@@ -100,32 +100,30 @@ def read_dataset(
     used = sorted((entry for entry in layout.entries if entry.label in listed), key=_shuffled)
     check_dataset_images(len(used), spool.settings)
     spool.check_total(sum(entry.size for entry in used))
-    screened, sound = screen(used, spool, None), {}
-    for file, content in screened.files.items():
+    (found, _), sound = screen(used, spool, None), {}
+    by_file = {image.file: image for image in found.images}
+    for file, image in by_file.items():
         with contextlib.suppress(ImageError):
-            pixels = load_image(content.path, DECODED_SIZE, spool.settings.pixel_limits)
-            sound[file] = SplitImage(labels[file], fingerprint(pixels), parts.get(file))
+            small = load_image(found.uploaded[image.key], DECODED_SIZE, spool.settings.pixel_limits)
+            sound[file] = SplitImage(image.label, fingerprint(small), parts.get(file))
     split, parts, notes = _completed(split, sound, by)
 
-    images, held_out = [], {*split.val, *split.test}
-    for file in sound:
-        part = parts.get(file) or ("test" if labels[file] in held_out else "train")
-        content = screened.files[file]
-        images.append(Image(file, role_of(part), labels[file], content.key, content.size))
+    of_class = {name: part for part in PARTS for name in split.part(part)}
+    images = [replace(by_file[f], role=role_of(parts.get(f) or of_class[labels[f]])) for f in sound]
     why = "Skipped images that have no label, since nothing can be learned from them"
-    damaged = [file for file in screened.files if file not in sound]
     warnings = [
-        *notices("dataset_note", "Skipped what could not be decoded", damaged),
+        *notices(
+            "dataset_note", "Skipped what could not be decoded", sorted(by_file - sound.keys())
+        ),
         *notes,
         *skipped_files(layout.skipped),
-        *skipped_unreadable(screened.faults),
         *notices("unlabelled_file", why, [e.file for e in layout.entries if not e.label]),
         *(w for w in layout.warnings if w.code not in ("unlisted_file", "unlabelled_folder")),
-        *screened.warnings,
+        *found.warnings,
     ]
     kept = {*sound, *(table.file.partition("#")[0] for table in layout.tables if table.used)}
     skipped = [e.file for e in (*tree.images, *tree.others) if e.file not in kept]
-    paths = {screened.files[file].key: screened.files[file].path for file in sound}
+    paths = {image.key: found.uploaded[image.key] for image in images}
     return ClassImages(images, warnings, paths, layout, split=split, parts=parts, skipped=skipped)
 
 

@@ -30,7 +30,7 @@ class Entry:
     file: str
     chunks: Callable[[], Iterator[bytes]]
     size: int
-    """The stated size, for an early refusal. The real bytes are still counted as they come."""
+    """The stated size, for an early refusal. `chunks` never gives more."""
     role: Role | None = None
     label: str | None = None
     part: Part | None = None

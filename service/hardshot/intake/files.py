@@ -13,7 +13,7 @@ from hardshot.intake.layouts import doubts
 from hardshot.intake.layouts.layout import Layout, Purpose
 from hardshot.intake.manifest import Image, Manifest, check_episode, new_classes
 from hardshot.intake.repeats import Inheritance, Labelled, compare
-from hardshot.intake.screening import refusal, screen, skipped_unreadable
+from hardshot.intake.screening import screen
 from hardshot.intake.spool import Spool
 from hardshot.intake.tables.sheet import Budget
 from hardshot.schemas import Notice
@@ -32,15 +32,13 @@ def read_upload(
     """A tree is arranged first. A form's fields have placed its images already."""
     before = parent or Inheritance([], append_queries=True)
 
-    def good_class(layout: Layout) -> str | None:
-        return normal or (None if parent else doubts.implied_normal(layout))
-
     def check(layout: Layout) -> None:
         check_places(layout, "class or query")
+        layout.normal = normal or (None if parent else doubts.imply_normal(layout))
         images: list[Entry | Image] = [*before.beside(layout.entries)]
         images += before.renamed(layout.entries)
         named = layout.class_folders.difference(before.former_names)
-        check_episode(images, spool.settings, named, layout.advice, good_class(layout))
+        check_episode(images, spool.settings, named, layout.advice, layout.normal)
 
     if isinstance(layout := sent, Tree):
         classes = {i.label for i in before.images if i.label} | {*before.former_names}
@@ -50,14 +48,11 @@ def read_upload(
         check_names(layout.entries)
         doubts.of_labels(layout)
         check(layout)
-    if (good := good_class(layout)) and not normal:
-        layout.warnings[:0] = doubts.one_class(good)
-    return _read(layout, spool, before, good)
+    return _read(layout, spool, before)
 
 
 def check_places(layout: Layout, where: str) -> None:
-    entries = layout.entries
-    if not entries:
+    if not (entries := layout.entries):
         said = [notice.message for notice in skipped_files(layout.skipped)]
         said = [layout.advice] if any(map(is_archive, layout.skipped)) else [*said, layout.advice]
         raise InvalidError("no_images", " ".join(["The upload has no images.", *said]).strip())
@@ -69,30 +64,21 @@ def check_places(layout: Layout, where: str) -> None:
 
 def skipped_files(files: Sequence[str]) -> list[Notice]:
     """A format that is known but not read is named."""
-    kinds = defaultdict(list)
-    for file in files:
-        kind = "an archive" if is_archive(file) else image_files.other_format(b"", file)
-        kinds[kind].append(file)
-    named = "".join(f"; {found[0]} is {kind}" for kind, found in kinds.items() if kind)
+    kinds = {"an archive" if is_archive(f) else image_files.other_format(b"", f): f for f in files}
+    named = "".join(f"; {file} is {kind}" for kind, file in kinds.items() if kind)
     why = f"Skipped what is not a {image_files.FORMAT_NAMES} image"
     message = f"{why}: {listing(files)}{named}."
     return [Notice(code="skipped_file", message=message, files=list(files))] if files else []
 
 
-def _read(layout: Layout, spool: Spool, before: Inheritance, normal: str | None) -> Manifest:
+def _read(layout: Layout, spool: Spool, before: Inheritance) -> Manifest:
     ordered = sorted(layout.entries, key=lambda entry: (entry.role != "support", entry.file))
     entries = list(_unique(ordered, set()))  # A form may have several files of one name.
-    screened, readable = screen(entries, spool, before.sample_range), []
-    for e in (entry for entry in entries if entry.file in screened.files):
-        sent, stored = screened.sent[e.file], screened.files[e.file]
-        image = Image(e.file, e.role or "query", e.label, sent.key, sent.size, test=e.is_test())
-        readable.append((image, replace(image, key=stored.key, size=stored.size)))
-    if not readable:
-        raise refusal(screened.faults, can_skip=False)
-
-    inherited, new, skipped = compare(readable, before)
+    found, sent = screen(entries, spool, before.sample_range)
+    inherited, new, skipped = compare(list(zip(sent, found.images, strict=True)), before)
     named = list(_unique(before.renamed(new), {image.file for image in inherited}))
-    images, unreadable = [*inherited, *named], skipped_unreadable(screened.faults)
+    images, normal = [*inherited, *named], layout.normal
+    unreadable = [notice for notice in found.warnings if notice.code == "unreadable_image"]
     meant = (e.label for e in before.renamed(entries) if unreadable and e.role == "support")
     try:
         check_episode(images, spool.settings, frozenset(filter(None, meant)), normal=normal)
@@ -106,16 +92,14 @@ def _read(layout: Layout, spool: Spool, before: Inheritance, normal: str | None)
     why = "These have the old name of a class, and were given its present one"
     warnings = [
         *skipped_files(layout.skipped),
-        *unreadable,
         *skipped,
         *notices("renamed_file", "Files with the same name were given a suffix", suffixed),
         *notices("renamed_class", why, relabelled),
         *layout.warnings,
-        *screened.warnings,
+        *found.warnings,
         *(new_classes(before.images, named) if before.images else ()),
     ]
-    paths = {content.key: content.path for content in screened.files.values()}
-    return Manifest(images, warnings, paths, layout, named, screened.sample_range, normal)
+    return Manifest(images, warnings, found.uploaded, layout, named, found.sample_range, normal)
 
 
 def _unique(new: list[Labelled], earlier: set[str]) -> Iterator[Labelled]:

@@ -91,9 +91,7 @@ def check_episode(
     class one is enough, and a query may be of a kind of defect that the support lacks."""
     classes = _classes(images)
     if empty := sorted(named.difference(classes)):
-        detail = (
-            f"These classes have no support images: {listing(empty)}. Add some, or remove them."
-        )
+        detail = f"These classes have no support images: {listing(empty)}. Add some or remove them."
         raise InvalidError("empty_class", detail)
     if normal:
         check_normal(normal, classes)
@@ -104,9 +102,8 @@ def check_episode(
         detail = f"An episode needs support images of two or more classes, and has {found}."
         raise InvalidError("too_few_classes", f"{detail} {advice.strip()}".strip())
     if len(classes) > settings.max_classes:
-        detail = (
-            f"The episode has {len(classes)} classes; the limit is {settings.limit('max_classes')}."
-        )
+        most = settings.limit("max_classes")
+        detail = f"The episode has {len(classes)} classes; the limit is {most}."
         raise InvalidError("too_many_classes", detail)
     unsupported = [e for e in images if e.label is not None and e.label not in classes]
     if unsupported and not normal:

@@ -1,11 +1,10 @@
 """Form uploads: an `archive`, a `folder`, or `support[<class>]`, `query[<class>]` and `query`."""
 
-import contextlib
-import email.errors
-import email.header
+import email.policy
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from posixpath import basename
 from typing import IO, TYPE_CHECKING
 from urllib.parse import unquote
 
@@ -34,11 +33,6 @@ class FormPart:
     field: str
     filename: str | None
     path: Path
-
-    @property
-    def name(self) -> str:
-        """Its file's name, without the folders that some senders give."""
-        return re.split(r"[/\\]", self.filename or "")[-1]
 
 
 def split_parts(body: IO[bytes], content_type: str, spool: Spool) -> list[FormPart]:
@@ -79,45 +73,41 @@ def split_parts(body: IO[bytes], content_type: str, spool: Spool) -> list[FormPa
 
 
 def read_fields(parts: list[FormPart]) -> Layout:
-    entries, classes = [], set()
+    entries = []
     for part in parts:
         match = _FIELD.fullmatch(part.field)
         if match is None or part.filename is None:
             detail = f"The form's field '{part.field}' is unknown, or holds no file. {_FIELDS}"
             raise InvalidError("unknown_field", detail)
         role: Role = "support" if match[1] == "support" else "query"
-        name = part.name or "image"
-        if role == "support":
-            classes.add(match[2])
-        if not is_clutter(name):
-            file = "/".join(filter(None, (role, match[2], name)))
-            entries.append(replace(Entry.of_file(file, part.path), role=role, label=match[2]))
+        file = "/".join(filter(None, (role, match[2], basename(part.filename) or "image")))
+        entries.append(replace(Entry.of_file(file, part.path), role=role, label=match[2]))
+    kept = [entry for entry in entries if not is_clutter(basename(entry.file))]
     return Layout(
-        [entry for entry in entries if entry.is_image()],
+        [entry for entry in kept if entry.is_image()],
         "Each image has the role and the class of its field in the form.",
-        class_folders=frozenset(classes),
-        skipped=[entry.file for entry in entries if not entry.is_image()],
+        class_folders=frozenset(e.label for e in entries if e.label and e.role == "support"),
+        skipped=[entry.file for entry in kept if not entry.is_image()],
         warnings=read_folder(parts).warnings,
     )
 
 
 def read_folder(parts: list[FormPart]) -> Tree:
     """Read a form that holds a whole folder, with each file's path as its file name."""
-    return Tree([Entry.of_file(clean_path(p.filename or "image"), p.path) for p in parts])
+    return Tree([Entry.of_file(part.filename or "image", part.path) for part in parts])
 
 
 def _names(disposition: bytes) -> tuple[str, str | None]:
     """A part's field and file name. .NET adds the `filename*` of RFC 5987."""
     given = {key: _text(value) for key, value in parse_options_header(disposition)[1].items()}
     if match := _EXTENDED_NAME.search(disposition):
-        given[b"filename"] = clean_name(unquote(match[2], match[1].decode()))
-    return given.get(b"name", ""), given.get(b"filename")
+        given[b"filename"] = unquote(match[2], match[1].decode())
+    return given.get(b"name", ""), (file := given.get(b"filename")) and clean_path(file)
 
 
 def _text(value: bytes) -> str:
     """.NET encodes a name that is not ASCII as RFC 2047 does a mail's subject."""
     text = value.decode(errors="replace").replace("%22", '"')
     if _ENCODED_WORDS.fullmatch(text):
-        with contextlib.suppress(email.errors.MessageError, LookupError, ValueError):
-            text = str(email.header.make_header(email.header.decode_header(text)))
+        text = str(email.policy.default.header_factory("Subject", text))
     return clean_name(text)

@@ -4,13 +4,13 @@ dropping their metadata."""
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import replace
 
-from hardshot import errors
-from hardshot.errors import InvalidError, ServiceError, TooLargeError, detached, listing
+from hardshot.errors import InvalidError, TooLargeError, detached, listing, unreadable_images
 from hardshot.intake.depth import one_scale
 from hardshot.intake.entries import Entry, notices
 from hardshot.intake.extent import measure
+from hardshot.intake.manifest import Image, Manifest
 from hardshot.intake.spool import Spool, Spooled, check_image_sizes
 from hardshot.schemas import Notice
 from hardshot_models import images
@@ -19,18 +19,41 @@ from hardshot_models.spec.errors import ImageError, ImageTooLargeError
 
 DECODED_SIZE = 32
 _CHECKERS = 2  # More would take the cores and the memory of other users' requests.
+_PHOTO_BYTES = 50_000  # A photo is decoded to be checked. Threads only slow smaller images down.
 
 
-@dataclass(frozen=True)
-class Screened:
-    sent: dict[str, Spooled]
-    """By name, each image as it came."""
-    files: dict[str, Spooled]
-    """What to store."""
-    faults: dict[str, ImageError]
-    """What was skipped."""
-    warnings: list[Notice]
-    sample_range: SampleRange | None
+def screen(
+    entries: Sequence[Entry], spool: Spool, inherited: SampleRange | None
+) -> tuple[Manifest, list[Image]]:
+    """A manifest of the readable images as they will be stored, and each of them as it was sent."""
+    files, faults = _unpack(entries, spool)
+    kept, extents, noted = {}, dict[str, Extent](), defaultdict(list)
+    with ThreadPoolExecutor(_CHECKERS) as checkers:
+        run = checkers.map if any(file.size > _PHOTO_BYTES for file in files.values()) else map
+        results = list(run(lambda file: _checked(file, spool), files.values()))
+    for name, result in zip(files, results, strict=True):
+        if isinstance(result, ImageError):
+            faults[name] = result
+            continue
+        header, kept[name], extent = result
+        extents |= {name: extent} if extent else {}
+        for warning in header.warnings:
+            noted[warning].append(name)
+    if faults and not (kept and spool.options.skip_unreadable):
+        raise refusal(faults, can_skip=not spool.options.skip_unreadable)
+    scale = one_scale(extents, spool.options.depth, inherited)
+    for name, mark in scale.marks.items():
+        kept[name] = spool.derive(kept[name].path.read_bytes() + mark)
+    stored = [
+        Image(e.file, e.role or "query", e.label, content.key, content.size, test=e.is_test())
+        for e in entries
+        if (content := kept.get(e.file))
+    ]
+    sent = [replace(i, key=files[i.file].key, size=files[i.file].size) for i in stored]
+    warnings = [n for warning, names in noted.items() for n in notices(*warning, names)]
+    warnings = [*skipped_unreadable(faults), *warnings, *scale.warnings]
+    paths = {content.key: content.path for content in kept.values()}
+    return Manifest(stored, warnings, paths, sample_range=scale.sample_range), sent
 
 
 def _unpack(
@@ -70,30 +93,8 @@ def _checked(file: Spooled, spool: Spool) -> tuple[Header, Spooled, Extent | Non
         return detached(error)
 
 
-def screen(entries: Sequence[Entry], spool: Spool, inherited: SampleRange | None) -> Screened:
-    files, faults = _unpack(entries, spool)
-    kept, extents, noted = {}, dict[str, Extent](), defaultdict(list)
-    with ThreadPoolExecutor(_CHECKERS) as checkers:  # A photo is decoded to be checked.
-        results = list(checkers.map(lambda file: _checked(file, spool), files.values()))
-    for name, result in zip(files, results, strict=True):
-        if isinstance(result, ImageError):
-            faults[name] = result
-            continue
-        header, kept[name], extent = result
-        extents |= {name: extent} if extent else {}
-        for warning in header.warnings:
-            noted[warning].append(name)
-    if faults and not spool.options.skip_unreadable:
-        raise refusal(faults, can_skip=True)
-    scale = one_scale(extents, spool.options.depth, inherited)
-    for name, mark in scale.marks.items():
-        kept[name] = spool.derive(kept[name].path.read_bytes() + mark)
-    warnings = [n for warning, names in noted.items() for n in notices(*warning, names)]
-    return Screened(files, kept, faults, warnings + scale.warnings, scale.sample_range)
-
-
-def refusal(faults: Mapping[str, ImageError], *, can_skip: bool) -> ServiceError:
-    problem = errors.unreadable_images(faults, can_skip=can_skip)
+def refusal(faults: Mapping[str, ImageError], *, can_skip: bool) -> InvalidError | TooLargeError:
+    problem = unreadable_images(faults, can_skip=can_skip)
     if all(isinstance(fault, ImageTooLargeError) for fault in faults.values()):
         return TooLargeError("image_too_large", problem.detail, problem.reasons)
     return problem

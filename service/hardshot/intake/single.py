@@ -5,6 +5,7 @@ import io
 import itertools
 import re
 from dataclasses import dataclass
+from posixpath import basename
 
 from hardshot.errors import InvalidError, ServiceError, UnsupportedMediaError
 from hardshot.intake.body import media_type
@@ -71,7 +72,7 @@ def from_body(body: bytes, content_type: str, file: str | None, settings: Settin
     if kind == "multipart/form-data":
         with scratch_folder() as folder:
             parts = split_parts(io.BytesIO(body), content_type, Spool(folder, settings))
-            fields = [(part.field, part.name, part.path.read_bytes()) for part in parts]
+            fields = [(p.field, basename(p.filename or ""), p.path.read_bytes()) for p in parts]
         return _only_image(fields, file, settings)
     if kind not in _RAW and not kind.startswith("image/"):
         raise UnsupportedMediaError(

@@ -15,7 +15,6 @@ from hardshot.settings import Settings
 
 _FILES_AN_IMAGE = 4
 _BYTES_A_NAME = 400  # Generous, with what else an archive says of a file.
-_BYTES_BETWEEN_CHECKS = 2**20
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Spool:
     is_dataset: bool = False
     for_episode: bool = False
     """Whether a worker will decode each image next, and fail the episode if it cannot."""
-    _entries = _name_bytes = _bytes = _unchecked = 0
+    _entries = _name_bytes = _bytes = 0
 
     def count(self, entries: int, name_bytes: int = 0) -> None:
         """Stop a flood of files, or of names, before any is read. The margins are for folders and
@@ -69,19 +68,12 @@ class Spool:
 
     def derive(self, content: bytes) -> Spooled:
         """Write another form of an image, which does not count towards the upload's size again."""
-        self.check_disk(len(content))
+        space.check_temporary(len(content))
         (path := self.new_path()).write_bytes(content)
         return Spooled(path, hashlib.sha256(content).hexdigest(), len(content))
 
     def check_total(self, size: int) -> None:
         (check_dataset_size if self.is_dataset else check_episode_size)(size, self.settings)
-
-    def check_disk(self, size: int) -> None:
-        """Refuse to write `size` more bytes if they would fill the disk."""
-        self._unchecked += size
-        if self._unchecked >= _BYTES_BETWEEN_CHECKS:
-            self._unchecked = 0
-            space.check_temporary(size + _BYTES_BETWEEN_CHECKS)
 
 
 def check_image_sizes(sizes: Mapping[str, int], settings: Settings) -> None:

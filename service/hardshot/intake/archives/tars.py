@@ -17,6 +17,7 @@ from hardshot.errors import InvalidError
 from hardshot.intake.encodings import detect_encoding
 from hardshot.intake.entries import CHUNK_BYTES, Entry, Tree, clean_path, notices
 from hardshot.intake.spool import Spool
+from hardshot.process import space
 from hardshot_models.spec.image_files import is_clutter
 
 _GZIP, _BZIP2, _XZ = b"\x1f\x8b", b"BZh", b"\xfd7zXZ\0"
@@ -46,13 +47,9 @@ def read_tar(file: IO[bytes], head: bytes, spool: Spool) -> Tree:
     raw = [name.encode(errors="surrogateescape") for name, _ in members]
     encoding = detect_encoding(b"\n".join(raw), "cp1252", spool.options.encoding)
     names = [clean_path(name.decode(encoding.name, "replace")) for name in raw]
-    entries, links = [], []
-    for name, (_, stretch) in zip(names, members, strict=True):
-        if stretch or name.endswith("/"):
-            entries.append(Entry.of_file(name, path, *stretch or (0, 0)))
-        elif name and not is_clutter(name):
-            links.append(name)
-    tree = Tree(entries)
+    stretches = [(name, stretch) for name, (_, stretch) in zip(names, members, strict=True)]
+    tree = Tree([Entry.of_file(name, path, *stretch) for name, stretch in stretches if stretch])
+    links = [name for name, stretch in stretches if name and not (stretch or is_clutter(name))]
     why = "Skipped links and devices. To pack the files that links point to, use tar -h"
     tree.warnings += encoding.warnings([name for name in names if not name.isascii()])
     tree.warnings += notices("skipped_link", why, links)
@@ -72,13 +69,13 @@ def _unpack(
             stretch = stretches.get(member.linkname) if member.islnk() else None
             if member.isreg():
                 spool.check_total(unpacked.tell() + member.size)
-                spool.check_disk(member.size)
+                space.check_temporary(member.size)
                 stream.allowed = member.size + _MOST_HEADER_BYTES
                 stretch = stretches[member.name] = (unpacked.tell(), member.size)
                 content = cast(IO[bytes], archive.extractfile(member))
                 unpacked.writelines(iter(partial(content.read, CHUNK_BYTES), b""))
             stream.allowed = _MOST_HEADER_BYTES
-            yield member.name + "/" * member.isdir(), stretch
+            yield (f"{member.name}/", (0, 0)) if member.isdir() else (member.name, stretch)
     while stream.allowed > 0 and stream.read():  # On to the checksum, which follows the padding.
         pass
 

@@ -60,13 +60,11 @@ def _check_readable(files: list[tuple[str, zipfile.ZipInfo]]) -> None:
         raise InvalidError("encrypted_archive", detail, locked)
     # Other methods can unpack gigabytes in one call, before any limit is checked.
     allowed = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-    if exotic := [name for name, member in files if member.compress_type not in allowed]:
-        method = next(m.compress_type for _, m in files if m.compress_type not in allowed)
-        detail = (
-            f"The zip uses {_METHODS.get(method, 'an unusual')} compression. Only the usual "
-            f"Deflate is read; zip again with it, or make a tar.gz: {listing(exotic)}."
-        )
-        raise InvalidError("unsupported_compression", detail, exotic)
+    if exotic := {name: m.compress_type for name, m in files if m.compress_type not in allowed}:
+        method = _METHODS.get(min(exotic.values()), "an unusual")
+        advice = f"zip again with it, or make a tar.gz: {listing(list(exotic))}"
+        detail = f"The zip uses {method} compression. Only the usual Deflate is read; {advice}."
+        raise InvalidError("unsupported_compression", detail, list(exotic))
 
 
 def _chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo, name: str) -> Iterator[bytes]:

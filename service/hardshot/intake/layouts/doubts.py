@@ -92,8 +92,9 @@ def _unlabelled_folders(found: Layout) -> None:
     found.warn("unlabelled_folder", why, [e.file for e in bare if not e.file.startswith(named)])
 
 
-def implied_normal(found: Layout) -> str | None:
-    """The support's only class, unless something says that it is not meant as the good parts."""
+def imply_normal(found: Layout) -> str | None:
+    """The support's only class, unless something says that it is not meant as the good parts.
+    The layout gets a warning if its name does not say that it is."""
     support = [entry for entry in found.entries if entry.role == "support"]
     if len(labels := {entry.label for entry in support}) != 1 or not (name := labels.pop()):
         return None
@@ -111,14 +112,12 @@ def implied_normal(found: Layout) -> str | None:
         is_archive(f) or other_format(b"", f) or any(map(names.is_annotations, names.words(f)))
         for f in found.skipped
     )
-    return None if is_no_class or has_test or has_unused or has_unread else name
-
-
-def one_class(name: str) -> list[Notice]:
-    """A warning, if a class was taken for the good parts and its name does not say so."""
+    if is_no_class or has_test or has_unused or has_unread:
+        return None
     message = (
         f"The only class is {name}, so it is taken for good parts, and whatever is unlike it is "
         "flagged. To sort images into classes instead, put each class in a folder of its own, or "
         "add a table such as labels.csv."
     )
-    return [] if names.is_good(name) else [Notice(code="one_class", message=message, files=[])]
+    found.warnings.insert(0, Notice(code="one_class", message=message, files=[]))
+    return name

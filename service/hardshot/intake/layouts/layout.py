@@ -21,6 +21,8 @@ class Layout:
     """Whether folders are classes only for want of anything better, such as a table."""
     named: Splits = field(default_factory=dict)
     """The folders whose roles the sender has set."""
+    normal: str | None = None
+    """The class of good parts, whether it was named or implied."""
     class_folders: frozenset[str] = frozenset()
     """The support classes that the upload names, even those that it gives no file."""
     skipped: Sequence[str] = ()

@@ -46,9 +46,8 @@ def _is_no_class(folder: Folder, parent: Folder) -> bool:
     others = {name: child for name, child in parent.children.items() if child is not folder}
     if any(name.lower() in ("support", "query") for name in folder.children):
         return False
-    if any(names.is_container(name) for name in others):
-        return True
-    if any(names.part_in(name) == "train" and child.children for name, child in others.items()):
+    has_training = any(names.part_in(f.name) == "train" and f.children for f in others.values())
+    if has_training or any(map(names.is_container, others)):
         return True
     if any("mask" in name.lower() and not names.is_masks(name) for name in others):
         return False

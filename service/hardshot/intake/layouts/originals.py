@@ -45,19 +45,14 @@ class Index(BaseModel):
 
     def named(self, entries: Sequence[Entry]) -> list[Entry]:
         """Restore the names that files were first sent with, unless two would then be the same."""
-        files = [self._first_name(entry.file) for entry in entries]
-        counts = Counter(files)
-        return [
-            replace(entry, file=file) if counts[file] == 1 else entry
-            for entry, file in zip(entries, files, strict=True)
-        ]
+        first = {entry.file: self._first_name(entry.file) for entry in entries}
+        counts = Counter(first.values())
+        return [replace(e, file=first[e.file]) if counts[first[e.file]] < 2 else e for e in entries]
 
     def _first_name(self, path: str) -> str:
         folder, _, name = path.rpartition("/")
-        if folder not in self.classes:
-            return path
-        outer = folder[: folder.rfind("/") + 1]
-        return f"{outer}{self.classes[folder]}/{self.files.get(path, name)}"
+        outer, label = folder[: folder.rfind("/") + 1], self.classes.get(folder)
+        return f"{outer}{label}/{self.files.get(path, name)}" if label else path
 
 
 def read_originals(indexes: Sequence[Entry]) -> Index:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from hardshot.intake.entries import clean_name
+from hardshot.intake.entries import clean_name, is_image_name
 from hardshot.intake.layouts import names
 
 # How R, pandas, SQL and Excel write that a value is missing.
@@ -42,6 +42,7 @@ class Column:
         self.is_key = names.words(header[-_LONGEST:])[-1:] == ["id"]
         self.has_numbers = are_numbers(self.values)
         self.has_bits = all(value.lower() in BITS for value in self.values)
+        self.has_files = any(map(is_image_name, self.values))
         self.has_shapes = any(map(SHAPE.fullmatch, self.values))
 
 

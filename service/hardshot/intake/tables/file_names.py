@@ -11,16 +11,11 @@ from hardshot.schemas.uploads import FILE_NAMES
 
 _MARKED = re.compile(r"(.+)-!-\d+")
 """No name is so by chance."""
-# Else what comes before a last number, or before the first dot.
-_PATTERNS = (
-    _MARKED,
-    re.compile(r"(.*[^-_.! (])[-_.! (]*(?<!\d)\d+\)?"),
-    re.compile(r"([^.]+)\..+"),
-)
+_BEFORE_A_NUMBER = re.compile(r"(.*[^-_.! (])[-_.! (]*(?<!\d)\d+\)?")
+_BEFORE_A_DOT = re.compile(r"([^.]+)\..+")
 _BY_CAMERAS = re.compile(
-    r"_?(img|image|dsc[fn]?|pxl|p|dji|gopr|mvimg|vid|photo|pic|picture|frame|scan|screenshot|file|"
-    r"untitled|whatsapp image)([\W\d_].*)?|\d{3}.*",
-    re.IGNORECASE,
+    r"(?i)_?(img|image|dsc[fn]?|pxl|p|dji|gopr|mvimg|vid|photo|pic|picture|frame|scan|screenshot|"
+    r"file|untitled|whatsapp image)([\W\d_].*)?|\d{3}.*"
 )
 _LONGEST_NAME = 200
 _MOST_CLASSES_AN_IMAGE = 2 / 3
@@ -30,7 +25,7 @@ def labels_in_names(entries: Sequence[Entry], classes: Collection[str]) -> Label
     """The names as a table, if they put most of the support into a few classes, or most of the
     images into `classes` where there is no support."""
     support = [entry.file for entry in entries if entry.role != "query"]
-    for pattern in _PATTERNS:
+    for pattern in (_MARKED, _BEFORE_A_NUMBER, _BEFORE_A_DOT):
         found = {
             entry.file: match[1]
             for entry in entries

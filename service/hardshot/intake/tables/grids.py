@@ -29,7 +29,7 @@ def read_delimited(
 
     reader.budget.spend(file, max(map(content.count, b"\r\n")) * Budget.LINE)
     separator = max(_SEPARATORS + " " * may_be_prose, key=lambda s: _merit(file, lines(s), reader))
-    first = [cells for _, cells in islice(lines(separator), _LINES_TO_SEARCH)]
+    first = [cells for _, cells in islice(lines(separator), _LINES_TO_SEARCH * may_be_prose)]
     if not may_be_prose or any(_fits(file, first, reader)):
         return [replace(with_header(file, [*lines(separator)], reader), may_be_prose=may_be_prose)]
     pairs = {cells[0]: cells[1] for cells in first if len(cells) == 2}

@@ -9,7 +9,7 @@ from dataclasses import replace
 from hardshot.errors import TooLargeError, listing
 from hardshot.intake.entries import offer, role_of
 from hardshot.intake.layouts import names
-from hardshot.intake.layouts.layout import Layout, Purpose
+from hardshot.intake.layouts.layout import Layout
 from hardshot.intake.tables.column import are_numbers, group_alike
 from hardshot.intake.tables.file_names import labels_in_names
 from hardshot.intake.tables.rows import LabelTable, Row, faulty_lines, part_of_table, use
@@ -26,26 +26,6 @@ def needs_table(found: Layout, known: Collection[str] | None) -> bool:
     return not all(support) or (known is None and len(set(support)) < 2)
 
 
-def apply_tables(
-    tables: list[LabelTable], found: Layout, purpose: Purpose, named: list[str]
-) -> list[LabelTable]:
-    """Amend the folders' reading by the tables that should be used, and return those. Each other
-    table is left with a `fault` that says why not. `named` are those that the sender named."""
-    choice = _Labelling(found, tables, purpose.classes)
-    choice.consider_names(named, purpose.normal)
-    choice.weigh_folders()
-    choice.check_contradictions()
-    choice.check_unused()
-    choice.drop_foreign()
-    if choice.used:
-        choice.label()
-        choice.report()
-    elif not all(entry.label for entry in found.entries):
-        faults = (table.fault for table in choice.faulty if table.fault)
-        found.choices += (way for fault in faults for way in fault.choices)
-    return choice.used
-
-
 def _is_good_parts(found: Layout, normal: str | None) -> bool:
     """Whether the support's only folder is meant as a class, and does not just hold the images."""
     classes = {entry.label for entry in found.entries if entry.role != "query"}
@@ -54,14 +34,29 @@ def _is_good_parts(found: Layout, normal: str | None) -> bool:
     return name == normal or names.is_good(name) or not (found.presumed or names.is_container(name))
 
 
-class _Labelling:
+class Labelling:
     def __init__(self, found: Layout, tables: list[LabelTable], known: Collection[str] | None):
         self.found, self.known, self.is_added = found, set(known or ()), known is not None
         self.needed = needs_table(found, known)
         self.used = [table for table in tables if not table.fault]
         self.faulty = sorted((t for t in tables if t.fault), key=lambda table: -len(table.about))
 
-    def consider_names(self, named: list[str], normal: str | None) -> None:
+    def apply(self, named: list[str], normal: str | None) -> list[LabelTable]:
+        """Amend the folders' reading by the tables that should be used, and return those. Each
+        other one is left with a `fault` that says why not. The sender has `named` some."""
+        self._consider_names(named, normal)
+        self._weigh_folders()
+        self._check_contradictions()
+        self._check_unused()
+        self._drop_foreign()
+        if self.used:
+            self._label()
+            self._report()
+        elif not all(entry.label for entry in self.found.entries):
+            self.found.choices += (way for t in self.faulty if t.fault for way in t.fault.choices)
+        return self.used
+
+    def _consider_names(self, named: list[str], normal: str | None) -> None:
         """Names serve where nothing else gives classes, and are otherwise a choice."""
         if NONE in named or not (table := labels_in_names(self.found.entries, self.known)):
             return
@@ -72,9 +67,9 @@ class _Labelling:
         elif not self.used and table.labels != self.found.labels():
             self.found.choices.append(_BY_NAMES)
 
-    def weigh_folders(self) -> None:
+    def _weigh_folders(self) -> None:
         """Where tables label images otherwise than their folders do, leave out the tables, or else
-        take the folders for no classes, or else leave it to `check_contradictions`."""
+        take the folders for no classes, or else leave it to `_check_contradictions`."""
         found, rows, new = self.found, self._rows(), self._new_classes()
         folders, labels = found.labels(), {row.label for row in rows.values() if row.label}
         both = {e.file: (e.label, rows.get(e.file, Row()).label) for e in found.entries if e.label}
@@ -110,7 +105,7 @@ class _Labelling:
             if not (entry.part in ("val", "test") and entry.label in labels):
                 found.entries[n] = replace(entry, label=None)
 
-    def check_contradictions(self) -> None:
+    def _check_contradictions(self) -> None:
         rows, by_folder = self._rows(), {entry.file: entry.label for entry in self.found.entries}
         for table in self.used:
             faults = []
@@ -123,7 +118,7 @@ class _Labelling:
             if faults:
                 raise faulty_lines(table.file, faults).offering(use(*self.used), NO_TABLE)
 
-    def check_unused(self) -> None:
+    def _check_unused(self) -> None:
         """Refuse to go on without a table that is named, or that may label support images which
         have no class but by their folders. Beside a table of labels, one without is no loss."""
         covered = {f for t in self.used if t.how and (t.source or t.is_named) for f in t.about}
@@ -149,7 +144,7 @@ class _Labelling:
                 way_on = use(*self.used) if self.used else NO_TABLE
                 raise error.offering(*fault.choices, way_on, *self.found.choices)
 
-    def drop_foreign(self) -> None:
+    def _drop_foreign(self) -> None:
         """Leave out a table that is not needed, if it has labels that are no classes."""
         support = {entry.file for entry in self.found.entries if entry.role != "query"}
         learned = {r.label for f, r in self._rows().items() if f in support or r.part == "train"}
@@ -158,7 +153,7 @@ class _Labelling:
                 self.found.choices.append(use(table))
                 self._leave_out(table, f"has labels that are not classes, {listing(new)}")
 
-    def label(self) -> None:
+    def _label(self) -> None:
         """An image takes its split from its row, else its folder, else its table's name. Failing
         that, a labelled image is support, but a query if it is added. One without is a query."""
         found, rows, titles = self.found, self._rows(), self._splits_by_title()
@@ -182,7 +177,7 @@ class _Labelling:
         why = f"These are unlabelled queries, because they have no label in {tables}"
         found.warn("unlisted_file", why, unlisted)
 
-    def report(self) -> None:
+    def _report(self) -> None:
         """Pass on what the tables have to say. Test images must not become examples by a guess."""
         found, labels = self.found, [table.how for table in self.used if table.how]
         for table in self.used:
@@ -199,10 +194,9 @@ class _Labelling:
 
     def _splits_by_title(self) -> dict[str, Row]:
         """Whatever a lone table's name, there may be nothing else to learn from."""
-        found, splits = self.found, dict[str, Row]()
-        if self.used[1:] or self.is_added or any(e.label or e.part for e in found.entries):
-            for table in (table for table in self.used if part_of_table(table.file)):
-                part = part_of_table(table.file)
+        splits, has_others = dict[str, Row](), any(e.label or e.part for e in self.found.entries)
+        for table in self.used if self.used[1:] or self.is_added or has_others else ():
+            if part := part_of_table(table.file):
                 test = part == "test" and not names.asks_to_classify(table.file)
                 splits |= dict.fromkeys(table.about, Row(part=part, test=test))
         return splits

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 from posixpath import dirname
 
-from hardshot.intake.entries import bare_name, clean_name, is_image_name
+from hardshot.intake.entries import bare_name, clean_name
 from hardshot.intake.tables.column import Column, lists_classes, plain
 from hardshot.intake.tables.matching import whole_number
 from hardshot.intake.tables.rows import LONGEST_LABEL, LabelTable
@@ -19,12 +19,7 @@ _MOST_LISTS = 3
 def join(sheets: Sequence[Sheet]) -> dict[Sheet, Sheet]:
     """Join the sheets that have the images' names with those of their file or folder that have only
     the images' ids. Returns what each such sheet becomes."""
-    files = {
-        s: c
-        for s in sheets[:_MOST_TABLES]
-        for c in s.columns[::-1]
-        if any(map(is_image_name, c.values))
-    }
+    files = {s: c for s in sheets[:_MOST_TABLES] for c in reversed(s.columns) if c.has_files}
     lists = [sheet for sheet in files if _is_list(sheet) and sheet.columns[1:] == [files[sheet]]]
     joined = dict[Sheet, Sheet]()
     for sheet in (sheet for sheet in sheets[:_MOST_TABLES] if sheet not in files):
@@ -41,12 +36,11 @@ def join(sheets: Sequence[Sheet]) -> dict[Sheet, Sheet]:
 def _with_files(sheet: Sheet, indexes: Mapping[Sheet, Column]) -> Iterator[Sheet]:
     """An id such as `media_id` is in an index's column of that header, or is the `id` of an index
     named `media`. Rows without one are about something else, and are left out."""
-    keys = [column for column in sheet.columns if column.is_key and column.plain != "id"]
-    for index, key in product(indexes, keys[:_MOST_KEYS]):
+    for index, key in product(indexes, [c for c in sheet.columns if c.is_key][:_MOST_KEYS]):
         thing = key.plain.removesuffix("id").removesuffix("y")
         is_its = plain(index.title or bare_name(index.file)).startswith(thing)
-        if (own := index.column(key.header) or (is_its and index.column("id"))) and own.is_unique:
-            files = _mapping(index, own, indexes[index])
+        own = index.column(key.header) or (is_its and index.column("id"))
+        if thing and own and own.is_unique and (files := _mapping(index, own, indexes[index])):
             ids = ((n, text, cells) for n, cells in sheet.lines if (text := key.of(cells)))
             lines = [(n, [files.get(whole_number(x) or x, x), *cells]) for n, x, cells in ids]
             yield replace(sheet, header=["file", *sheet.header], lines=lines, parts=[index.file])

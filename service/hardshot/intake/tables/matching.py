@@ -8,7 +8,7 @@ from pathlib import PureWindowsPath
 from posixpath import basename
 from urllib.parse import unquote
 
-from hardshot.intake.entries import Entry, clean_name, clean_path, stem
+from hardshot.intake.entries import clean_name, clean_path, stem
 
 _DEEPEST = 8
 _MOST_NAMESAKES = 20
@@ -40,9 +40,9 @@ class Finder:
         found = exact.get(name) or exact.get(_LABEL_STUDIO_PREFIX.sub("", name))
         return (found or loose.get(_loosely(name), ())) if cell else ()
 
-    def is_named_in(self, entry: Entry) -> bool:
+    def is_named_in(self, head: bytes) -> bool:
         """Whether the start of a file, of whatever format, has the names of many of the images."""
-        found = self._last_words.intersection(_WORD.findall(entry.head().decode(errors="replace")))
+        found = self._last_words.intersection(_WORD.findall(head.decode(errors="replace")))
         return len(found) >= min(_ENOUGH_MENTIONS, max(len(self._last_words) / 2, 2))
 
     def find(self, cell: str, folder: str = "", *preferences: Callable[[str], bool]) -> str:

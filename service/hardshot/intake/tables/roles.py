@@ -28,7 +28,7 @@ CIRCUMSTANCES = (
     "batch lot source author user annotator photographer operator reviewer licen credit copyright"
 )
 _NO_ROLES = f"{CIRCUMSTANCES} note comment remark sex gender age status colo size quality predict"
-_NO_ROLES += " result weather season light view angle side line background path stage"
+_NO_ROLES += " result weather season light view angle side line background path"
 _UNEVEN = 2 / 3
 
 

@@ -152,8 +152,8 @@ def _doubt_roles(table: LabelTable, doubtful: dict[Column, bool], reader: Reader
     """Ask about the columns that are likely to be splits. Warn of those that may be, unless the
     folders divide the table's images already."""
     likely = [column for column, is_likely in doubtful.items() if is_likely]
-    parts = (reader.placed[file].part for file in table.about if file in reader.placed)
-    if not likely and (not doubtful or {"val", "test"}.intersection(parts)):
+    parts = {reader.placed[file].part for file in table.about if file in reader.placed}
+    if not (likely or (doubtful and parts and parts <= {None, "train"})):
         return
     headers = listing([f"'{column.name}'" for column in likely or doubtful])
     doubt = f"has a column that may be a split, {headers}. If it is one, name it as role_column"
@@ -163,7 +163,6 @@ def _doubt_roles(table: LabelTable, doubtful: dict[Column, bool], reader: Reader
         table.question = refusal(table.file, f"{doubt}, or else name none").offering(*table.choices)
 
 
-@functools.lru_cache(maxsize=256)
 def part_of_table(file: str) -> Part | None:
     """The split that a table's name states, as in `train.csv` or a sheet named Test."""
     name, _, sheet = basename(file).partition("#")

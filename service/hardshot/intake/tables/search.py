@@ -15,6 +15,7 @@ from hardshot.intake.tables.subjects import read_table
 from hardshot.schemas.uploads import FILE_NAMES, NONE
 
 _MOST_TABLES = 500
+_BYTES_OF_HEADS = 16 * 10**6
 _SMALL_BYTES = 50_000
 # A large table takes up to 100 MB once it is parsed, and parsing uses one core in any case.
 _ONE_LARGE_AT_A_TIME = threading.Lock()
@@ -26,9 +27,12 @@ def parsed(sources: list[Source], reader: Reader) -> Iterator[None]:
     paths = list(map(clean_path, reader.options.table))
     named = {*paths, *(path.rpartition("#")[0] for path in paths)}
     sources[:] = sorted(sources, key=lambda source: source.name not in named)[:_MOST_TABLES]
-    size = sum(_SMALL_BYTES if suffix(s.name) in WORKBOOKS else s.size for s in sources)
+    files = (entry for source in sources for entry in source.entries)
+    size = sum(_SMALL_BYTES if suffix(entry.file) in WORKBOOKS else entry.size for entry in files)
     with _ONE_LARGE_AT_A_TIME if size >= _SMALL_BYTES else contextlib.nullcontext():
         for source in sources:
+            head = source.entries[0].head()[: _BYTES_OF_HEADS // len(sources)]
+            source.names_images = reader.finder.is_named_in(head)
             source.parse(reader)
         joined = join([sheet for source in sources for sheet in source.sheets])
         for source in sources:
@@ -40,23 +44,19 @@ def search(sources: Sequence[Source], reader: Reader) -> list[LabelTable]:
     """The tables in these parsed sources, as the reader's options and folders have them."""
     wanted, informed = set(map(clean_path, reader.options.table)), reader
     tables = {
-        sheet: LabelTable(sheet.file, source, bool({sheet.file, source.name} & wanted))
-        for source in sources
-        for sheet in source.sheets
+        sheet: LabelTable(sheet.file, s, bool({sheet.file, s.name} & wanted), fault=s.fault)
+        for s in sources
+        for sheet in s.sheets
     }
     # The longest first, since a short one's labels may be known only from the others.
-    for sheet in sorted(tables, key=lambda sheet: -len(sheet.lines)):
+    for sheet in sorted((s for s in tables if not tables[s].fault), key=lambda s: -len(s.lines)):
         try:
             read_table(tables[sheet], sheet, informed)
             informed = replace(reader, classes=informed.classes | tables[sheet].labels)
         except InvalidError as error:
             tables[sheet].fault = detached(error)
     look_up_classes(tables, reader.classes)
-    found = list[LabelTable]()
-    for source in sources:
-        whole = LabelTable(source.name, source, source.name in wanted, fault=source.fault)
-        own = [whole] if source.fault else [tables[sheet] for sheet in source.sheets]
-        found += _worth_telling(source, own, reader)
+    found = [t for s in sources for t in _worth_telling(s, [tables[x] for x in s.sheets], reader)]
     known = {name for table in found for name in (table.file, table.file.rpartition("#")[0])}
     for path in wanted - {NONE, FILE_NAMES, *known}:
         raise InvalidError("unknown_table", f"The upload has no table {path}.")
@@ -68,8 +68,9 @@ def _worth_telling(source: Source, tables: list[LabelTable], reader: Reader) -> 
     """A README is a text file too. A file that cannot be read may name all of the images."""
     if about := [table for table in tables if table.about] or [t for t in tables if t.is_named]:
         return about
-    is_meant = bool(source.size) and (is_surely_table(source.name) or bool(source.images))
-    is_nested = bool(source.size) and suffix(source.name) in NESTED
+    is_filled = any(entry.size for entry in source.entries)
+    is_meant = is_filled and (is_surely_table(source.name) or bool(source.images))
+    is_nested = is_filled and suffix(source.name) in NESTED
     is_unread = is_meant or (is_nested and isinstance(source.fault, TooLargeError))
     if source.names_images or (source.fault and is_unread):
         fault = source.fault or refusal(source.name, "names the images, but is not read as a table")

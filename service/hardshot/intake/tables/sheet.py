@@ -33,7 +33,7 @@ class Budget:
     spent: int = 0
     held: int = 0
     """The values of JSON and XML that the present table has in memory."""
-    CELL, VALUE, LINE, SAMPLED_CELL, ROW, COLUMN = 2, 10, 20, 30, 100, 600
+    CELL, VALUE, LINE, SAMPLED_CELL, ROW, COLUMN = 2, 10, 20, 25, 90, 300
 
     def spend(self, file: str, steps: int) -> None:
         if self.spent + steps > self.size * _STEPS_A_BYTE:
@@ -47,18 +47,18 @@ class Budget:
         self.held += values
 
     def lines(self, file: str, rows: Iterable[tuple[int, Sequence[object]]]) -> Iterator[Line]:
-        """The numbered rows of any format as text, without the blank ones. Each character costs a
-        step, since a file may state a long text once and refer to it from every row."""
-        text, count = lru_cache(typed=True)(text_of), 0
+        """The numbered rows of any format as text, without the blank ones. Equal cells share their
+        memory, yet all pay for their characters, since a file may refer to a long text often."""
+        text, count = lru_cache(_MOST_COLUMNS, typed=True)(text_of), 0
         for number, values in rows:
             cells = list(map(text, values))
-            self.spend(file, self.VALUE + len(cells) * self.CELL + sum(map(len, cells)))
+            distinct, characters = len({"", *cells}), sum(map(len, cells))
+            self.spend(file, distinct * self.VALUE + len(cells) * self.CELL + characters)
             if any(cells[_MOST_COLUMNS:]):
                 raise refusal(file, f"has over {_MOST_COLUMNS:,} columns in line {number}")
             if any(cells):
-                if count > self.rows:
+                if (count := count + 1) > self.rows + 1:  # One may be the header.
                     raise refusal(file, f"has over {self.rows:,} rows. Keep those of this upload")
-                count += 1
                 yield number, cells[:_MOST_COLUMNS]
 
 

@@ -1,10 +1,9 @@
 """Which files may be tables, and which reader each needs by its content."""
 
-import io
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from posixpath import basename
 
 from hardshot.errors import ServiceError, detached
@@ -37,29 +36,22 @@ class Source:
 
     name: str
     entries: list[Entry]
-    images: Sequence[str] = ()
+    images: Mapping[Entry, str] = field(default_factory=dict)
     """Each sidecar's."""
     sheets: Sequence[Sheet] = ()
     fault: ServiceError | None = None
-    """Why it has no sheets."""
+    """Why it could not be parsed. It then has one empty sheet."""
     warnings: Sequence[Notice] = ()
     names_images: bool = False
 
-    @property
-    def size(self) -> int:
-        return sum(entry.size for entry in self.entries)
-
     def parse(self, reader: Reader) -> None:
-        self.names_images, reader.budget.held = reader.finder.is_named_in(self.entries[0]), 0
-        # A file that passes the limits is not read to its end.
-        size = self.size if self.images else min(self.size, _MOST_NESTED_BYTES)
+        reader.budget.held = 0
         try:
-            reader.budget.spend(self.name, size // _BYTES_A_STEP)
             sheets = self._sidecars(reader) if self.images else self._sheets(reader)
             reader.budget.spend(self.name, sum(sheet.work for sheet in sheets))
             self.sheets = sheets
         except ServiceError as error:
-            self.fault = detached(error)
+            self.sheets, self.fault = [Sheet(self.name, [], [])], detached(error)
 
     def _sheets(self, reader: Reader) -> list[Sheet]:
         file, content = self.name, read_content(self.entries[0], reader.budget)
@@ -80,7 +72,7 @@ class Source:
         """They make one table. A sidecar's text is a column that is named after its suffix, and
         JSON and XML give their fields."""
         rows = dict[str, dict[str, object]]()
-        for image, entry in zip(self.images, self.entries, strict=True):
+        for entry, image in self.images.items():
             content = read_content(entry, reader.budget)
             text: object = text_of(content.decode("utf-8-sig", "replace"))
             if _is_nested("", content):
@@ -92,7 +84,7 @@ class Source:
 def find_sources(images: Sequence[Entry], others: Sequence[Entry]) -> list[Source]:
     """Whatever may label the images, surest first."""
     by_name = {key(i.file): i.file for key in (_unsuffixed, bare_name, stem, str) for i in images}
-    found, sidecars, described = [], [], []
+    found, sidecars = [], {}
     for entry in sorted(others, key=lambda e: (e.file.count("/"), e.file)):
         file = entry.file
         keys = (stem(file), bare_name(file), stem(bare_name(file)), _unsuffixed(file))
@@ -100,11 +92,10 @@ def find_sources(images: Sequence[Entry], others: Sequence[Entry]) -> list[Sourc
         if is_surely_table(file) or not (image or other_format(b"", file) or is_archive(file)):
             found.append(Source(file, [entry]))
         elif image and suffix(file) not in _PHOTO_EDITS and _is_text(entry.head()):
-            sidecars.append(entry)
-            described.append(image)
+            sidecars[entry] = image
     name = "+".join(sorted({f"*{suffix(entry.file)[:20]}" for entry in sidecars})[:5])
     found.sort(key=lambda source: not is_surely_table(source.name))
-    return [Source(name, sidecars, described)] * bool(sidecars) + found
+    return [Source(name, list(sidecars), sidecars)] * bool(sidecars) + found
 
 
 def _unsuffixed(path: str) -> str:
@@ -113,14 +104,11 @@ def _unsuffixed(path: str) -> str:
 
 
 def read_content(entry: Entry, budget: Budget) -> bytes:
-    most, content = budget.size, io.BytesIO()
-    for chunk in entry.chunks():
-        if not content.tell() and _is_nested(entry.file, chunk):
-            most = max(most, _MOST_NESTED_BYTES)
-        content.write(chunk)
-        if content.tell() > most:
-            raise too_large(entry.file, f"may be {most // 10**6} MB at most. Remove other columns")
-    return content.getvalue()
+    is_wordy = entry.size > budget.size and _is_nested(entry.file, entry.head())
+    if entry.size > (most := max(budget.size, _MOST_NESTED_BYTES * is_wordy)):
+        raise too_large(entry.file, f"may be {most // 10**6} MB at most. Remove other columns")
+    budget.spend(entry.file, entry.size // _BYTES_A_STEP)
+    return b"".join(entry.chunks())
 
 
 def _is_text(head: bytes) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from posixpath import basename, dirname
 
-from hardshot.errors import InvalidError, detached, listing
+from hardshot.errors import detached, listing
 from hardshot.intake.entries import is_image_name, offer
 from hardshot.intake.layouts import names
 from hardshot.intake.tables.column import Column, file_rank
@@ -27,13 +27,15 @@ def read_table(table: LabelTable, sheet: Sheet, reader: Reader) -> None:
     table.parts += sheet.parts
     if reader.options.table and not table.is_named:
         raise refusal(table.file, "was not named as a table to use")
-    if not (files := _file_columns(sheet, reader)):
-        raise _of_no_image(sheet)
-    image_of = _image_finder(sheet, files[0], reader)
-    images = [image_of(cells) for _, cells in sheet.lines]
-    table.about = {image for image in images if isinstance(image, str)}
-    if not (table.about or table.is_firm):
-        raise _of_no_image(sheet)
+    if files := _file_columns(sheet, reader):
+        image_of = _image_finder(sheet, files[0], reader)
+        images = [image_of(cells) for _, cells in sheet.lines]
+        table.about = {image for image in images if isinstance(image, str)}
+    if not (table.about or (files and table.is_firm)):
+        advice = "It needs the headers 'file', 'label' and perhaps 'split'"
+        if labels := next((column.name for column in sheet.columns if column.rank), None):
+            advice = f"Give each row the name of the image that its '{labels}' is of"
+        raise refusal(table.file, f"names none of the images. {advice}")
     if files[1:]:
         headers = [column.name for column in sheet.columns if column in files]
         fault = f"has several columns that could name the images: {listing(headers)}"
@@ -42,20 +44,11 @@ def read_table(table: LabelTable, sheet: Sheet, reader: Reader) -> None:
     if "#" not in table.file:  # A sheet's own name may be the label.
         sampled = (reader.placed.get(str(image_of(cells))) for cells in sheet.sample)
         folders = [entry.label if entry else None for entry in sampled]
-        table.may_label = any(
-            may_label(sheet, c, folders) for c in sheet.columns if c is not files[0]
-        )
+        table.may_label = any(may_label(sheet, c, folders) for c in sheet.columns if c not in files)
     if _ANSWERS.search(basename(table.file)) and not table.is_named:
         fault = "is named like a model's answers. To use it, name it as the table"
         raise refusal(table.file, fault).offering(use(table))
     read_rows(table, sheet, files[0], images, reader)
-
-
-def _of_no_image(sheet: Sheet) -> InvalidError:
-    advice = "It needs the headers 'file', 'label' and perhaps 'split'"
-    if labels := next((column.name for column in sheet.columns if column.rank), None):
-        advice = f"Give each row the name of the image that its '{labels}' is of"
-    return refusal(sheet.file, f"names none of the images. {advice}")
 
 
 def _file_columns(sheet: Sheet, reader: Reader) -> list[Column]:
