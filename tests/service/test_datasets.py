@@ -2,9 +2,11 @@
 
 import json
 
+import numpy as np
 import pytest
 
-from harness.images import class_files, pattern, zipped
+from benchmarks.bursts import burst
+from harness.images import class_files, fixed_part, pattern, zipped
 from harness.processes import assert_problem
 from tests.service.in_process import NoWorkers, Service
 from tests.service.training import new_dataset, new_name, upload_dataset
@@ -95,6 +97,17 @@ def test_a_data_sets_unpacked_size_is_checked(tmp_path, files, code):
 def test_under_six_classes_are_split_by_images_and_more_on_request(local, classes, asked, by):
     made = upload_dataset(local.http(), class_files(classes, 6), new_name(), asked).json()
     assert (made["split_by"], len(made["split"]["test"])) == (by, classes if by == "images" else 2)
+
+
+def test_the_frames_of_each_look_alike_part_are_in_one_part_of_the_split(local):
+    rng = np.random.default_rng(0)
+    files = {
+        f"{'ab'[part % 2]}/{part}-{n}.jpg": frame
+        for part in range(16)
+        for n, frame in enumerate(burst(fixed_part(part), 3, rng))
+    }
+    made = upload_dataset(local.http(), files, new_name()).json()
+    assert made["part_images"] == {"train": 24, "val": 12, "test": 12}
 
 
 def test_five_classes_cannot_be_split_by_classes(local):

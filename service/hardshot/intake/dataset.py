@@ -1,6 +1,7 @@
 """A data set, from an upload or from a folder on this machine."""
 
 import contextlib
+import math
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -14,13 +15,14 @@ from hardshot.intake.entries import Entry, Tree, clean_name, notices, role_of
 from hardshot.intake.files import check_places, skipped_files
 from hardshot.intake.layouts.layout import Layout, Purpose
 from hardshot.intake.manifest import Manifest
-from hardshot.intake.screening import DECODED_SIZE, screen
+from hardshot.intake.screening import screen
 from hardshot.intake.spool import Spool, check_dataset_images
 from hardshot.intake.tables.sheet import Budget
 from hardshot.intake.tables.sources import is_surely_table, read_content
 from hardshot.schemas import Notice
 from hardshot.schemas.admin import SplitBy
-from hardshot_models.images import fingerprint, load_image
+from hardshot_models.copies.speckle import encoded_speckle
+from hardshot_models.images import THUMBNAIL_SIZE, fingerprint, load_frame
 from hardshot_models.spec import splits
 from hardshot_models.spec.card import Part
 from hardshot_models.spec.datasets import ImageDataset, shuffle_key
@@ -104,8 +106,12 @@ def read_dataset(
     by_file = {image.file: image for image in found.images}
     for file, image in by_file.items():
         with contextlib.suppress(ImageError):
-            small = load_image(found.uploaded[image.key], DECODED_SIZE, spool.settings.pixel_limits)
-            sound[file] = SplitImage(image.label, fingerprint(small), parts.get(file))
+            frame = load_frame(
+                found.uploaded[image.key], THUMBNAIL_SIZE, spool.settings.pixel_limits
+            )
+            tiny, speckle = fingerprint(frame.pixels), encoded_speckle(frame.pixels)
+            area = math.prod(frame.original_size)
+            sound[file] = SplitImage(image.label, tiny, parts.get(file), speckle, area)
     split, parts, notes = _completed(split, sound, by)
 
     of_class = {name: part for part in PARTS for name in split.part(part)}
