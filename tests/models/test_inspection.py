@@ -297,9 +297,18 @@ def test_a_few_defects_among_the_good_scores_neither_set_the_threshold_nor_go_un
     good = 0.1 * torch.special.ndtri(torch.linspace(0.025, 0.975, 20))
     scores, none = torch.cat([good, torch.tensor([0.45, 0.5])]), torch.zeros(22).bool()
     assert good.max() < threshold(fenced(scores, none), 22, torch.empty(0), 0.05, 0) < 0.4
-    assert thresholds.strays(scores, none, 22).nonzero().flatten().tolist() == [20, 21]
+    assert thresholds.strays(scores, none, none, 22).nonzero().flatten().tolist() == [20, 21]
     # Among many frames of two parts, the rarer part is no defect.
-    assert not thresholds.strays(scores, none, 2).any()
+    assert not thresholds.strays(scores, none, none, 2).any()
+
+
+def test_confirmed_parts_still_show_how_good_parts_vary():
+    scores, places = torch.linspace(0, 1, 20).double() ** 4, torch.arange(20)
+    none = places < 0
+    doubts = thresholds.strays(scores, none, none, 20)
+    assert doubts.any()
+    assert not thresholds.strays(scores, none, doubts, 20).any()
+    assert thresholds.strays(scores, none, places < 19, 20).equal(places == 19)
 
 
 @pytest.mark.parametrize(

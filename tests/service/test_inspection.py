@@ -292,6 +292,7 @@ def test_a_labeller_is_offered_to_drop_a_doubted_part_but_not_to_confirm_it(loca
     http.put(f"{line.url}/members/{user}", json={"role": "label"}).raise_for_status()
     page = local.signed_in(key).get(f"/classifiers/{line.id}").text
     assert ("This part is defective" in page, "This is a good part" in page) == (True, False)
+    assert f'src="{line.url}/samples/{odd}/picture"' in page
     shown = local.cli("classifier", "show", line.id, key=key).stdout
     assert (f"label {line.id} {odd}=" in shown, "--confirm" in shown) == (True, False)
     assert local.http(key).patch(line.url, json={"confirm": [odd]}).status_code == 403

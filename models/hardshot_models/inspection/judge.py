@@ -127,7 +127,8 @@ class Judge:
         self._threshold = self._threshold_of(counted, self._defect_scores)
         is_lowered = self._threshold < self._threshold_of(typical, self._defect_scores)
         self.discounted = (self._counted < self._good_scores) & is_lowered
-        odd = strays(evidence(good, known.grid, weights), known.checked, len(known.scenes.unique()))
+        of_any_kind = evidence(good, known.grid, weights)
+        odd = strays(of_any_kind, known.reviewed, known.checked, len(known.scenes.unique()))
         self.suspect = odd | self.discounted
         self._unit = _SPREADS_A_LOGIT * spread(counted)
         self._usual_peak = self._relief(good)[self.typical].amax(dim=1).median()

@@ -28,7 +28,7 @@ _MOST_FITTED = 32
 _MOST_REVIEWED_FITTED = 8
 _MOST_DEFECTS = 200
 _LEAST_CORRELATION_OF_STILLS = 0.98
-_STATE_FORMAT = 3
+_STATE_FORMAT = 4
 """Raise it when a change alters what fitting gives, so that the service fits again. A saved
 inspector is never fitted again, and does not depend on it."""
 
@@ -91,8 +91,10 @@ def learn(
 
     fitted, others = good[:_MOST_FITTED], good[_MOST_FITTED:]
     grid = choose_grid([each.features for each in fitted], task.effort)
-    checked = among(fitted, task, {*reviewed, *confirmed})
-    state = _fit(PatchEncoder(base, grid), fitted, scenes[: len(fitted)], checked, stored)
+    is_reviewed = torch.tensor([each.file in reviewed for each in fitted])
+    is_checked = among(fitted, task, {*reviewed, *confirmed})
+    encoder = PatchEncoder(base, grid)
+    state = _fit(encoder, fitted, scenes[: len(fitted)], is_reviewed, is_checked, stored)
     reader = _reader(base, grid, state)
     readings = torch.cat([state["held_out"], read(reader, others + defects)])
     numbers = torch.tensor(scenes + defect_scenes)
@@ -125,11 +127,14 @@ def _fit(
     encoder: PatchEncoder,
     good: Sequence[Example],
     scenes: Sequence[int],
+    reviewed: Tensor,
     checked: Tensor,
     stored: State | None,
 ) -> State:
-    """What these images' patches are like, and each image's reading by the others."""
-    about = json.dumps([_STATE_FORMAT, encoder.digest, scenes, checked.tolist()]).encode()
+    """What these images' patches are like, and each image's reading by the others. The masks are
+    those of `Known`."""
+    masks = [reviewed.tolist(), checked.tolist()]
+    about = json.dumps([_STATE_FORMAT, encoder.digest, scenes, masks]).encode()
     hashed = hashlib.sha256(b"".join([about, *(b"".join(each.content) for each in good)]))
     digest = torch.tensor(list(hashed.digest()), dtype=torch.uint8)
     if stored and "whitening" in stored and stored["digest"].equal(digest):
@@ -138,7 +143,7 @@ def _fit(
     patches, held_out = fit_and_hold_out(images, scenes)
     found = evidence(Readings.of(held_out, images[0].shape[1]), encoder.grid)
     # Defective parts among the good ones would teach it that their defects are usual.
-    if (aside := strays(found, checked, len(set(scenes)))).any():
+    if (aside := strays(found, reviewed, checked, len(set(scenes)))).any():
         rows = (~aside).nonzero().flatten().tolist()
         patches, held_out[rows] = fit_and_hold_out(
             [images[n] for n in rows], [scenes[n] for n in rows]

@@ -80,13 +80,16 @@ def spread(scores: Tensor) -> float:
     return max(_DEVIATIONS_A_MEAN_DEVIATION * deviation, _LEAST_SPREAD)
 
 
-def strays(evidence: Tensor, checked: Tensor, distinct: int) -> Tensor:
-    """A mask of the good images that may be defective. Those that are `checked` are known to be
-    good. If few images are `distinct`, they say too little of how good parts vary to suspect any
-    but those that are far out."""
-    if (count := int((~checked).sum())) < _FEWEST_TO_COMPARE:
+def strays(evidence: Tensor, reviewed: Tensor, checked: Tensor, distinct: int) -> Tensor:
+    """A mask of the good images that may be defective, which none that is `checked` is.
+
+    All but the `reviewed` ones show how good parts vary. Without the odd parts that were confirmed,
+    the next oddest would be doubted in their place. If few images are `distinct`, they say too
+    little to suspect any but those that are far out.
+    """
+    if (count := int((~reviewed).sum())) < _FEWEST_TO_COMPARE:
         return torch.zeros_like(checked)
-    mean, deviation = _bulk(evidence[~checked])
+    mean, deviation = _bulk(evidence[~reviewed])
     above = (evidence - mean).masked_fill(checked, 0)
     place = above.argsort(descending=True).argsort()
     deviations = -stdtrit(count - 1, _SUSPECTS_BY_CHANCE / max(count, _FEWEST_TO_RANK))
