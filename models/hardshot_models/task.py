@@ -7,20 +7,25 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hardshot_models.copies.augmented import copies_in_place, join_augmented
+from hardshot_models.copies.augmented import clear_copies, join_augmented
 from hardshot_models.copies.duplicates import duplicates_among
 from hardshot_models.copies.near import group_copies
-from hardshot_models.copies.signature import Signature
+from hardshot_models.copies.signature import Floats, Signature
 from hardshot_models.data.episodes import Shape
 from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.encoders.features import Features
 from hardshot_models.images import Pixels, SampleRange
 from hardshot_models.spec.catalogue import Effort, StageName
+
+_MEANS = WeakValueDictionary[bytes, Floats]()
+"""The means that are in use, by their hashes. A `FitCache` knows an image by its vector's identity,
+so the next version of a task has to get the very same ones."""
 
 
 @dataclass(frozen=True)
@@ -120,8 +125,7 @@ class Task:
         unless `by_label`, which finds augmented copies too."""
         if not images:
             return []
-        both, places = self._beside(images)
-        groups = self._near_groups(both, len(images))
+        both, places, groups = self._beside(images)
         if by_label and any(image.label for image in images):
             groups = with_augmented(both, groups)
         return [places[first] for first in groups[-len(images) :]]
@@ -134,36 +138,37 @@ class Task:
     def duplicates(self, queries: Sequence[Example]) -> tuple[list[int], Tensor]:
         """For the support and then the queries: a number that near copies share, whatever the
         queries' labels, and the mask of the pairs that a user would call one image."""
-        both, places = self._beside(queries)
-        groups, signatures = self._near_groups(both, len(queries)), _signatures(both)
-        same, rows = duplicates_among(signatures, groups), np.unique(places, return_index=True)[1]
-        mask = same[rows][:, rows]
-        same[rows] = False  # What is left are the pairs of the further views.
-        pairs = np.argwhere(same)
+        both, places, groups = self._beside(queries)
+        signatures = _signatures(both)
+        same = duplicates_among(signatures, groups)
         if any(query.label for query in queries):
-            labels = [each.label for each in both]
-            pairs = np.vstack([pairs, copies_in_place(signatures, labels)])
-        one, other = np.array(places)[pairs.T]
-        mask[one, other] = mask[other, one] = True
-        return [places[groups[row]] for row in rows], torch.from_numpy(mask)
+            one, other = clear_copies(signatures, [each.label for each in both]).T
+            same[one, other] = same[other, one] = True
+        # A support image is a duplicate of whatever one of its views is a duplicate of.
+        starts = np.unique(places, return_index=True)[1]
+        for axis in (0, 1):
+            same = np.logical_or.reduceat(same, starts, axis)
+        return [places[groups[row]] for row in starts], torch.from_numpy(same)
 
-    def _beside(self, images: Sequence[Example]) -> tuple[list[Example], list[int]]:
-        """All the `views` and then these images. With each comes its place, or that of the image
-        that stands for it, among the support and then these."""
-        places = [place for place, views in enumerate(self.views) for _ in views]
+    def _beside(self, images: Sequence[Example]) -> tuple[list[Example], list[int], list[int]]:
+        """Three lists, for all the `views` and then these images.
+
+        Returns:
+            The images themselves. The place of each, or of the image that stands for it, among the
+            support and then these. And their `copy_groups`, whatever the labels of these.
+        """
+        views = list(itertools.chain(*self.views))
+        places = [place for place, own in enumerate(self.views) for _ in own]
         places += range(len(self.support), len(self.support) + len(images))
-        return [*itertools.chain(*self.views), *images], places
-
-    @staticmethod
-    def _near_groups(images: Sequence[Example], others: int) -> list[int]:
-        """Without regard to the labels of so many at the end."""
-        labels = [each.label for each in images[: len(images) - others]] + [None] * others
-        return group_copies(_signatures(images), labels)
+        both, labels = [*views, *images], [each.label for each in views] + [None] * len(images)
+        return both, places, group_copies(_signatures(both), labels)
 
 
 def _mean(features: Sequence[Features]) -> Features:
-    vector = np.mean([each.vector for each in features], axis=0, dtype=np.float64)
-    return replace(features[0], vector=np.asarray(vector, np.float32))
+    exact = np.mean([each.vector for each in features], axis=0, dtype=np.float64)
+    vector = np.asarray(exact, np.float32)
+    known = _MEANS.setdefault(hashlib.sha256(vector.tobytes()).digest(), vector)
+    return replace(features[0], vector=known)
 
 
 def _embed_means(
@@ -213,8 +218,12 @@ def copy_groups(images: Sequence[Example]) -> list[int]:
 
 
 def with_augmented(images: Sequence[Example], groups: Sequence[int]) -> list[int]:
-    """Their `copy_groups`, joined where they have one label and are augmented copies."""
-    return join_augmented(_signatures(images), [each.label for each in images], groups)
+    """Their `copy_groups`, joined where they have one label and are augmented copies. An image that
+    version 0.2 embedded has no speckle and joins nothing, so its classifier keeps its answers."""
+    signatures = _signatures(images)
+    pairs = zip(images, signatures, strict=True)
+    labels = [image.label if signature.speckle else None for image, signature in pairs]
+    return join_augmented(signatures, labels, groups)
 
 
 def _signatures(images: Sequence[Example]) -> list[Signature]:

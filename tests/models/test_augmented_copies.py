@@ -2,7 +2,9 @@
 
 import functools
 from dataclasses import replace
+from unittest import mock
 
+import numpy as np
 import pytest
 from PIL import Image, ImageEnhance, ImageOps
 
@@ -10,7 +12,10 @@ from hardshot_models import FittedClassifier, Predictor
 from hardshot_models.analysis.hardness import reference
 from hardshot_models.analysis.tasks.doubts import contradictory_copies
 from hardshot_models.analysis.tasks.earlier_labels import choose
+from hardshot_models.copies import augmented
 from hardshot_models.encoders.features import Measurements
+from hardshot_models.heads.fit_cache import FitCache
+from hardshot_models.stage import Stage
 from hardshot_models.task import Task, features_by
 from harness.images import encode, fixed_part
 
@@ -36,6 +41,11 @@ def photos(change=lambda image: image, name="photo", label=None):
 
 def darker(image):
     return ImageEnhance.Brightness(image).enhance(0.5)
+
+
+def rotated(image):
+    """Mirrored too, or it would be a near copy."""
+    return ImageOps.mirror(image).rotate(12, Image.Resampling.BICUBIC)
 
 
 def numbers(task):
@@ -114,10 +124,54 @@ def test_parts_that_differ_only_in_their_grain_are_no_augmented_copies():
     assert Task(predictor().examples(map(part, range(14)))).shots == (7, 7)
 
 
-def test_mirrors_are_found_in_one_class_and_without_stored_speckles():
+def test_mirrors_are_found_in_one_class():
     images = photos(label="good") + photos(ImageOps.mirror, "mirrored", "good")
-    released = [
-        replace(i, features=replace(i.features, measurements=Measurements(112, 112, 0.1)))
-        for i in images
-    ]
-    assert numbers(Task(images)) == numbers(Task(released)) == [str(n) * 2 for n in range(PHOTOS)]
+    assert numbers(Task(images)) == [str(n) * 2 for n in range(PHOTOS)]
+
+
+def test_images_that_release_0_2_embedded_are_fitted_as_it_did_and_hinder_no_others():
+    images, measured = photos() + photos(ImageOps.mirror, "mirrored"), Measurements(112, 112, 0.1)
+    old = [replace(i, features=replace(i.features, measurements=measured)) for i in images]
+    assert len(Task(old).support) == len(images)
+    assert len(Task([*old[:1], *photos(rotated, "rotated"), *images[1:PHOTOS]]).support) == 10
+
+
+def test_a_rare_look_alike_is_an_image_of_its_own_but_a_rare_mirror_is_a_copy():
+    alike, mirrored = photos(rotated, "rotated")[:1], photos(ImageOps.mirror, "mirrored")[1:2]
+    assert numbers(Task(photos() + alike)) == [*"0012345678"]
+    assert numbers(Task(photos() + mirrored)) == ["0", "11", *"2345678"]
+    assert [Task(photos()).fresh(each) for each in (alike, mirrored)] == [alike, []]
+
+
+def test_one_augmented_class_among_many_is_found_beyond_its_sample_and_in_any_order(monkeypatch):
+    monkeypatch.setattr(augmented, "_SAMPLE", 6)
+    others = predictor().examples((fixed_part(n, n), f"x{n}", f"{n % 4}") for n in range(20, 44))
+    images = photos(label="rare") + photos(rotated, "rotated", "rare") + others
+    for given in (images, images[::-1]):
+        assert sorted(Task(given).shots) == [6, 6, 6, 6, PHOTOS]
+
+
+def test_noisy_copies_of_tiny_images_count_once():
+    def tiny(image):
+        return image.resize((28, 28))
+
+    rng = np.random.default_rng(0)
+
+    def noisy(image):
+        pixels = np.array(tiny(image))
+        hit = rng.random(pixels.shape[:2]) < 0.02
+        pixels[hit] = 255 * rng.integers(2, size=(hit.sum(), 1))
+        return pixels
+
+    task = Task(photos(tiny) + photos(noisy, "noisy"))
+    assert numbers(task) == [str(n) * 2 for n in range(PHOTOS)]
+
+
+def test_the_next_label_adapts_no_mean_again():
+    images, cache = photos() + photos(ImageOps.mirror, "mirrored"), FitCache()
+    FittedClassifier(predictor(), Task(images), cache=cache)
+    more = Task(images + predictor().examples([(fixed_part(20, 20), "new", "a")]))
+    with mock.patch.object(Stage, "adapt", autospec=True, side_effect=Stage.adapt) as adapt:
+        updated = FittedClassifier(predictor(), more, cache=cache)
+    assert [image.file for call in adapt.call_args_list for image in call.args[1]] == ["new"]
+    assert updated.embeddings.allclose(predictor().fit(more).embeddings)

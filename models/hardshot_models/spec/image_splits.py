@@ -82,7 +82,10 @@ def _groups(
 
     signatures = [Signature(each.fingerprint, each.speckle, each.area) for each in images]
     scenes = near.group_copies(signatures, labels, by_own_class=by_own_class)
-    photos = augmented.join_augmented(signatures, labels, scenes, by_own_class=by_own_class)
+    # It does no harm to keep a few look-alikes on one side.
+    photos = augmented.join_augmented(
+        signatures, labels, scenes, by_own_class=by_own_class, all_likely=True
+    )
     groups = defaultdict[int, set[int]](set)
     for row, first in enumerate(photos):
         groups[first].add(row)
