@@ -91,12 +91,14 @@ def main(settings: Settings, work: str) -> None:
 
 
 def _lower_priority() -> None:
-    """With Linux's autogroups, `nice` only counts within a session, and this process is alone in
-    its own. So the session's priority is lowered too."""
-    if hasattr(os, "nice"):
-        os.nice(_TRAINING_NICENESS)
-    with contextlib.suppress(OSError):  # This system has no autogroups.
-        Path("/proc/self/autogroup").write_text(str(_TRAINING_NICENESS))
+    """With Linux's autogroups, `nice` only counts within a session. So the session's priority is
+    lowered too, if it is this process's own, as `Child` makes it."""
+    if os.name != "posix":
+        return
+    os.nice(_TRAINING_NICENESS)
+    if os.getsid(0) == os.getpid():
+        with contextlib.suppress(OSError):  # This system has no autogroups.
+            Path("/proc/self/autogroup").write_text(str(_TRAINING_NICENESS))
 
 
 if __name__ == "__main__":
