@@ -114,6 +114,11 @@ class Model:
         encoder = encoder or self.encoder
         return embed_examples(encoder, self._store, images, sample_range, full_size=full_size)
 
+    def is_same_as(self, other: "Model") -> bool:
+        """Whether both come from one loaded model, and look at one region."""
+        loaded, others = self._original or self, other._original or other
+        return loaded is others and self.encoder.region == other.encoder.region
+
     def within(self, region: Sequence[float] | None) -> Self:
         """The same model, for a part of each frame. The rest is ignored.
 

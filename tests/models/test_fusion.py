@@ -112,6 +112,13 @@ def test_a_hard_task_goes_on_however_sure_its_queries_are_and_so_does_one_withou
     assert model.predict(PROMISING, []).names
 
 
+def test_a_hard_classifier_assesses_sure_queries_without_fitting_again(model, monkeypatch):
+    classifier = model.fit(support())
+    sure = sure_queries(classifier)
+    monkeypatch.setattr(SecondEncoder, "names", None)
+    assert classifier.assess(sure).names
+
+
 @pytest.mark.parametrize("effort", ["quick", "standard", "thorough"])
 def test_a_fixed_effort_holds_for_every_image_and_has_its_own_reference(model, effort):
     fixed, auto = (model.predict(support(), QUERIES, effort=each) for each in (effort, "auto"))

@@ -2,6 +2,7 @@
 
 import functools
 import random
+import weakref
 from dataclasses import replace
 from unittest import mock
 
@@ -11,8 +12,8 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from hardshot_models import FittedClassifier, Predictor
-from hardshot_models.classifier import stored_groupings
 from hardshot_models.encoders.features import Features
+from hardshot_models.fitted_stage import stored_groupings
 from hardshot_models.heads import algebra
 from hardshot_models.heads.fit_cache import FitCache
 from hardshot_models.stage import SecondEncoder
@@ -124,6 +125,17 @@ def test_a_label_costs_a_small_part_of_a_fit_and_inverts_no_kernel(effort, inver
         update, largest, _ = operations(support)
         assert update < fresh / 20
         assert largest <= 3
+
+
+def test_a_cache_lets_go_of_the_second_encoders_part_once_a_fit_does_without_it():
+    model, cache = load("fusion-r2d2"), FitCache()
+    images = made_up(model, 30)
+    thorough = FittedClassifier(model, Task(images, effort="thorough"), cache=cache)
+    embeddings = weakref.ref(thorough.embeddings)
+    del thorough
+    assert embeddings() is not None
+    FittedClassifier(model, Task(images[1:], effort="standard"), cache=cache)
+    assert embeddings() is None
 
 
 def test_a_stored_state_spares_the_search_for_copies_only_in_the_same_images():

@@ -31,7 +31,7 @@ from hardshot_models.spec.results import (
     Reference,
     Result,
 )
-from hardshot_models.task import Example
+from hardshot_models.task import Example, Task
 
 if TYPE_CHECKING:
     from hardshot_models.classifier import FittedClassifier
@@ -101,9 +101,9 @@ def solve(
     queries = classifier.embedded(queries)
     order = sorted(range(len(queries)), key=lambda row: queries[row].content)
     ordered = [queries[row] for row in order]
-    make_room(classifier, queries)
+    make_room(task, queries)
     evidence = _examine(classifier, ordered, performance)
-    make_room(classifier, queries)
+    make_room(task, queries)
     predictions = classifier.predictions(ordered, evidence.assessment)
     findings, measured, is_measured = find_all(evidence), _measure(evidence), evidence.measured
     forecast = evidence.performance.forecast
@@ -135,12 +135,12 @@ def solve(
     )
 
 
-def make_room(classifier: "FittedClassifier", queries: Sequence[Example] = ()) -> None:
+def make_room(task: Task, queries: Sequence[Example] = ()) -> None:
     """Between the steps of a large task, give back the memory that can be spared. A support image
     takes about twice as much as a query."""
-    if 2 * len(classifier.task.support) + len(queries) > _MANY_IMAGES:
+    if 2 * len(task.support) + len(queries) > _MANY_IMAGES:
         release_tokenizer()
-        release_memory(classifier.embeddings.device)
+        release_memory(task.labels.device)
 
 
 def _examine(
@@ -152,7 +152,7 @@ def _examine(
     images = task.support + queries
     groups, duplicates = task.duplicates(queries)
     ways: dict[str | None, int] = {name: way for way, name in enumerate(task.ways)}
-    _ = classifier.held_out.calibrated  # Now, so that its folds are gone before the queries come.
+    classifier.held_out.calibrate()  # Now, so that its folds are gone before the queries come.
     seen = classifier.calibrated(queries)
     assessment = classifier.assessor.assess(seen, groups[len(task.support) :])
     fresh = performance.forecast if performance else classifier.assessment([]).forecast

@@ -1,5 +1,6 @@
 """Cross-validation: what a classifier would say of each support image, had it not learned it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -54,13 +55,14 @@ class HeldOut:
         )
         self.tested = self._folds != _UNTESTED
         self.truth = task.labels[self.tested].argmax(dim=1)
+        self._calibration: Calibration | None = None
 
     @cached_property
     @torch.no_grad()
     def logits(self) -> Tensor:
         """(tested, ways), not calibrated."""
-        if "calibrated" in vars(self):
-            return self.calibrated.raw_logits
+        if self._calibration:
+            return self._calibration.raw_logits
         embeddings, logits = self._embeddings, torch.zeros_like(self._labels)
         for out in self._masks():
             fitted = self._head.fit(embeddings[None, ~out], self._labels[~out], self._names)
@@ -68,21 +70,30 @@ class HeldOut:
             del fitted
         return logits[self.tested]
 
-    @cached_property
-    @torch.no_grad()
+    @property
     def calibrated(self) -> Calibration:
-        """The calibrated results. They cost several times as much as the logits, since they need
-        each fold's geometry."""
+        return self.calibrate()
+
+    @torch.no_grad()
+    def calibrate(self, before_each_fold: Callable[[], None] = lambda: None) -> Calibration:
+        """The calibrated results, which are kept. They cost several times as much as the logits,
+        since they need each fold's geometry."""
+        if self._calibration:
+            return self._calibration
         embeddings, values = self._embeddings, self._labels.new_zeros(2, len(self._labels))
         logits, raw = torch.zeros_like(self._labels), torch.zeros_like(self._labels)
         for out in self._masks():
+            before_each_fold()
             fitted = fit_head(self._head, embeddings[None, ~out], self._labels[~out], self._names)
             seen = self._assessor.predict(fitted, embeddings[out])
             logits[out], raw[out] = seen.logits, seen.output.logits[0]
             values[:, out] = torch.stack([seen.unknown, seen.acceptance_score])
             del fitted, seen  # Or two folds' would be held at once, of 300 MB each at the limits.
-        unknown, acceptance_score = values[:, self.tested]
-        return Calibration(logits[self.tested], unknown.bool(), acceptance_score, raw[self.tested])
+        unknown, score = values[:, self.tested]
+        self._calibration = Calibration(
+            logits[self.tested], unknown.bool(), score, raw[self.tested]
+        )
+        return self._calibration
 
     @property
     def rows(self) -> list[int]:

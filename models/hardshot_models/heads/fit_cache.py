@@ -47,7 +47,10 @@ class _Change(NamedTuple):
 class FitCache:
     """What successive fits of one model share. It takes one support set at a time, in double
     precision. A matrix is updated, and then checked against a random vector (Freivalds, 1977). If
-    the metric has changed, or rounding errors have added up, it is computed anew."""
+    the metric has changed, or rounding errors have added up, it is computed anew.
+
+    Fits may use it from several threads: an entry holds its images with its value, and neither is
+    ever changed. Holding the images also keeps their `id`s from being reused."""
 
     _entries: dict[str, _Entry] | None = field(default_factory=dict, repr=False)
     _part: str = ""
@@ -58,6 +61,13 @@ class FitCache:
         image counts as the same for as long as it is the very same object."""
         images = self._images if images is None else images
         return replace(self, _part=f"{self._part}{name}.", _images=images)
+
+    def clear(self) -> None:
+        """Forget this part, and the parts within it."""
+        if self._entries is not None:
+            for name in list(self._entries):  # A copy, since another thread may be fitting.
+                if name.startswith(self._part):
+                    self._entries.pop(name, None)
 
     def embeddings(self, compute: Callable[[list[int]], Tensor]) -> Tensor:
         """(support, dimension), where `compute` gives those of some rows."""

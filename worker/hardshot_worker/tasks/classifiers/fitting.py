@@ -16,10 +16,11 @@ from hardshot.schemas.classifiers import Answer
 from hardshot.storage import labels, references, states
 from hardshot.storage.labels import LabelledImage
 from hardshot.storage.measurement import acceptance_of
-from hardshot_models.classifier import FittedClassifier, stored_groupings
+from hardshot_models.classifier import FittedClassifier
 from hardshot_models.encoders.cache import embed_cached
 from hardshot_models.encoders.encoder import Encoder
 from hardshot_models.encoders.features import Features
+from hardshot_models.fitted_stage import stored_groupings
 from hardshot_models.heads.fit_cache import NO_CACHE, FitCache
 from hardshot_models.inspector import Inspector
 from hardshot_models.predictor import Predictor
@@ -216,9 +217,11 @@ class FittedVersions:
         last = self._recent.pop(version.classifier_id, None)
         known: dict[StageName, Mapping[str, Features]] = {}
         cache = FitCache()
-        if last and last.predictor is predictor:
+        if last and last.predictor.is_same_as(predictor):
             stage = predictor.lasting_encoder(last.version.effort).stage
-            known, cache = {**last.second.known, stage: last.embeddings}, last.cache
+            known = {**last.second.known, stage: last.embeddings}
+            if last.version.effort == version.effort:  # Another may not need the same stages.
+                cache = last.cache
         del last
         kept = {
             stage: {i.key: each[i.key] for i in version.images if i.key in each}
