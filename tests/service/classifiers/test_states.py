@@ -9,7 +9,9 @@ from sqlalchemy import delete, update
 from hardshot.db.classifiers import FittedStateRow
 from hardshot.storage import states
 from hardshot_models.calibration.meta_features import FittedHead
+from hardshot_models.classifier import FittedClassifier
 from hardshot_models.stage import Stage
+from hardshot_worker.tasks.classifiers import assessing
 from hardshot_worker.tasks.classifiers.fitting import Work
 from tests.service.classifiers.line import Line, photo
 from tests.service.in_process import NoWorkers, cli
@@ -59,7 +61,9 @@ def test_a_restart_fits_a_version_again_only_without_a_sound_state(fresh, fits):
         assert fits.count(7) == total
 
 
-def test_both_workers_start_a_version_from_the_one_before(line, monkeypatch):
+@pytest.mark.parametrize("setup", [{}, {"region": "0.1,0.1,0.9,0.9"}])
+def test_both_workers_start_a_version_from_the_one_before(owner, setup, monkeypatch):
+    line = Line(owner, **setup)
     sample, adapt, adapted = line.predict()["id"], Stage.adapt, []
 
     def noting(stage, images):
@@ -72,6 +76,35 @@ def test_both_workers_start_a_version_from_the_one_before(line, monkeypatch):
     assert line.predict()["version"] == 2
     line.get()  # Its assessment goes back to the first version, and forward again.
     assert set(adapted) == {sample}
+
+
+@pytest.mark.parametrize(
+    ("limits", "label", "gives_way"),
+    [
+        ({"_QUICKLY_ASSESSED": 0}, "cat", True),
+        ({}, "cat", False),
+        ({"_QUICKLY_ASSESSED": 0, "_MOST_UNASSESSED": 1}, "cat", False),
+        ({"_QUICKLY_ASSESSED": 0}, "owl", False),
+    ],
+    ids=["large", "small", "overdue", "a new class has no thresholds"],
+)
+def test_a_long_assessment_gives_way_to_a_label(line, limits, label, gives_way, monkeypatch):
+    first, second = (line.predict()["id"] for _ in range(2))
+    line.get()
+    for name, value in limits.items():
+        monkeypatch.setattr(assessing, name, value)
+    estimate, waiting = FittedClassifier.estimate, [second]
+
+    def labelling_meanwhile(classifier, *evidence):
+        if waiting:
+            line.label(waiting.pop(), "dog", headers={}).raise_for_status()
+        return estimate(classifier, *evidence)
+
+    monkeypatch.setattr(FittedClassifier, "estimate", labelling_meanwhile)
+    line.label(first, label)
+    line.get()
+    assessed = {each["version"]: bool(each["accuracy"]) for each in line.get("/versions")["items"]}
+    assert assessed == {1: True, 2: not gives_way, 3: True}
 
 
 def test_a_state_goes_at_once_with_a_sample_that_it_learned_and_is_in_no_backup(fresh, tmp_path):

@@ -1,5 +1,6 @@
 """Assessing a classifier's versions: accuracy, findings, plan, thresholds and test scores."""
 
+import functools
 import re
 from collections.abc import Callable
 from dataclasses import asdict
@@ -8,13 +9,14 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from hardshot.db.classifiers import ClassifierRow, SampleRow, VersionRow
-from hardshot.storage import erasure, tasks, testing
+from hardshot.storage import erasure, labels, tasks, testing
 from hardshot.storage.measurement import acceptance_of, settle_acceptance
 from hardshot_models.analysis.learning_curve import learning_curve
 from hardshot_models.analysis.outcome import solve
 from hardshot_models.analysis.performance import Performance
 from hardshot_models.inspector import Inspector
 from hardshot_models.spec.results import Prediction
+from hardshot_worker.attempt import PreemptedError
 from hardshot_worker.tasks.classifiers.estimating import estimate, fit_again, revise
 from hardshot_worker.tasks.classifiers.fitting import Fitted, Version, Work
 from hardshot_worker.tasks.classifiers.inspecting import Appraisal, appraise
@@ -22,19 +24,23 @@ from hardshot_worker.tasks.classifiers.testing import predict_test_images
 from hardshot_worker.tasks.results import render, rounded
 
 _MOST_CHANGED = 0.1
+_QUICKLY_ASSESSED = 500  # Labelled images.
+_MOST_UNASSESSED = 10  # Versions.
 _SAMPLE_ID = re.compile(r"\b[0-9a-f]{32}\b")
 
 
 def assess(work: Work, before: ClassifierRow) -> Callable[[Session, ClassifierRow], None]:
     """The step of a classifier's job that follows a new version, or new evidence. Findings name
     samples by their ids."""
-    predecessor, curve = _of_predecessor(work, before), None
+    give_way = functools.partial(_give_way_to_labels, work, before)
+    predecessor, curve = _of_predecessor(work, before, give_way), None
     fitted = work.fitted(before.version)
     classifier, files = fitted.classifier, {i.id: i.file for i in fitted.version.images}
     if isinstance(classifier, Inspector):
         found = appraise(work, fitted, classifier)
     else:
-        performance = estimate(work, fitted)
+        performance = estimate(work, fitted, give_way=give_way)
+        give_way()
         with work.attempt.uninterrupted(len(files)):
             outcome = solve(classifier, [], fitted.benchmark(before), performance=performance)
             forecast = outcome.forecast
@@ -69,7 +75,23 @@ def assess(work: Work, before: ClassifierRow) -> Callable[[Session, ClassifierRo
     return write
 
 
-def _of_predecessor(work: Work, row: ClassifierRow) -> Performance | None:
+def _give_way_to_labels(work: Work, row: ClassifierRow) -> None:
+    """End a long assessment if a label waits, since that will outdate it. But the classifier must
+    not go without thresholds, and steady labelling must not hold its figures back for ever."""
+    if row.version - row.assessed_version >= _MOST_UNASSESSED:
+        return
+    with work.attempt.backend.db.read() as session:
+        if (
+            labels.newest_waiting_edit(session, row.id)
+            and labels.class_sizes(session, row.id).total() > _QUICKLY_ASSESSED
+            and work.classifier(session).tradeoff
+        ):
+            raise PreemptedError
+
+
+def _of_predecessor(
+    work: Work, row: ClassifierRow, give_way: Callable[[], None]
+) -> Performance | None:
     """The last assessed version on today's evidence, if it has today's classes. New labels both
     teach and measure, so without this a version that they prove worse than was thought would seem
     to be worse than the last."""
@@ -80,10 +102,12 @@ def _of_predecessor(work: Work, row: ClassifierRow) -> Performance | None:
             session.get_one(VersionRow, (row.id, n)) for n in (row.assessed_version, row.version)
         )
     same = old.class_sizes.keys() == new.class_sizes.keys() and not (old.normal or new.normal)
+    give_way()
     if not (same and (fitted := fit_again(work, old.number))):
         return None
-    performance = estimate(work, fitted)
+    performance = estimate(work, fitted, give_way=give_way)
     del fitted
+    give_way()
     fit_again(work, new.number)  # By an update, so that the next label starts from this one.
     return performance
 

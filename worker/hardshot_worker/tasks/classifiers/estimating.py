@@ -1,7 +1,7 @@
 """Estimating how any of a classifier's versions does, on today's evidence."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from sqlalchemy import select
@@ -24,8 +24,14 @@ from hardshot_worker.tasks.results import rounded
 log = logging.getLogger(__name__)
 
 
-def estimate(work: Work, fitted: Fitted, stream: Sequence[SampleRow] | None = None) -> Performance:
-    """How a version does on today's evidence: on the latest samples, or else on `stream`."""
+def estimate(
+    work: Work,
+    fitted: Fitted,
+    stream: Sequence[SampleRow] | None = None,
+    give_way: Callable[[], None] = lambda: None,
+) -> Performance:
+    """How a version does on today's evidence: on the latest samples, or else on `stream`.
+    `give_way` is called between the folds of its cross-validation."""
     backend, version = work.attempt.backend, fitted.version
     assert isinstance(fitted.classifier, FittedClassifier)
     with backend.db.read() as session:
@@ -43,7 +49,7 @@ def estimate(work: Work, fitted: Fitted, stream: Sequence[SampleRow] | None = No
     scored, reviewed = labelled(found.scored) + test_images(work, fitted), labelled(found.reviewed)
     with work.attempt.uninterrupted(len(version.images) + len(unlabelled) + len(scored)):
         scored, reviewed = (_unmerged(fitted, today, each) for each in (scored, reviewed))
-        return fitted.classifier.estimate(unlabelled, scored, reviewed)
+        return fitted.classifier.estimate(unlabelled, scored, reviewed, give_way)
 
 
 def _unmerged(
