@@ -13,6 +13,7 @@ import onnxruntime
 import pytest
 import safetensors.torch
 import torch
+from PIL import Image, ImageOps
 
 from hardshot_models import (
     FittedClassifier,
@@ -213,7 +214,9 @@ def test_a_saved_classifier_keeps_its_stages(model, effort, tmp_path, monkeypatc
     monkeypatch.setenv("HARDSHOT_RUNTIME", "torch-float32")
     images = support()
     images["cat"].append(images["cat"][0])
+    images["dog"].append(ImageOps.mirror(Image.open(io.BytesIO(images["dog"][0]))))
     (fitted := model.fit(images, effort)).save(tmp_path / "pets.safetensors")
+    assert fitted.task.shots == (4, 4, 4)
     loaded = FittedClassifier.load(tmp_path / "pets.safetensors", device="cpu").predict(QUERIES)
     np.testing.assert_allclose(chances(loaded), chances(fitted.predict(QUERIES)), atol=1e-5)
 
