@@ -25,8 +25,8 @@ from hardshot_models import Predictor
 from hardshot_models.analysis.hardness import reference
 from hardshot_models.analysis.monitoring import assess_window
 from hardshot_models.analysis.tasks.replay import mark
+from hardshot_models.copies.splits import SplitImage, split_images
 from hardshot_models.spec.card import DEFAULT_MODEL
-from hardshot_models.spec.image_splits import SplitImage, split_images
 from hardshot_models.task import Example, Task, copy_groups, with_augmented
 
 WAYS = 5
@@ -51,8 +51,7 @@ def leak(images: list[Example]) -> float:
     have the `file` of their photo."""
     unsplit, parts = [], defaultdict(list)
     for each in (shuffled := sorted(images, key=lambda each: each.content)):
-        fingerprint, speckle, area, _ = each.features.signature
-        unsplit.append(SplitImage(each.label, fingerprint, None, speckle, area))
+        unsplit.append(SplitImage(each.label, each.features.signature._replace(vector=None)))
     for each, part in zip(shuffled, split_images(unsplit), strict=True):
         parts[each.file].append(part)
     return 100 * fmean(len(set(each)) > 1 for each in parts.values() if len(each) > 1)

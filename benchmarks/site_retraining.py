@@ -25,7 +25,8 @@ from benchmarks.field_accuracy import interval
 from benchmarks.field_assessment import forecasts, trials
 from hardshot_models import get_recipe, load_model, split_by_images, train
 from hardshot_models.calibration.storage import read_assessor
-from hardshot_models.data.datasets import load_thumbnail, read_frame, split_image
+from hardshot_models.copies.splits import SplitImage, near_copies
+from hardshot_models.data.datasets import load_thumbnail, read_frame
 from hardshot_models.data.episodes import Episodes, Pool, Shape, sample_episodes
 from hardshot_models.data.loading import Loader
 from hardshot_models.data.measures import measure
@@ -35,7 +36,6 @@ from hardshot_models.network import FewShotNetwork
 from hardshot_models.spec.card import LIGHTER_MODEL, read_file
 from hardshot_models.spec.comparison import HARD_DOMAINS
 from hardshot_models.spec.datasets import ImageDataset
-from hardshot_models.spec.image_splits import near_copies
 from hardshot_models.spec.progress import silent
 from hardshot_models.training.run import RunOptions, fit, prepare
 
@@ -46,7 +46,7 @@ Figures = dict[str, list[float]]
 
 def halves(dataset: ImageDataset) -> tuple[ImageDataset, ImageDataset]:
     listed = [(name, n, f) for name, files in dataset.files.items() for n, f in enumerate(files)]
-    images = [split_image(name, read_frame(file, load_thumbnail)) for name, _, file in listed]
+    images = [SplitImage.of(name, read_frame(file, load_thumbnail)) for name, _, file in listed]
     groups = near_copies(images)
     copied = {listed[r][2] for g in groups if any(listed[r][1] % 2 == 0 for r in g) for r in g}
     first = {name: files[::2] for name, files in dataset.files.items()}

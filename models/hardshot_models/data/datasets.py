@@ -1,19 +1,17 @@
 """Opening a data set on disk, and splitting it by classes or by images."""
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from hardshot_models.copies.speckle import encoded_speckle
+from hardshot_models.copies.splits import SplitImage, split_images, unsettled
 from hardshot_models.data.depth import MarkedFile, on_one_range
-from hardshot_models.images import THUMBNAIL_SIZE, Frame, fingerprint, load_frame
+from hardshot_models.images import THUMBNAIL_SIZE, Frame, load_frame
 from hardshot_models.spec.card import Part
 from hardshot_models.spec.datasets import ImageDataset, ImageFile, read_folders
 from hardshot_models.spec.errors import DataError, ImageError
 from hardshot_models.spec.files import default_cache
-from hardshot_models.spec.image_splits import SplitImage, split_images, unsettled
 from hardshot_models.spec.progress import ProgressCallback, silent
 from hardshot_models.spec.splits import ALL, AUTO, BY_IMAGES, CIFAR_FS
 
@@ -98,17 +96,12 @@ def split_by_images(dataset: ImageDataset, progress: ProgressCallback = silent) 
     for name, files in dataset.files.items():
         for number, file in enumerate(files):
             part = dataset.image_parts[name][number] if dataset.image_parts else None
-            images.append(split_image(name, read_frame(file, load_thumbnail), part))
+            images.append(SplitImage.of(name, read_frame(file, load_thumbnail), part))
             progress("Looking for copies", len(images), total)
     parts: dict[str, list[Part]] = {name: [] for name in dataset.files}
     for image, part in zip(images, split_images(*unsettled(images)), strict=True):
         parts[str(image.label)].append(part)
     return replace(dataset, image_parts=parts)
-
-
-def split_image(label: str, frame: Frame, part: Part | None = None) -> SplitImage:
-    speckle, area = encoded_speckle(frame.pixels), math.prod(frame.original_size)
-    return SplitImage(label, fingerprint(frame.pixels), part, speckle, area)
 
 
 def read_frame(file: ImageFile, load: Callable[..., Frame]) -> Frame:

@@ -9,8 +9,8 @@ from typing import Protocol, Self
 from hardshot_models.spec import image_files
 from hardshot_models.spec.card import Architecture, DataUse, Part
 from hardshot_models.spec.errors import DataError
-from hardshot_models.spec.image_splits import FEWEST_IN_A_PART
 from hardshot_models.spec.splits import (
+    FEWEST_IN_A_PART,
     PART_FOLDERS,
     PARTS,
     SPLIT_FILE,

@@ -38,6 +38,8 @@ _VAL_SHARE = 0.16
 _FEWEST_WAYS = 2
 FEWEST_CLASSES = len(PARTS) * _FEWEST_WAYS
 """For a split by classes."""
+FEWEST_IN_A_PART = 2
+"""Images of a class, for a split by images."""
 _USUAL_WAYS = 5
 _MOST_FOR_WAYS = 0.25
 """A small part grows towards the usual ways, up to this share of the classes."""

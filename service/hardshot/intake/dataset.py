@@ -1,7 +1,6 @@
 """A data set, from an upload or from a folder on this machine."""
 
 import contextlib
-import math
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -21,14 +20,13 @@ from hardshot.intake.tables.sheet import Budget
 from hardshot.intake.tables.sources import is_surely_table, read_content
 from hardshot.schemas import Notice
 from hardshot.schemas.admin import SplitBy
-from hardshot_models.copies.speckle import encoded_speckle
-from hardshot_models.images import THUMBNAIL_SIZE, fingerprint, load_frame
+from hardshot_models.copies.splits import SplitImage, split_images, unsettled
+from hardshot_models.images import THUMBNAIL_SIZE, load_frame
 from hardshot_models.spec import splits
 from hardshot_models.spec.card import Part
 from hardshot_models.spec.datasets import ImageDataset, shuffle_key
 from hardshot_models.spec.errors import DataError, ImageError
 from hardshot_models.spec.image_files import is_clutter
-from hardshot_models.spec.image_splits import SplitImage, split_images, unsettled
 from hardshot_models.spec.splits import PARTS, SPLIT_FILE, Split
 
 _LAYOUT = "Put each class's images in a folder of its own, or those in train, val and test folders."
@@ -106,12 +104,9 @@ def read_dataset(
     by_file = {image.file: image for image in found.images}
     for file, image in by_file.items():
         with contextlib.suppress(ImageError):
-            frame = load_frame(
-                found.uploaded[image.key], THUMBNAIL_SIZE, spool.settings.pixel_limits
-            )
-            tiny, speckle = fingerprint(frame.pixels), encoded_speckle(frame.pixels)
-            area = math.prod(frame.original_size)
-            sound[file] = SplitImage(image.label, tiny, parts.get(file), speckle, area)
+            path, limits = found.uploaded[image.key], spool.settings.pixel_limits
+            frame = load_frame(path, THUMBNAIL_SIZE, limits)
+            sound[file] = SplitImage.of(image.label, frame, parts.get(file))
     split, parts, notes = _completed(split, sound, by)
 
     of_class = {name: part for part in PARTS for name in split.part(part)}

@@ -132,7 +132,7 @@ def new_classes(parent: Sequence[Image], images: Sequence[Image]) -> list[Notice
     before = _classes(parent)
     if not (added := [name for name in _classes(images) if name not in before]):
         return []
-    message = f"These classes are new: {listing(added)}. The episode had {listing(before)}."
+    message = f"These classes are new: {listing(added)}. The earlier ones are {listing(before)}."
     files = [image.file for image in images if image.label in added]
     return [Notice(code="new_class", message=message, files=files)]
 

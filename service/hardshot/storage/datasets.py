@@ -18,15 +18,14 @@ from hardshot.db.tables import (
 )
 from hardshot.storage.blobs import BlobStore, DamagedFileError
 from hardshot_models.copies.signature import Signature
-from hardshot_models.spec.card import Part
-from hardshot_models.spec.datasets import ImageDataset, shuffle_key
-from hardshot_models.spec.image_splits import (
+from hardshot_models.copies.splits import (
     FEWEST_IMAGES,
-    FEWEST_IN_A_PART,
     SplitImage,
     split_images,
 )
-from hardshot_models.spec.splits import PARTS, Split
+from hardshot_models.spec.card import Part
+from hardshot_models.spec.datasets import ImageDataset, shuffle_key
+from hardshot_models.spec.splits import FEWEST_IN_A_PART, PARTS, Split
 
 
 @dataclass(frozen=True)
@@ -93,9 +92,8 @@ def assign_parts(session: Session, images: Sequence[DatasetImageRow]) -> bool:
         return False
     seen, unsplit = trained_on(session), []
     for image in images:
-        fingerprint, speckle, area, _ = known[image.key]
         settled = image.part or ("train" if image.key in seen else None)
-        unsplit.append(SplitImage((image.task, image.label), fingerprint, settled, speckle, area))
+        unsplit.append(SplitImage((image.task, image.label), known[image.key], settled))
     for image, part in zip(images, split_images(unsplit), strict=True):
         image.part = part
     return True

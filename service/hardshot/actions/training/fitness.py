@@ -6,9 +6,8 @@ from statistics import median
 from hardshot.errors import InvalidError, listing
 from hardshot.intake.dataset import describe_classes
 from hardshot_models.spec.datasets import ImageDataset
-from hardshot_models.spec.image_splits import FEWEST_IN_A_PART
 from hardshot_models.spec.recipe import Recipe
-from hardshot_models.spec.splits import PARTS
+from hardshot_models.spec.splits import FEWEST_IN_A_PART, PARTS
 
 _TESTED_WAYS = 5
 _FEW_TRAINING_CLASSES = 10

@@ -1,14 +1,17 @@
 """Splitting by images: the same classes in every part, and never a near copy on two sides."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 from hardshot_models.copies.signature import Signature
+from hardshot_models.copies.speckle import encoded_speckle
+from hardshot_models.images import Frame, fingerprint
 from hardshot_models.spec.card import Part
-from hardshot_models.spec.splits import PARTS
+from hardshot_models.spec.splits import FEWEST_IN_A_PART, PARTS
 
-FEWEST_IN_A_PART = 2
 FEWEST_IMAGES = len(PARTS) * FEWEST_IN_A_PART
 """A smaller class is only trained on."""
 HELD_OUT: Mapping[Part, float] = {"test": 0.25, "val": 0.1}
@@ -17,12 +20,14 @@ HELD_OUT: Mapping[Part, float] = {"test": 0.25, "val": 0.1}
 @dataclass(frozen=True)
 class SplitImage:
     label: Hashable
-    fingerprint: bytes
+    signature: Signature
     part: Part | None = None
     """Where it must go, if that is settled."""
-    speckle: str = ""
-    area: int | None = None
-    """Both as in a `Signature`. Without them, fewer copies are found."""
+
+    @classmethod
+    def of(cls, label: Hashable, frame: Frame, part: Part | None = None) -> Self:
+        speckle, area = encoded_speckle(frame.pixels), math.prod(frame.original_size)
+        return cls(label, Signature(fingerprint(frame.pixels), speckle, area), part)
 
 
 def split_images(images: Sequence[SplitImage], fill: Collection[Part] = PARTS) -> list[Part]:
@@ -80,7 +85,7 @@ def _groups(
 ) -> list[set[int]]:
     from hardshot_models.copies import augmented, near  # noqa: PLC0415  SciPy is slow to load.
 
-    signatures = [Signature(each.fingerprint, each.speckle, each.area) for each in images]
+    signatures = [each.signature for each in images]
     scenes = near.group_copies(signatures, labels, by_own_class=by_own_class)
     # It does no harm to keep a few look-alikes on one side.
     photos = augmented.join_augmented(
