@@ -64,15 +64,15 @@ def episode():
 
 @pytest.fixture(scope="session")
 def start_service():
-    """A context manager that runs `hardshot COMMAND` on the data folder `folder / "data"`, with
-    any further settings. It gives a function from a key to an HTTP client."""
+    """A context manager that runs `hardshot serve` on a release's data folder, `folder / "data"`,
+    with any further settings. It gives a function from a key to an HTTP client."""
 
     @contextlib.contextmanager
-    def start(command, folder, **settings):
+    def start(release, folder, **settings):
         with pytest.MonkeyPatch.context() as patch, Deployment(folder, **settings) as deployment:
             patch.setenv("PYTHONPATH", str(Path(sitecustomize.__file__).parent), prepend=os.pathsep)
-            patch.setenv(sitecustomize.WITHOUT_OFFSETS_VARIABLE, "1")
-            deployment.listen(command)
+            patch.setenv(sitecustomize.RELEASE_VARIABLE, release)
+            deployment.listen("serve")
             yield deployment.http
 
     return start

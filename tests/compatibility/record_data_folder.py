@@ -32,11 +32,13 @@ from PIL import Image
 
 import hardshot_models
 from hardshot_models import Predictor
+from harness.images import part
 
 ARCHIVES = Path(__file__).parent / "data_folders"
 DATABASES = ("sqlite", "postgresql")
 JOBS = "/v1/admin/training-jobs"
 CLASSIFIER = "/v1/classifiers/line"
+INSPECTOR = "/v1/classifiers/press"
 SHIPPED_MODEL = "conv4-r2d2"
 SIMULATED_EPISODES = 30
 PATIENCE_SECONDS = 900
@@ -116,6 +118,7 @@ def _record_on(folder, database_url):
         keys["admin"] = (data / "admin-key").read_text().strip()
         training = _fill(http, keys)
         _fill_classifier(http, keys)
+        _fill_inspection(http("bob"))
         answers = _read_everything(http)
 
     # The two episodes that a later release computes again have a single class with several support
@@ -137,12 +140,15 @@ def _record_on(folder, database_url):
         fresh = ended(http("carol"), f"/v1/episodes/{fresh['id']}")
         assert waiting["status"] == fresh["status"] == "succeeded"
         frame = _checked(http("camera").post(f"{CLASSIFIER}/predict", content=files["frame.png"]))
+        files["part.png"] = part(100, "stain")
+        inspected = _checked(http("bob").post(f"{INSPECTOR}/predict", content=files["part.png"]))
     support = {"cat": [_image(0, 900 + n) for n in range(3)], "dog": [_image(1, 900)]}
     saved = Predictor.load(SHIPPED_MODEL, "cpu").fit(support)
     saved.save(folder / "saved.safetensors")
     files["saved.safetensors"] = (folder / "saved.safetensors").read_bytes()
     recorded = {"keys": keys, "answers": answers, "waiting": waiting, "fresh": fresh}
     recorded |= {"frame": frame, "saved": saved.predict(files["frame.png"]).probabilities}
+    recorded |= {"part": inspected}
     recorded |= training | {"shipped_files": shipped_files}
     return files | {"record.json": json.dumps(recorded, indent=1).encode()}
 
@@ -168,7 +174,7 @@ def _fill(http, keys):
     assert evaluated("bob", _episode(seed=2, extra=truncated))["status"] == "failed"
 
     classes = enumerate(["train"] * 3 + ["val"] * 2 + ["test"] * 2)
-    images = {f"{part}/c{c}/{n}.png": _image(c, n) for c, part in classes for n in range(6)}
+    images = {f"{split}/c{c}/{n}.png": _image(c, n) for c, split in classes for n in range(6)}
     post_zip(admin, "/v1/admin/datasets", _zipped(images), name="patterns")
     request = {"dataset": "patterns", "base_model": SHIPPED_MODEL, "shots": 1}
     request |= {"epochs": 2, "steps_per_epoch": 20, "learning_rate": 0.001}
@@ -191,24 +197,18 @@ def _fill(http, keys):
 
 
 def _fill_classifier(http, keys):
-    """A shared classifier with a key, samples and three versions; and a webhook."""
+    """A shared classifier with a key, samples, a test set and three versions; and a webhook."""
     alice = http("alice")
 
     def learned(response):
         _checked(response)
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while (
-            (now := _checked(alice.get(CLASSIFIER)))["learning"]
-            or not now["version"]
-            or (now["assessed_version"] != now["version"])
-        ):
-            assert time.monotonic() < deadline, now
-            time.sleep(0.1)
+        _wait_until_assessed(alice, CLASSIFIER)
 
     headers, params = {"Content-Type": "application/zip"}, {"name": "line", "model": SHIPPED_MODEL}
     # As in the episodes that are computed again, only one class has several labels.
     files = {f"support/cat/{n}.png": _image(0, 600 + n) for n in range(3)}
     files |= {"support/dog/0.png": _image(1, 600), "query/0.png": _image(1, 601)}
+    files |= {"test/cat/0.png": _image(0, 650), "test/dog/0.png": _image(1, 650)}
     upload = _zipped(files)
     learned(alice.post("/v1/classifiers", params=params, content=upload, headers=headers))
     keys["camera"] = _checked(alice.post(f"{CLASSIFIER}/keys"))["key"]
@@ -219,6 +219,33 @@ def _fill_classifier(http, keys):
     # She starts no training job, so nothing is ever sent.
     webhook = {"url": "https://example.com/hook", "events": ["training.finished"]}
     _checked(alice.post("/v1/webhooks", json=webhook))
+
+
+def _fill_inspection(bob):
+    """An episode and a classifier with a normal class, a region and a confirmed part."""
+    files = {f"support/good/{n}.png": part(n) for n in range(5)}
+    files |= {"support/stain/0.png": part(30, "stain"), "query/0.png": part(31, "hole")}
+    params = {"name": "press", "model": SHIPPED_MODEL, "normal": "good", "false_alarms": 0.1}
+    params |= {"region": "0,0,0.9,1", "effort": "standard"}
+    episode = post_zip(bob, "/v1/episodes", _zipped(files), **params)
+    assert ended(bob, f"/v1/episodes/{episode['id']}")["status"] == "succeeded"
+    post_zip(bob, "/v1/classifiers", _zipped(files), **params)
+    _wait_until_assessed(bob, INSPECTOR)
+    samples = _checked(bob.get(f"{INSPECTOR}/samples"))["items"]
+    good = next(each["id"] for each in samples if each["true_label"] == "good")
+    _checked(bob.patch(INSPECTOR, json={"confirm": [good]}))
+    _wait_until_assessed(bob, INSPECTOR)
+
+
+def _wait_until_assessed(http, route):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while (
+        (now := _checked(http.get(route, headers={"Prefer": "wait=50"})))["learning"]
+        or not now["version"]
+        or (now["assessed_version"] != now["version"])
+    ):
+        assert time.monotonic() < deadline, now
+        time.sleep(0.1)
 
 
 def _read_everything(http):
@@ -237,9 +264,13 @@ def _read_everything(http):
                 read(user, f"{route}/predictions.csv")
                 for image in images:
                     read(user, image["thumbnail_url"])
-    for part in ("", "/versions", "/members", "/keys", "/samples.csv"):
-        read("alice", CLASSIFIER + part)
+        read(user, "/v1/tasks")
+    for route in ("", "/versions", "/members", "/keys", "/samples.csv", "/test"):
+        read("alice", CLASSIFIER + route)
+    for route in ("", "/versions", "/samples"):
+        read("bob", INSPECTOR + route)
     for sample in read("bob", f"{CLASSIFIER}/samples")["items"]:
+        http("bob").get(sample["thumbnail_url"])  # A camera frame's is made when first asked for.
         read("bob", sample["thumbnail_url"])
     read("alice", "/v1/webhooks")
     for route in ("/v1/models", "/v1/admin/keys", "/v1/admin/datasets"):

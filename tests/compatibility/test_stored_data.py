@@ -1,6 +1,7 @@
 """What users stored with a release opens whole, and gives the same answers.
 
-`record_data_folder.py` says how to add a release's data folder.
+`record_data_folder.py` says how to add a release's data folder. Add the SHA-256 of each of its new
+migrations to `released_migrations.json`.
 """
 
 import contextlib
@@ -21,6 +22,7 @@ from tests.compatibility.record_data_folder import (
     ARCHIVES,
     CLASSIFIER,
     DATABASES,
+    INSPECTOR,
     JOBS,
     answer,
     ended,
@@ -30,25 +32,13 @@ from tests.compatibility.record_data_folder import (
 )
 
 RELEASES = sorted(path.name.removesuffix(".tar.xz") for path in ARCHIVES.glob("*.tar.xz"))
-FROZEN_MIGRATIONS = {
-    "0001_episodes.py": "e462f48a602e1f4209eb7be117d2c9996f7b80bf8a28716c6fe5426bcb1c87e3",
-    "0002_fair_queue.py": "5adbc4cfe890248c5d0604f3aa938c15ba4f86e166874db3914d375475301bce",
-    "0003_explanations.py": "dd72a1a4988fbbda4541d81d3e4873ff9e769ad4b1b38a0fbe4d66b33a9fc86a",
-    "0004_retraining_on_episodes.py": (
-        "386cbeb6a06fd7352010fb7c83c42975532f49c3f24b2cad51083e9a4945e1e0"
-    ),
-    "0005_webhooks.py": "39531a9447ec930e91cc7717ebc87f35345c8cfb222da051349ea9b737860f58",
-    "0006_classifiers.py": "f8cdb497787bc72bf822d094f4c15e6eb0e34d0c0706bd28b59ac2e425391fa4",
-    "0007_sessions_and_revisions.py": (
-        "d6b7787959e9c9c17d5879540ada8afb6e81b016a478410b04923fdfb50d15cd"
-    ),
-    "0008_searchable_scores.py": "6f4efe208afbf9971d786b62297fdf267c2f252a47d977006e23173d0d92ce06",
-}
+FROZEN_MIGRATIONS = json.loads((ARCHIVES.parent / "released_migrations.json").read_bytes())
 
 # For numbers that are computed again, perhaps on another processor.
 TOLERANCE = 0.005
 PERCENTILE_TOLERANCE = 2
 TRAINING_TOLERANCE = 0.02
+SCORE_TOLERANCE = 0.05
 
 
 def differences(old, new, tolerance=0, path=""):
@@ -109,12 +99,12 @@ def opened(request, tmp_path_factory, start_service):
         settings["database_url"] = request.getfixturevalue("empty_postgresql_database")()
         with psycopg.connect(settings["database_url"]) as connection:
             connection.execute((folder / "dump.sql").read_bytes())
-    with start_service("serve", folder, **settings) as client_for:
+    with start_service(release, folder, **settings) as client_for:
         http = {name: client_for(key) for name, key in record["keys"].items()}
         old = {each["route"] + " as " + each["key"]: each for each in record["answers"]}
         for key in old["/v1/admin/keys as admin"]["body"]["items"]:
             key.pop("last_used_at", None)  # Asking with a key changes it.
-        if "frame" in record:
+        if release == "0.2.0":
             http["alice"].get(CLASSIFIER, headers={"Prefer": "wait=50"}).raise_for_status()
             forget_the_assessment(old)
             follow_the_rename(old)
@@ -132,8 +122,15 @@ def with_classifier(opened):
     return opened
 
 
+@pytest.fixture
+def with_inspector(opened):
+    if "part" not in opened.record:
+        pytest.skip("That release had no inspection or tasks.")
+    return opened
+
+
 def test_each_release_has_a_stored_data_folder():
-    assert {"0.1.0", "0.2.0"} <= {*RELEASES}
+    assert {"0.1.0", "0.2.0", "0.3.0"} <= {*RELEASES}
 
 
 def test_old_keys_work_and_a_revoked_one_stays_revoked(opened):
@@ -182,13 +179,34 @@ def test_a_classifier_answers_its_camera_as_it_did_and_goes_on_learning(with_cla
     assert later["probabilities"].keys() == {*old["probabilities"], "fox"}
 
 
+def test_an_inspector_reads_and_answers_as_it_did(with_inspector):
+    assert_same_records(with_inspector, INSPECTOR)
+    old, frame = with_inspector.record["part"], (with_inspector.folder / "part.png").read_bytes()
+    new = with_inspector.http["bob"].post(f"{INSPECTOR}/predict", content=frame).json()
+    assert (new["label"], new["version"]) == (old["label"], old["version"])
+    assert new["anomaly_score"] == pytest.approx(old["anomaly_score"], rel=SCORE_TOLERANCE)
+
+
+@pytest.mark.parametrize("user", ["alice", "bob"])
+def test_tasks_keep_their_ids_and_episodes(with_inspector, user):
+    old, new = (
+        {
+            task["id"]: (task["name"], task["classes"], task["episodes"])
+            for task in answers[f"/v1/tasks as {user}"]["body"]["items"]
+        }
+        for answers in (with_inspector.old, with_inspector.new)
+    )
+    assert old
+    assert old == new
+
+
 def test_an_upgraded_classifier_chooses_its_threshold_again(tmp_path, start_service):
     record = unpack(ARCHIVES / "0.2.0.tar.xz", "sqlite", tmp_path)
     stale = {"threshold": 0.02, "share": 1, "source": "measured"}
     with contextlib.closing(sqlite3.connect(tmp_path / "data" / "hardshot.sqlite3")) as database:
         database.execute("UPDATE classifiers SET acceptance = ?", [json.dumps(stale)])
         database.commit()
-        with start_service("serve", tmp_path, admin_key="") as client_for:
+        with start_service("0.2.0", tmp_path, admin_key="") as client_for:
             http = client_for(record["keys"]["alice"])
             assert http.get(CLASSIFIER).json()["acceptance"]["source"] == "forecast"
             version = http.get(CLASSIFIER, headers={"Prefer": "wait=50"}).json()["version"]
@@ -260,7 +278,7 @@ def test_a_cancelled_job_resumes_from_its_checkpoint_and_ends_as_an_unbroken_one
     assert states[-1]["status"] == "succeeded", states[-1]["error"]
     # A job that started again would show fewer epochs for a while.
     assert min(len(state["curves"]) for state in states) == len(cancelled["curves"])
-    # `at` now trains on the augmented images that it scored, so its training loss is higher.
+    # Up to 0.2, `at` did not train on the augmented images that it scored, so its loss was lower.
     *earlier, last = opened.record["unbroken"]["curves"]
     unbroken = [*earlier, {name: each for name, each in last.items() if name != "train_loss"}]
     assert differences(unbroken, states[-1]["curves"], TRAINING_TOLERANCE) == []

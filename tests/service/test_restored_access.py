@@ -116,7 +116,7 @@ def test_another_services_database_withdraws_nothing_and_the_command_says_so(fre
     assert works(fresh, key)
 
 
-@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0", "0.3.0"])
 def test_a_backup_with_a_releases_schema_keeps_withdrawals_too(fresh, database, release):
     record = unpack(ARCHIVES / f"{release}.tar.xz", database, fresh.folder)
     if database == "postgresql":

@@ -82,17 +82,18 @@ SHORTCUTS = (
     }
 )
 
-# Releases 0.1 and 0.2 had no offsets for unequal shots, so their answers are compared without.
-WITHOUT_OFFSETS_VARIABLE = "WITHOUT_OFFSETS"
-_WITHOUT_OFFSETS = (
-    _AFTER_TRAINING
-    | _APART
-    | {
-        "hardshot_models.heads.balance": {
-            "size_offsets": lambda real: lambda *given: 0 * real(*given)
-        }
-    }
-)
+# A release's answers are compared under its own budgets. 0.1 and 0.2 had no offsets for unequal
+# shots, so theirs are compared without.
+RELEASE_VARIABLE = "AS_RELEASE"
+_NO_OFFSETS = {
+    "hardshot_models.heads.balance": {"size_offsets": lambda real: lambda *given: 0 * real(*given)}
+}
+
+
+def _changes():
+    if not (release := os.environ.get(RELEASE_VARIABLE)):
+        return SHORTCUTS
+    return _AFTER_TRAINING | _APART | (_NO_OFFSETS if release in ("0.1.0", "0.2.0") else {})
 
 
 class _OnImport:
@@ -100,8 +101,7 @@ class _OnImport:
 
     @staticmethod
     def find_spec(module_name, path, target=None):
-        changes = _WITHOUT_OFFSETS if WITHOUT_OFFSETS_VARIABLE in os.environ else SHORTCUTS
-        if module_name not in changes:
+        if module_name not in (changes := _changes()):
             return None
         spec = PathFinder.find_spec(module_name, path)
         execute = spec.loader.exec_module
