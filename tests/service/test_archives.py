@@ -86,6 +86,12 @@ def test_a_zips_unicode_path_is_read_unless_the_file_was_renamed_since(renamed, 
     assert (manifest.classes, manifest.warnings) == (classes, [])
 
 
+def test_an_encoded_name_that_is_no_text_is_kept_as_it_was_sent():
+    image, name = EPISODE["support/cat/0.png"], "=?utf-7?q?+2AA-?="
+    manifest = read(*form([(f"support[{label}]", (name, image)) for label in "ab"]))
+    assert manifest.images[0].file == f"support/a/{name}"
+
+
 @pytest.mark.parametrize("extended", [False, True])
 def test_a_form_from_dot_net_has_its_names_decoded(extended):
     def word(text):

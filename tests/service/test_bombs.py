@@ -12,6 +12,7 @@ import pytest
 from hardshot.errors import InvalidError
 from hardshot.intake.entries import clean_name
 from hardshot.intake.single import decode_base64
+from hardshot.intake.tables import grids, search
 from tests.service import bombs
 from tests.service.intake import read, refused
 
@@ -88,6 +89,43 @@ def test_many_wide_tables_of_a_real_export_are_within_that_limit():
 
     manifest = read(bombs.IMAGES | {f"{sample}.tsv": table(sample) for sample in range(50)})
     assert (manifest.classes, manifest.warnings) == (["a", "b"], [])
+
+
+BY_DAY = {
+    f"day{n % 2}/frame{n}.png": image for n, image in enumerate([*bombs.IMAGES.values()] * 10)
+}
+RECORDS = [{"file": file, "label": "ab"[n // 20]} for n, file in enumerate(BY_DAY)]
+
+
+@pytest.mark.parametrize(
+    ("ending", "content", "table"),
+    [
+        (".csv", b"x,y\n1,2", "labels.json"),
+        ("_meta.json", b'{"iso": 100}', "meta/labels.json"),
+        (".json", b'{"imageData": "%s"}' % (b"A" * 999_980), "labels.json"),
+    ],
+    ids=["tables", "records", "sidecars"],
+)
+def test_a_file_for_each_image_does_not_crowd_out_the_table(monkeypatch, ending, content, table):
+    monkeypatch.setattr(search, "_MOST_TABLES", 30)
+    monkeypatch.setattr("hardshot.intake.tables.sheet._STEPS_A_BYTE", 1)
+    each = {file.replace(".png", ending): content for file in BY_DAY}
+    assert read(BY_DAY | each | {table: json.dumps(RECORDS).encode()}).classes == ["a", "b"]
+
+
+@pytest.mark.parametrize(("gap", "is_large"), [(1, False), (1900, True)])
+def test_a_table_takes_its_turn_by_what_it_grows_to_and_ends_with_it(monkeypatch, gap, is_large):
+    seen, real = [], grids.with_header
+
+    def noting(*arguments):
+        seen.append((sheet := real(*arguments), search._ONE_LARGE_AT_A_TIME.locked()))
+        return sheet
+
+    monkeypatch.setattr(grids, "with_header", noting)
+    table = "0.png,a\n" + "," * gap + "1.png,b\n" + "9.png,a\n" * 200
+    assert refused(*bombs.beside_images("labels.csv", table)).code == "invalid_label_table"
+    assert [(sheet.lines, had_turn) for sheet, had_turn in seen] == [([], is_large)]
+    assert not search._ONE_LARGE_AT_A_TIME.locked()
 
 
 def lengths_given_to(monkeypatch, module, name, argument):

@@ -99,7 +99,6 @@ def read_dataset(
     listed = set(split.classes)
     used = sorted((entry for entry in layout.entries if entry.label in listed), key=_shuffled)
     check_dataset_images(len(used), spool.settings)
-    spool.check_total(sum(entry.size for entry in used))
     (found, _), sound = screen(used, spool, None), {}
     by_file = {image.file: image for image in found.images}
     for file, image in by_file.items():

@@ -1,5 +1,6 @@
 """Form uploads: an `archive`, a `folder`, or `support[<class>]`, `query[<class>]` and `query`."""
 
+import contextlib
 import email.policy
 import re
 from dataclasses import dataclass, replace
@@ -37,8 +38,7 @@ class FormPart:
 
 def split_parts(body: IO[bytes], content_type: str, spool: Spool) -> list[FormPart]:
     """Write each part to a file of its own, with one file open at a time."""
-    boundary = parse_options_header(content_type)[1].get(b"boundary")
-    if not boundary:
+    if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
         raise InvalidError("bad_multipart", "The Content-Type header names no multipart boundary.")
     parts, headers, files = list[FormPart](), bytearray(), list[IO[bytes]]()
 
@@ -109,5 +109,6 @@ def _text(value: bytes) -> str:
     """.NET encodes a name that is not ASCII as RFC 2047 does a mail's subject."""
     text = value.decode(errors="replace").replace("%22", '"')
     if _ENCODED_WORDS.fullmatch(text):
-        text = str(email.policy.default.header_factory("Subject", text))
+        with contextlib.suppress(UnicodeError):
+            text = str(email.policy.default.header_factory("Subject", text))
     return clean_name(text)

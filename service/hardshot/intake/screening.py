@@ -19,7 +19,8 @@ from hardshot_models.spec.errors import ImageError, ImageTooLargeError
 
 DECODED_SIZE = 32
 _CHECKERS = 2  # More would take the cores and the memory of other users' requests.
-_PHOTO_BYTES = 50_000  # A photo is decoded to be checked. Threads only slow smaller images down.
+# A photo is decoded to be checked. Threads slow small images down, and take memory for huge ones.
+_PHOTO_BYTES = range(100_000, 16 * 10**6)
 
 
 def screen(
@@ -28,8 +29,9 @@ def screen(
     """A manifest of the readable images as they will be stored, and each of them as it was sent."""
     files, faults = _unpack(entries, spool)
     kept, extents, noted = {}, dict[str, Extent](), defaultdict(list)
+    largest = max((file.size for file in files.values()), default=0)
     with ThreadPoolExecutor(_CHECKERS) as checkers:
-        run = checkers.map if any(file.size > _PHOTO_BYTES for file in files.values()) else map
+        run = checkers.map if largest in _PHOTO_BYTES else map
         results = list(run(lambda file: _checked(file, spool), files.values()))
     for name, result in zip(files, results, strict=True):
         if isinstance(result, ImageError):
@@ -63,6 +65,7 @@ def _unpack(
     settings, files, faults = spool.settings, {}, {}
     if not spool.options.skip_unreadable:
         check_image_sizes({entry.file: entry.size for entry in entries}, settings)
+    spool.check_total(sum(e.size for e in entries if e.size <= settings.max_image_bytes))
     for entry in entries:
         if entry.size > settings.max_image_bytes:
             faults[entry.file] = ImageError(f"is larger than {settings.limit('max_image_bytes')}")

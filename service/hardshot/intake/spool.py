@@ -35,7 +35,7 @@ class Spool:
     is_dataset: bool = False
     for_episode: bool = False
     """Whether a worker will decode each image next, and fail the episode if it cannot."""
-    _entries = _name_bytes = _bytes = 0
+    _entries = _name_bytes = 0
 
     def count(self, entries: int, name_bytes: int = 0) -> None:
         """Stop a flood of files, or of names, before any is read. The margins are for folders and
@@ -53,18 +53,14 @@ class Spool:
         return self.folder / uuid.uuid4().hex
 
     def add(self, entry: Entry) -> Spooled:
-        """Unpack one image, counting the bytes that really come and not those announced. One that
-        is on disk already stays there."""
-        path, digest, size = entry.path or self.new_path(), hashlib.sha256(), 0
+        """Unpack one image. One that is on disk already stays there."""
+        path, digest = entry.path or self.new_path(), hashlib.sha256()
         with contextlib.nullcontext() if entry.path else path.open("wb") as copy:
             for chunk in entry.chunks():
-                size, self._bytes = size + len(chunk), self._bytes + len(chunk)
-                check_image_sizes({entry.file: size}, self.settings)
-                self.check_total(self._bytes)
                 digest.update(chunk)
                 if copy:
                     copy.write(chunk)
-        return Spooled(path, digest.hexdigest(), size)
+        return Spooled(path, digest.hexdigest(), path.stat().st_size)
 
     def derive(self, content: bytes) -> Spooled:
         """Write another form of an image, which does not count towards the upload's size again."""

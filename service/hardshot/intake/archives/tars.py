@@ -22,7 +22,6 @@ from hardshot_models.spec.image_files import is_clutter
 
 _GZIP, _BZIP2, _XZ = b"\x1f\x8b", b"BZh", b"\xfd7zXZ\0"
 _MOST_HEADER_BYTES = 2**16  # tarfile holds a member's long name and attributes in memory.
-_BLOCK_BYTES = tarfile.RECORDSIZE
 _MOST_GLOBAL_HEADERS = 100
 _XZ_MEMORY = 70 * 2**20  # Enough for `xz -9`.
 _ERRORS = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, ValueError, IndexError)
@@ -99,7 +98,7 @@ class _Metered:
         self._blocks, self.allowed = filter(None, blocks), _MOST_HEADER_BYTES
 
     def read(self, size: int = 0) -> bytes:
-        if self.allowed < -_BLOCK_BYTES * 3:
+        if self.allowed < -tarfile.RECORDSIZE * 3:
             raise ValueError("a header is too long")
         try:
             block = next(self._blocks, b"")
@@ -113,15 +112,15 @@ def _decompressed(file: IO[bytes], head: bytes) -> Iterator[bytes]:
     if not head.startswith(_XZ):
         opened = gzip.open if head.startswith(_GZIP) else bz2.open
         stream = opened(file) if head.startswith((_GZIP, _BZIP2)) else file
-        yield from iter(partial(stream.read, _BLOCK_BYTES), b"")
+        yield from iter(partial(stream.read, tarfile.RECORDSIZE), b"")
         return
     packed = b""
     # LZMAFile has no limit on the memory that a stream may ask for.
-    while packed := (packed + file.read(_BLOCK_BYTES - len(packed))).lstrip(b"\0"):
+    while packed := (packed + file.read(tarfile.RECORDSIZE - len(packed))).lstrip(b"\0"):
         xz = lzma.LZMADecompressor(memlimit=_XZ_MEMORY)
         while not xz.eof:
-            if xz.needs_input and not (packed := packed or file.read(_BLOCK_BYTES)):
+            if xz.needs_input and not (packed := packed or file.read(tarfile.RECORDSIZE)):
                 raise EOFError("it ends too early")
-            block, packed = xz.decompress(packed, _BLOCK_BYTES), b""
+            block, packed = xz.decompress(packed, tarfile.RECORDSIZE), b""
             yield block
         packed = xz.unused_data

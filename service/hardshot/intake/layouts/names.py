@@ -16,9 +16,7 @@ _PARTS: dict[str, Part] = {
 }
 _CONTAINERS = "images image imgs img jpegimages photos pictures pics data dataset files all"
 _FILLERS = frozenset(f"{_CONTAINERS} set split folder dir samples classes labels to for v".split())
-_GOOD = frozenset(
-    ["good", "ok", "okay", "normal", "nominal", "pass", "passed", "golden", "healthy", "free"]
-)
+_GOOD = {"good", "ok", "okay", "normal", "nominal", "pass", "passed", "golden", "healthy", "free"}
 _DEFECTS = "defect defects defective flaw flaws fault faults anomaly anomalies reject rejects scrap"
 _BAD = frozenset(f"{_DEFECTS} bad ng nok fail failed faulty broken damaged abnormal".split())
 _NEGATIONS = frozenset({"no", "non", "not", "without"})

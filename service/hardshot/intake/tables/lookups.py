@@ -50,7 +50,7 @@ def _with_columns(index: Sheet, other: Sheet) -> Sheet | None:
     """A list of ids and files takes the columns of a list that has all its ids, as in CUB-200. A
     list without a header is headed by its own name."""
     more, name = {cells[0]: cells[1:] for _, cells in other.lines}, bare_name(other.file)
-    if not all(cells[0] in more for _, cells in index.lines):
+    if len(more.keys() & (cells[0] for _, cells in index.lines)) < len(index.lines):
         return None
     own = other.header[1:] if other.has_header else ["label" if lists_classes(name) else name]
     lines = [(n, [c.of(cells) for c in index.columns] + more[cells[0]]) for n, cells in index.lines]

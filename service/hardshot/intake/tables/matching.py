@@ -33,6 +33,7 @@ class Finder:
     def __init__(self, files: Iterable[str]) -> None:
         self._files = dict.fromkeys(files)
         self._by_end: dict[int, dict[str, list[str]]] = {}
+        self._last_words = {word for file in self._files for word in _WORD.findall(file)[-1:]}
 
     def namesakes(self, cell: str) -> Sequence[str]:
         """The images that a cell may name, whatever their folders."""
@@ -78,10 +79,6 @@ class Finder:
             if len(namesakes) > _MOST_NAMESAKES:
                 self._by_end[id(namesakes)] = by_end
         return next((by_end[end] for end in _ends(path) if end in by_end), ())
-
-    @cached_property
-    def _last_words(self) -> set[str]:
-        return {word for file in self._files for word in _WORD.findall(file)[-1:]}
 
     @cached_property
     def _indexes(self) -> tuple[dict[str, list[str]], ...]:

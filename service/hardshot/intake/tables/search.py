@@ -10,33 +10,35 @@ from hardshot.intake.entries import clean_path, suffix
 from hardshot.intake.tables.lookups import join, look_up_classes
 from hardshot.intake.tables.rows import LabelTable
 from hardshot.intake.tables.sheet import Reader, refusal
-from hardshot.intake.tables.sources import NESTED, WORKBOOKS, Source, is_surely_table
+from hardshot.intake.tables.sources import NESTED, Source, is_surely_table
 from hardshot.intake.tables.subjects import read_table
 from hardshot.schemas.uploads import FILE_NAMES, NONE
 
 _MOST_TABLES = 500
-_BYTES_OF_HEADS = 16 * 10**6
-_SMALL_BYTES = 50_000
-# A large table takes up to 100 MB once it is parsed, and parsing uses one core in any case.
+_BYTES_OF_HEADS = 5 * 10**6  # The nth file is searched for images' names in an nth of these.
+# Large tables take about 100 MB once they are parsed, and parsing uses one core in any case.
 _ONE_LARGE_AT_A_TIME = threading.Lock()
 
 
 @contextlib.contextmanager
 def parsed(sources: list[Source], reader: Reader) -> Iterator[None]:
-    """Parse the sources for the searches in the block. The named ones get the budget first."""
+    """Parse the sources for the searches in the block. The named ones get the budget first, and
+    sidecars last."""
     paths = list(map(clean_path, reader.options.table))
     named = {*paths, *(path.rpartition("#")[0] for path in paths)}
     sources[:] = sorted(sources, key=lambda source: source.name not in named)[:_MOST_TABLES]
-    files = (entry for source in sources for entry in source.entries)
-    size = sum(_SMALL_BYTES if suffix(entry.file) in WORKBOOKS else entry.size for entry in files)
-    with _ONE_LARGE_AT_A_TIME if size >= _SMALL_BYTES else contextlib.nullcontext():
-        for source in sources:
-            head = source.entries[0].head()[: _BYTES_OF_HEADS // len(sources)]
+    in_turn = sorted(sources, key=lambda source: bool(source.images) and source.name not in named)
+    with contextlib.ExitStack() as held:
+        reader.budget.on_large = lambda: held.enter_context(_ONE_LARGE_AT_A_TIME)
+        for number, source in enumerate(in_turn, 1):
+            head = source.entries[0].head()[: _BYTES_OF_HEADS // number]
             source.names_images = reader.finder.is_named_in(head)
             source.parse(reader)
         joined = join([sheet for source in sources for sheet in source.sheets])
         for source in sources:
-            source.sheets = [joined.get(sheet, sheet) for sheet in source.sheets]
+            source.sheets = [joined.pop(sheet, sheet) for sheet in source.sheets]
+            for sheet in source.sheets:
+                held.callback(sheet.lines.clear)  # An error's traceback would keep them.
         yield
 
 

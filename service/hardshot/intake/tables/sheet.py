@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from xml.parsers import expat
@@ -21,6 +21,7 @@ _MOST_VALUES = 400_000  # Parsed, each takes up to a hundred bytes, however shor
 _CELLS_TO_SAMPLE = 20_000
 _LONGEST_SHARED = 300
 _STEPS_A_BYTE = 6
+_MANY_STEPS = 200_000  # A small file may take as many, by stating a text or a gap only once.
 
 
 @dataclass
@@ -33,11 +34,15 @@ class Budget:
     spent: int = 0
     held: int = 0
     """The values of JSON and XML that the present table has in memory."""
+    on_large: Callable[[], object] = lambda: None
+    """Called once, when the work proves to be large."""
     CELL, VALUE, LINE, SAMPLED_CELL, ROW, COLUMN = 2, 10, 20, 25, 90, 300
 
     def spend(self, file: str, steps: int) -> None:
         if self.spent + steps > self.size * _STEPS_A_BYTE:
             raise too_large(file, "is more than can be read. Shorten it, or name the tables to use")
+        if self.spent <= _MANY_STEPS < self.spent + steps:
+            self.on_large()
         self.spent += steps
 
     def hold(self, file: str, values: int) -> None:
@@ -101,7 +106,7 @@ class Sheet:
     def sample(self) -> list[list[str]]:
         """Some rows from all over the table."""
         size = min(len(self.lines), _CELLS_TO_SAMPLE // max(len(self.header), 1))
-        return [cells for _, cells in sorted(random.Random(0).sample(self.lines, size))]
+        return [c[: len(self.header)] for _, c in sorted(random.Random(0).sample(self.lines, size))]
 
     @cached_property
     def columns(self) -> list[Column]:

@@ -2,6 +2,7 @@
 
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from posixpath import basename
@@ -16,13 +17,14 @@ from hardshot.schemas import Notice
 from hardshot_models.spec.image_files import other_format
 
 NESTED = (".json", ".jsonl", ".ndjson", ".xml")
-WORKBOOKS = (".xlsx", ".xlsm")
+_WORKBOOKS = (".xlsx", ".xlsm")
 _UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".arrow", ".feather", ".mat")
-_SURE = (".csv", ".tsv", ".jsonl", ".ndjson", *WORKBOOKS, *_UNREAD)
+_SURE = (".csv", ".tsv", ".jsonl", ".ndjson", *_WORKBOOKS, *_UNREAD)
 _NESTED_START = re.compile(rb"""[\xef\xbb\xbf\xff\xfe\s]*(\{\s*["}]|\[\s*[\[{"]|<[?\w])""")
 _PHOTO_EDITS = (".xmp", ".aae")
 _HEAD_BYTES = 512
 _BYTES_A_STEP = 4
+_CROWD = 20
 _MOST_NESTED_BYTES = 12 * 10**6  # JSON and XML are wordier than CSV.
 
 
@@ -47,15 +49,14 @@ class Source:
     def parse(self, reader: Reader) -> None:
         reader.budget.held = 0
         try:
-            sheets = self._sidecars(reader) if self.images else self._sheets(reader)
-            reader.budget.spend(self.name, sum(sheet.work for sheet in sheets))
-            self.sheets = sheets
+            self.sheets = self._sidecars(reader) if self.images else self._sheets(reader)
+            reader.budget.spend(self.name, sum(sheet.work for sheet in self.sheets))
         except ServiceError as error:
             self.sheets, self.fault = [Sheet(self.name, [], [])], detached(error)
 
     def _sheets(self, reader: Reader) -> list[Sheet]:
         file, content = self.name, read_content(self.entries[0], reader.budget)
-        if suffix(file) in WORKBOOKS or (content[:2] == b"PK" and b"xl/workbook" in content):
+        if suffix(file) in _WORKBOOKS or (content[:2] == b"PK" and b"xl/workbook" in content):
             book = read_workbook(file, content, reader.budget)
             return [grids.with_header(path, lines, reader) for path, lines in book.items()]
         if suffix(file) in _UNREAD or not (_is_text(content) or is_surely_table(file)):
@@ -94,8 +95,16 @@ def find_sources(images: Sequence[Entry], others: Sequence[Entry]) -> list[Sourc
         elif image and suffix(file) not in _PHOTO_EDITS and _is_text(entry.head()):
             sidecars[entry] = image
     name = "+".join(sorted({f"*{suffix(entry.file)[:20]}" for entry in sidecars})[:5])
-    found.sort(key=lambda source: not is_surely_table(source.name))
-    return [Source(name, list(sidecars), sidecars)] * bool(sidecars) + found
+    return [Source(name, list(sidecars), sidecars)] * bool(sidecars) + _surest_first(found)
+
+
+def _surest_first(sources: list[Source]) -> list[Source]:
+    """A crowd of files of one suffix or depth is last, with its largest first."""
+    kinds = {source: (suffix(source.name), source.name.count("/")) for source in sources}
+    alike = Counter(kind for each in kinds.values() for kind in each)
+    crowds = {source: sum(alike[kind] > _CROWD for kind in kinds[source]) for source in sources}
+    sizes = {source: source.entries[0].size if crowds[source] > 1 else 0 for source in sources}
+    return sorted(sources, key=lambda s: (crowds[s], -sizes[s], not is_surely_table(s.name)))
 
 
 def _unsuffixed(path: str) -> str:
