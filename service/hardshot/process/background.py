@@ -46,5 +46,20 @@ def release_memory_until(stop: threading.Event) -> None:
     gc.freeze()  # What starting up made stays, and need not be searched each time.
     while not stop.wait(_SECONDS_BETWEEN_RELEASES):
         gc.collect()
-        if platform.libc_ver()[0] == "glibc":
-            ctypes.CDLL(None).malloc_trim(0)
+        _return_freed_memory()
+
+
+@contextlib.contextmanager
+def taking_turns(lock: threading.Lock) -> Iterator[None]:
+    """Run a block that takes much memory, one at a time. glibc would keep what each has freed for
+    that thread alone, so it is returned before the next begins."""
+    with lock:
+        try:
+            yield
+        finally:
+            _return_freed_memory()
+
+
+def _return_freed_memory() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

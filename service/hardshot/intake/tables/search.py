@@ -12,6 +12,7 @@ from hardshot.intake.tables.rows import LabelTable
 from hardshot.intake.tables.sheet import Reader, refusal
 from hardshot.intake.tables.sources import NESTED, Source, is_surely_table
 from hardshot.intake.tables.subjects import read_table
+from hardshot.process.background import taking_turns
 from hardshot.schemas.uploads import FILE_NAMES, NONE
 
 _MOST_TABLES = 500
@@ -22,14 +23,13 @@ _ONE_LARGE_AT_A_TIME = threading.Lock()
 
 @contextlib.contextmanager
 def parsed(sources: list[Source], reader: Reader) -> Iterator[None]:
-    """Parse the sources for the searches in the block. The named ones get the budget first, and
-    sidecars last."""
+    """Parse the sources for the block's searches: the named ones first, and sidecars last."""
     paths = list(map(clean_path, reader.options.table))
     named = {*paths, *(path.rpartition("#")[0] for path in paths)}
     sources[:] = sorted(sources, key=lambda source: source.name not in named)[:_MOST_TABLES]
     in_turn = sorted(sources, key=lambda source: bool(source.images) and source.name not in named)
     with contextlib.ExitStack() as held:
-        reader.budget.on_large = lambda: held.enter_context(_ONE_LARGE_AT_A_TIME)
+        reader.budget.on_large = lambda: held.enter_context(taking_turns(_ONE_LARGE_AT_A_TIME))
         for number, source in enumerate(in_turn, 1):
             head = source.entries[0].head()[: _BYTES_OF_HEADS // number]
             source.names_images = reader.finder.is_named_in(head)
