@@ -13,8 +13,10 @@ from hardshot.errors import InvalidError
 from hardshot.intake.entries import clean_name
 from hardshot.intake.single import decode_base64
 from hardshot.intake.tables import grids, search
+from hardshot.process import space
+from harness.images import pattern, tiny_episode, zipped
 from tests.service import bombs
-from tests.service.intake import read, refused
+from tests.service.intake import read, refused, tarred
 
 TOO_MUCH_TEXT = "is more than can be read"
 CAUSES = {
@@ -47,6 +49,14 @@ def test_each_is_refused_for_its_cause_under_a_cap_on_memory():
     assert child.returncode == 0, child.stderr[-2000:]
     details = dict(map(json.loads, child.stdout.splitlines()))
     assert [name for name in bombs.BOMBS if CAUSES[name] not in details[name]] == []
+
+
+@pytest.mark.parametrize("packed", [zipped, tarred])
+def test_an_archive_is_not_unpacked_into_the_disks_reserve(monkeypatch, packed):
+    monkeypatch.setattr(space, "spare_bytes", lambda *_, **__: 10**5)
+    assert read(packed(tiny_episode())).classes
+    with pytest.raises(OSError, match="beyond the reserve"):
+        read(packed(tiny_episode() | {"query/a.png": pattern(0, 0) + bytes(10**6)}))
 
 
 def test_a_long_note_in_an_unused_column_does_no_harm():

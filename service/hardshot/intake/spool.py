@@ -1,6 +1,5 @@
 """Temporary files for an upload, so that none of it is held in memory."""
 
-import contextlib
 import hashlib
 import uuid
 from collections.abc import Mapping
@@ -54,13 +53,12 @@ class Spool:
 
     def add(self, entry: Entry) -> Spooled:
         """Unpack one image. One that is on disk already stays there."""
-        path, digest = entry.path or self.new_path(), hashlib.sha256()
-        with contextlib.nullcontext() if entry.path else path.open("wb") as copy:
-            for chunk in entry.chunks():
-                digest.update(chunk)
-                if copy:
-                    copy.write(chunk)
-        return Spooled(path, digest.hexdigest(), path.stat().st_size)
+        if not (path := entry.path):
+            space.check_temporary(entry.size)
+            with (path := self.new_path()).open("wb") as copy:
+                copy.writelines(entry.chunks())
+        with path.open("rb") as file:
+            return Spooled(path, hashlib.file_digest(file, "sha256").hexdigest(), file.tell())
 
     def derive(self, content: bytes) -> Spooled:
         """Write another form of an image, which does not count towards the upload's size again."""
