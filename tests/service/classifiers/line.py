@@ -17,10 +17,12 @@ def photo(name="cat"):
     return pattern(KINDS[name], next_seed())
 
 
-def plain(name):
-    """An image of a class that is easy to tell from the others."""
+def plain(name, spread=0):
+    """An image of a class that is easy to tell from the others. Without a `spread` of its blocks,
+    only noise tells it from the rest of its class."""
     blocks = np.random.default_rng(list(name.encode())).uniform(30, 220, (4, 4, 3))
-    noise = np.random.default_rng(next_seed()).normal(0, 12, (16, 16, 3))
+    noise = (own := np.random.default_rng(next_seed())).normal(0, 12, (16, 16, 3))
+    blocks += own.normal(0, spread, blocks.shape)
     return encode((np.kron(blocks, np.ones((4, 4, 1))) + noise).clip(0, 255).astype(np.uint8))
 
 

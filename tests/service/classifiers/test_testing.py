@@ -18,9 +18,11 @@ from tests.service.classifiers.line import WAIT, Line, plain, post_zip
 PETS = ("cat", "dog")
 
 
-def folder(name, count, classes=PETS):
+def folder(name, count, classes=PETS, spread=0):
     """Images that every version gets right."""
-    return {f"{name}/{c}/{n}.png".lstrip("/"): plain(c) for c in classes for n in range(count)}
+    return {
+        f"{name}/{c}/{n}.png".lstrip("/"): plain(c, spread) for c in classes for n in range(count)
+    }
 
 
 def as_jpeg(png):
@@ -77,7 +79,8 @@ def test_a_later_test_set_compares_earlier_versions_and_other_models(owner, monk
     for change in (swapped, {line.predict(plain("cat"))["id"]: "dog"}):
         line.patch("/labels", labels=change).raise_for_status()
     line.label(line.predict(plain("dog"))["id"], "cat")
-    add(line, folder("", 3), test=True).raise_for_status()
+    # Beside the swapped images of their classes, plainer ones would be noisy copies of each other.
+    add(line, folder("", 3, spread=30), test=True).raise_for_status()
     assert (line.get()["version"], line.get()["test"]["accuracy"]) == (4, 0)
     _, third, second, first = (version["test"] for version in line.get("/versions")["items"])
     assert (third["against_current"]["verdict"], second) == ("inconclusive", None)
