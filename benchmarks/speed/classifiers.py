@@ -85,6 +85,7 @@ def _labelled(line: Line, task: EasyTask, count: int) -> str:
     _label_to_answer(line, task)  # The evaluate worker loads the model, and fits afresh.
     bare_seconds()
     times = [_label_to_answer(line, task) for _ in range(count)]
+    line.settle()  # Or the last version's assessment would slow the peer.
     taken, bare = statistics.median(times), bare_seconds()
     return (
         f"{1000 * taken:,.0f} ms, or {taken / bare:.1f} bare images of {1000 * bare:.0f} ms; "
