@@ -152,8 +152,10 @@ class FittedStage:
 
     def _standard_suffices(self, queries: Callable[[], Sequence[Example]]) -> bool:
         """Whether the effort `auto` leaves the task at `standard`, if these are all its queries."""
+        if self._is_easy:
+            return True
         promising = bool(self._first_assessor.promising(self.head.features))
-        return promising and (self._is_easy or self._is_sure_of(queries()))
+        return promising and self._is_sure_of(queries())
 
     def _is_sure_of(self, queries: Sequence[Example]) -> bool:
         """Whether there are queries, and none of them would go on from `standard`."""
