@@ -1,6 +1,7 @@
 """Holding out images of every class."""
 
 import io
+import zipfile
 from collections import Counter
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from PIL import Image, ImageEnhance, ImageOps
 
 from benchmarks.bursts import burst
+from hardshot.cli.demo import SAMPLES
 from hardshot_models import ModelsError, open_dataset, split_by_images
 from hardshot_models.copies import near, neighbours
 from hardshot_models.spec.splits import PARTS, Split, completed
@@ -100,3 +102,19 @@ def test_a_missing_validation_part_is_made_of_training_classes():
     made = completed(Split(train=tuple("abcde"), test=("x", "y")))
     assert (len(made.train), len(made.val), made.test) == (3, 2, ("x", "y"))
     assert sorted(made.train + made.val) == [*"abcde"]
+
+
+def test_a_copy_whose_highlights_are_clipped_stays_with_its_original(tmp_path):
+    with zipfile.ZipFile(SAMPLES / "easy.zip") as archive:
+        photos = {
+            name.split("/", 1)[1]: Image.open(io.BytesIO(archive.read(name))).resize((96, 96))
+            for name in archive.namelist()
+        }
+    files = {name: encode(photo) for name, photo in photos.items()}
+    copies = {
+        f"{name}.jpg": encode(ImageEnhance.Brightness(photo).enhance(1.4), "JPEG")
+        for name, photo in photos.items()
+    }
+    sides = side_of(split(tmp_path, files | copies))
+    assert [n for n in files if sides[tmp_path / n] != sides[tmp_path / f"{n}.jpg"]] == []
+    assert {*sides.values()} == {"train", "val", "test"}

@@ -31,7 +31,7 @@ def join_augmented(
     groups: Sequence[int],
     *,
     by_own_class: bool = False,
-    all_likely: bool = False,
+    all_possible: bool = False,
 ) -> list[int]:
     """Join the `groups` of near copies that are augmented copies of one another.
 
@@ -40,7 +40,7 @@ def join_augmented(
         labels: Their classes. An image whose label is None joins nothing.
         groups: For each image, the place of the first of its near copies.
         by_own_class: Whether an image's rival is a usual one of its own class.
-        all_likely: Whether every likely pair counts, however few there are.
+        all_possible: Whether every possible pair counts, however few there are.
 
     Returns:
         For each image, the place of the first image of its joined group.
@@ -52,7 +52,7 @@ def join_augmented(
     own = [labels[row] for row in rows]
     matcher = Matcher([images[row] for row in rows], own, by_own_class=by_own_class)
     pairs = matcher.neighbours()
-    pairs = matcher.likely_pairs(pairs) if all_likely else _counted(matcher, pairs, own)
+    pairs = matcher.possible_pairs(pairs) if all_possible else _counted(matcher, pairs, own)
     one, other = rows[pairs].T
     return linked(len(images), [(range(len(images)), groups), (one, other)])
 

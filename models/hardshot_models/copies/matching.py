@@ -104,7 +104,12 @@ class Matcher:
         if self._speckles is None:
             return self.clear_pairs(pairs)
         tiny = pairs[self._is_tiny[pairs].all(axis=1)]
-        return np.vstack([_passing(pairs, self._align), _passing(tiny, self._stand_out)])
+        return np.vstack([_passing(pairs, self._align), self._standing_out(tiny, _SHARE_IF_TINY)])
+
+    def possible_pairs(self, pairs: Rows) -> Rows:
+        """The likely pairs, and those that only their fingerprints speak for. Clipped highlights
+        change a relit copy's speckle."""
+        return np.vstack([self.likely_pairs(pairs), self._standing_out(pairs, _SHARE_OF_PIXELS)])
 
     def clear_pairs(self, pairs: Rows) -> Rows:
         """Those of these that are clear copies."""
@@ -133,10 +138,10 @@ class Matcher:
             found[found] = (in_place | moved) & agree
         return found
 
-    def _stand_out(self, pairs: Rows) -> Mask:
-        """Whether their fingerprints are far more alike than those of their near neighbours."""
+    def _standing_out(self, pairs: Rows, share: float) -> Rows:
+        """Those whose fingerprints are far more alike than those of their near neighbours."""
         rivals = partial(self._of_own_class, most_rank=_NEAR_RIVAL)
-        return self._lie_in_place(pairs, rivals, _SHARE_IF_TINY)
+        return _passing(pairs, partial(self._lie_in_place, rivals=rivals, share=share))
 
     def _lie_in_place(self, pairs: Rows, rivals: Callable[[Rows], Rows], share: float) -> Mask:
         """Whether their fingerprints differ by at most this share, in the best orientation."""

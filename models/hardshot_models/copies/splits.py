@@ -89,7 +89,7 @@ def _groups(
     scenes = near.group_copies(signatures, labels, by_own_class=by_own_class)
     # It does no harm to keep a few look-alikes on one side.
     photos = augmented.join_augmented(
-        signatures, labels, scenes, by_own_class=by_own_class, all_likely=True
+        signatures, labels, scenes, by_own_class=by_own_class, all_possible=True
     )
     groups = defaultdict[int, set[int]](set)
     for row, first in enumerate(photos):
